@@ -1,0 +1,14 @@
+// Package schema holds the FlatBuffers schemas. `make generate` turns each into the package of its name.
+package schema
+
+import _ "embed"
+
+// The sources of the schemas that are read from files, for package verify.
+var (
+	//go:embed pte.fbs
+	PTE string
+	//go:embed ptd.fbs
+	PTD string
+	//go:embed bpte.fbs
+	BPTE string
+)
