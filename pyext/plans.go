@@ -1,0 +1,118 @@
+package pyext
+
+import (
+	"executorch_go/datamap"
+	"executorch_go/fault"
+	"executorch_go/internal/foreign"
+	"executorch_go/internal/schema"
+	"executorch_go/matmul"
+	"executorch_go/plan"
+	"executorch_go/program"
+	"executorch_go/tensor"
+)
+
+type wireSlot struct {
+	wireValue
+	// Value identifies state within its method, and Shared, an offset, between methods.
+	Value     int    `json:"value,omitempty"`
+	Shared    *int64 `json:"shared,omitempty"`
+	Trainable bool   `json:"trainable,omitempty"`
+}
+
+type wireStep struct {
+	plan.Step
+	// DTypes has a name for each result that is a tensor.
+	DTypes []string `json:"dtypes,omitempty"`
+	// Layouts is sent only where it is needed, since it would double the plan's size.
+	Layouts []*tensor.Layout `json:"layouts,omitempty"`
+}
+
+type lowerRequest struct {
+	plan.Options
+	// WithLayouts names the operators whose results must be allocated before they are called.
+	WithLayouts map[string]bool `json:"with_layouts"`
+}
+
+// Lower plans a method, given by number, and locates its tensors in the program or a map.
+func Lower(handle int64, method int, data int64, request string) (string, error) {
+	return answerRequest(request, func(request lowerRequest) (any, error) {
+		p := held[*program.Program](handle)
+		lowered, err := plan.Lower(p.Methods[method], request.Options)
+		if err != nil {
+			return nil, fault.CodeOf(err).Errorf("%q: %w", p.File.Source.Name(), err)
+		}
+		slots := make([]wireSlot, len(lowered.Slots))
+		for i, slot := range lowered.Slots {
+			if slots[i], err = describeSlot(slot, held[*datamap.Map](data)); err != nil {
+				return nil, err
+			}
+		}
+		return map[string]any{
+			"slots": slots, "inputs": append([]plan.Input{}, lowered.Inputs...), "outputs": append([]plan.Output{}, lowered.Outputs...),
+			"setup": describeSteps(lowered.Setup, request), "steps": describeSteps(lowered.Steps, request), "static": lowered.Static,
+		}, nil
+	})
+}
+
+func describeSlot(slot plan.Slot, data *datamap.Map) (wireSlot, error) {
+	wire := wireSlot{wireValue: wireLiteral(string(slot.Kind), slot.Literal), Trainable: slot.Trainable}
+	if wire.Name = slot.Weight; slot.Kind == plan.Temporary || slot.Kind == plan.Literal {
+		return wire, nil
+	}
+	if wire.Layout, wire.Value = &slot.Tensor.Layout, slot.Value; slot.Shared {
+		wire.Shared = &slot.Tensor.Address.Offset
+	}
+	if slot.Kind != plan.Empty && slot.Tensor.HasContents() {
+		contents, err := slot.Tensor.Locate(data)
+		if err != nil {
+			return wire, err
+		}
+		wire.Range = toWire(contents)
+	}
+	return wire, nil
+}
+
+func describeSteps(steps []plan.Step, request lowerRequest) []wireStep {
+	return schema.Collect(len(steps), func(i int) wireStep {
+		wire := wireStep{Step: steps[i]}
+		if wire.Kind == plan.Copy || wire.Kind == plan.Dense || request.WithLayouts[wire.Operator] {
+			wire.Layouts = steps[i].Layouts
+		}
+		if wire.Kind == plan.Operator || wire.Kind == plan.Convert {
+			wire.DTypes = make([]string, len(wire.Results))
+			for result, layout := range steps[i].Layouts {
+				if layout != nil {
+					wire.DTypes[result] = layout.DType.String()
+				}
+			}
+		}
+		return wire
+	})
+}
+
+// BuiltinOperators lists the operators that need no kernel.
+func BuiltinOperators() (string, error) {
+	return answer(func() (any, error) { return plan.Builtin(), nil })
+}
+
+// InstructionSet names the matrix kernels of this processor, if it has any.
+func InstructionSet() (string, error) {
+	return answer(func() (any, error) { return matmul.InstructionSet(), nil })
+}
+
+// ProductSuits reports whether Multiply should compute a product.
+func ProductSuits(dtype int, rows, depth, width int, transposed bool) (string, error) {
+	return answer(func() (any, error) { return matmul.Suits(tensor.DType(dtype), rows, depth, width, transposed), nil })
+}
+
+// Multiply sets float32 y, rows × width, to float32 x, rows × depth, times a weight that is stored
+// as depth × width or transposed.
+func Multiply(y, x, weight uintptr, dtype int, rows, depth, width int, transposed bool, threads int) (string, error) {
+	return answer(func() (any, error) {
+		w, multiply := matmul.Weight{DType: tensor.DType(dtype), Rows: depth, Columns: width}, matmul.Multiply
+		if w.Data = foreign.Slice[byte](weight, int64(depth*width)*w.DType.Size()); transposed {
+			w.Rows, w.Columns, multiply = width, depth, matmul.MultiplyTransposed
+		}
+		return nil, multiply(foreign.Slice[float32](y, int64(rows*width)), foreign.Slice[float32](x, int64(rows*depth)), rows, w, threads)
+	})
+}

@@ -1,0 +1,150 @@
+package pyext
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"executorch_go/datamap"
+	"executorch_go/fault"
+	"executorch_go/internal/atomicfile"
+	"executorch_go/internal/etdump"
+	"executorch_go/internal/foreign"
+	"executorch_go/internal/guard"
+	"executorch_go/tensor"
+)
+
+// NewStore returns the handle of an empty store.
+func NewStore(alignment int64) (string, error) {
+	return answer(func() (any, error) {
+		store, err := datamap.NewStore(alignment)
+		if err != nil {
+			return nil, err
+		}
+		return hold(store), nil
+	})
+}
+
+// wireItem is an entry of a file, or else Size bytes of Python's memory, with ByteStrides if it has a layout.
+type wireItem struct {
+	wireEntry
+	Address     uintptr `json:"address"`
+	Size        int64   `json:"size"`
+	ByteStrides []int64 `json:"byte_strides"`
+	Alignment   int64   `json:"alignment"`
+	Tag         string  `json:"tag"`
+}
+
+// StoreAdd adds an item, whose memory Python keeps alive.
+func StoreAdd(handle int64, item string) (string, error) {
+	return answerRequest(item, func(wire wireItem) (any, error) {
+		item := datamap.Item{Key: wire.Key, Layout: wire.Layout, Size: wire.Size, Alignment: wire.Alignment, Tag: wire.Tag}
+		switch {
+		case wire.Range != nil:
+			item.Data, item.Size = wire.Range.inLoader(), wire.Range.inLoader().Size
+		case wire.Layout == nil || wire.Size == 0:
+			item.Data = bytes.NewReader(foreign.Slice[byte](wire.Address, wire.Size))
+		default:
+			if err := wire.Layout.Check(); err != nil {
+				return nil, fault.InvalidArgument.Errorf("key %q: %w", wire.Key, err)
+			}
+			item.Data = stridedAt(wire.Address, *wire.Layout, wire.ByteStrides)
+		}
+		return nil, held[*datamap.Store](handle).Add(item)
+	})
+}
+
+func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.Strided {
+	below, above := int64(0), layout.DType.Size()
+	for dim, stride := range strides {
+		reach := stride * (layout.Sizes[dim] - 1)
+		below, above = below+max(-reach, 0), above+max(reach, 0)
+	}
+	memory := foreign.Slice[byte](address-uintptr(below), below+above)
+	return tensor.Strided{Layout: layout, Memory: memory, Origin: below, ByteStrides: strides}
+}
+
+// saving runs beside Python, which stays free to draw progress and to see Ctrl-C.
+type saving struct {
+	cancel  context.CancelFunc
+	done    chan struct{}
+	written atomic.Int64
+	paths   []string
+	err     error
+}
+
+// Free cancels the save, and returns once Python's memory is no longer read.
+func (s *saving) Free() {
+	s.cancel()
+	<-s.done
+}
+
+type saveRequest struct {
+	Path []byte `json:"path"`
+	// Format is "ptd", "safetensors" or "folder".
+	Format string `json:"format"`
+}
+
+// StartSave returns the handle of a running save.
+func StartSave(handle int64, request string) (string, error) {
+	return answerRequest(request, func(request saveRequest) (any, error) {
+		store, path := held[*datamap.Store](handle), string(request.Path)
+		ctx, cancel := context.WithCancel(context.Background())
+		s := &saving{cancel: cancel, done: make(chan struct{})}
+		progress := func(written int) { s.written.Add(int64(written)) }
+		go func() {
+			defer close(s.done)
+			s.paths, s.err = guard.Value(func() ([]string, error) {
+				switch request.Format {
+				case "folder":
+					return store.SaveFolder(ctx, path, progress)
+				case "safetensors":
+					return nil, store.SaveSafetensors(ctx, path, progress)
+				}
+				return nil, store.SavePTD(ctx, path, progress)
+			})
+		}()
+		return hold(s), nil
+	})
+}
+
+// AwaitSave waits for up to some milliseconds, and says how far a save is.
+func AwaitSave(handle, milliseconds int64) (string, error) {
+	return answer(func() (any, error) {
+		s := held[*saving](handle)
+		select {
+		case <-s.done:
+			return map[string]any{"done": true, "written": s.written.Load(), "paths": s.paths}, s.err
+		case <-time.After(time.Duration(milliseconds) * time.Millisecond):
+			return map[string]any{"done": false, "written": s.written.Load()}, nil
+		}
+	})
+}
+
+func writeFile(path string, data []byte) error {
+	return atomicfile.Write(path, func(file io.Writer) error {
+		_, err := file.Write(data)
+		return err
+	})
+}
+
+// WriteFile replaces a file with Python's memory.
+func WriteFile(path string, address uintptr, size int64) (string, error) {
+	return answerRequest(path, func(path []byte) (any, error) {
+		return nil, writeFile(string(path), foreign.Slice[byte](address, size))
+	})
+}
+
+type etdumpRequest struct {
+	Path []byte       `json:"path"`
+	Runs []etdump.Run `json:"runs"`
+}
+
+// WriteETDump replaces a file with a profile.
+func WriteETDump(request string) (string, error) {
+	return answerRequest(request, func(request etdumpRequest) (any, error) {
+		return nil, writeFile(string(request.Path), etdump.Encode(request.Runs))
+	})
+}

@@ -1,0 +1,121 @@
+"""Load, run and train ExecuTorch programs on PyTorch's kernels.
+
+Importing the package starts neither torch nor Go: each name is imported when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+# This watches for forks, which may come before any other name is used.
+from executorch_go import _fork as _fork
+
+if TYPE_CHECKING:
+    from executorch_go._compat.bundled import (
+        BundledModule as BundledModule,
+        _load_bundled_program_from_buffer as _load_bundled_program_from_buffer,
+        _load_for_executorch_from_bundled_program as _load_for_executorch_from_bundled_program,
+    )
+    from executorch_go._compat.meta import (
+        MethodMeta as MethodMeta,
+        TensorInfo as TensorInfo,
+        Verification as Verification,
+    )
+    from executorch_go._compat.module import (
+        ExecuTorchModule as ExecuTorchModule,
+        _load_for_executorch as _load_for_executorch,
+        _load_for_executorch_from_buffer as _load_for_executorch_from_buffer,
+        _load_for_executorch_from_data_loader as _load_for_executorch_from_data_loader,
+    )
+    from executorch_go._compat.program import (
+        ExecuTorchMethod as ExecuTorchMethod,
+        ExecuTorchProgram as ExecuTorchProgram,
+        _load_program as _load_program,
+        _load_program_from_buffer as _load_program_from_buffer,
+    )
+    from executorch_go._compat.registry import (
+        _create_profile_block as _create_profile_block,
+        _dump_profile_results as _dump_profile_results,
+        _get_operator_names as _get_operator_names,
+        _get_registered_backend_names as _get_registered_backend_names,
+        _is_available as _is_available,
+        _reset_profile_results as _reset_profile_results,
+        _threadpool_get_thread_count as _threadpool_get_thread_count,
+        _unsafe_reset_threadpool as _unsafe_reset_threadpool,
+    )
+    from executorch_go._compat.training import (
+        ExecuTorchSGD as ExecuTorchSGD,
+        TrainingModule as TrainingModule,
+        _load_for_executorch_for_training as _load_for_executorch_for_training,
+        _load_for_executorch_for_training_from_buffer as _load_for_executorch_for_training_from_buffer,
+        get_sgd_optimizer as get_sgd_optimizer,
+    )
+    from executorch_go._errors import Error as Error
+    from executorch_go._files.datamap import DataMap as DataMap, load_ptd as load_ptd
+    from executorch_go._files.layout import TensorLayout as TensorLayout
+    from executorch_go._files.loaders import (
+        BufferDataLoader as BufferDataLoader,
+        FileDataLoader as FileDataLoader,
+        MmapDataLoader as MmapDataLoader,
+        MmapMode as MmapMode,
+        PyDataLoader as PyDataLoader,
+    )
+    from executorch_go._files.store import NamedDataStore as NamedDataStore, save_ptd as save_ptd
+    from executorch_go._inspect import inspect as inspect
+    from executorch_go._install import install as install, uninstall as uninstall
+    from executorch_go._model.model import Model as Model, load as load
+
+_EXPORTS = {
+    "_compat.bundled": (
+        "BundledModule",
+        "_load_bundled_program_from_buffer",
+        "_load_for_executorch_from_bundled_program",
+    ),
+    "_compat.meta": ("MethodMeta", "TensorInfo", "Verification"),
+    "_compat.module": (
+        "ExecuTorchModule",
+        "_load_for_executorch",
+        "_load_for_executorch_from_buffer",
+        "_load_for_executorch_from_data_loader",
+    ),
+    "_compat.program": ("ExecuTorchMethod", "ExecuTorchProgram", "_load_program", "_load_program_from_buffer"),
+    "_compat.registry": (
+        "_create_profile_block",
+        "_dump_profile_results",
+        "_get_operator_names",
+        "_get_registered_backend_names",
+        "_is_available",
+        "_reset_profile_results",
+        "_threadpool_get_thread_count",
+        "_unsafe_reset_threadpool",
+    ),
+    "_compat.training": (
+        "ExecuTorchSGD",
+        "TrainingModule",
+        "_load_for_executorch_for_training",
+        "_load_for_executorch_for_training_from_buffer",
+        "get_sgd_optimizer",
+    ),
+    "_errors": ("Error",),
+    "_files.datamap": ("DataMap", "load_ptd"),
+    "_files.layout": ("TensorLayout",),
+    "_files.loaders": ("BufferDataLoader", "FileDataLoader", "MmapDataLoader", "MmapMode", "PyDataLoader"),
+    "_files.store": ("NamedDataStore", "save_ptd"),
+    "_inspect": ("inspect",),
+    "_install": ("install", "uninstall"),
+    "_model.model": ("Model", "load"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in ("runtime", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "runtime", "testing"]

@@ -1,0 +1,89 @@
+"""The `executorch-go` command."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from executorch_go import _inspect, _verify
+from executorch_go._errors import Error
+from executorch_go._files.datamap import read_entries
+from executorch_go._files.store import save_file
+
+_FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
+
+
+def _run_inspect(args: argparse.Namespace) -> int:
+    report = _inspect.inspect(args.file)
+    print(json.dumps(report, indent=2) if args.json else report)
+    return 0
+
+
+def _run_verify(args: argparse.Namespace) -> int:
+    problems = _verify.problems(args.program, args.data)
+    print("\n".join(problems) or f"ok: {args.program!r} loads with {len(args.data)} data file(s)")
+    return int(bool(problems))
+
+
+def _run_convert(args: argparse.Namespace) -> int:
+    entries = read_entries(args.inputs, safetensors=True)
+    total = sum(entry.range.size for entry in entries.values())
+    with tqdm(total=total, unit="B", unit_scale=True) as bar:
+        form = _FORMATS[args.output.suffix.lower()]
+        save_file(entries, args.output, form, progress=lambda written: bar.update(min(written, total) - bar.n))
+        # Equal tensors are written once.
+        bar.update(total - bar.n)
+    return 0
+
+
+def _output_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in _FORMATS:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .ptd or .safetensors")
+    return Path(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="executorch-go", description="Look inside ExecuTorch files, and convert them."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    inspect = commands.add_parser("inspect", help="describe a .pte, .bpte, .ptd or .safetensors file")
+    inspect.add_argument("file")
+    inspect.add_argument("--json", action="store_true", help="print data instead of tables")
+    inspect.set_defaults(run=_run_inspect)
+
+    verify = commands.add_parser("verify", help="exit with 0 if a program and its data load together, and else with 1")
+    verify.add_argument("program")
+    verify.add_argument("data", nargs="*")
+    verify.set_defaults(run=_run_verify)
+
+    convert = commands.add_parser("convert", help="convert or merge .ptd and .safetensors files")
+    convert.add_argument("inputs", nargs="+", metavar="input")
+    convert.add_argument("output", type=_output_path, help="its ending chooses the format")
+    convert.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")
+    convert.set_defaults(run=_run_convert)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    try:
+        # `convert *.ptd` would otherwise write over the last file.
+        if args.run is _run_convert and args.output.exists() and not args.force:
+            raise Error(f"{str(args.output)!r} exists; pass --force to replace it")
+        return int(args.run(args))
+    except Error as failure:
+        print(f"executorch-go: {failure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -1,0 +1,1 @@
+"""ExecuTorch's own Python API, over our engine."""

@@ -1,0 +1,106 @@
+"""ExecuTorchProgram, its methods and its loaders."""
+
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from executorch_go._compat.meta import MethodMeta, Verification
+from executorch_go._compat.module import Loaded, as_sequence, new_recorder
+from executorch_go._engine.session import Session
+from executorch_go._errors import Code, Error
+from executorch_go._files.loaders import DataPaths, sources_of, whole_number
+from executorch_go._files.memory import BytesLike
+from executorch_go._files.program import Program
+from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
+
+
+def _copies(values: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    return [
+        value.detach().clone() if want and isinstance(value, torch.Tensor) else value
+        for value, want in zip(values, wanted, strict=True)
+    ]
+
+
+class ExecuTorchMethod:
+    """A method with state of its own, apart from the buffers that the program's methods share."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self._method, self._instance = session, session.program.method(name), uuid.uuid4().int
+        self._inputs: list[Any] | None = None if self._method.inputs else []
+        self._outputs: list[Any] | None = None
+        weakref.finalize(self, session.forget, name, self._instance)
+        session.prepare(name, instance=self._instance)
+
+    def set_inputs(self, inputs: Sequence[Any]) -> None:
+        """Planned inputs are copied, and the others borrowed."""
+        checked = self._session.check_inputs(self._method.name, inputs)
+        self._inputs = _copies(checked, [declared.planned for declared in self._method.inputs])
+
+    def execute(self) -> None:
+        if self._inputs is None:
+            raise Error(f"method {self._method.name!r} has no inputs yet; call set_inputs first", Code.INVALID_STATE)
+        self._outputs = self._session.run(self._method.name, self._inputs, live_from=0, instance=self._instance)
+
+    def get_outputs(self, clone_outputs: bool = True) -> list[Any]:
+        if self._outputs is None:
+            raise Error(f"method {self._method.name!r} has no outputs yet; call execute first", Code.INVALID_STATE)
+        return _copies(self._outputs, [clone_outputs] * len(self._outputs))
+
+    def call(self, inputs: Any = (), clone_outputs: bool = True) -> list[Any]:
+        with self._session.using():
+            self.set_inputs(as_sequence(inputs))
+            self.execute()
+            return self.get_outputs(clone_outputs)
+
+    __call__ = call
+
+    def get_attribute(self, name: str) -> torch.Tensor:
+        """A named buffer or parameter, live. A constant comes as a private copy."""
+        return self._session.attribute(self._method.name, name, self._instance)
+
+    def method_meta(self) -> MethodMeta:
+        return MethodMeta(self._method)
+
+
+class ExecuTorchProgram(Loaded):
+    def num_methods(self) -> int:
+        return len(self._session.program.methods)
+
+    def get_method_name(self, method_index: int) -> str:
+        program = self._session.program
+        if not 0 <= whole_number(method_index, "the index") < len(program.methods):
+            raise Error(f"{program.name!r} has no method {method_index}: it has {len(program.methods)}")
+        return list(program.methods)[method_index]
+
+    def load_method(self, method_name: str) -> ExecuTorchMethod:
+        return ExecuTorchMethod(self._session, method_name)
+
+
+def _open(source: Source, data: DataPaths, enable_etdump: bool, debug_buffer_size: int) -> ExecuTorchProgram:
+    recorder = new_recorder(enable_etdump, debug_buffer_size)
+    return ExecuTorchProgram(Session(Program(source, sources_of(data)), recorder=recorder, by_method=True))
+
+
+def _load_program(
+    path: StrPath,
+    enable_etdump: bool = False,
+    debug_buffer_size: int = 0,
+    program_verification: Verification = Verification.Minimal,
+    data_path: DataPaths = None,
+) -> ExecuTorchProgram:
+    """Maps and verifies a .pte at once."""
+    return _open(FileSource(path), data_path, enable_etdump, debug_buffer_size)
+
+
+def _load_program_from_buffer(
+    buffer: BytesLike,
+    enable_etdump: bool = False,
+    debug_buffer_size: int = 0,
+    program_verification: Verification = Verification.Minimal,
+    data_path: DataPaths | BytesLike = None,
+) -> ExecuTorchProgram:
+    """Uses the buffer in place, and keeps it alive."""
+    return _open(BufferSource(buffer), data_path, enable_etdump, debug_buffer_size)

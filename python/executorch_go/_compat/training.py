@@ -1,0 +1,120 @@
+"""ExecuTorch's training module and optimizer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from executorch_go._compat.module import ExecuTorchModule, _load_for_executorch, _load_for_executorch_from_buffer
+from executorch_go._engine.runner import Runner
+from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._files.loaders import DataPaths
+from executorch_go._files.memory import BytesLike
+from executorch_go._files.program import Method
+from executorch_go._files.source import StrPath
+from executorch_go._text import quoted, shaped
+
+
+class TrainingModule:
+    """Runs a joint graph, and holds its gradients by name."""
+
+    def __init__(self, module: ExecuTorchModule) -> None:
+        if not isinstance(module, ExecuTorchModule):
+            raise BadTypeError(f"expected executorch_go's ExecuTorchModule, not {type_name(module)}")
+        self.model = module
+        self.named_grads: dict[str, Tensor] | None = None
+        self.named_params: dict[str, Tensor] | None = None
+
+    def _joint(self, name: str | None) -> Method:
+        program = self.model._session.program
+        method = program.main_method() if name is None else program.method(name)
+        if not method.trains:
+            joint = quoted(other.name for other in program.methods.values() if other.trains) or "none"
+            raise Error(
+                f"method {method.name!r} of {program.name!r} has no backward pass; its joint graphs are: {joint}"
+            )
+        return method
+
+    def forward_backward(self, method_name: str, inputs: Sequence[Any]) -> list[Any]:
+        """Returns the user outputs, and replaces the gradients."""
+        method = self._joint(method_name)
+        first_parameter = method.user_outputs + len(method.parameters)
+        outputs = self.model._session.run(method_name, inputs, live_from=first_parameter)
+        self.named_grads = dict(zip(method.parameters, outputs[method.user_outputs : first_parameter], strict=True))
+        self.named_params = dict(zip(method.parameters, outputs[first_parameter:], strict=True))
+        return outputs[: method.user_outputs]
+
+    def named_gradients(self) -> dict[str, Tensor]:
+        if self.named_grads is None:
+            raise Error("there are no gradients yet; call forward_backward first", Code.INVALID_STATE)
+        return self.named_grads
+
+    def named_parameters(self, method_name: str | None = None) -> dict[str, Tensor]:
+        """The live weights of a method: by default the one that ran last, or the main one before any step."""
+        if method_name is None and self.named_params is not None:
+            return self.named_params
+        method = self._joint(method_name)
+        runner = self.model._session.prepare(method.name)
+        if not isinstance(runner, Runner):
+            raise Error("a delegated program gives its parameters only after forward_backward", Code.INVALID_STATE)
+        live = {slot["name"]: tensor for slot, tensor in runner.state if slot.get("trainable")}
+        return {name: live[name] for name in method.parameters}
+
+
+class ExecuTorchSGD:
+    """torch.optim.SGD over named tensors."""
+
+    def __init__(self, parameters: Mapping[str, Tensor], **options: Any) -> None:
+        self._parameters = {name: tensor.detach() for name, tensor in parameters.items()}
+        self._optimizer = torch.optim.SGD(self._parameters.values()) if parameters else None
+        # ExecuTorch takes combinations that torch's constructor refuses, such as Nesterov without momentum.
+        for group in self._optimizer.param_groups if self._optimizer else ():
+            group.update(options)
+
+    def step(self, gradients: Mapping[str, Tensor], /) -> None:
+        """A parameter without a gradient is skipped, and a surplus gradient ignored."""
+        _require_tensors(gradients, "gradients")
+        found = {name: gradients[name] for name in self._parameters if name in gradients}
+        for name, gradient in found.items():
+            parameter = self._parameters[name]
+            if gradient.shape != parameter.shape or gradient.dtype is not parameter.dtype:
+                raise Error(
+                    f"the gradient of {name!r} must be {shaped(parameter.dtype, parameter.shape)}, "
+                    f"but is {shaped(gradient.dtype, gradient.shape)}"
+                )
+        if self._optimizer:
+            for name, parameter in self._parameters.items():
+                # Nesterov's step may write to the gradient.
+                parameter.grad = found[name].detach().clone() if name in found else None
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+
+
+def _require_tensors(named: object, role: str) -> None:
+    if not isinstance(named, Mapping) or not all(isinstance(value, Tensor) for value in named.values()):
+        raise BadTypeError(f"the {role} must be a dict of tensors by name")
+
+
+def get_sgd_optimizer(
+    named_params: Mapping[str, Tensor],
+    lr: float = 0.1,
+    momentum: float = 0.0,
+    dampening: float = 0.0,
+    weight_decay: float = 0.0,
+    nesterov: bool = False,
+) -> ExecuTorchSGD:
+    _require_tensors(named_params, "parameters")
+    return ExecuTorchSGD(
+        named_params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov
+    )
+
+
+def _load_for_executorch_for_training(path: StrPath, data_path: DataPaths = None) -> TrainingModule:
+    return TrainingModule(_load_for_executorch(path, data_path))
+
+
+def _load_for_executorch_for_training_from_buffer(
+    buffer: BytesLike, data_map_buffer: BytesLike | Sequence[BytesLike] | None = None
+) -> TrainingModule:
+    return TrainingModule(_load_for_executorch_from_buffer(buffer, data_map_buffer))

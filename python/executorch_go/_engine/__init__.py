@@ -1,0 +1,1 @@
+"""Binds the plans that Go makes to PyTorch's kernels, and runs them."""

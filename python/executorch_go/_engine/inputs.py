@@ -1,0 +1,76 @@
+"""Checks a call's inputs against what the method declares."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._files import tensors
+from executorch_go._files.program import Method, Value
+from executorch_go._text import shaped
+
+_SCALAR_TYPES = {"None": type(None), "Int": int, "Bool": bool, "Double": float, "String": str}
+
+
+def checked(method: Method, inputs: Sequence[Any], where: str) -> list[Any]:
+    """Returns the inputs as tensors and Python scalars. Tensors are borrowed, whatever their strides."""
+    if not isinstance(inputs, Sequence) or isinstance(inputs, str | bytes):
+        raise BadTypeError(f"{where} takes a list or tuple of inputs, not {type_name(inputs)}")
+    if len(inputs) != len(method.inputs):
+        declared = ", ".join(map(str, method.inputs))
+        raise Error(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")
+    return [
+        (_tensor if declared.layout else _scalar)(declared, given, f"{where}: input {position}")
+        for position, (declared, given) in enumerate(zip(method.inputs, inputs, strict=True))
+    ]
+
+
+def _from_array(array: npt.NDArray[Any], role: str) -> torch.Tensor:
+    if not (array.flags.writeable and array.flags.aligned and array.dtype.isnative) or any(
+        stride < 0 or stride % array.itemsize for stride in array.strides
+    ):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    try:
+        return torch.from_numpy(array)
+    except TypeError:
+        raise Error(f"{role} has NumPy dtype {array.dtype}, which PyTorch lacks") from None
+
+
+def _tensor(declared: Value, given: Any, role: str) -> torch.Tensor:
+    layout = declared.layout
+    assert layout is not None
+    if isinstance(given, np.ndarray | np.generic):
+        given = _from_array(np.asarray(given), role)
+    if not isinstance(given, torch.Tensor):
+        raise Error(f"{role} must be a tensor, {declared}, but is {type_name(given)}")
+    tensors.require_plain(given, role)
+    if given.dtype is not tensors.dtype_named(layout.dtype):
+        raise Error(f"{role} must be {declared}, but has another dtype: {shaped(given.dtype, given.shape)}")
+    fits = given.shape == layout.sizes
+    if not fits and declared.dynamic and given.dim() == len(layout.sizes):
+        fits = declared.unbounded or all(size <= bound for size, bound in zip(given.shape, layout.sizes, strict=True))
+    if not fits:
+        message = f"{role} must be {declared}, but has another shape: {shaped(given.dtype, given.shape)}"
+        raise Error(message, Code.NOT_SUPPORTED)
+    return given.resolve_conj().resolve_neg()
+
+
+def _scalar(declared: Value, given: Any, role: str) -> object:
+    if isinstance(given, np.generic):
+        given = given.item()
+    if type(given) is not _SCALAR_TYPES.get(declared.kind):
+        raise Error(f"{role} must be {declared}, but is {type_name(given)}")
+    traced = declared.literal
+    if isinstance(given, float) and math.isfinite(traced):
+        matches = abs(given - traced) <= 1e-4 + 1e-5 * abs(traced)
+    else:
+        matches = given == traced or (given != given and traced != traced)
+    if not matches:
+        raise Error(f"{role} was fixed at {traced!r} when the program was exported, but is {given!r}")
+    return given

@@ -1,0 +1,186 @@
+"""Finds the PyTorch kernel for an operator that a file names. Names are looked up, never evaluated."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from executorch_go import _native
+from executorch_go._engine import quantized, scalars
+
+_NAME = re.compile(r"(\w+)::(\w+)(?:\.(\w+))?", re.ASCII)
+_FACTORY_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory"})
+_KERNEL_KEYS = (
+    "CPU",
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+    "CompositeImplicitAutograd",
+)
+# These reach files, the process, other processes or raw storage.
+_REFUSED = re.compile(
+    r"(prim|prims|debugprims|profiler|inductor|inductor_prims|_?c10d\w*|_dtensor|symm_mem|fsdp|streams|export)::"
+    r"|aten::(from_file|save|_print|set|resize|_resize|as_strided_$|_reshape_alias|_unsafe_(index|masked)|_cufft"
+    r"|record_stream|_backward|_test_|_nested_|_?sparse_|_?mkldnn_)"
+)
+# This kernel writes its running statistics although its schema does not say so.
+_UNDECLARED_WRITES = {"aten::native_batch_norm.out": (3, 4)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    name: str
+    # The name of the parameter's type if the file gives it as a code, and else empty.
+    enum: str
+    keyword: bool
+    has_default: bool
+    default: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """How to call an operator with the arguments of its out variant, less the outs."""
+
+    function: Callable[..., Any]
+    # None for a function of ours, which takes every argument by position.
+    parameters: tuple[Parameter, ...] | None = None
+    writes: tuple[int, ...] = ()
+    # Keyword arguments that say what to make: "dtype", "device", or our own "result".
+    options: frozenset[str] = frozenset()
+    # The names of out arguments that must be allocated, because only the out variant has a kernel.
+    outs: tuple[str, ...] = ()
+    may_alias: bool = False
+
+
+def _empty_dim_order(sizes: list[int], _: object, *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty(sizes, dtype=dtype, device=device)
+
+
+_OURS = {
+    **{name: Kernel(function) for name, function in scalars.OPERATORS.items()},
+    **{name: Kernel(function, options=frozenset({"result"})) for name, function in quantized.OPERATORS.items()},
+    "dim_order_ops::_empty_dim_order.out": Kernel(_empty_dim_order, options=frozenset({"dtype", "device"})),
+}
+_found: dict[str, Kernel] = dict(_OURS)
+
+
+def _overloads(namespace: str, name: str) -> dict[str, Any]:
+    """The dispatcher's overloads. TorchScript's builtins share their names, and are left out."""
+    qualified = f"{namespace}::{name}"
+    names = [schema.overload_name for schema in torch._C._jit_get_schemas_for_operator(qualified)]
+    return {
+        overload: getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+        for overload in names
+        if torch._C._dispatch_has_kernel(f"{qualified}.{overload}".rstrip("."))
+    }
+
+
+def _is_written(argument: Any) -> bool:
+    return argument.alias_info is not None and bool(argument.alias_info.is_write)
+
+
+def _inputs(overload: Any) -> list[Any]:
+    return [a for a in overload._schema.arguments if not (a.kwarg_only and _is_written(a))]
+
+
+def _has_outs(overload: Any) -> bool:
+    return len(_inputs(overload)) < len(overload._schema.arguments)
+
+
+def _is_implemented(overload: Any) -> bool:
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key) for key in _KERNEL_KEYS)
+
+
+def _enum_of(argument: Any) -> str:
+    name = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
+    return name if name in ("ScalarType", "Layout", "MemoryFormat", "Device") else ""
+
+
+def _kernel(overload: Any, arguments: list[Any], **extra: Any) -> Kernel:
+    declared = {a.name: a for a in overload._schema.arguments}
+    parameters = tuple(
+        Parameter(a.name, _enum_of(a), a.kwarg_only, a.has_default_value(), a.default_value)
+        for a in (declared[argument.name] for argument in arguments)
+    )
+    return Kernel(
+        overload._op,
+        parameters,
+        writes=tuple(position for position, argument in enumerate(arguments) if _is_written(argument)),
+        options=frozenset({"dtype", "device"}.intersection(declared) - {parameter.name for parameter in parameters}),
+        may_alias=any(r.alias_info is not None and not r.alias_info.is_write for r in overload._schema.returns),
+        **extra,
+    )
+
+
+def _functional_form(out_variant: Any, candidates: Iterable[Any]) -> Kernel | None:
+    """The overload whose arguments equal the out variant's by name and type, apart from factory options."""
+    arguments = _inputs(out_variant)
+    wanted = [(a.name, str(a.type)) for a in arguments]
+    optional = _FACTORY_OPTIONS - {a.name for a in arguments}
+    for overload in sorted(candidates, key=lambda candidate: len(candidate._schema.arguments)):
+        offered = [(a.name, str(a.type)) for a in overload._schema.arguments if a.name not in optional]
+        if offered == wanted and _is_implemented(overload):
+            return _kernel(overload, arguments)
+    return None
+
+
+def _search(operator: str) -> Kernel | None:
+    if not (parts := _NAME.fullmatch(operator)) or _REFUSED.match(operator):
+        return None
+    namespace, name, overload = parts.group(1), parts.group(2), parts.group(3) or ""
+    overloads = _overloads(namespace, name)
+    named = overloads.get("" if overload == "default" else overload)
+    functional = {key: candidate for key, candidate in overloads.items() if not _has_outs(candidate)}
+    if named is None:
+        # Only the functional form is registered, so its name must decide.
+        words = overload.lower().split("_")
+        stem = "_".join(word for word in words if word != "out")
+        match = next((candidate for key, candidate in functional.items() if key.lower() == stem), None)
+        return _kernel(match, _inputs(match)) if match and "out" in words and _is_implemented(match) else None
+    if _has_outs(named) and (kernel := _functional_form(named, functional.values())):
+        return dataclasses.replace(kernel, writes=_UNDECLARED_WRITES.get(operator, kernel.writes))
+    outs = tuple(a.name for a in named._schema.arguments[len(_inputs(named)) :])
+    return _kernel(named, _inputs(named), outs=outs) if _is_implemented(named) else None
+
+
+def find(operator: str) -> Kernel | None:
+    # A failure is not remembered, and nor is a user's operator: it may yet be registered, or registered anew.
+    kernel = _found.get(operator) or _search(operator)
+    if kernel is not None and operator.startswith("aten::"):
+        _found[operator] = kernel
+    return kernel
+
+
+@functools.cache
+def view_form(operator: str) -> Kernel | None:
+    """The operator that views what a `*_copy` operator copies."""
+    name, _, overload = operator.removeprefix("aten::").partition(".")
+    out_variant = _overloads("aten", name).get(overload)
+    return out_variant and _functional_form(out_variant, _overloads("aten", name.removesuffix("_copy")).values())
+
+
+@functools.cache
+def builtin() -> frozenset[str]:
+    return frozenset(_native.call("BuiltinOperators"))
+
+
+def missing(operators: Iterable[str]) -> list[str]:
+    return sorted(name for name in operators if name not in builtin() and find(name) is None)
+
+
+def all_names() -> list[str]:
+    """Every out variant and in-place operator that can run now."""
+    registered = [
+        name
+        for name in torch._C._dispatch_get_all_op_names()
+        if (kernel := find(name)) and (kernel.writes or _has_outs(_overload_named(name)))
+    ]
+    return sorted({*builtin(), *_OURS, *registered})
+
+
+def _overload_named(operator: str) -> Any:
+    qualified, _, overload = operator.partition(".")
+    namespace, _, name = qualified.partition("::")
+    return _overloads(namespace, name)[overload]

@@ -1,0 +1,1 @@
+"""Loaders, data maps, stores and programs. Importing these does not import torch."""

@@ -1,0 +1,144 @@
+"""Reads named data."""
+
+import collections
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from executorch_go import _native
+from executorch_go._errors import BadKeyError, Code, Error
+from executorch_go._files import memory
+from executorch_go._files.layout import TensorLayout, from_wire
+from executorch_go._files.loaders import Closing, DataPaths, sources_of
+from executorch_go._files.source import Range, Source, Sources
+
+if TYPE_CHECKING:
+    import torch
+
+Loaded: TypeAlias = "torch.Tensor | memoryview"
+
+
+class Entry(NamedTuple):
+    layout: TensorLayout | None
+    range: Range
+
+    def load(self) -> Loaded:
+        """A value that may be written to, with no effect on anything else."""
+        source, offset, size = self.range
+        return self.over(source.load(offset, size, private=True, alignment=self.alignment()))
+
+    def tensor(self) -> "torch.Tensor":
+        if isinstance(value := self.load(), memoryview):
+            raise Error(
+                f"{self.range.source.name!r} holds an opaque blob where a tensor is needed", Code.INVALID_EXTERNAL_DATA
+            )
+        return value
+
+    def alignment(self) -> int:
+        if self.layout is None:
+            return 1
+        from executorch_go._files import tensors
+
+        return tensors.dtype_named(self.layout.dtype).itemsize
+
+    def over(self, data: memory.ByteArray) -> Loaded:
+        if self.layout is None:
+            return data.data
+        from executorch_go._files import tensors
+
+        return tensors.over(data, self.layout)
+
+
+def open_map(sources: Sequence[Source], *, safetensors: bool = False) -> _native.Handle:
+    numbers = [source.handle.number for source in sources]
+    return _native.Handle(_native.call("OpenData", _native.request(sources=numbers, safetensors=safetensors)), *sources)
+
+
+def entries_of(handle: _native.Handle, sources: Sequence[Source]) -> dict[str, Entry]:
+    ranges = Sources(sources)
+    return {
+        item["key"]: Entry(item["layout"] and from_wire(item["layout"]), ranges.range(item["range"]))
+        for item in _native.call("DataEntries", handle.number)
+    }
+
+
+def read_entries(paths: DataPaths | Source, *, safetensors: bool = False) -> dict[str, Entry]:
+    sources = sources_of(paths)
+    return entries_of(open_map(sources, safetensors=safetensors), sources)
+
+
+class DataMap(Closing):
+    """The keys of one or more .ptd files. Data is read only when asked for, and none is kept."""
+
+    def __init__(self, paths: DataPaths) -> None:
+        sources = sources_of(paths)
+        handle = open_map(sources)
+        self._names = [source.name for source in sources]
+        self._opened: tuple[_native.Handle, dict[str, Entry]] | None = handle, entries_of(handle, sources)
+
+    def _open(self) -> tuple[_native.Handle, dict[str, Entry]]:
+        if (opened := self._opened) is None:
+            raise Error(f"{self!r} is closed", Code.INVALID_STATE)
+        return opened
+
+    def _entry(self, key: str) -> Entry:
+        if (entry := self._open()[1].get(key)) is None:
+            raise BadKeyError(f"key {key!r} is not in {self!r}", Code.NOT_FOUND)
+        return entry
+
+    def keys(self) -> list[str]:
+        return list(self._open()[1])
+
+    def layout(self, key: str) -> TensorLayout | None:
+        """None for an opaque blob."""
+        return self._entry(key).layout
+
+    def get(self, key: str) -> Loaded:
+        """A tensor, or a memoryview for a blob. Writing to it changes nothing else."""
+        return self._entry(key).load()
+
+    def load_into(self, key: str, destination: memory.BytesLike) -> None:
+        """Reads a key's bytes, as they are stored, into the start of a contiguous buffer or CPU tensor."""
+        self._entry(key)
+        handle, target = self._open()[0], memory.writable(destination)
+        _native.call("DataLoadInto", handle.number, json.dumps(key), memory.address_of(target), target.size)
+
+    def close(self) -> None:
+        """Lets go of the files. Values that were loaded stay valid."""
+        self._opened = None
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._open()[1]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._open()[1])
+
+    def __len__(self) -> int:
+        return len(self._open()[1])
+
+    def __repr__(self) -> str:
+        return f"DataMap({self._names!r})"
+
+
+def load_ptd(path: DataPaths) -> dict[str, Loaded]:
+    """Maps every key to a tensor, or to a memoryview for a blob.
+
+    Pages are read when first touched. Writing to a value changes neither the file nor any other value.
+    """
+    return load_entries(read_entries(path))
+
+
+def load_entries(entries: dict[str, Entry]) -> dict[str, Loaded]:
+    # One mapping serves a whole file, since a process may hold only so many. Only one key may own each byte.
+    whole: dict[Source, memory.ByteArray] = {}
+    claimed: dict[Source, int] = collections.defaultdict(int)
+    values: dict[str, Loaded] = {}
+    for key, entry in sorted(entries.items(), key=lambda item: item[1].range.offset):
+        source, offset, size = entry.range
+        if offset < claimed[source] or offset % entry.alignment():
+            values[key] = entry.load()
+            continue
+        if source not in whole:
+            whole[source] = source.load(0, source.size, private=True)
+        values[key], claimed[source] = entry.over(whole[source][offset : offset + size]), offset + size
+    return {key: values[key] for key in entries}

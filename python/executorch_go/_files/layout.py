@@ -1,0 +1,46 @@
+"""A tensor's element type, shape and memory order."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from executorch_go._text import shaped
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorLayout:
+    """`dtype` is PyTorch's name for it, and `dim_order` lists the dimensions from outermost to innermost."""
+
+    dtype: str
+    sizes: tuple[int, ...]
+    dim_order: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return shaped(self.dtype, self.sizes)
+
+
+def from_wire(layout: dict[str, Any]) -> TensorLayout:
+    return TensorLayout(layout["dtype"], tuple(layout["sizes"]), tuple(layout["dim_order"]))
+
+
+def strides_of(sizes: Sequence[int], dim_order: Sequence[int]) -> list[int]:
+    strides, stride = [0] * len(sizes), 1
+    for dim in reversed(dim_order):
+        strides[dim] = stride
+        stride *= max(sizes[dim], 1)
+    return strides
+
+
+def memory_order(sizes: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """The dim order to store a tensor in: channels-last if it is so, and else row-major.
+
+    Programs declare no other orders for weights, so a transposed tensor must be stored row-major to fit them.
+    """
+    row_major = tuple(range(len(sizes)))
+    if len(sizes) in (4, 5) and math.prod(sizes):
+        for order in (row_major, (0, *row_major[2:], 1)):
+            dense = strides_of(sizes, order)
+            if all(size == 1 or have == want for size, have, want in zip(sizes, strides, dense, strict=True)):
+                return order
+    return row_major

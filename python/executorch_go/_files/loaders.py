@@ -1,0 +1,132 @@
+"""The public data loaders."""
+
+import enum
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._files import memory
+from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class MmapMode(enum.IntEnum):
+    """How a mapped file's pages are kept in memory. The numbers are ExecuTorch's."""
+
+    NO_LOCK = 0
+    LOCK = 1
+    LOCK_IGNORE_ERRORS = 2
+    ADVISE = 3
+
+
+class Closing:
+    """Makes a class with a close method a context manager."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+
+def whole_number(value: Any, role: str) -> int:
+    """Checks that a number can cross into Go."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise BadTypeError(f"{role} must be an integer, not {type_name(value)}") from None
+    if not -(2**63) <= number < 2**63:
+        raise Error(f"{role} {number} does not fit in 64 bits")
+    return number
+
+
+class PyDataLoader(Closing):
+    """The base of the loaders, which are safe to use from several threads."""
+
+    def __init__(self, source: Source) -> None:
+        self._name = source.name
+        self._source: Source | None = source
+
+    def _open(self) -> Source:
+        if (source := self._source) is None:
+            raise Error(f"the loader of {self._name!r} is closed", Code.INVALID_STATE)
+        return source
+
+    def size(self) -> int:
+        return self._open().size
+
+    def load(self, offset: int, size: int) -> memoryview:
+        """A read-only view of a range, which outlives the loader."""
+        source = self._open()
+        # Other libraries can write through a read-only view. In a shared mapping, that would end the process.
+        private = isinstance(source, FileSource)
+        data = source.load(whole_number(offset, "the offset"), whole_number(size, "the size"), private=private)
+        return data.data.toreadonly()
+
+    def load_into(self, offset: int, destination: memory.BytesLike) -> None:
+        """Fills a writable, contiguous buffer or CPU tensor."""
+        self._open().load_into(whole_number(offset, "the offset"), memory.writable(destination))
+
+    def close(self) -> None:
+        """Lets go of the source. Views and modules made from the loader stay valid."""
+        self._source = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._name!r})"
+
+
+class MmapDataLoader(PyDataLoader):
+    """Maps a file, so that `load` copies nothing."""
+
+    def __init__(self, path: StrPath, mode: MmapMode | str = MmapMode.NO_LOCK) -> None:
+        try:
+            known = MmapMode[mode.upper()] if isinstance(mode, str) else MmapMode(mode)
+        except (KeyError, ValueError):
+            raise Error(f"unknown mode {mode!r}; the modes are {[m.name.lower() for m in MmapMode]}") from None
+        super().__init__(FileSource(path, int(known)))
+
+
+class FileDataLoader(PyDataLoader):
+    """Reads a file into new memory."""
+
+    def __init__(self, path: StrPath) -> None:
+        super().__init__(FileSource(path, None))
+
+
+class BufferDataLoader(PyDataLoader):
+    """Views a bytes-like object, and keeps it alive."""
+
+    def __init__(self, data: memory.BytesLike) -> None:
+        super().__init__(BufferSource(data))
+
+
+DataPaths: TypeAlias = StrPath | PyDataLoader | Sequence[StrPath | PyDataLoader] | None
+
+
+def source_of(item: object) -> Source:
+    """Opens a path, a loader or a bytes-like object."""
+    if isinstance(item, PyDataLoader):
+        return item._open()
+    if isinstance(item, Source):
+        return item
+    if isinstance(item, str | os.PathLike):
+        return FileSource(item)
+    try:
+        return BufferSource(item)
+    except BadTypeError:
+        raise BadTypeError(f"expected a path, a loader or a bytes-like object, not {type_name(item)}") from None
+
+
+def sources_of(data: object) -> list[Source]:
+    """Opens nothing, one item or several."""
+    if data is None:
+        return []
+    return [source_of(item) for item in (data if isinstance(data, list | tuple | set | Iterator) else [data])]

@@ -1,0 +1,110 @@
+"""Describes a file without reading its weights."""
+
+import dataclasses
+import html
+from collections.abc import Iterator
+from typing import Any
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+from executorch_go._errors import Code, Error
+from executorch_go._files.datamap import read_entries
+from executorch_go._files.layout import TensorLayout
+from executorch_go._files.program import Method, Program, Value
+from executorch_go._files.source import FileSource, StrPath
+from executorch_go._text import printable, shaped
+
+
+def _tensor(layout: TensorLayout | None, size: int) -> dict[str, Any]:
+    fields = dataclasses.asdict(layout) if layout else {}
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()} | {"bytes": size}
+
+
+def _value(value: Value) -> dict[str, Any]:
+    return {"kind": value.kind} | (
+        _tensor(value.layout, value.nbytes) | {"dynamic": value.dynamic} if value.layout else {}
+    )
+
+
+def _method(program: Program, method: Method) -> dict[str, Any]:
+    return {
+        "name": method.name,
+        "inputs": [_value(value) for value in method.inputs],
+        "outputs": [_value(value) for value in method.outputs[: method.user_outputs]],
+        "trainable": [{"name": name} | _tensor(v.layout, v.nbytes) for name, v in method.declared_parameters().items()],
+        "keys_needed": [{"name": value.name} | _tensor(value.layout, value.nbytes) for value in method.external],
+        "operators": method.operators,
+        "backends": method.backends,
+        "instructions": method.instructions,
+        "arena_bytes": method.arena_bytes,
+        "test_cases": sum(case.method == method.name for case in program.cases),
+    }
+
+
+def _size(count: int) -> str:
+    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
+
+
+def _shape(item: dict[str, Any]) -> str:
+    if "dtype" not in item:
+        return str(item.get("kind", "blob"))
+    return shaped(item["dtype"], item["sizes"]) + " at most" * item.get("dynamic", False)
+
+
+def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
+    return [(item["name"], _shape(item), _size(item["bytes"])) for item in items]
+
+
+class Report(dict[str, Any]):
+    """Plain data, as `executorch-go inspect --json` prints it, that shows itself as tables."""
+
+    def _sections(self) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
+        yield self["path"], [("format", self["format"]), ("size", _size(self["bytes"]))]
+        yield "keys", _tensor_rows(self.get("keys", []))
+        for method in self.get("methods", []):
+            title = f"method {method['name']}"
+            facts = [
+                *(
+                    (f"{role} {i}", _shape(item))
+                    for role in ("input", "output")
+                    for i, item in enumerate(method[f"{role}s"])
+                ),
+                *(("backend", name) for name in method["backends"]),
+                ("instructions", str(method["instructions"])),
+                ("arenas in ExecuTorch", _size(method["arena_bytes"])),
+            ]
+            yield title, facts + [("test cases", str(method["test_cases"]))] * (self["format"] == "bpte")
+            yield f"{title}: trainable parameters", _tensor_rows(method["trainable"])
+            yield f"{title}: keys needed", _tensor_rows(method["keys_needed"])
+            yield f"{title}: operators", [(name, str(count)) for name, count in method["operators"].items()]
+
+    def _tables(self, style: str) -> Iterator[tuple[str, str]]:
+        for title, rows in self._sections():
+            if rows:
+                cells = [[printable(cell) for cell in row] for row in rows]
+                yield printable(title), tabulate(cells, tablefmt=style, disable_numparse=True)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"{title}\n{table}" for title, table in self._tables("simple"))
+
+    def _repr_html_(self) -> str:
+        # Jupyter would typeset text between dollar signs.
+        tables = "\n".join(f"<h4>{html.escape(title)}</h4>\n{table}" for title, table in self._tables("html"))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'
+
+
+def inspect(path: StrPath) -> Report:
+    """Describes a .pte, .bpte, .ptd or .safetensors file."""
+    source = FileSource(path)
+    extension, words = source.identify()
+    report = Report(path=source.name, format=extension, bytes=source.size)
+    if extension in ("pte", "bpte"):
+        program = Program(source, bundled=extension == "bpte")
+        report["methods"] = [_method(program, method) for method in program.user_methods()]
+    elif extension:
+        entries = read_entries(source, safetensors=True)
+        report["keys"] = [{"name": key} | _tensor(entry.layout, entry.range.size) for key, entry in entries.items()]
+    else:
+        raise Error(f"cannot inspect {source.name!r}: it is {words}", Code.INVALID_PROGRAM)
+    return report

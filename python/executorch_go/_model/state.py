@@ -1,0 +1,129 @@
+"""Finds a program's parameters and buffers, and the methods that share them."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import nn
+
+from executorch_go._engine.runner import Runner
+from executorch_go._engine.session import Session
+from executorch_go._engine.weights import StateKey, state_key
+from executorch_go._errors import Code, Error
+from executorch_go._files.program import Method, Program
+from executorch_go._model.naming import find_renaming
+
+
+@dataclasses.dataclass
+class Member:
+    """A parameter or a buffer of a model."""
+
+    # The slot of the plan that declares it, which says where its first value is.
+    slot: dict[str, Any]
+    # Where the session keeps it: under names that methods know it by, and for a buffer under a key too.
+    names: list[str]
+    key: StateKey | None = None
+
+    @property
+    def trainable(self) -> bool:
+        return self.key is None
+
+
+def prepare_all(session: Session) -> dict[str, Member]:
+    """Binds every method, and returns the members by their names in a state dict."""
+    program = session.program
+    main = program.main_method()
+    members: dict[str, Member] = {}
+    for method in sorted(program.user_methods(), key=lambda method: (method is not main, not method.trains)):
+        _share_renamed(session, method, members)
+        runner = session.prepare(method.name)
+        if isinstance(runner, Runner):
+            _collect(session, method, runner, members, is_main=method is main)
+        elif method.trains:
+            raise Error(
+                f"{program.name!r} trains through a delegate, whose weights only ExecuTorch's runtime holds; "
+                "use _load_for_executorch_for_training",
+                Code.NOT_SUPPORTED,
+            )
+    return members
+
+
+def _collect(session: Session, method: Method, runner: Runner, members: dict[str, Member], *, is_main: bool) -> None:
+    weights, known_keys, unnamed = session.weights, {member.key for member in members.values()}, 0
+    order = {name: position for position, name in enumerate(method.parameters)}
+    for slot, tensor in runner.state:
+        name, key = slot.get("name", ""), state_key((method.name, 0), slot)
+        if slot.get("trainable"):
+            if name not in weights.live:
+                weights.live[name] = weights.state.pop(key)
+                members[name] = Member(slot, [name])
+        elif key not in known_keys:
+            known_keys.add(key)
+            if not name:
+                label, unnamed = f"_state.{method.name}.{unnamed}", unnamed + 1
+            else:
+                label = f"_state.{method.name}.{name}" if name in members or name in order else name
+            # Other methods read a buffer that training updates, such as running statistics, as a constant.
+            members[label] = Member(slot, [name] if name and is_main and method.trains else [], key)
+            weights.live.update(dict.fromkeys(members[label].names, tensor))
+
+
+def _share_renamed(session: Session, method: Method, members: dict[str, Member]) -> None:
+    """Lets a method that was exported under another wrapper see the trained weights."""
+    trained = [name for name, member in members.items() if member.trainable]
+    named = method.named_tensors
+    if not trained or method.trains or any(name in named for name in trained):
+        return
+    try:
+        renaming = find_renaming(trained, named)
+    except Error:
+        return
+    # Equal first values tell the same weights from a look-alike, such as a teacher's.
+    if renaming and all(_same_start(session.program, members[name], method, renaming(name)) for name in trained):
+        for name, member in members.items():
+            if member.names and renaming(name) in named:
+                member.names.append(renaming(name))
+                session.weights.live[renaming(name)] = session.weights.live[name]
+
+
+def _same_start(program: Program, member: Member, method: Method, name: str) -> bool:
+    theirs = program.entry_of(method.named_tensors[name])
+    return (
+        theirs is not None
+        and "range" in member.slot
+        and theirs.range.read() == program.sources.range(member.slot["range"]).read()
+    )
+
+
+def blind_methods(program: Program, members: dict[str, Member]) -> set[str]:
+    """The methods that compute with weights of their own, and name none of the trained ones."""
+    names = {name for member in members.values() if member.trainable for name in member.names}
+    return {
+        method.name
+        for method in program.user_methods()
+        if names
+        and not method.trains
+        and method.instructions
+        and method.frozen_elements
+        and names.isdisjoint(method.named_tensors)
+    }
+
+
+def attach(root: nn.Module, name: str, tensor: torch.Tensor) -> None:
+    """Registers a tensor under a dotted name. It bypasses nn.Module's checks, since any name may occur in a file."""
+    *path, leaf = name.split(".")
+    for part in path:
+        root = root._modules.get(part) or root._modules.setdefault(part, nn.Module())  # type: ignore[assignment]
+    if isinstance(tensor, nn.Parameter):
+        root._parameters[leaf] = tensor
+    else:
+        root._buffers[leaf] = tensor
+
+
+def attached(root: nn.Module, name: str) -> torch.Tensor:
+    *path, leaf = name.split(".")
+    holder: Any = root
+    for part in path:
+        holder = holder._modules[part]
+    tensor: torch.Tensor = holder._parameters[leaf] if leaf in holder._parameters else holder._buffers[leaf]
+    return tensor

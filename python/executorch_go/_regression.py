@@ -1,0 +1,66 @@
+"""Runs a program for a test, and compares its results with a golden file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from executorch_go._compare import differences
+from executorch_go._compat.module import ExecuTorchModule, as_sequence
+from executorch_go._compat.training import TrainingModule
+from executorch_go._engine.session import Session
+from executorch_go._errors import BadTypeError
+from executorch_go._files import store
+from executorch_go._files.datamap import read_entries
+from executorch_go._files.loaders import DataPaths, source_of, sources_of
+from executorch_go._files.program import Program
+from executorch_go._files.source import StrPath
+from executorch_go._model.model import Model
+
+Subject: TypeAlias = StrPath | bytes | Model | ExecuTorchModule | TrainingModule
+_SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+def session_of(program: Subject, data: DataPaths) -> Session:
+    loaded = program.model if isinstance(program, TrainingModule) else program
+    if not isinstance(loaded, Model | ExecuTorchModule):
+        return Session(Program(source_of(loaded), sources_of(data)))
+    if data is not None:
+        raise BadTypeError("a module that is loaded already takes no data")
+    return loaded._session
+
+
+def as_list(inputs: Any) -> list[Any]:
+    return list(as_sequence(inputs))
+
+
+def results_of(session: Session, name: str, inputs: list[Any]) -> dict[str, Any]:
+    """The user outputs and gradients by name. Random operators get a fixed seed, and inputs are not changed."""
+    method = session.program.method(name)
+    copies = [x.detach().clone() if isinstance(x, Tensor) else x for x in tree_leaves(inputs)]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        outputs = session.run(name, copies)
+    return dict(zip(method.output_names(), outputs[: method.user_outputs + len(method.parameters)], strict=False))
+
+
+def _as_tensor(value: Any) -> Tensor:
+    """A golden file holds only tensors: a number has rank 0, and anything else is the UTF-8 of its repr."""
+    if isinstance(value, Tensor):
+        return value
+    if type(value) in _SCALAR_DTYPES:
+        return torch.tensor(value, dtype=_SCALAR_DTYPES[type(value)])
+    return torch.tensor(list(repr(value).encode()), dtype=torch.uint8)
+
+
+def write_golden(results: Mapping[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    store.save_file({name: _as_tensor(value) for name, value in results.items()}, path, "safetensors")
+
+
+def compare_golden(results: Mapping[str, Any], path: Path, rtol: float | None, atol: float | None) -> list[str]:
+    golden = {name: entry.tensor() for name, entry in read_entries(path, safetensors=True).items()}
+    return differences({name: _as_tensor(value) for name, value in results.items()}, golden, rtol, atol)

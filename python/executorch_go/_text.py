@@ -1,0 +1,16 @@
+"""Shows text that came from a file."""
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def shaped(dtype: object, sizes: Sequence[int]) -> str:
+    return f"{str(dtype).removeprefix('torch.')}{list(sizes)}"

@@ -1,0 +1,112 @@
+"""Assertions for test suites of exported models."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+
+from executorch_go._compare import differences
+from executorch_go._compat import bundled
+from executorch_go._engine.runner import Runner
+from executorch_go._engine.session import Session
+from executorch_go._errors import Code, Error
+from executorch_go._files.loaders import DataPaths, source_of, sources_of
+from executorch_go._files.memory import BytesLike
+from executorch_go._files.program import Program
+from executorch_go._files.source import StrPath
+from executorch_go._model.naming import find_renaming, unmatched
+from executorch_go._regression import Subject, as_list, results_of, session_of
+from executorch_go._text import printable, quoted
+
+__all__ = ["BundledTestCase", "assert_matches_eager", "bundled_cases"]
+
+
+def assert_matches_eager(
+    program: Subject,
+    module: nn.Module,
+    inputs: Sequence[Any],
+    *,
+    data: DataPaths = None,
+    method: str = "forward",
+    loss_index: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> None:
+    """Compares a program's outputs, and a joint graph's gradients, with those of the eager module.
+
+    `program` is a path, bytes or a loaded module. The eager module's gradients and buffers are left as they were.
+    """
+    __tracebackhide__ = True
+    session, given = session_of(program, data), as_list(inputs)
+    actual = results_of(session, method, given)
+    declared = session.program.method(method)
+    before = [
+        x.detach().cpu() if isinstance(x, Tensor) else x for x in session.check_inputs(method, tree_leaves(given))
+    ]
+    after = [x.clone() if isinstance(x, Tensor) else x for x in before]
+
+    named = dict(module.named_parameters(remove_duplicate=False))
+    renaming = find_renaming(declared.parameters, named)
+    if renaming is None:
+        raise AssertionError(f"the eager module has no parameters {quoted(unmatched(declared.parameters, named))}")
+    parameters = [named[renaming(name)] for name in declared.parameters]
+    if frozen := [name for name, p in zip(declared.parameters, parameters, strict=True) if not p.requires_grad]:
+        raise AssertionError(f"the program trains {quoted(frozen)}, which the eager module has frozen")
+
+    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    try:
+        with torch.set_grad_enabled(declared.trains), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            outputs = tree_leaves(module(*tree_unflatten(after, tree_structure(given))))
+            gradients = (
+                torch.autograd.grad(outputs[loss_index], parameters, materialize_grads=True) if parameters else ()
+            )
+            outputs = [x.detach().clone() if isinstance(x, Tensor) else x for x in outputs]
+    finally:
+        with torch.no_grad():
+            for buffer, saved in buffers:
+                buffer.copy_(saved)
+    # A program returns the inputs that it mutates first.
+    if len(outputs) < declared.user_outputs:
+        outputs = [x for x in after if isinstance(x, Tensor) and x._version] + outputs
+    expected = {f"output.{position}": value for position, value in enumerate(outputs)}
+    expected |= {f"grad.{name}": gradient for name, gradient in zip(declared.parameters, gradients, strict=True)}
+    if problems := differences(actual, expected, rtol, atol):
+        raise AssertionError("\n".join([f"{session.program.name!r} differs from the eager module:", *problems]))
+
+
+@dataclasses.dataclass(frozen=True)
+class BundledTestCase:
+    """One test case of a .bpte. Its `str` suits a pytest id."""
+
+    method: str
+    index: int
+    _program: Program = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{printable(self.method)}-{self.index}"
+
+    def check(self, *, rtol: float | None = None, atol: float | None = None) -> None:
+        """Runs the case on a new module. If the method has buffers, its earlier cases run first."""
+        __tracebackhide__ = True
+        session = Session(self._program)
+        cases = [case for case in self._program.cases if case.method == self.method]
+        runner = session.prepare(self.method)
+        if not isinstance(runner, Runner) or any(not slot.get("trainable") for slot, _ in runner.state):
+            for earlier in cases[: self.index]:
+                session.run(self.method, bundled.loaded(self._program, earlier.inputs))
+        if problems := bundled.run_case(session, cases[self.index], rtol, atol)[1]:
+            raise AssertionError("\n".join([f"test case {self} of {self._program.name!r} failed:", *problems]))
+
+
+def bundled_cases(path: StrPath | BytesLike, data: DataPaths = None) -> list[BundledTestCase]:
+    """The test cases of a .bpte, for `pytest.mark.parametrize("case", bundled_cases(path), ids=str)`."""
+    program = Program(source_of(path), sources_of(data), bundled=True)
+    if not program.cases:
+        raise Error(f"{program.name!r} has no test cases", Code.NOT_FOUND)
+    counts = collections.Counter(case.method for case in program.cases)
+    return [BundledTestCase(method, index, program) for method, count in counts.items() for index in range(count)]
