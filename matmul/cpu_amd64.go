@@ -1,6 +1,8 @@
 package matmul
 
 import (
+	"sync"
+
 	"golang.org/x/sys/cpu"
 
 	"executorch_go/tensor"
@@ -19,6 +21,14 @@ func supported() (sets []*instructionSet) {
 	}
 	return sets
 }
+
+var thisProcessor = sync.OnceValue(func() processor {
+	const amd = 0x68747541 // "Auth", from "AuthenticAMD"
+	return processor{
+		kernels: active != nil, beatsMKL: active == &avx512 && vendor() == amd,
+		nativeBFloat16: cpu.X86.HasAVX512BF16, nativeFloat16: cpu.X86.HasAMXBF16,
+	}
+})
 
 var (
 	avx2 = instructionSet{

@@ -3,3 +3,5 @@
 package matmul
 
 func supported() []*instructionSet { return nil }
+
+func thisProcessor() processor { return processor{} }

@@ -40,13 +40,13 @@ func InstructionSet() string {
 }
 
 // MultiplyTransposed sets y to x·wᵀ. Both are dense, with the given number of rows.
-func MultiplyTransposed(y, x []float32, rows int, w Weight, threads int) error {
-	return multiply(active, y, x, rows, w, true, threads)
+func MultiplyTransposed(y, x []float32, rows int, w Weight, team Team) error {
+	return multiply(active, y, x, rows, w, true, team)
 }
 
 // Multiply sets y to x·w.
-func Multiply(y, x []float32, rows int, w Weight, threads int) error {
-	return multiply(active, y, x, rows, w, false, threads)
+func Multiply(y, x []float32, rows int, w Weight, team Team) error {
+	return multiply(active, y, x, rows, w, false, team)
 }
 
 // product is y = x·w, where x has rows × depth elements and y has rows × width.
@@ -54,15 +54,16 @@ type product struct {
 	y, x               []float32
 	w                  Weight
 	rows, depth, width int
-	lanes, threads     int
+	lanes              int
+	team               Team
 	kernels            []tileKernel
 }
 
-func multiply(set *instructionSet, y, x []float32, rows int, w Weight, transposed bool, threads int) error {
+func multiply(set *instructionSet, y, x []float32, rows int, w Weight, transposed bool, team Team) error {
 	if set == nil || set.dot[w.DType] == nil {
 		return fault.NotSupported.Errorf("no kernel for %v on this processor", w.DType)
 	}
-	p := product{y: y, x: x, w: w, rows: rows, depth: w.Rows, width: w.Columns, lanes: set.lanes, threads: max(threads, 1)}
+	p := product{y: y, x: x, w: w, rows: rows, depth: w.Rows, width: w.Columns, lanes: set.lanes, team: team}
 	if transposed {
 		p.depth, p.width = p.width, p.depth
 	}

@@ -71,7 +71,7 @@ func checkProduct(t *testing.T, random *rand.Rand, set *instructionSet, dtype te
 	}
 	w, values := randomWeight(t, random, dtype, shape[0], shape[1], max(random.IntN(6)-2, 0))
 	x, y, again := fencedFloats(t, random, rows*depth), fencedFloats(t, random, rows*width), make([]float32, rows*width)
-	if err := errors.Join(multiply(set, y, x, rows, w, transposed, 1), multiply(set, again, x, rows, w, transposed, 3)); err != nil {
+	if err := errors.Join(multiply(set, y, x, rows, w, transposed, Goroutines(1)), multiply(set, again, x, rows, w, transposed, Goroutines(3))); err != nil {
 		t.Fatal(err)
 	}
 	if !slices.Equal(y, again) {
@@ -127,13 +127,13 @@ func TestFaultsAndMisfitsAreErrors(t *testing.T) {
 	}
 	w := Weight{fenced(t, 4*256*256), tensor.Float32, 256, 256}
 	x, y := make([]float32, 256), make([]float32, 256)
-	if err := Multiply(y, x[1:], 1, w, 2); !errors.Is(err, fault.InvalidArgument) {
+	if err := Multiply(y, x[1:], 1, w, Goroutines(2)); !errors.Is(err, fault.InvalidArgument) {
 		t.Errorf("a short x: %v", err)
 	}
 	if err := unix.Mprotect(w.Data, unix.PROT_NONE); err != nil {
 		t.Fatal(err)
 	}
-	if err := MultiplyTransposed(y, x, 1, w, 2); !errors.Is(err, fault.AccessFailed) {
+	if err := MultiplyTransposed(y, x, 1, w, Goroutines(2)); !errors.Is(err, fault.AccessFailed) {
 		t.Errorf("an unreadable weight: %v", err)
 	}
 }
@@ -149,7 +149,7 @@ func BenchmarkProducts(b *testing.B) {
 				for name, operands := range map[string][2][]float32{"forward": {make([]float32, len(wide)), narrow}, "backward": {make([]float32, len(narrow)), wide}} {
 					b.Run(fmt.Sprint(dtype, "/", set.name, "/", rows, "/", name), func(b *testing.B) {
 						for b.Loop() {
-							_ = multiply(set, operands[0], operands[1], rows, w, name == "forward", 2)
+							_ = multiply(set, operands[0], operands[1], rows, w, name == "forward", Goroutines(2))
 						}
 						b.ReportMetric(2e-9*outputs*inputs*float64(rows*b.N)/b.Elapsed().Seconds(), "GFLOP/s")
 					})

@@ -165,3 +165,5 @@ func dotAVX512BF16Rows6(x *float32, w *byte, wStride int, depth int, y *float32,
 
 //go:noescape
 func sweepAVX512BF16Rows6(x *float32, w *byte, wStride int, depth int, y *float32, yStride int, a uintptr, b uintptr)
+
+func vendor() uint32

@@ -5310,3 +5310,11 @@ step:
 	JNZ          tile
 	VZEROUPPER
 	RET
+
+// func vendor() uint32
+// Requires: CPUID
+TEXT ·vendor(SB), NOSPLIT, $0-4
+	XORL AX, AX
+	CPUID
+	MOVL BX, ret+0(FP)
+	RET

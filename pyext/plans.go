@@ -3,9 +3,7 @@ package pyext
 import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
-	"executorch_go/internal/foreign"
 	"executorch_go/internal/schema"
-	"executorch_go/matmul"
 	"executorch_go/plan"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -93,26 +91,4 @@ func describeSteps(steps []plan.Step, request lowerRequest) []wireStep {
 // BuiltinOperators lists the operators that need no kernel.
 func BuiltinOperators() (string, error) {
 	return answer(func() (any, error) { return plan.Builtin(), nil })
-}
-
-// InstructionSet names the matrix kernels of this processor, if it has any.
-func InstructionSet() (string, error) {
-	return answer(func() (any, error) { return matmul.InstructionSet(), nil })
-}
-
-// ProductSuits reports whether Multiply should compute a product.
-func ProductSuits(dtype int, rows, depth, width int, transposed bool) (string, error) {
-	return answer(func() (any, error) { return matmul.Suits(tensor.DType(dtype), rows, depth, width, transposed), nil })
-}
-
-// Multiply sets float32 y, rows × width, to float32 x, rows × depth, times a weight that is stored
-// as depth × width or transposed.
-func Multiply(y, x, weight uintptr, dtype int, rows, depth, width int, transposed bool, threads int) (string, error) {
-	return answer(func() (any, error) {
-		w, multiply := matmul.Weight{DType: tensor.DType(dtype), Rows: depth, Columns: width}, matmul.Multiply
-		if w.Data = foreign.Slice[byte](weight, int64(depth*width)*w.DType.Size()); transposed {
-			w.Rows, w.Columns, multiply = width, depth, matmul.MultiplyTransposed
-		}
-		return nil, multiply(foreign.Slice[float32](y, int64(rows*width)), foreign.Slice[float32](x, int64(rows*depth)), rows, w, threads)
-	})
 }

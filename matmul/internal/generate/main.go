@@ -51,7 +51,17 @@ func main() {
 			}
 		}
 	}
+	vendor()
 	asm.Generate()
+}
+
+// vendor returns the first four letters of the processor's maker, which x/sys/cpu does not give.
+func vendor() {
+	asm.TEXT("vendor", asm.NOSPLIT, "func() uint32")
+	asm.XORL(reg.EAX, reg.EAX)
+	asm.CPUID()
+	asm.Store(reg.EBX, asm.ReturnIndex(0))
+	asm.RET()
 }
 
 type tile struct {

@@ -1,12 +1,9 @@
 package matmul
 
 import (
-	"errors"
 	"sync"
-	"sync/atomic"
 
 	"executorch_go/internal/foreign"
-	"executorch_go/internal/guard"
 )
 
 // tileVectors is how many vectors of the weight a kernel takes in each step.
@@ -57,22 +54,3 @@ func (p *product) pack(into []float32, depth, run int) []rowTile {
 }
 
 func divideUp(a, b int) int { return (a + b - 1) / b }
-
-// parallel hands tasks to whichever thread is free: PyTorch's workers spin for a while and may hold a core.
-func (p *product) parallel(tasks int, work func(task int)) error {
-	var next atomic.Int64
-	drain := func() error {
-		for task := int(next.Add(1)) - 1; task < tasks; task = int(next.Add(1)) - 1 {
-			work(task)
-		}
-		return nil
-	}
-	var group sync.WaitGroup
-	failures := make([]error, max(min(p.threads, tasks), 1))
-	for i := 1; i < len(failures); i++ {
-		group.Go(func() { failures[i] = guard.Run(drain) })
-	}
-	failures[0] = guard.Run(drain)
-	group.Wait()
-	return errors.Join(failures...)
-}

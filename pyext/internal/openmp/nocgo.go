@@ -1,0 +1,8 @@
+//go:build !cgo
+
+package openmp
+
+import "executorch_go/matmul"
+
+// Team lets the module be vetted for other platforms without their C compilers. The extension always has cgo.
+func Team(_ uintptr, threads int) matmul.Team { return matmul.Goroutines(threads) }
