@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"executorch_go/fault"
+	"executorch_go/internal/fixtures"
 )
 
 type opener func(path string) (Loader, error)
@@ -34,13 +35,6 @@ var sample = func() []byte {
 	return data
 }()
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func writeTemp(t *testing.T, data []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "poids é 重み.bin")
@@ -54,7 +48,7 @@ func eachFileLoader(t *testing.T, path string, test func(*testing.T, Loader)) {
 	t.Helper()
 	for name, open := range fileLoaders {
 		t.Run(name, func(t *testing.T) {
-			source := must(open(path))
+			source := fixtures.Must(open(path))
 			defer func() { _ = source.Close() }()
 			test(t, source)
 		})
@@ -130,7 +124,7 @@ func TestEmptySource(t *testing.T) {
 
 func TestBuffersOutliveTheirLoader(t *testing.T) {
 	eachLoader(t, sample, func(t *testing.T, source Loader) {
-		first, second := must(source.Load(3, 70000)), must(source.Load(5, 9))
+		first, second := fixtures.Must(source.Load(3, 70000)), fixtures.Must(source.Load(5, 9))
 		for range 2 {
 			if err := source.Close(); err != nil {
 				t.Fatal(err)
@@ -149,7 +143,7 @@ func TestBuffersOutliveTheirLoader(t *testing.T) {
 func TestPrivateWritesReachNothingElse(t *testing.T) {
 	eachLoader(t, sample, func(t *testing.T, source Loader) {
 		for _, size := range []int64{10, 100000} {
-			private := must(source.LoadPrivate(9, size))
+			private := fixtures.Must(source.LoadPrivate(9, size))
 			clear(private.Bytes())
 			expectRange(t, source, 0, sample)
 			private.Free()
@@ -182,10 +176,10 @@ func TestConcurrentUseWithClose(t *testing.T) {
 
 func TestOffsetsPast4GiB(t *testing.T) {
 	path := writeTemp(t, nil)
-	file := must(os.OpenFile(path, os.O_WRONLY, 0))
+	file := fixtures.Must(os.OpenFile(path, os.O_WRONLY, 0))
 	offsets := []int64{2<<30 - 5, 4<<30 - 70000, 4<<30 + 300001}
 	for _, offset := range offsets {
-		must(file.WriteAt(sample, offset))
+		fixtures.Must(file.WriteAt(sample, offset))
 	}
 	if err := file.Close(); err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"executorch_go/fault"
+	"executorch_go/internal/fixtures"
 )
 
 var errInjected = errors.New("injected")
@@ -45,9 +46,9 @@ func TestLoadIntoSplitsReadsOver2GiB(t *testing.T) {
 	if err := os.Truncate(path, size); err != nil {
 		t.Fatal(err)
 	}
-	source := must(OpenFile(path))
+	source := fixtures.Must(OpenFile(path))
 	defer func() { _ = source.Close() }()
-	dst := must(allocate(size))
+	dst := fixtures.Must(allocate(size))
 	defer dst.Free()
 	next := int64(0)
 	sys.readAt = func(_ uintptr, part []byte, offset int64) (int, error) {
@@ -105,7 +106,7 @@ func TestRefusedLock(t *testing.T) {
 	live := countMappings(t)
 	sys.lock = func([]byte) error { return errInjected }
 	path := writeTemp(t, sample)
-	strict, lenient := must(OpenMmap(path, Lock)), must(OpenMmap(path, LockIgnoreErrors))
+	strict, lenient := fixtures.Must(OpenMmap(path, Lock)), fixtures.Must(OpenMmap(path, LockIgnoreErrors))
 	defer func() { _, _ = strict.Close(), lenient.Close() }()
 	_, errs := readAllWays(strict, 1, 100)
 	expectMessage(t, errs[0], lockLimit())
@@ -118,9 +119,9 @@ func TestRefusedLock(t *testing.T) {
 
 func TestFileIsMappedOnceAndLazily(t *testing.T) {
 	live := countMappings(t)
-	source := must(OpenMmap(writeTemp(t, sample), NoLock))
+	source := fixtures.Must(OpenMmap(writeTemp(t, sample), NoLock))
 	history := []int{*live}
-	first, second := must(source.Load(0, 100)), must(source.Load(50, 100))
+	first, second := fixtures.Must(source.Load(0, 100)), fixtures.Must(source.Load(50, 100))
 	if &first.Bytes()[50] != &second.Bytes()[0] {
 		t.Error("two loads of one byte give two addresses")
 	}

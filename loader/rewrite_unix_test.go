@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"executorch_go/fault"
+	"executorch_go/internal/fixtures"
 	"executorch_go/internal/guard"
 )
 
@@ -23,7 +24,7 @@ func TestRewriteInPlaceIsNoticed(t *testing.T) {
 
 func TestReplacedFileKeepsWorking(t *testing.T) {
 	path := writeTemp(t, sample)
-	source := must(OpenMmap(path, NoLock))
+	source := fixtures.Must(OpenMmap(path, NoLock))
 	defer func() { _ = source.Close() }()
 	if err := os.Rename(writeTemp(t, []byte("other")), path); err != nil {
 		t.Fatal(err)
@@ -33,9 +34,9 @@ func TestReplacedFileKeepsWorking(t *testing.T) {
 
 func TestFaultInAMappingIsAnError(t *testing.T) {
 	path := writeTemp(t, sample)
-	source := must(OpenMmap(path, NoLock))
+	source := fixtures.Must(OpenMmap(path, NoLock))
 	defer func() { _ = source.Close() }()
-	buffer := must(source.Load(0, source.Size()))
+	buffer := fixtures.Must(source.Load(0, source.Size()))
 	defer buffer.Free()
 	if err := os.Truncate(path, 0); err != nil {
 		t.Fatal(err)

@@ -10,6 +10,11 @@ import (
 
 // Locate says where the contents of a tensor that has some are, checking an external one against the map.
 func (t *Tensor) Locate(data *datamap.Map) (loader.Range, error) {
+	if t.ambiguous {
+		return loader.Range{}, fault.InvalidProgram.Errorf("%q does not say what buffer %q starts as: the exporter gave it "+
+			"the index of both a constant and another buffer. Export without emit_mutable_buffer_names, or give the "+
+			"buffer first values that no constant has", t.Stored.Source.Name(), t.Name)
+	}
 	if !t.External {
 		return t.Stored, nil
 	}

@@ -102,6 +102,7 @@ type Tensor struct {
 	Address Address
 
 	dataIndex int
+	ambiguous bool
 }
 
 // Address is a place in the file's memory plan. Arena 0 means none.

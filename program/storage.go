@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"executorch_go/internal/schema"
 	"executorch_go/internal/schema/pte"
@@ -86,7 +87,8 @@ func (s storage) locate(methods []*Method) error {
 				continue
 			}
 			table, what := s.constants, "constant"
-			if t.Planned() && !misfiled[stateOf(method, t)] {
+			certainly, perhaps := misfiled[stateOf(method, t)]
+			if t.ambiguous = perhaps && !certainly; t.Planned() && !certainly {
 				table, what = s.mutables, "initial state"
 			}
 			if t.dataIndex >= len(table) {
@@ -110,16 +112,16 @@ type stateKey struct {
 
 func stateOf(method *Method, t *Tensor) stateKey { return stateKey{method, t.Address} }
 
-// misfiledState finds named buffers whose index is a constant's. The exporter looks a named buffer's bytes
-// up among the constants seen so far, and otherwise gives it the next unused index for state.
+// misfiledState finds named buffers whose index is a constant's: the exporter looks a named buffer's bytes up
+// among the constants that it has seen. A buffer maps to false if the file leaves that open.
 func (s storage) misfiledState(methods []*Method) map[stateKey]bool {
-	type claim struct {
-		key     stateKey
-		index   int
-		suspect bool
+	type suspect struct {
+		key  stateKey
+		name string
 	}
-	var claims []claim
-	constantBytes, seen, certain := map[int]int64{}, map[stateKey]bool{}, map[int]bool{}
+	// An index for state has one owner. It is taken if a tensor that cannot be misfiled has it.
+	suspects, taken := map[int][]suspect{}, map[int]bool{}
+	constantBytes, seen := map[int]int64{}, map[stateKey]bool{}
 	for _, method := range methods {
 		for _, value := range method.Values {
 			switch t := value.Tensor; {
@@ -128,19 +130,21 @@ func (s storage) misfiledState(methods []*Method) map[stateKey]bool {
 				constantBytes[t.dataIndex] = t.Bytes()
 			case !seen[stateOf(method, t)]:
 				seen[stateOf(method, t)] = true
-				size, known := constantBytes[t.dataIndex]
-				suspect := t.Name != "" && known && size == t.Bytes()
-				certain[t.dataIndex] = certain[t.dataIndex] || !suspect
-				claims = append(claims, claim{stateOf(method, t), t.dataIndex, suspect})
+				if size, known := constantBytes[t.dataIndex]; t.Name != "" && known && size == t.Bytes() {
+					suspects[t.dataIndex] = append(suspects[t.dataIndex], suspect{stateOf(method, t), t.Name})
+				} else {
+					taken[t.dataIndex] = true
+				}
 			}
 		}
 	}
-	misfiled, next := map[stateKey]bool{}, 1
-	for _, c := range claims {
-		if c.suspect && (c.index != next || certain[c.index] || s.mutableBytes(c.index) != constantBytes[c.index]) {
-			misfiled[c.key] = true
-		} else if c.index == next {
-			next++
+	misfiled := map[stateKey]bool{}
+	for index, group := range suspects {
+		certain := taken[index] || s.mutableBytes(index) != constantBytes[index]
+		if certain || slices.ContainsFunc(group, func(other suspect) bool { return other.name != group[0].name }) {
+			for _, member := range group {
+				misfiled[member.key] = certain
+			}
 		}
 	}
 	return misfiled

@@ -1,6 +1,7 @@
 """A loaded program: its weights, its runners, and the lock that makes calls take turns."""
 
 import contextlib
+import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,6 +40,18 @@ def require_kernels(program: Program, method: Method) -> bool:
         code = Code.OPERATOR_MISSING if lacking else Code.NOT_FOUND
         raise Error(f"{where_is(program, method)} cannot run: {'; and '.join(problems)}", code)
     return runtime is not None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Binding makes many small objects and no garbage. The collections that they set off would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Session:
@@ -117,7 +130,7 @@ class Session:
                 self._runners[key] = self._delegated
             else:
                 # Tensors made in inference mode could not be updated outside it.
-                with torch.inference_mode(False):
+                with torch.inference_mode(False), _collector_paused():
                     self._runners[key] = Runner(
                         program, method, self.weights, instance=instance, user_outputs_only=user_outputs_only
                     )

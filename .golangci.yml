@@ -1,0 +1,6 @@
+version: "2"
+linters:
+  default: standard
+  enable: [errorlint, gocritic, misspell, nilerr, revive, unconvert, unparam]
+formatters:
+  enable: [gofmt]

@@ -1,0 +1,83 @@
+PYTHON ?= python3
+# The environment is several GB, so it lives outside the checkout and is kept between runs.
+CACHE ?= $(HOME)/.cache/executorch_go
+VENV := $(CACHE)/venv
+BIN := $(VENV)/bin
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+checksum = $(firstword $(shell $(1) | cksum))
+DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
+# Another checkout may have installed itself in the same environment since.
+LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
+GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
+
+.PHONY: demo test test-windows lint cross fuzz bench notebook generate programs dev
+
+demo: build/installed
+	$(BIN)/python examples/train_tiny_phi3.py
+
+test: dev
+	go test -race ./...
+	$(BIN)/python -m pytest -n 2
+
+test-windows:
+	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap
+
+lint: dev $(GOLANGCI)
+	$(GOLANGCI) run
+	GOOS=windows $(GOLANGCI) run
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+cross:
+	for target in windows/amd64 darwin/arm64 linux/arm64; do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} sh -c 'go build ./... && go vet ./...' || exit; \
+	done
+
+FUZZ_TIME ?= 10m
+fuzz:
+	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD -fuzztime $(FUZZ_TIME)
+	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors -fuzztime $(FUZZ_TIME)
+	go test ./program -run '^$$' -fuzz FuzzOpenProgram -fuzztime $(FUZZ_TIME)
+	go test ./program -run '^$$' -fuzz FuzzOpenBundle -fuzztime $(FUZZ_TIME)
+	go test ./plan -run '^$$' -fuzz FuzzLower -fuzztime $(FUZZ_TIME)
+
+bench: dev
+	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)
+	$(BIN)/python benchmarks/files.py
+	$(BIN)/python benchmarks/scaling.py
+
+notebook: dev
+	PATH=$(BIN):$$PATH jupyter nbconvert --to notebook --execute examples/finetune.ipynb --output-dir build
+
+# Needs flatc, of the release that go.mod has for google/flatbuffers.
+generate:
+	cd internal/schema && for name in pte ptd bpte etdp; do \
+		flatc --go --gen-onefile --go-namespace $$name -o $$name $$name.fbs || exit; \
+	done
+	gofmt -w internal/schema
+	go generate ./matmul
+
+programs: dev
+	PATH=$(BIN):$$PATH python tools/make_programs.py tests/data/programs
+
+dev: $(DEV_STAMP) build/installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(DEV_STAMP): | $(BIN)/python
+	$(BIN)/python -m pip install -r requirements-dev.txt
+	rm -f $(VENV)/.dev-* && touch $@
+
+$(LINK_STAMP): | $(BIN)/python
+	rm -f $(VENV)/.link-* && touch $@
+
+build/installed: $(LINK_STAMP) $(GO_SOURCES) go.mod pyproject.toml setup.py
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable .
+	mkdir -p build && touch $@
+
+$(GOLANGCI):
+	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

@@ -1,0 +1,37 @@
+import contextlib
+import hashlib
+import importlib.metadata
+import inspect
+import os
+import sys
+
+import make_programs
+import pytest
+import torch
+
+# ExecuTorch's exporter runs the flatc that its wheel installs beside Python.
+os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def kept_export(request):
+    """Runs a slow export once, and keeps its folder until the test file or the exporter changes."""
+
+    def export(name, make):
+        versions = [importlib.metadata.version(package) for package in ("executorch", "torch", "transformers", "peft")]
+        sources = [request.path.read_text(), inspect.getsource(make_programs), *versions]
+        digest = hashlib.sha256("".join(sources).encode()).hexdigest()[:12]
+        folder = request.config.cache.mkdir("exports") / f"{name}-{digest}"
+        if not folder.exists():
+            scratch = folder.with_suffix(f".{os.getpid()}")
+            make_programs.write(make(), scratch)
+            with contextlib.suppress(OSError):  # another worker was quicker
+                scratch.rename(folder)
+        return folder
+
+    return export

@@ -1,0 +1,164 @@
+"""Kinds of program that the stored ones do not cover, exported here and compared with eager."""
+
+import contextlib
+
+import pytest
+import torch
+import torch.nn.functional as F
+from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir.passes import MemoryPlanningPass
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from make_programs import LOOSE, Fn, R, T, each, infer, scan, train
+from support import assert_same, calls, check_export, files, inputs
+from torch import nn
+from torch.export import Dim, export
+
+import executorch_go as eg
+
+DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128 uint16 uint32"
+
+
+def test_every_dtype():
+    values = [torch.arange(6).reshape(2, 3).to(getattr(torch, name)) for name in DTYPES.split()]
+    model = Fn(
+        lambda s, *xs: [torch.cat([x, getattr(s, f"w{i}")]).t().clone() for i, x in enumerate(xs)],
+        **{f"w{i}": value.clone() for i, value in enumerate(values)},
+    )
+    check_export(infer(model, tuple(values)))
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_channels_last_weights_inputs_and_outputs(external):
+    conv = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    model = Fn(lambda s, x: (s.conv(x), s.conv(x).view(2, 4, 16) * 2, s.conv.weight.view(4, 3, 4) + 1), conv=conv)
+    x = R(2, 3, 5, 5).to(memory_format=torch.channels_last)
+    module = check_export(infer(model, (x,), (x.contiguous(),), external_constants=external, remove_view_copy=not external))
+    assert module(x.contiguous())[0].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("config", [{}, {"external_constants": True, "remove_view_copy": False}])
+def test_views_of_constants(config):
+    model = Fn(lambda s, x: x @ s.w.view(2, 6) + s.w.view(12)[:6], w=nn.Parameter(R(3, 4)))
+    check_export(infer(model, (R(1, 2),), **config))
+
+
+@pytest.mark.parametrize("config", [{}, {"external_mutable_weights": True, "remove_view_copy": False}])
+def test_views_of_trainable_weights_that_start_equal(config):
+    model = Fn(lambda s, x: ((x @ s.a.view(2, 3)) * s.b[:3]).sum(), a=nn.Parameter(torch.ones(6)), b=nn.Parameter(torch.ones(6)))
+    trainer = eg.TrainingModule(check_export(train(model, (R(4, 2),), **config)))
+    trainer.named_parameters()["a"].zero_()
+    assert trainer.named_parameters()["b"].tolist() == [1] * 6
+
+
+def test_scalar_arithmetic_on_dynamic_sizes():
+    def f(s, x, at):
+        n, k = x.shape[0], at.item()
+        torch._check(k >= 0)
+        torch._check(k <= 2)
+        return x[: n // 2] * (n % 3), torch.arange(n) - (3 - n) // 2, s.table.narrow(0, k, 2), x.new_ones(2 * n + 1)
+
+    runs = [(R(n, 2), T(k)) for n, k in ((8, 1), (5, 2), (6, 0))]
+    check_export(infer(Fn(f, table=R(4, 2)), *runs, dynamic=[{0: Dim("n", min=4, max=8)}, None]))
+
+
+def test_data_dependent_shapes():
+    check_export(infer(Fn(lambda s, x: x.nonzero() * 2), (T([[0.0, 1], [2, 0]]),), (torch.zeros(2, 2),), (R(2, 2),)))
+
+
+def test_nested_control_flow():
+    def f(s, xs, y):
+        row = lambda x, y: torch.cond(x.sum() > 0, lambda x, y: x * y, lambda x, y: x - y, (x, y))  # noqa: E731
+        return each(lambda rows, y: each(row, rows, y), xs, y)
+
+    check_export(infer(Fn(f), (R(3, 4, 2), R(2)), (R(3, 4, 2), R(2))))
+
+
+def test_scan_with_swapping_carries():
+    def f(s, a, b, xs):
+        return scan(lambda c, x: ((c[1].clone(), c[0] + x), c[0] * c[1]), (a, b), xs)
+
+    check_export(infer(Fn(f), (R(2), R(2), R(5, 2))))
+
+
+def test_map_of_dynamic_length():
+    model = Fn(lambda s, xs: each(lambda x: x.sin(), xs) + 1)
+    check_export(infer(model, (R(6, 2),), (R(3, 2),), dynamic=[{0: Dim("n", min=2, max=6)}]))
+
+
+def test_view_taken_before_an_in_place_write():
+    def f(s, x, i, v):
+        y = x.sin()
+        before = y.view(6)
+        return y.index_put((i,), v) * 1, before * 2
+
+    check_export(infer(Fn(f), (R(2, 3), T([1]), R(1, 3)), run_reinplace_pass=True))
+
+
+@pytest.mark.parametrize("more", [[7.0], [7.0, 8.0]])
+def test_initialised_buffer_whose_bytes_equal_a_constant(more):
+    """The exporter gives it the constant's index. With another buffer of its size, the file cannot be repaired."""
+    members = {"w": nn.Parameter(T([3.0, 4.0])), "count": T([3.0, 4.0]), "more": T(more)}
+    model = Fn(lambda s, x: s.count.add_(x) * s.w + s.more.mul_(2), **members)
+    passes = [InitializedMutableBufferPass(["count", "more"])]
+    made = infer(model, (R(2),), (R(2),), passes=passes, emit_mutable_buffer_names=True)
+    with pytest.raises(eg.Error, match="does not say what buffer") if len(more) == 2 else contextlib.nullcontext():
+        check_export(made)
+
+
+@pytest.mark.parametrize("reinplace", [False, True])
+def test_an_unplanned_input_is_written(reinplace):
+    def f(s, x, i, v):
+        return x.index_put_((i,), v).sum()
+
+    x, i, v = torch.zeros(2, 2), T([1]), torch.ones(1, 2)
+    planning = MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=False)
+    config = ExecutorchBackendConfig(memory_planning_pass=planning, run_reinplace_pass=reinplace)
+    program = to_edge(export(Fn(f), (x.clone(), i, v)), compile_config=LOOSE).to_executorch(config)
+    written, total = eg._load_for_executorch_from_buffer(program.buffer).forward((x.t(), i, v))
+    assert x.t().tolist() == written.tolist() == [[0, 0], [1, 1]] and total == 2
+    assert written.data_ptr() != x.data_ptr()
+
+
+def test_unplanned_buffers_start_at_zero():
+    model = Fn(lambda s, x: s.total.add_(x) * 1, total=torch.zeros(2))
+    planning = MemoryPlanningPass(alloc_mutable_buffers=False)
+    check_export(infer(model, (R(2),), (R(2),), memory_planning_pass=planning, emit_mutable_buffer_names=True))
+
+
+def test_outputs_share_no_memory():
+    model = Fn(lambda s, x: (x, y := x.sin(), y, y.t(), s.w, s.w[0], torch.ones(2)), w=R(2, 2))
+    check_export(infer(model, *[(R(2, 2),)] * 2))
+
+
+def test_random_operators_are_not_folded():
+    program, _ = infer(Fn(lambda s, x: x + torch.rand(64) + F.dropout(torch.ones(64), 0.5, True)), (R(64),))
+    module, x = eg._load_for_executorch_from_buffer(program.buffer), torch.zeros(64)
+    assert not torch.equal(module(x)[0], module(x)[0])
+
+
+@pytest.mark.parametrize("context", [torch.inference_mode, lambda: torch.autocast("cpu"), lambda: torch.device("meta")])
+def test_the_callers_modes_do_not_leak_in(context):
+    name = "train_with_mutated_buffer"
+    given = inputs(name)
+    with context():
+        module = eg._load_for_executorch(*files(name))
+        first = module.forward(given)
+    assert_same(first, calls(name)[0]["outputs"])
+    assert_same(module.forward(given), first)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_large_products(dtype, monkeypatch):
+    frozen = nn.Linear(1030, 1100).requires_grad_(False)
+    model = Fn(lambda s, x: s.frozen(s.lora(x)).float().square().mean(), lora=nn.Linear(3, 1030), frozen=frozen).to(dtype)
+    made = train(model, *[(R(n, 3).to(dtype),) for n in (70, 5)], dynamic=(({0: Dim("n", min=2, max=70)},),))
+    from executorch_go._engine import products
+
+    used, multiply = [], products.multiply
+    monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
+    check_export(made)
+    assert bool(used) == bool(eg._native.call("InstructionSet"))
+    used.clear()
+    monkeypatch.setenv(products.SWITCH, "0")
+    check_export(made)
+    assert not used

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from executorch.devtools import Inspector
+from support import FORMATS, files, inputs
+
+import executorch_go as eg
+
+LAYER = FORMATS / "embedded_1.4.pte"
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_the_inspector_reads_our_etdump(debug, tmp_path):
+    module = eg._load_for_executorch(LAYER, enable_etdump=True, debug_buffer_size=4096 * debug)
+    for _ in range(3):
+        module(torch.ones(1, 3))
+    paths = [str(tmp_path / "run.etdp"), str(tmp_path / "debug.bin") if debug else None]
+    module.write_etdump_result_to_file(*paths)
+    (block,) = Inspector(etdump_path=paths[0], debug_buffer_path=paths[1]).event_blocks
+    events = {event.name: event for event in block.events}
+    product = events["native_call_addmm.out"]
+    assert len(product.perf_data.raw) == 3 and 0 < product.perf_data.avg < events["Method::execute"].perf_data.avg
+    if debug:
+        assert product.debug_data[0].tolist() == [[13, 32]] and block.run_output[0].tolist() == [26, 64]
+
+
+def test_etdump_errors(tmp_path):
+    plain, small = eg._load_for_executorch(LAYER), eg._load_for_executorch(LAYER, None, True, 4)
+    assert not plain.has_etdump() and small.has_etdump()
+    with pytest.raises(eg.Error, match="enable_etdump=True"):
+        plain.write_etdump_result_to_file(tmp_path / "a")
+    small(torch.ones(1, 3))
+    with pytest.raises(eg.Error, match="larger debug_buffer_size"):
+        small.write_etdump_result_to_file(tmp_path / "a", tmp_path / "b")
+
+
+def test_anomaly_detection_names_the_first_nan():
+    model, given = eg.load(*files("phi3_lora_split")), inputs("phi3_lora_split")
+    name = "model.base_model.model.model.layers.1.self_attn.o_proj.lora_B.default.weight"
+    with torch.autograd.set_detect_anomaly(True):
+        model(*given).backward()
+        model.get_parameter(name).data[0, 0] = torch.nan
+        with pytest.raises(eg.Error, match=rf"instruction \d+ \(aten::mm.out\): it made a NaN.*{name}"):
+            model(*given)
+    assert model(*given).isnan()

@@ -1,0 +1,150 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from executorch.exir.passes import _quant_patterns_and_replacements  # noqa: F401 (defines the eager operators)
+from make_programs import Fn, R, T, infer
+from support import check_export, files, run_isolated
+
+import executorch_go as eg
+from executorch_go import _verify
+from executorch_go._engine import executorch_runtime, operators
+
+Q = torch.ops.quantized_decomposed
+
+
+def test_every_operator_of_the_wheel_binds():
+    theirs = set(executorch_runtime.find()._get_operator_names())
+    assert len(theirs) > 250
+    assert theirs - set(eg._get_operator_names()) == set()
+    assert theirs - _verify.common_operators() == set()
+    assert operators.missing(_verify.common_operators()) == []
+
+
+def test_a_wide_sample_of_operators():
+    def f(s, x, i):
+        image, row = x.view(1, 4, 4, 4), x.view(8, 8)
+        return (
+            *(F.avg_pool2d(image, 2), F.adaptive_avg_pool2d(image, 3), *F.max_pool2d(image, 2, return_indices=True)),
+            *(F.interpolate(image, scale_factor=1.5, mode=mode) for mode in ("nearest", "bilinear")),
+            *(F.pad(image, (1, 2, 0, 1), mode) for mode in ("constant", "reflect", "replicate")),
+            *(F.group_norm(image, 2), F.pixel_shuffle(image, 2), F.pixel_unshuffle(image, 2), F.glu(row), F.elu(row)),
+            *(F.gelu(row, approximate="tanh"), F.hardtanh(row), F.leaky_relu(row), torch.cdist(row, row * 2, 1.0)),
+            *(torch.view_as_real(torch.fft.rfft(row)), torch.fft.irfft(torch.fft.rfft(row)), F.pdist(row)),
+            *(row.var(1), *torch.var_mean(row, 0), row.prod(1), row.cumsum(0), row.amax(0), row.argmin(1), row.max()),
+            *(row.diagonal(1), row.unfold(1, 3, 2), *row.unbind(0)[:2], row.flip(0), row.roll(9000, 1), row.tril()),
+            *(row.repeat(2, 1), row.index_select(1, i), row.gather(0, i.expand(1, 3)), row[i, i], (row > 0).any(1)),
+            *(row.scatter_add(0, i.expand(1, 3), row), row.masked_fill(row > 0, -torch.inf), row.clamp(-0.5, 0.5)),
+            *(i.div(2, rounding_mode="floor"), i % 2, i.fmod(3), i << 1, i & 3, i / 2, 2**i, 1 - i, i.sum(), ~i),
+            *(torch.full_like(i, 3, dtype=torch.float16), torch.arange(0.5, 3), torch.atan2(row, row.t()), row.logit()),
+        )
+
+    check_export(infer(Fn(f), (R(64), T([1, 5, 2]))))
+
+
+def test_quantized_operators():
+    span = (-128, 127, torch.int8)
+
+    def f(s, x, at):
+        q, channels = Q.quantize_per_tensor(x, 0.02, 3, *span), Q.quantize_per_channel(x, s.scales, s.zeros, 0, *span)
+        scale, zero = Q.choose_qparams.tensor(x, -128, 127, 1e-7, torch.int8)
+        scales, zeros = Q.choose_qparams_per_token_asymmetric(x, torch.int8)
+        tokens = Q.quantize_per_token(x, scales, zeros, *span)
+        return (
+            *(q, channels, scale, zero, scales, zeros, tokens, Q.dequantize_per_tensor(q, 0.02, 3, *span)),
+            Q.dequantize_per_tensor.tensor(Q.quantize_per_tensor.tensor(x, scale, zero, *span), scale, zero, *span),
+            Q.dequantize_per_channel(channels, s.scales, s.zeros, 0, *span),
+            Q.dequantize_per_token(tokens, scales, zeros, *span, torch.float32),
+            Q.embedding_byte(s.signed, s.groups, None, -128, 127, at),
+            Q.embedding_byte.dtype(s.signed, s.groups, None, -128, 127, at, dtype=torch.float16),
+            Q.embedding_4bit(s.packed, s.groups, None, -8, 7, at),
+            Q.embedding_2bit(s.packed, s.groups, None, -2, 1, at),
+        )
+
+    model = Fn(
+        f,
+        scales=torch.rand(4, dtype=torch.float64) / 10,
+        zeros=T([0, 1, -2, 3]),
+        groups=torch.rand(4, 2),
+        signed=torch.randint(-128, 128, (4, 8), dtype=torch.int8),
+        packed=torch.randint(256, (4, 4), dtype=torch.uint8),
+    )
+    check_export(infer(model, (R(4, 8), T([3, 0, 3]))))
+
+
+def test_quantized_operators_that_have_no_eager_form():
+    """ExecuTorch's kernels are the only definition of these."""
+    executorch_runtime.find()
+    weight, a = torch.randint(-128, 128, (4, 6), dtype=torch.int8), torch.randint(256, (5,), dtype=torch.uint8)
+    for name, arguments, out in [
+        ("add", (a, 0.5, 3, 0, 255, a.flip(0), 0.25, 9, 0, 255, 0.7, 5, 0, 255), torch.empty_like(a)),
+        ("mixed_mm", (R(2, 4), weight, torch.rand(4), None), torch.empty(2, 6)),
+        ("mixed_linear", (R(2, 6), weight, torch.rand(4), None, None), torch.empty(2, 4)),
+        ("mixed_linear", (R(2, 6), weight, torch.rand(4, 2), None, None), torch.empty(2, 4)),
+    ]:
+        ours = operators.find(f"quantized_decomposed::{name}.out").function(*arguments, result=out.dtype)
+        torch.testing.assert_close(ours, getattr(Q, name).out(*arguments, out=out), rtol=1e-4, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def custom_program(tmp_path_factory):
+    """Exported with operators that exist only while the library does."""
+    with torch.library._scoped_library("notebook", "DEF") as library:
+        for name in ("twice", "thrice"):
+            library.define(f"{name}(Tensor x, *, int shift=0) -> Tensor")
+            library.define(f"{name}.out(Tensor x, *, int shift=0, Tensor(a!) out) -> Tensor(a!)")
+            library.impl(name, lambda x, shift=0: x + shift, "CompositeExplicitAutograd")
+        model = Fn(lambda s, x: torch.ops.notebook.thrice(torch.ops.notebook.twice(x, shift=1)))
+        path = tmp_path_factory.mktemp("custom") / "model.pte"
+        path.write_bytes(infer(model, (R(2),))[0].buffer)
+    return path
+
+
+def test_operators_of_the_user(custom_program):
+    module = eg._load_for_executorch(custom_program)
+    assert module.method_meta("forward").num_inputs() == 1
+    with pytest.raises(eg.Error, match=r"2 operators.*notebook::thrice.out.*notebook::twice.out") as caught:
+        module(torch.ones(2))
+    assert caught.value.code == 0x14
+
+    with torch.library._scoped_library("notebook", "FRAGMENT") as library:
+        # One has only a functional form, and the other only an out variant.
+        library.define("twice(Tensor x, *, int shift=0) -> Tensor")
+        library.impl("twice", lambda x, shift=0: x * 2 + shift, "CPU")
+        library.define("thrice.out(Tensor x, *, int shift=0, Tensor(a!) out) -> Tensor(a!)")
+        library.impl("thrice.out", lambda x, shift=0, out=None: out.copy_(x * 3), "CPU")
+        assert module(torch.ones(2))[0].tolist() == [9, 9]
+
+
+def test_a_custom_operator_that_writes_a_cache():
+    with torch.library._scoped_library("caching", "DEF") as library:
+        library.define("push(Tensor x, Tensor(a!) cache) -> Tensor")
+        library.define("push.out(Tensor x, Tensor(a!) cache, *, Tensor(b!) out) -> Tensor(b!)")
+        library.impl("push", lambda x, cache: cache.add_(x) * 2, "CPU")
+        library.impl("push", lambda x, cache: torch.empty_like(x), "Meta")
+        model = Fn(lambda s, x: s.cache.t().clone() + torch.ops.caching.push(x, s.cache), cache=torch.zeros(2, 2))
+        check_export(infer(model, (R(2, 2),), (R(2, 2),)))
+
+
+@pytest.mark.parametrize(
+    "name", ["aten::from_file.out", "aten::save", "aten::set_.source_Tensor", "prim::Print", "__class__::x", "a b", "aten::"]
+)
+def test_refused_names(name):
+    assert operators.find(name) is None
+
+
+def test_without_executorch():
+    output = run_isolated(
+        """
+        sys.modules["executorch"] = None
+        import torch, executorch_go as eg
+        print(eg._get_registered_backend_names(), eg._is_available("XnnpackBackend"))
+        module = eg._load_for_executorch(sys.argv[1])
+        print(module.method_meta("forward").num_inputs())
+        try:
+            module(torch.ones(2, 4))
+        except eg.Error as failure:
+            print(failure)
+        """,
+        files("delegated_xnnpack")[0],
+    )
+    assert output.startswith("[] False\n1\n") and "XnnpackBackend" in output and "executorch_go[delegates]" in output

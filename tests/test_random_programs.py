@@ -1,0 +1,84 @@
+"""Seeded random programs of views, state, in-place writes and conds. EXECUTORCH_GO_SEEDS runs more of them."""
+
+import os
+import random
+
+import pytest
+import torch
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from make_programs import Fn, R, T, infer
+from support import check_export
+
+import executorch_go as eg
+
+
+def write_row(s, a, b, at):
+    a = a.clone()
+    a[at] = b[:1]
+    return a
+
+
+def write_cache(s, a, b, at):
+    s.cache[at] = a[1:2]
+    return s.cache * 1
+
+
+def swap_state(s, a, b, at):
+    old = s.total.clone()
+    s.total.copy_(s.cache.t())
+    s.cache.copy_(old)
+    return old
+
+
+def branch(s, a, b, at):
+    a, b = a.clone(memory_format=torch.contiguous_format), b.clone(memory_format=torch.contiguous_format)
+    return torch.cond(a.sum() > 0, lambda a, b: (a * b).view(16).view(4, 4) + 1, lambda a, b: a.cos() - b.t(), (a, b))
+
+
+# Each takes and gives 4 x 4 tensors.
+MOVES = [
+    lambda s, a, b, at: a.sin() + b,
+    lambda s, a, b, at: a @ b / 4,
+    lambda s, a, b, at: a.t(),
+    lambda s, a, b, at: a.clone(),
+    lambda s, a, b, at: a.reshape(2, 8).t().reshape(4, 4),
+    lambda s, a, b, at: a.reshape(2, 2, 4).permute(2, 0, 1).reshape(4, 4),
+    lambda s, a, b, at: (a.reshape(16) * 2).reshape(4, 4),
+    lambda s, a, b, at: a[1:2].expand(4, 4),
+    lambda s, a, b, at: torch.cat([a[:, ::2], b.split(2, 1)[1]], 1),
+    lambda s, a, b, at: a.unsqueeze(0).double().squeeze(0).float(),
+    lambda s, a, b, at: a.index_put((at,), b[2:3], accumulate=True),
+    lambda s, a, b, at: s.weight.t(),
+    lambda s, a, b, at: s.cache.t().clone(),
+    lambda s, a, b, at: s.total.add_(a.tanh()) * 1,
+    write_row,
+    write_cache,
+    swap_state,
+    branch,
+]
+
+
+def random_program(seed):
+    chance = random.Random(seed)
+    script = [(chance.choice(MOVES), chance.randrange(n + 2), chance.randrange(n + 2)) for n in range(14)]
+
+    def f(s, x, y, at):
+        values = [x, y]
+        for move, a, b in script:
+            values.append(move(s, values[a], values[b], at))
+        return [value * 1 if index % 2 else value for index, value in enumerate(values[4:])]
+
+    model = Fn(f, weight=torch.nn.Parameter(R(4, 4)), cache=R(4, 4), total=R(4, 4))
+    runs = [(R(4, 4), R(4, 4), T([row])) for row in (0, 2, 3, 1)]
+    options = {"passes": [InitializedMutableBufferPass(["cache", "total"])], "emit_mutable_buffer_names": True}
+    return infer(model, *runs, run_reinplace_pass=seed % 2 == 1, **options)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXECUTORCH_GO_SEEDS", 12))))
+def test_matches_eager(seed):
+    try:
+        check_export(random_program(seed))
+    except eg.Error as failure:
+        # The exporter can lose the base of a view of an in-place result. Only then may a program be refused.
+        assert seed % 2 == 1 and "memory that nothing wrote" in str(failure)
+        pytest.skip("the exporter lost a view's base")

@@ -1,0 +1,108 @@
+"""The pytest plugin and executorch_go.testing."""
+
+import shutil
+
+import export_phi3_lora
+import pytest
+import torch
+from make_programs import Fn, R, infer
+from safetensors.torch import load_file, save_file
+from support import FORMATS, files, inputs
+
+import executorch_go as eg
+from executorch_go.testing import assert_matches_eager
+
+SUITE = """
+import pytest, torch
+
+def check(pte_regression, scale=1.0, **options):
+    given = torch.full((5, 4), scale), torch.zeros(5, dtype=torch.long)
+    pte_regression.check("model.pte", given, data=["_default_external_constant.ptd"], **options)
+
+def test_model(pte_regression):
+    check(pte_regression)
+
+@pytest.mark.parametrize("name", ["a/b", "a:b"])
+def test_twice(pte_regression, name):
+    check(pte_regression, float(ord(name[1])))
+    check(pte_regression, 3.0)
+
+class TestGroup:
+    def test_model(self, pte_regression):
+        check(pte_regression, 2.0, atol=1.0)
+"""
+
+
+def test_regression_suite(pytester):
+    program, data = files("train_external_mutable")
+    folder = pytester.mkdir("suite")
+    for path in (program, *data):
+        shutil.copy(path, folder)
+    (folder / "test_it.py").write_text(SUITE)
+    missing = pytester.runpytest()
+    missing.assert_outcomes(failed=4)
+    missing.stdout.fnmatch_lines(["*no golden file*--pte-regen*"])
+    pytester.runpytest_subprocess("--pte-regen", "-n", "2").assert_outcomes(passed=4)
+    assert len(list((folder / "test_it").iterdir())) == 6
+    pytester.runpytest().assert_outcomes(passed=4)
+
+    for name in ("test_model", "TestGroup.test_model"):
+        path = folder / f"test_it/{name}.safetensors"
+        golden = {key: value.clone() for key, value in load_file(path).items()}
+        golden["grad.net.2.bias"][1] = 0.875
+        save_file(golden, path)
+    moved = pytester.runpytest()
+    moved.assert_outcomes(passed=3, failed=1)
+    moved.stdout.re_match_lines([r".*'grad.net.2.bias': 1 of 3 elements differ.*worst is at \[1\]: got 0\.\d+, expected 0.875"])
+
+
+def test_bundled_cases_as_pytest_cases(pytester):
+    pytester.makepyfile(
+        f"""
+        import pytest
+        from executorch_go.testing import bundled_cases
+
+        CASES = bundled_cases({str(FORMATS / "bundle_1.4.bpte")!r}, {str(FORMATS / "external_1.4.ptd")!r})
+
+        @pytest.mark.parametrize("case", CASES, ids=str)
+        def test_case(case):
+            case.check()
+        """
+    )
+    result = pytester.runpytest()
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["*'output.0': 1 of 2 elements differ*got 40, expected 40.5*", "FAILED*forward-2*"])
+
+
+def test_a_bundled_case_may_expect_only_the_loss():
+    from executorch.devtools.bundled_program import config, core, serialize
+    from make_programs import train
+
+    model = Fn(lambda s, x: s.net(x).sum() + s.seen.add_(1), net=torch.nn.Linear(2, 1), seen=torch.zeros(()))
+    program, recorded = train(model, (R(2),), (R(2),))
+    cases = [config.MethodTestCase(call["inputs"], call["outputs"][:1]) for call in recorded[:2]]
+    bundle = core.BundledProgram(program, [config.MethodTestSuite("forward", cases)])
+    loaded = eg.testing.bundled_cases(serialize.serialize_from_bundled_program_to_flatbuffer(bundle))
+    assert list(map(str, loaded)) == ["forward-0", "forward-1"]
+    for case in reversed(loaded):
+        case.check()
+
+
+def test_assert_matches_eager():
+    (program, data), given, eager = files("phi3_lora_split"), inputs("phi3_lora_split"), export_phi3_lora.build("tiny")
+    assert_matches_eager(program, eager, given, data=data)
+    assert_matches_eager(eg.load(program, data), eager, given)
+    assert all(parameter.grad is None for parameter in eager.parameters())
+    eager.model.base_model.model.lm_head.weight.data *= 1.01
+    with pytest.raises(AssertionError, match=r"(?s)'grad\..*lora_A.*elements differ.*worst is at"):
+        assert_matches_eager(program, eager, given, data=data)
+
+
+def test_assert_matches_eager_with_mutations():
+    eager, x = Fn(lambda s, x: {"sum": x.mul_(2) + s.seen.add_(1)}, seen=torch.zeros(2)), torch.ones(2)
+    program = infer(eager, (R(2),))[0].buffer
+    eager.seen.zero_()
+    assert_matches_eager(program, eager, x)
+    assert x.tolist() == [1, 1] and not eager.seen.any()
+    with pytest.raises(AssertionError, match=r"got float32\[2\], expected float64\[2\]"):
+        assert_matches_eager(program, Fn(lambda s, x: x.mul_(2).double()), x)
