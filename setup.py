@@ -60,7 +60,16 @@ class BuildGo(build_ext):
             folder = Path(name)
             generate_bindings(folder)
             run(
-                *("go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", "built"),
+                *(
+                    "go",
+                    "build",
+                    "-buildmode=c-shared",
+                    "-trimpath",
+                    "-buildvcs=false",
+                    "-ldflags=-s -w",
+                    "-o",
+                    "built",
+                ),
                 folder=folder,
                 CGO_ENABLED="1",
                 # gopy's C defines its own bool, which C23 forbids.

@@ -44,7 +44,11 @@ def main() -> None:
         with MmapDataLoader(ptd) as loader, ptd.open("rb") as file:
             target = bytearray(b"1") * loader.size()
             rows.append(
-                race("load_into / pread", lambda: loader.load_into(0, target), lambda: os.preadv(file.fileno(), [target], 0))
+                race(
+                    "load_into / pread",
+                    lambda: loader.load_into(0, target),
+                    lambda: os.preadv(file.fileno(), [target], 0),
+                )
             )
     print("\n" + tabulate(rows, ["1 GB", "ours, ms", "theirs, ms", "ratio"], "github", floatfmt=".2f"))
 

@@ -82,7 +82,9 @@ def main() -> None:
         for keys in (10_000, 100_000):
             save_ptd({f"layer.{i}.weight": torch.full((4,), float(i)) for i in range(keys)}, path)
             rows += [row("DataMap of keys", keys, DataMap, path), row("load_ptd of keys", keys, load_ptd, path)]
-    print("\n" + tabulate(rows, ["work", "count", "ms", "µs each", "private MiB"], "github", floatfmt=".0f", intfmt=","))
+    print(
+        "\n" + tabulate(rows, ["work", "count", "ms", "µs each", "private MiB"], "github", floatfmt=".0f", intfmt=",")
+    )
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ class Contestant:
 
     def ask(self, task: str, count: int = 1, *, watch: bool = False) -> float:
         """Watching samples the memory every 2 ms, which takes a little time from the task."""
+        assert self._process.stdout is not None
         print(task, count, file=self._process.stdin)
         while watch:
             watch = not select.select([self._process.stdout], [], [], 0.002)[0]
@@ -169,7 +170,10 @@ def main() -> None:
     args = parser.parse_args()
 
     machine = Machine.measure()
-    print(f"{torch.get_num_threads()} threads, {machine.bytes_per_second / 1e9:.0f} GB/s, {machine.flops / 1e9:.0f} GFLOP/s")
+    print(
+        f"{torch.get_num_threads()} threads, {machine.bytes_per_second / 1e9:.0f} GB/s,",
+        f"{machine.flops / 1e9:.0f} GFLOP/s",
+    )
     results = {}
     for case in args.cases:
         with tempfile.TemporaryDirectory() as scratch:

@@ -164,7 +164,7 @@ func TestStoreRefusals(t *testing.T) {
 func TestEachTagBecomesAFile(t *testing.T) {
 	tagged := blob("b", "2")
 	tagged.Tag = "poids é"
-	folder := filepath.Join(t.TempDir(), "new")
+	folder := filepath.Join(fixtures.TempDir(t), "new")
 	paths := fixtures.Must(storeOf(t, DefaultAlignment, blob("a", "1"), tagged).SaveFolder(context.Background(), folder, nil))
 	if !slices.Equal(paths, []string{filepath.Join(folder, DefaultTag+".ptd"), filepath.Join(folder, "poids é.ptd")}) {
 		t.Fatal(paths)
@@ -188,7 +188,7 @@ func (z zeroes) ReadAt(dst []byte, offset int64) (int, error) {
 }
 
 func TestFailedSaveLeavesTheOldFile(t *testing.T) {
-	folder := t.TempDir()
+	folder := fixtures.TempDir(t)
 	path, store := filepath.Join(folder, "a.ptd"), storeOf(t, 1, Item{Key: "a", Data: zeroes{chunkSize}, Size: 3 * chunkSize})
 	if err := os.WriteFile(path, []byte("old"), 0o600); err != nil {
 		t.Fatal(err)
@@ -207,7 +207,7 @@ func TestFailedSaveLeavesTheOldFile(t *testing.T) {
 }
 
 func TestSavingOverAMappedFile(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "a.ptd")
+	path := filepath.Join(fixtures.TempDir(t), "a.ptd")
 	if err := storeOf(t, 1, blob("a", "old")).SavePTD(context.Background(), path, nil); err != nil {
 		t.Fatal(err)
 	}

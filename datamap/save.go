@@ -12,7 +12,7 @@ import (
 	"executorch_go/internal/guard"
 )
 
-// Progress, if not nil, is told of each run of bytes as it is written.
+// Progress is told of each run of bytes as it is written. It may be nil.
 type Progress func(written int)
 
 // WritePTD streams every item, whatever its tag, as one .ptd. The same items give the same bytes.

@@ -57,7 +57,9 @@ def export(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("out", type=Path, help="the folder to write")
-    parser.add_argument("--model", dest="model_name", default="microsoft/Phi-3-mini-4k-instruct", help="a name or folder")
+    parser.add_argument(
+        "--model", dest="model_name", default="microsoft/Phi-3-mini-4k-instruct", help="a name or folder"
+    )
     parser.add_argument("--rank", type=int, default=8, help="of the adapter")
     parser.add_argument("--lora-alpha", type=int, default=16, help="save_peft needs it again")
     parser.add_argument("--batch-size", type=int, default=1, help="fixed in the program")

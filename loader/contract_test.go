@@ -37,7 +37,7 @@ var sample = func() []byte {
 
 func writeTemp(t *testing.T, data []byte) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "poids é 重み.bin")
+	path := filepath.Join(fixtures.TempDir(t), "poids é 重み.bin")
 	if err := os.WriteFile(path, data, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -193,10 +193,10 @@ func TestOffsetsPast4GiB(t *testing.T) {
 
 func TestOpenNamesTheCause(t *testing.T) {
 	for name, open := range fileLoaders {
-		if _, err := open(filepath.Join(t.TempDir(), "absent")); !errors.Is(err, os.ErrNotExist) || !errors.Is(err, fault.AccessFailed) {
+		if _, err := open(filepath.Join(fixtures.TempDir(t), "absent")); !errors.Is(err, os.ErrNotExist) || !errors.Is(err, fault.AccessFailed) {
 			t.Errorf("%s, missing file: %v", name, err)
 		}
-		_, err := open(t.TempDir())
+		_, err := open(fixtures.TempDir(t))
 		expectMessage(t, err, "is a folder")
 	}
 }

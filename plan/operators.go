@@ -12,11 +12,12 @@ const (
 	opExpand      = "aten::expand_copy.out"
 )
 
-func set(prefix, names string) map[string]bool {
+// set takes names without a namespace to be ATen's.
+func set(names string) map[string]bool {
 	members := map[string]bool{}
 	for name := range strings.FieldsSeq(names) {
 		if !strings.Contains(name, "::") {
-			name = prefix + name
+			name = "aten::" + name
 		}
 		members[name] = true
 	}
@@ -25,22 +26,22 @@ func set(prefix, names string) map[string]bool {
 
 var (
 	// identities return their first argument, perhaps in another dtype.
-	identities = set("aten::", `clone alias_copy detach_copy lift_fresh_copy _to_copy
+	identities = set(`clone alias_copy detach_copy lift_fresh_copy _to_copy
 		dim_order_ops::_to_dim_order_copy dim_order_ops::_clone_dim_order et_copy::_h2d_copy et_copy::_d2h_copy`)
-	views = set("aten::", `permute_copy t_copy transpose_copy slice_copy select_copy narrow_copy expand_copy
+	views = set(`permute_copy t_copy transpose_copy slice_copy select_copy narrow_copy expand_copy
 		squeeze_copy unsqueeze_copy diagonal_copy unfold_copy split_copy split_with_sizes_copy unbind_copy
 		view_as_real_copy as_strided_copy`)
 	// regroupings keep the order of elements, so with static sizes they are reshapes.
-	regroupings = set("aten::", "squeeze_copy unsqueeze_copy")
+	regroupings = set("squeeze_copy unsqueeze_copy")
 	// trims change nothing when they keep the shape.
-	trims = set("aten::", "slice_copy narrow_copy expand_copy")
+	trims = set("slice_copy narrow_copy expand_copy")
 	// storageReaders address their first argument's storage, not its elements.
-	storageReaders = set("aten::", "as_strided_copy as_strided_scatter view_copy view_as_complex_copy")
-	scalarReaders  = set("aten::", "sym_size sym_numel sym_stride _local_scalar_dense")
+	storageReaders = set("as_strided_copy as_strided_scatter view_copy view_as_complex_copy")
+	scalarReaders  = set("sym_size sym_numel sym_stride _local_scalar_dense")
 
 	// repeatable operators give the same result whenever they get the same arguments. A list of those that
 	// do not could never be complete, so this lists what masks and position tables are made of.
-	repeatable = set("aten::", `abs add amax amin any arange bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat
+	repeatable = set(`abs add amax amin any arange bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat
 		ceil clamp constant_pad_nd copy cos cumsum div embedding eq exp fill flip floor floor_divide fmod full
 		full_like gather ge gt index index_put index_select le log logical_and logical_not logical_or lt
 		masked_fill maximum minimum mm mul ne neg ones ones_like pow reciprocal remainder repeat roll rsqrt rsub

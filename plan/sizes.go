@@ -16,7 +16,7 @@ const (
 
 var (
 	// unsized operators have lists that are strides or shifts, and so may hold any number.
-	unsized = set("aten::", "as_strided_copy as_strided_scatter empty_strided roll")
+	unsized = set("as_strided_copy as_strided_scatter empty_strided roll")
 	// countArguments are single numbers that set the size of a result.
 	countArguments = map[string][]int{
 		"aten::eye": {0, 1}, "aten::linspace": {2}, "aten::logspace": {2}, "aten::randperm": {0},

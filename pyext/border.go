@@ -46,7 +46,7 @@ func answer(work func() (any, error)) (string, error) {
 		return json.Marshal(result)
 	})
 	if err != nil {
-		return "", fmt.Errorf("%d|%s", fault.CodeOf(err), strings.ToValidUTF8(err.Error(), "\uFFFD"))
+		return "", fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))
 	}
 	return string(text), nil
 }

@@ -26,7 +26,9 @@ def damaged(data, chance, count):
             yield f"cut at {size}", data[:size]
             continue
         at = chance.randrange(metadata_size(data))
-        value = chance.choice([data[at] ^ (1 << chance.randrange(8)), (data[at] + 1) % 256, 0, 0x7F, 0xFF, chance.randrange(256)])
+        value = chance.choice(
+            [data[at] ^ (1 << chance.randrange(8)), (data[at] + 1) % 256, 0, 0x7F, 0xFF, chance.randrange(256)]
+        )
         yield f"byte {at} = {value}", data[:at] + bytes([value]) + data[at + 1 :]
 
 
@@ -40,7 +42,9 @@ def run_program(buffers, method, given, chance):
 
 
 def run_bundle(buffers, *_):
-    eg._load_bundled_program_from_buffer(buffers[0], data_map_buffer=buffers[1]).verify_result_with_bundled_expected_output("forward", 0)
+    eg._load_bundled_program_from_buffer(
+        buffers[0], data_map_buffer=buffers[1]
+    ).verify_result_with_bundled_expected_output("forward", 0)
 
 
 def mutate(name, paths, run, method, given, chance, count):

@@ -64,7 +64,9 @@ def walk(module, ours):
             yield from mismatches(name, member, mine)
             continue
         for key, attribute in vars(member).items():
-            if key in PYBIND_PLUMBING and name == "Verification" or key.startswith(("_pybind", "__")) and not callable(attribute):
+            if (key in PYBIND_PLUMBING and name == "Verification") or (
+                key.startswith(("_pybind", "__")) and not callable(attribute)
+            ):
                 continue
             if key.startswith("_pybind") or (name, key) == ("Verification", "__int__"):
                 continue
@@ -101,7 +103,11 @@ def test_metadata_reads_the_same(name):
 
 def test_the_wheels_own_tests_pass_under_install(tmp_path):
     root = Path(importlib.util.find_spec("executorch").submodule_search_locations[0])
-    patterns = ["extension/pybindings/test/test_*.py", "extension/training/pybindings/test/test.py", "runtime/test/test_*.py"]
+    patterns = [
+        "extension/pybindings/test/test_*.py",
+        "extension/training/pybindings/test/test.py",
+        "runtime/test/test_*.py",
+    ]
     paths = [path for pattern in patterns for path in root.glob(pattern)]
     modules = [".".join(path.relative_to(root.parent).with_suffix("").parts) for path in paths]
     output = run_isolated(

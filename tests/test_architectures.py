@@ -44,7 +44,9 @@ def check(folder):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_inference(name, kept_export):
     build, sample = ARCHITECTURES[name]
-    check(kept_export(name, lambda: infer(Fn(lambda s, x: s.net(x).logits, net=build().eval()), (sample(),), (sample(),))))
+    check(
+        kept_export(name, lambda: infer(Fn(lambda s, x: s.net(x).logits, net=build().eval()), (sample(),), (sample(),)))
+    )
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -66,12 +68,14 @@ def test_decoder_with_a_kv_cache(reinplace, kept_export):
         net = hf.LlamaForCausalLM(hf.LlamaConfig(num_key_value_heads=1, **TEXT)).eval()
         sizes = {"batch_size": 1, "max_cache_len": 8}
         net.generation_config = hf.GenerationConfig(use_cache=True, cache_implementation="static", cache_config=sizes)
-        model = Fn(lambda s, ids, at: s.net(input_ids=ids, cache_position=at), net=TorchExportableModuleWithStaticCache(net))
+        model = Fn(
+            lambda s, ids, at: s.net(input_ids=ids, cache_position=at), net=TorchExportableModuleWithStaticCache(net)
+        )
         text = tokens()[:1]
         runs = [(text[:, at : at + 1].clone(), torch.tensor([at])) for at in range(6)]
         with torch.no_grad():
             logits = net(text, use_cache=False).logits
-            edge = to_edge(torch.export.export(model, runs[0]), compile_config=LOOSE)
+            edge = to_edge(torch.export.export(model, runs[0], strict=True), compile_config=LOOSE)
         # Token by token, it must give what one pass over the whole text gives.
         recorded = [call(run, [logits[:, at : at + 1].clone()]) for at, run in enumerate(runs)]
         return edge.to_executorch(ExecutorchBackendConfig(run_reinplace_pass=reinplace)), recorded

@@ -35,7 +35,12 @@ def test_loaders(open_loader, path):
     with open_loader(path) as loader:
         view = loader.load(3, 100_000)
         assert loader.size() == len(SAMPLE) and loader.load(len(SAMPLE), 0) == b""
-        for destination in (bytearray(8), array.array("i", [0, 0]), np.zeros((2, 2), "u2"), torch.zeros(4, dtype=torch.bfloat16)):
+        for destination in (
+            bytearray(8),
+            array.array("i", [0, 0]),
+            np.zeros((2, 2), "u2"),
+            torch.zeros(4, dtype=torch.bfloat16),
+        ):
             loader.load_into(5, destination)
             written = destination.view(torch.uint8).numpy() if isinstance(destination, torch.Tensor) else destination
             assert bytes(written) == SAMPLE[5:13]
@@ -43,7 +48,15 @@ def test_loaders(open_loader, path):
             with pytest.raises(eg.Error):
                 loader.load(offset, size)
         base = torch.zeros(4, 4)
-        for refused in (b"1234", base.t(), base[:, 1], base.numpy()[:, ::2], base[0].expand(2, 4), [0], np.array([None])):
+        for refused in (
+            b"1234",
+            base.t(),
+            base[:, 1],
+            base.numpy()[:, ::2],
+            base[0].expand(2, 4),
+            [0],
+            np.array([None]),
+        ):
             with pytest.raises(eg.Error, match="destination"):
                 loader.load_into(0, refused)
         assert not base.any()
@@ -111,7 +124,10 @@ def test_random_stores_round_trip(seed, tmp_path):
         tagged.setdefault(f"{tag or '_default_external_constant'}.ptd", {})[key] = value
     assert store.save(tmp_path) == [tmp_path / name for name in tagged]
     for name, values in tagged.items():
-        loaded, theirs = eg.load_ptd(tmp_path / name), FlatTensorSerializer().deserialize(Cord((tmp_path / name).read_bytes()))
+        loaded, theirs = (
+            eg.load_ptd(tmp_path / name),
+            FlatTensorSerializer().deserialize(Cord((tmp_path / name).read_bytes())),
+        )
         assert list(loaded) == list(theirs.named_data) == list(values)
         for key, value in values.items():
             entry = theirs.named_data[key]
@@ -121,8 +137,14 @@ def test_random_stores_round_trip(seed, tmp_path):
             expected = torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
             assert loaded[key].dtype is expected.dtype and torch.equal(loaded[key], expected)
             assert entry.tensor_layout.sizes == list(expected.shape)
-            stored = expected.permute(tuple(entry.tensor_layout.dim_order)).flatten().clone(memory_format=torch.contiguous_format)
-            assert theirs.buffers[entry.buffer_index] == (stored.view(torch.uint8).numpy().tobytes() if stored.numel() else b"")
+            stored = (
+                expected.permute(tuple(entry.tensor_layout.dim_order))
+                .flatten()
+                .clone(memory_format=torch.contiguous_format)
+            )
+            assert theirs.buffers[entry.buffer_index] == (
+                stored.view(torch.uint8).numpy().tobytes() if stored.numel() else b""
+            )
 
 
 def test_a_pending_conjugation_is_stored(path):
@@ -171,7 +193,10 @@ def test_data_map(path):
     eg.save_ptd({"image": torch.rand(1, 2, 3, 4).contiguous(memory_format=torch.channels_last), "blob": b"abc"}, path)
     with eg.DataMap([path, FORMATS / "external_0.6.ptd"]) as data:
         assert data.keys() == list(data) == ["image", "blob", "weight", "bias"] and "bias" in data
-        assert data.layout("image") == eg.TensorLayout("float32", (1, 2, 3, 4), (0, 2, 3, 1)) and data.layout("blob") is None
+        assert (
+            data.layout("image") == eg.TensorLayout("float32", (1, 2, 3, 4), (0, 2, 3, 1))
+            and data.layout("blob") is None
+        )
         data.load_into("bias", roomy := torch.ones(3))
         assert roomy.tolist() == [10, 20, 1]
         with pytest.raises(eg.Error, match="24 bytes, but the destination holds only 12"):

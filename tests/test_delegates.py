@@ -28,7 +28,10 @@ def test_weights_in_several_data_files():
     program = edge.to_executorch()
     assert len(data_of(program)) == 2
     assert_same(eg._load_for_executorch_from_buffer(program.buffer, data_of(program))(x), [model(x).detach()])
-    assert_same(eg._load_program_from_buffer(program.buffer, data_path=data_of(program)).load_method("forward")(x), [model(x).detach()])
+    assert_same(
+        eg._load_program_from_buffer(program.buffer, data_path=data_of(program)).load_method("forward")(x),
+        [model(x).detach()],
+    )
 
 
 def test_an_unknown_backend_is_named():

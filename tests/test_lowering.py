@@ -32,7 +32,9 @@ def test_channels_last_weights_inputs_and_outputs(external):
     conv = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
     model = Fn(lambda s, x: (s.conv(x), s.conv(x).view(2, 4, 16) * 2, s.conv.weight.view(4, 3, 4) + 1), conv=conv)
     x = R(2, 3, 5, 5).to(memory_format=torch.channels_last)
-    module = check_export(infer(model, (x,), (x.contiguous(),), external_constants=external, remove_view_copy=not external))
+    module = check_export(
+        infer(model, (x,), (x.contiguous(),), external_constants=external, remove_view_copy=not external)
+    )
     assert module(x.contiguous())[0].is_contiguous(memory_format=torch.channels_last)
 
 
@@ -44,7 +46,11 @@ def test_views_of_constants(config):
 
 @pytest.mark.parametrize("config", [{}, {"external_mutable_weights": True, "remove_view_copy": False}])
 def test_views_of_trainable_weights_that_start_equal(config):
-    model = Fn(lambda s, x: ((x @ s.a.view(2, 3)) * s.b[:3]).sum(), a=nn.Parameter(torch.ones(6)), b=nn.Parameter(torch.ones(6)))
+    model = Fn(
+        lambda s, x: ((x @ s.a.view(2, 3)) * s.b[:3]).sum(),
+        a=nn.Parameter(torch.ones(6)),
+        b=nn.Parameter(torch.ones(6)),
+    )
     trainer = eg.TrainingModule(check_export(train(model, (R(4, 2),), **config)))
     trainer.named_parameters()["a"].zero_()
     assert trainer.named_parameters()["b"].tolist() == [1] * 6
@@ -150,7 +156,9 @@ def test_the_callers_modes_do_not_leak_in(context):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_large_products(dtype, monkeypatch):
     frozen = nn.Linear(1030, 1100).requires_grad_(False)
-    model = Fn(lambda s, x: s.frozen(s.lora(x)).float().square().mean(), lora=nn.Linear(3, 1030), frozen=frozen).to(dtype)
+    model = Fn(lambda s, x: s.frozen(s.lora(x)).float().square().mean(), lora=nn.Linear(3, 1030), frozen=frozen).to(
+        dtype
+    )
     made = train(model, *[(R(n, 3).to(dtype),) for n in (70, 5)], dynamic=(({0: Dim("n", min=2, max=70)},),))
     from executorch_go._engine import products
 

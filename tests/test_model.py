@@ -71,7 +71,9 @@ def test_repr_and_structure():
     assert "forward(int64[1, 10], int64[1, 10]) -> float32[]" in repr(model)
     frozen = sum(t.numel() for t in [*eager.parameters(), *eager.buffers()] if not t.requires_grad)
     assert f"trainable params: 3,072 || frozen params: {frozen:,}" in repr(model)
-    assert model.get_submodule("model.base_model.model.model.layers.1.self_attn.o_proj.lora_A.default").weight.shape == (8, 32)
+    assert model.get_submodule(
+        "model.base_model.model.model.layers.1.self_attn.o_proj.lora_A.default"
+    ).weight.shape == (8, 32)
 
 
 def test_inference_programs_and_several_outputs():
@@ -111,7 +113,9 @@ def test_no_grad_skips_the_backward_pass():
     assert counts == [40, 17]
 
 
-@pytest.mark.parametrize(("attribute", "named", "shares"), [("net", True, True), ("other", True, True), ("net", False, False)])
+@pytest.mark.parametrize(
+    ("attribute", "named", "shares"), [("net", True, True), ("other", True, True), ("net", False, False)]
+)
 def test_other_methods_see_the_trained_weights(attribute, named, shares):
     net, x = nn.Linear(3, 2), R(4, 3)
     methods = {
@@ -171,7 +175,10 @@ def test_copies_carry_their_state_and_train_alone(duplicate):
 def test_names_that_clash_with_the_modules_own():
     model = eg.load(train(Fn(lambda s, x: s.save(x).sum(), save=nn.Linear(2, 1)), (R(2),))[0].buffer)
     model(R(2)).backward()
-    assert {name: p.grad is not None for name, p in model.named_parameters()} == {"save.weight": True, "save.bias": True}
+    assert {name: p.grad is not None for name, p in model.named_parameters()} == {
+        "save.weight": True,
+        "save.bias": True,
+    }
 
 
 def test_casting_is_refused():
@@ -204,9 +211,17 @@ def test_cuda_follows_the_cpu(name):
 
 
 @pytest.mark.parametrize(
-    "backend", ["gloo", pytest.param("nccl", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs"))]
+    "backend",
+    ["gloo", pytest.param("nccl", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs"))],
 )
 def test_two_torchrun_processes_match_one(backend):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([*launcher, ROOT / "tests/distributed_job.py", backend], check=True, timeout=300, env=environment)

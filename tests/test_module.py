@@ -52,7 +52,13 @@ def test_exception_types_are_executorchs(capfd):
 
 def test_arrays_of_any_kind_are_accepted():
     module, x = eg._load_for_executorch(*files("wrong_inputs")), np.arange(4, dtype="float32").reshape(2, 2)
-    for given in (x, x[::-1], x.astype(">f4"), np.broadcast_to(x[0], (2, 2)), np.frombuffer(b"." + x.tobytes(), "f4", offset=1).reshape(2, 2)):
+    for given in (
+        x,
+        x[::-1],
+        x.astype(">f4"),
+        np.broadcast_to(x[0], (2, 2)),
+        np.frombuffer(b"." + x.tobytes(), "f4", offset=1).reshape(2, 2),
+    ):
         assert module((given, A))[0].tolist() == (given + 1).tolist()
 
 
@@ -78,7 +84,9 @@ def test_timing_of_errors(tmp_path):
 def test_a_layout_mismatch_names_both_layouts(tmp_path):
     eg.save_ptd({"weight": torch.ones(3, 2), "bias": b"12345678"}, tmp_path / "wrong.ptd")
     module = eg._load_for_executorch(FORMATS / "external_1.4.pte", tmp_path / "wrong.ptd")
-    with pytest.raises(eg.Error, match=r'(?s)"weight" should be float32\[2, 3\], but is float32\[3, 2\].*opaque') as caught:
+    with pytest.raises(
+        eg.Error, match=r'(?s)"weight" should be float32\[2, 3\], but is float32\[3, 2\].*opaque'
+    ) as caught:
         module(torch.ones(1, 3))
     assert caught.value.code == 0x24
 
@@ -123,7 +131,9 @@ def test_methods_by_parts_and_attributes():
 
 
 def test_writing_to_a_constant_attribute_reaches_nothing():
-    method = eg._load_program(FORMATS / "external_1.4.pte", data_path=FORMATS / "external_1.4.ptd").load_method("forward")
+    method = eg._load_program(FORMATS / "external_1.4.pte", data_path=FORMATS / "external_1.4.ptd").load_method(
+        "forward"
+    )
     method.get_attribute("bias").zero_()
     assert method(torch.ones(1, 3))[0].tolist() == [26, 64]
 
@@ -140,7 +150,9 @@ def test_bundled_programs(bundle):
     with pytest.raises(eg.Error, match="no test case 3"):
         verify("forward", 3)
     bare = eg._load_bundled_program_from_buffer(bundle.read_bytes())
-    for loaded in (eg._load_for_executorch_from_bundled_program(*args) for args in [(module,), (bare, data.read_bytes())]):
+    for loaded in (
+        eg._load_for_executorch_from_bundled_program(*args) for args in [(module,), (bare, data.read_bytes())]
+    ):
         assert loaded(torch.zeros(1, 3))[0].tolist() == [20, 40]
 
 

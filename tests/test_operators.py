@@ -126,7 +126,8 @@ def test_a_custom_operator_that_writes_a_cache():
 
 
 @pytest.mark.parametrize(
-    "name", ["aten::from_file.out", "aten::save", "aten::set_.source_Tensor", "prim::Print", "__class__::x", "a b", "aten::"]
+    "name",
+    ["aten::from_file.out", "aten::save", "aten::set_.source_Tensor", "prim::Print", "__class__::x", "a b", "aten::"],
 )
 def test_refused_names(name):
     assert operators.find(name) is None

@@ -79,7 +79,9 @@ def test_padded_linked_and_oddly_named_files(tmp_path):
     replay(eg._load_for_executorch(folder / program.name, [folder / path.name for path in data]), calls(PHI3))
 
 
-@pytest.mark.parametrize("change", ["base.write_bytes(b'')", "base.write_bytes(base.read_bytes())", "program.write_bytes(b'')"])
+@pytest.mark.parametrize(
+    "change", ["base.write_bytes(b'')", "base.write_bytes(base.read_bytes())", "program.write_bytes(b'')"]
+)
 def test_overwritten_while_loaded(change, tmp_path):
     run_isolated(
         f"""

@@ -53,7 +53,9 @@ def test_regression_suite(pytester):
         save_file(golden, path)
     moved = pytester.runpytest()
     moved.assert_outcomes(passed=3, failed=1)
-    moved.stdout.re_match_lines([r".*'grad.net.2.bias': 1 of 3 elements differ.*worst is at \[1\]: got 0\.\d+, expected 0.875"])
+    moved.stdout.re_match_lines(
+        [r".*'grad.net.2.bias': 1 of 3 elements differ.*worst is at \[1\]: got 0\.\d+, expected 0.875"]
+    )
 
 
 def test_bundled_cases_as_pytest_cases(pytester):

@@ -50,7 +50,9 @@ def bundled(program: object) -> bytes:
     expected = [Layer()(x).detach() for x in inputs]
     expected[-1][1] += 0.5
     cases = [MethodTestCase([x], [y]) for x, y in zip(inputs, expected, strict=True)]
-    return bytes(serialize_from_bundled_program_to_flatbuffer(BundledProgram(program, [MethodTestSuite("forward", cases)])))
+    return bytes(
+        serialize_from_bundled_program_to_flatbuffer(BundledProgram(program, [MethodTestSuite("forward", cases)]))
+    )
 
 
 if __name__ == "__main__":

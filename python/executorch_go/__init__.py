@@ -10,59 +10,55 @@ from typing import TYPE_CHECKING
 from executorch_go import _fork as _fork
 
 if TYPE_CHECKING:
+    from executorch_go._compat.bundled import BundledModule as BundledModule
+    from executorch_go._compat.bundled import _load_bundled_program_from_buffer as _load_bundled_program_from_buffer
     from executorch_go._compat.bundled import (
-        BundledModule as BundledModule,
-        _load_bundled_program_from_buffer as _load_bundled_program_from_buffer,
         _load_for_executorch_from_bundled_program as _load_for_executorch_from_bundled_program,
     )
-    from executorch_go._compat.meta import (
-        MethodMeta as MethodMeta,
-        TensorInfo as TensorInfo,
-        Verification as Verification,
-    )
+    from executorch_go._compat.meta import MethodMeta as MethodMeta
+    from executorch_go._compat.meta import TensorInfo as TensorInfo
+    from executorch_go._compat.meta import Verification as Verification
+    from executorch_go._compat.module import ExecuTorchModule as ExecuTorchModule
+    from executorch_go._compat.module import _load_for_executorch as _load_for_executorch
+    from executorch_go._compat.module import _load_for_executorch_from_buffer as _load_for_executorch_from_buffer
     from executorch_go._compat.module import (
-        ExecuTorchModule as ExecuTorchModule,
-        _load_for_executorch as _load_for_executorch,
-        _load_for_executorch_from_buffer as _load_for_executorch_from_buffer,
         _load_for_executorch_from_data_loader as _load_for_executorch_from_data_loader,
     )
-    from executorch_go._compat.program import (
-        ExecuTorchMethod as ExecuTorchMethod,
-        ExecuTorchProgram as ExecuTorchProgram,
-        _load_program as _load_program,
-        _load_program_from_buffer as _load_program_from_buffer,
-    )
-    from executorch_go._compat.registry import (
-        _create_profile_block as _create_profile_block,
-        _dump_profile_results as _dump_profile_results,
-        _get_operator_names as _get_operator_names,
-        _get_registered_backend_names as _get_registered_backend_names,
-        _is_available as _is_available,
-        _reset_profile_results as _reset_profile_results,
-        _threadpool_get_thread_count as _threadpool_get_thread_count,
-        _unsafe_reset_threadpool as _unsafe_reset_threadpool,
-    )
+    from executorch_go._compat.program import ExecuTorchMethod as ExecuTorchMethod
+    from executorch_go._compat.program import ExecuTorchProgram as ExecuTorchProgram
+    from executorch_go._compat.program import _load_program as _load_program
+    from executorch_go._compat.program import _load_program_from_buffer as _load_program_from_buffer
+    from executorch_go._compat.registry import _create_profile_block as _create_profile_block
+    from executorch_go._compat.registry import _dump_profile_results as _dump_profile_results
+    from executorch_go._compat.registry import _get_operator_names as _get_operator_names
+    from executorch_go._compat.registry import _get_registered_backend_names as _get_registered_backend_names
+    from executorch_go._compat.registry import _is_available as _is_available
+    from executorch_go._compat.registry import _reset_profile_results as _reset_profile_results
+    from executorch_go._compat.registry import _threadpool_get_thread_count as _threadpool_get_thread_count
+    from executorch_go._compat.registry import _unsafe_reset_threadpool as _unsafe_reset_threadpool
+    from executorch_go._compat.training import ExecuTorchSGD as ExecuTorchSGD
+    from executorch_go._compat.training import TrainingModule as TrainingModule
+    from executorch_go._compat.training import _load_for_executorch_for_training as _load_for_executorch_for_training
     from executorch_go._compat.training import (
-        ExecuTorchSGD as ExecuTorchSGD,
-        TrainingModule as TrainingModule,
-        _load_for_executorch_for_training as _load_for_executorch_for_training,
         _load_for_executorch_for_training_from_buffer as _load_for_executorch_for_training_from_buffer,
-        get_sgd_optimizer as get_sgd_optimizer,
     )
+    from executorch_go._compat.training import get_sgd_optimizer as get_sgd_optimizer
     from executorch_go._errors import Error as Error
-    from executorch_go._files.datamap import DataMap as DataMap, load_ptd as load_ptd
+    from executorch_go._files.datamap import DataMap as DataMap
+    from executorch_go._files.datamap import load_ptd as load_ptd
     from executorch_go._files.layout import TensorLayout as TensorLayout
-    from executorch_go._files.loaders import (
-        BufferDataLoader as BufferDataLoader,
-        FileDataLoader as FileDataLoader,
-        MmapDataLoader as MmapDataLoader,
-        MmapMode as MmapMode,
-        PyDataLoader as PyDataLoader,
-    )
-    from executorch_go._files.store import NamedDataStore as NamedDataStore, save_ptd as save_ptd
+    from executorch_go._files.loaders import BufferDataLoader as BufferDataLoader
+    from executorch_go._files.loaders import FileDataLoader as FileDataLoader
+    from executorch_go._files.loaders import MmapDataLoader as MmapDataLoader
+    from executorch_go._files.loaders import MmapMode as MmapMode
+    from executorch_go._files.loaders import PyDataLoader as PyDataLoader
+    from executorch_go._files.store import NamedDataStore as NamedDataStore
+    from executorch_go._files.store import save_ptd as save_ptd
     from executorch_go._inspect import inspect as inspect
-    from executorch_go._install import install as install, uninstall as uninstall
-    from executorch_go._model.model import Model as Model, load as load
+    from executorch_go._install import install as install
+    from executorch_go._install import uninstall as uninstall
+    from executorch_go._model.model import Model as Model
+    from executorch_go._model.model import load as load
 
 _EXPORTS = {
     "_compat.bundled": (

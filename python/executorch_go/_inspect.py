@@ -49,7 +49,7 @@ def _size(count: int) -> str:
 def _shape(item: dict[str, Any]) -> str:
     if "dtype" not in item:
         return str(item.get("kind", "blob"))
-    return shaped(item["dtype"], item["sizes"]) + " at most" * item.get("dynamic", False)
+    return shaped(item["dtype"], item["sizes"]) + (" at most" if item.get("dynamic") else "")
 
 
 def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
@@ -64,7 +64,7 @@ class Report(dict[str, Any]):
         yield "keys", _tensor_rows(self.get("keys", []))
         for method in self.get("methods", []):
             title = f"method {method['name']}"
-            facts = [
+            facts: list[tuple[str, ...]] = [
                 *(
                     (f"{role} {i}", _shape(item))
                     for role in ("input", "output")

@@ -41,7 +41,7 @@ def _new_module(name: str) -> ModuleType:
     parent_name = name.rpartition(".")[0]
     real = importlib.machinery.PathFinder.find_spec(name, _package(parent_name).__path__) if parent_name else None
     spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-    spec.submodule_search_locations = list(real and real.submodule_search_locations or [])
+    spec.submodule_search_locations = list((real and real.submodule_search_locations) or [])
     module = ModuleType(name)
     module.__spec__, module.__path__ = spec, spec.submodule_search_locations
     _displaced.setdefault(name, sys.modules.get(name))

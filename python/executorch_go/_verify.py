@@ -1,5 +1,6 @@
 """Says whether a program and its data load together, without importing torch for ordinary programs."""
 
+import functools
 import importlib.resources
 from collections.abc import Sequence
 
@@ -13,14 +14,13 @@ def common_operators() -> set[str]:
     return set(importlib.resources.files("executorch_go").joinpath("common_operators.txt").read_text().split())
 
 
-def _check_method(program: Program, method: Method, data_fits: bool) -> None:
+def _check_method(program: Program, method: Method) -> None:
     if program.delegated or not common_operators().issuperset(method.operators):
         from executorch_go._engine.session import require_kernels
 
         if require_kernels(program, method):
             return
-    if data_fits:
-        program.lower(method)
+    program.lower(method)
 
 
 def problems(path: StrPath, data_paths: Sequence[StrPath]) -> list[str]:
@@ -29,16 +29,4 @@ def problems(path: StrPath, data_paths: Sequence[StrPath]) -> list[str]:
         program = Program(source, [FileSource(item) for item in data_paths], bundled=source.identify()[0] == "bpte")
     except Error as failure:
         return [str(failure)]
-    found = []
-    try:
-        program.entries()
-        program.check_data(program.methods.values())
-    except Error as failure:
-        found.append(str(failure))
-    data_fits = not found
-    for method in program.methods.values():
-        try:
-            _check_method(program, method, data_fits)
-        except Error as failure:
-            found.append(str(failure))
-    return found
+    return [str(problem) for problem in program.problems(functools.partial(_check_method, program))]

@@ -254,8 +254,12 @@ def _densifier(dim_order: list[int], *, copy: bool) -> Function:
     return functools.partial(torch.clone, memory_format=torch.contiguous_format) if copy else Tensor.contiguous
 
 
+def name_of(step: WireStep) -> str:
+    return printable(step.get("operator") or step["kind"])
+
+
 def describe(step: WireStep) -> str:
-    return f"instruction {step['instruction']} ({printable(step.get('operator', step['kind']))})"
+    return f"instruction {step['instruction']} ({name_of(step)})"
 
 
 def _misfit(step: WireStep, reason: str) -> Error:

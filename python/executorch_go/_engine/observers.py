@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from executorch_go import _native
-from executorch_go._engine.binding import Block, Function, WireStep
+from executorch_go._engine.binding import Block, Function, WireStep, name_of
 from executorch_go._errors import Code, Error
 from executorch_go._files import store, tensors
 from executorch_go._files.source import StrPath, wire_path
-from executorch_go._text import printable, quoted
+from executorch_go._text import quoted
 
 _WHOLE_CALL = -1
 _DEBUG_ALIGNMENT = 64
@@ -70,7 +70,7 @@ class Recorder:
 
 
 def profiling() -> bool:
-    return torch.autograd._profiler_enabled()
+    return torch._C._autograd._profiler_enabled()
 
 
 def seeking_nan() -> bool:
@@ -94,7 +94,7 @@ def watched(blocks: list[Block], weights: Sequence[str], recorder: Recorder | No
 
 
 def _label(step: WireStep) -> str:
-    return printable(step.get("operator", step["kind"]).rpartition("::")[2])
+    return name_of(step).rpartition("::")[2]
 
 
 def _profiled(function: Function, step: WireStep) -> Function:

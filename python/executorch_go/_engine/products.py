@@ -19,7 +19,7 @@ _DTYPE_CODES = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}
 def _openmp() -> int:
     """The entry to torch's own OpenMP runtime, whose threads then run our kernels. It is 0 where torch has none."""
     entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return ctypes.cast(entry, ctypes.c_void_p).value or 0
+    return (ctypes.cast(entry, ctypes.c_void_p).value or 0) if entry else 0
 
 
 def multiply(x: Tensor, weight: Tensor) -> Tensor:

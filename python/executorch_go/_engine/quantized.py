@@ -15,12 +15,12 @@ _FLOAT_EPSILON = torch.finfo(torch.float32).eps
 
 
 def _quantize(x: Tensor, scale: Any, zero_point: Any, low: int, high: int, result: torch.dtype) -> Tensor:
-    return ((x.float() * (1.0 / scale)).round() + zero_point).clamp(low, high).to(result)
+    return torch.clamp((x.float() * (1.0 / scale)).round() + zero_point, low, high).to(result)
 
 
 def _dequantize(x: Tensor, scale: Any, zero_point: Any, result: torch.dtype) -> Tensor:
     values = x.to(torch.promote_types(result, torch.float32))
-    return ((values if zero_point is None else values - zero_point) * scale).to(result)
+    return torch.mul(values if zero_point is None else values - zero_point, scale).to(result)
 
 
 def _number(value: Any) -> Any:
@@ -104,7 +104,7 @@ def _unpack(rows: Tensor, bits: int) -> Tensor:
         return rows
     shifts = (4, 0) if bits == 4 else (0, 2, 4, 6)
     fields = torch.stack([(rows >> shift) & (2**bits - 1) for shift in shifts], -1)
-    return fields.flatten(1).to(torch.int8) - 2 ** (bits - 1)
+    return fields.flatten(1).to(torch.int8) - (1 << (bits - 1))
 
 
 def _embedding(bits: int, weight: Tensor, scales: Tensor, zeros: Tensor | None, *rest: Any, result: Any) -> Tensor:

@@ -44,7 +44,9 @@ class Runner:
             weights.fill(program, (method.name, instance), s) if "kind" in s else None for s in slots
         ]
         self._names = [slot.get("name", "") for slot in slots]
-        self.state = [(slot, self._table[number]) for number, slot in enumerate(slots) if slot.get("kind") == "state"]
+        self.state: list[tuple[dict[str, Any], Tensor]] = [
+            (slot, self._table[number]) for number, slot in enumerate(slots) if slot.get("kind") == "state"
+        ]
         self._inputs = [(p, item["slot"]) for p, item in enumerate(plan["inputs"]) if item["slot"] >= 0]
         self._written = [position for position, item in enumerate(plan["inputs"]) if item.get("written")]
         self._outputs = [item["slot"] for item in plan["outputs"]]

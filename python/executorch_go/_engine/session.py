@@ -3,6 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,8 +20,8 @@ from executorch_go._files.source import StrPath
 from executorch_go._text import quoted
 
 
-def require_kernels(program: Program, method: Method) -> bool:
-    """Raises one error with all that a method lacks. Returns whether it goes to ExecuTorch's runtime."""
+def require_kernels(program: Program, method: Method) -> ModuleType | None:
+    """Raises one error with all that a method lacks. Returns ExecuTorch's runtime if the method goes there."""
     runtime = executorch_runtime.find() if program.delegated else None
     lacking, backends = (
         delegates.lacks(runtime, method) if runtime else (operators.missing(method.operators), method.backends)
@@ -39,7 +40,7 @@ def require_kernels(program: Program, method: Method) -> bool:
     if problems:
         code = Code.OPERATOR_MISSING if lacking else Code.NOT_FOUND
         raise Error(f"{where_is(program, method)} cannot run: {'; and '.join(problems)}", code)
-    return runtime is not None
+    return runtime
 
 
 @contextlib.contextmanager
@@ -123,10 +124,10 @@ class Session:
             method = program.method(name)
             if key in self._runners:
                 return self._runners[key]
-            if require_kernels(program, method):
+            if runtime := require_kernels(program, method):
                 program.check_data([method])
                 if self._delegated is None:
-                    self._delegated = delegates.Delegated(executorch_runtime.find(), program, self._by_method)
+                    self._delegated = delegates.Delegated(runtime, program, self._by_method)
                 self._runners[key] = self._delegated
             else:
                 # Tensors made in inference mode could not be updated outside it.

@@ -1,7 +1,6 @@
 """A tensor's element type, shape and memory order."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +37,7 @@ def memory_order(sizes: Sequence[int], strides: Sequence[int]) -> tuple[int, ...
     Programs declare no other orders for weights, so a transposed tensor must be stored row-major to fit them.
     """
     row_major = tuple(range(len(sizes)))
-    if len(sizes) in (4, 5) and math.prod(sizes):
+    if len(sizes) in (4, 5) and 0 not in sizes:
         for order in (row_major, (0, *row_major[2:], 1)):
             dense = strides_of(sizes, order)
             if all(size == 1 or have == want for size, have, want in zip(sizes, strides, dense, strict=True)):

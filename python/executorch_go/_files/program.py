@@ -1,6 +1,7 @@
 """A verified program and its data files, as Go describes them."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -45,10 +46,16 @@ class Value:
 def _values(wire: list[dict[str, Any]]) -> list[Value]:
     return [
         Value(
-            *(v["kind"], literal_of(v), from_wire(v["layout"]) if "layout" in v else None, v.get("name", "")),
-            *(v["code"], v["bytes"], v["planned"], v["dynamic"], v["unbounded"], v["constant"], v.get("range")),
+            kind=item["kind"],
+            literal=literal_of(item),
+            layout=from_wire(item["layout"]) if "layout" in item else None,
+            name=item.get("name", ""),
+            dtype_code=item["code"],
+            nbytes=item["bytes"],
+            stored=item.get("range"),
+            **{flag: item[flag] for flag in ("planned", "dynamic", "unbounded", "constant")},
         )
-        for v in wire
+        for item in wire
     ]
 
 
@@ -98,7 +105,9 @@ class Program:
         self.name = source.name
         self.sources = Sources([source, *data])
         self.range: Range = self.sources.range(opened["range"])
-        self.methods = {wire["name"]: Method(number, wire) for number, wire in enumerate(opened["methods"])}
+        self.methods: dict[str, Method] = {
+            wire["name"]: Method(number, wire) for number, wire in enumerate(opened["methods"])
+        }
         self.cases = [BundledCase(c["method"], _values(c["inputs"]), _values(c["expected"])) for c in opened["cases"]]
         self.delegated = any(method.backends for method in self.methods.values())
         self._map: _native.Handle | None = None
@@ -155,6 +164,23 @@ class Program:
         if needy:
             numbers = json.dumps([method.number for method in needy])
             _native.call("CheckData", self._handle.number, self._data_map().number, numbers)
+
+    def problems(self, check_method: Callable[[Method], object]) -> list[Error]:
+        """All that is wrong with the data, then all that a check finds in each method."""
+
+        def check_all_data() -> None:
+            # A file that no method needs is read too, so that a wrong one is noticed.
+            self._data_map()
+            self.check_data(self.methods.values())
+
+        found: dict[str, Error] = {}
+        checks: list[Callable[[], object]] = [functools.partial(check_method, m) for m in self.methods.values()]
+        for check in [check_all_data, *checks]:
+            try:
+                check()
+            except Error as failure:
+                found.setdefault(str(failure), Error(str(failure), failure.code))
+        return list(found.values())
 
     def lower(self, method: Method, **options: object) -> dict[str, Any]:
         self.check_data([method])

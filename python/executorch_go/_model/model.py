@@ -35,25 +35,13 @@ def load(
     `loss_index` says which user output a joint graph has the gradients of.
     """
     program = Program(source_of(path), sources_of(data_path))
-    problems: list[Error] = []
-    checks = [functools.partial(require_kernels, program, method) for method in program.user_methods()]
-    # A data file that no method needs is still read, so that a wrong one is noticed.
-    for check in [functools.partial(_check_data, program), *checks]:
-        try:
-            check()
-        except Error as failure:
-            problems.append(failure)
+    problems = program.problems(functools.partial(require_kernels, program))
     if problems:
         raise Error("\n".join(map(str, problems)), problems[0].code)
     main = program.main_method()
     if main.trains and not 0 <= whole_number(loss_index, "loss_index") < main.user_outputs:
         raise Error(f"loss_index is {loss_index}, but method {main.name!r} has {main.user_outputs} user outputs")
     return Model(Session(program, device=_usable(device)), loss_index)
-
-
-def _check_data(program: Program) -> None:
-    program.check_data(program.methods.values())
-    program.entries()
 
 
 def _usable(device: str | torch.device) -> torch.device:
@@ -129,7 +117,7 @@ class Model(nn.Module, Closing):
             return outputs[:users], outputs[users : users + count]
 
         tracked = [x for x in self._session.check_inputs(method.name, inputs) if getattr(x, "requires_grad", False)]
-        return JointStep.apply(run, self._loss_index, *parameters, *tracked)
+        return JointStep.apply(run, self._loss_index, *parameters, *tracked)  # type: ignore[no-untyped-call]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Model":
         with self._session.using():
@@ -143,7 +131,7 @@ class Model(nn.Module, Closing):
             device = next(iter(probes.values())).device
             if device.type != "cpu" and self._session.program.delegated:
                 raise Error("a program with delegates runs only on the CPU", Code.NOT_SUPPORTED)
-            super()._apply(fn, recurse)
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
             if device != weights.device:
                 weights.move(device)
             self._session.unbind()

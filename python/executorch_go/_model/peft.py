@@ -25,7 +25,7 @@ def save(weights: Mapping[str, Tensor], folder: Path, lora_alpha: float, config:
     for name, tensor in weights.items():
         if not (parts := _KEY.fullmatch(without_adapter_name(name))):
             raise Error(
-                f"{name!r} is not a plain LoRA weight of a model from get_peft_model, so PEFT could not load it; use save",
+                f"{name!r} is not a plain LoRA weight of a model from get_peft_model, so PEFT cannot load it",
                 Code.NOT_SUPPORTED,
             )
         if pairs[parts["module"]].setdefault(parts["side"], tensor) is not tensor:

@@ -1,0 +1,72 @@
+"""Runs the examples in the README, the docs and examples/."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from support import FORMATS, PROGRAMS, ROOT, assert_same
+
+import executorch_go as eg
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def workspace(pytester):
+    for path in [*(PROGRAMS / "phi3_lora_split").iterdir(), *FORMATS.glob("*_1.4.*")]:
+        shutil.copy(path, pytester.path)
+    return pytester
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples(page, workspace):
+    source = "\n".join(blocks(page, "python"))
+    if "def test_" not in source:
+        exec(compile(source, str(page), "exec"), {})
+        return
+    workspace.makepyfile(test_page=source)
+    for options in (["--pte-regen"], []):
+        workspace.runpytest(*options).assert_outcomes(passed=4)
+
+
+def test_shell_examples(workspace):
+    for block in blocks(ROOT / "docs/tools.md", "sh"):
+        subprocess.run(["sh", "-ec", block], check=True, capture_output=True)
+    assert (workspace.path / "merged.safetensors").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+        assert (page.parent / target).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_demo_learns():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/train_tiny_phi3.py"], text=True)
+    first, last = map(float, re.search(r"loss: (\S+) -> (\S+)", output).groups())
+    assert last < first - 0.3
+
+
+def test_the_export_script_gives_a_dynamic_length(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    from export_causal_lm import export
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.Phi3Config(vocab_size=40, pad_token_id=0, eos_token_id=1, sliding_window=2047, **sizes)
+    (base := transformers.Phi3ForCausalLM(config).eval()).save_pretrained(tmp_path / "base")
+    export(str(tmp_path / "base"), tmp_path, max_length=12)
+    model = eg.load(tmp_path / "train.pte", [tmp_path / "base.ptd", tmp_path / "adapter.ptd"])
+    for length in (12, 5, 2):
+        tokens = torch.randint(2, 40, (1, length))
+        assert_same(model(tokens, tokens).detach(), base(tokens, labels=tokens).loss.detach())

@@ -1,0 +1,41 @@
+"""Builds the sdist, a wheel from it, and uses that wheel from outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import ROOT
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """Building leaves files in the source tree, so it gets a copy."""
+    ignored = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, tmp_path / "checkout", ignore=ignored)
+
+
+def test_the_wheel(checkout, tmp_path):
+    subprocess.run([sys.executable, "-m", "build", checkout, "--outdir", tmp_path], check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*-cp3*-*.whl")
+    zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
+    assert (site / "executorch_go/py.typed").exists()
+    (extension,) = site.glob("executorch_go/_pyext.*")
+    linked = subprocess.check_output(["readelf", "-d", extension], text=True)
+    assert "libc.so" in linked and not any(word in linked for word in ("libpython", "torch", "RUNPATH", "RPATH"))
+    for path in (tmp_path, os.path.expanduser("~") + "/", sys.base_prefix + "/include"):
+        assert os.fsencode(path) not in extension.read_bytes()
+
+    job = f"import executorch_go, runpy; runpy.run_path({str(ROOT / 'examples/train_tiny_phi3.py')!r}, run_name='__main__')"
+    job += "; print(executorch_go._pyext.__file__)"
+    output = subprocess.check_output([sys.executable, "-c", job], cwd=tmp_path, env={"PYTHONPATH": site}, text=True)
+    assert "loss: " in output and str(extension) in output
+
+
+@pytest.mark.parametrize(("variables", "message"), [({"PATH": ""}, "needs Go"), ({"CC": "absent-cc"}, "needs a C compiler")])
+def test_a_missing_tool_is_named_in_one_line(variables, message, checkout):
+    command = [sys.executable, "setup.py", "-q", "build_ext"]
+    done = subprocess.run(command, cwd=checkout, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 1 and message in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
