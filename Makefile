@@ -47,7 +47,7 @@ fuzz:
 bench: dev
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)
 	$(BIN)/python benchmarks/files.py
-	$(BIN)/python benchmarks/scaling.py
+	PATH=$(BIN):$$PATH python benchmarks/scaling.py
 
 notebook: dev
 	PATH=$(BIN):$$PATH jupyter nbconvert --to notebook --execute examples/finetune.ipynb --output-dir build

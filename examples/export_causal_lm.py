@@ -1,7 +1,7 @@
 """Exports a Hugging Face causal language model with PEFT LoRA as a joint graph of dynamic length.
 
 It writes train.pte, whose forward(tokens, labels) gives the loss, with base.ptd and adapter.ptd.
-Labels of -100 are ignored. The default model needs about 45 GB of memory in float32.
+Labels of -100 are ignored. The exporter holds several copies of the weights, which are 15 GB for the default.
 """
 
 import argparse

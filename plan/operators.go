@@ -37,7 +37,12 @@ var (
 	trims = set("slice_copy narrow_copy expand_copy")
 	// storageReaders address their first argument's storage, not its elements.
 	storageReaders = set("as_strided_copy as_strided_scatter view_copy view_as_complex_copy")
-	scalarReaders  = set("sym_size sym_numel sym_stride _local_scalar_dense")
+	// strideKeepers clone their first argument with its strides, even where those make elements overlap.
+	strideKeepers = set("copy slice_scatter select_scatter diagonal_scatter")
+	// promoters turn integers into PyTorch's default float type, which the caller may have changed.
+	promoters = set(`acos acosh add asin asinh atan atan2 atanh cos cosh div erf exp expm1 log log10 log1p log2 logit
+		mul pow reciprocal rsqrt rsub sigmoid sin sinh sqrt sub tan tanh`)
+	scalarReaders = set("sym_size sym_numel sym_stride _local_scalar_dense")
 
 	// repeatable operators give the same result whenever they get the same arguments. A list of those that
 	// do not could never be complete, so this lists what masks and position tables are made of.

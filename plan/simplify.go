@@ -206,7 +206,7 @@ func (s *simplifier) isFixed(step *Step) bool {
 		return true
 	case Reshape:
 		return !readsWeight || s.facts[step.Args[0]].dense
-	case Convert, Copy:
+	case Convert, Copy, Dense:
 		return !readsWeight
 	case Operator:
 		return !readsWeight && repeatable[baseName(step.Operator)]

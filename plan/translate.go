@@ -227,9 +227,7 @@ func (t *translator) operator(c *call) error {
 		Kind: Operator, Operator: c.operator, Args: t.readAll(c.args, limit), Results: slices.Clone(c.results),
 		Spread: c.spread, Writes: c.writes, Instruction: t.position,
 	}
-	if storageReaders[c.base] && len(c.args) > 0 {
-		step.Args[0] = t.unary(Copy, t.position, step.Args[0], t.like(step.Args[0]))
-	}
+	t.prepareOperand(c, step.Args)
 	if c.base == opRange {
 		step.Limit = limit
 	}

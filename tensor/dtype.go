@@ -1,7 +1,10 @@
 // Package tensor describes how a tensor's elements lie in memory.
 package tensor
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // DType is an element type, in PyTorch's numbering.
 type DType int8
@@ -28,6 +31,11 @@ var dtypes = [...]struct {
 
 // Valid reports whether the file formats define this type.
 func (d DType) Valid() bool { return d >= 0 && int(d) < len(dtypes) }
+
+// IsIntegral reports whether a valid type holds whole numbers or truth values.
+func (d DType) IsIntegral() bool {
+	return !strings.Contains(dtypes[d].name, "float") && !strings.Contains(dtypes[d].name, "complex")
+}
 
 // Size is the number of bytes in one element of a valid type.
 func (d DType) Size() int64 { return dtypes[d].size }

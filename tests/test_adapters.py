@@ -8,7 +8,7 @@ import torch
 from make_programs import Fn, infer
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
-from support import assert_same, files, inputs
+from support import FORMATS, assert_same, files, inputs
 
 import executorch_go as eg
 from executorch_go._engine import executorch_runtime
@@ -143,3 +143,17 @@ def test_renaming():
     assert find_renaming(["a.w", "b.w"], {"net.a.w", "other.b.w"}) is None
     with pytest.raises(eg.Error, match="ambiguous"):
         find_renaming(["model.w"], {"student.w", "teacher.w"})
+
+
+def test_an_adapter_replaces_the_last_one(tmp_path):
+    model, x = eg.load(FORMATS / "external_1.4.pte", FORMATS / "external_1.4.ptd"), torch.ones(1, 3)
+    for adapter, expected in [({"bias": torch.zeros(2)}, [6, 24]), ({"weight": torch.zeros(2, 3)}, [20, 40])]:
+        eg.save_ptd(adapter, tmp_path / "a.ptd")
+        model.load_adapter(tmp_path / "a.ptd")
+        assert model(x).tolist() == expected
+    model.reset_state(parameters=True)
+    assert model(x).tolist() == [26, 64]
+    model.load_adapter(tmp_path / "a.ptd")
+    model.close()
+    model.save(tmp_path / "b.ptd")
+    assert list(eg.load_ptd(tmp_path / "b.ptd")) == ["weight"]

@@ -121,6 +121,7 @@ def test_an_unplanned_input_is_written(reinplace):
     config = ExecutorchBackendConfig(memory_planning_pass=planning, run_reinplace_pass=reinplace)
     program = to_edge(export(Fn(f), (x.clone(), i, v)), compile_config=LOOSE).to_executorch(config)
     written, total = eg._load_for_executorch_from_buffer(program.buffer).forward((x.t(), i, v))
+    assert x._version
     assert x.t().tolist() == written.tolist() == [[0, 0], [1, 1]] and total == 2
     assert written.data_ptr() != x.data_ptr()
 
@@ -170,3 +171,26 @@ def test_large_products(dtype, monkeypatch):
     monkeypatch.setenv(products.SWITCH, "0")
     check_export(made)
     assert not used
+
+
+def test_writing_into_a_copy_of_overlapping_elements():
+    def f(s, x):
+        sliced, selected, replaced, diagonal = (x.clone(memory_format=torch.contiguous_format) for _ in range(4))
+        sliced[:, :1], selected[1] = 0, 0
+        return sliced, selected, replaced.copy_(s.w), torch.diagonal_scatter(diagonal, s.w[0])
+
+    check_export(infer(Fn(f, w=R(3, 3)), (R(3, 3),), (R(5).unfold(0, 3, 1),)))
+
+
+def test_the_default_dtype_does_not_leak_in():
+    made = infer(Fn(lambda s, i: (i.sqrt(), i / (i - 3), torch.atan2(i, i + 1))), (torch.arange(1000, 1003),))
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        check_export(made)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_dilation_and_stride_larger_than_the_input():
+    model = Fn(lambda s, x: (F.conv1d(x, s.w, dilation=8192, padding=8192), F.max_pool1d(x, 4, 5000)), w=R(1, 1, 3))
+    check_export(infer(model, (R(1, 1, 100),)))

@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from executorch.exir import ExecutorchBackendConfig, to_edge
-from make_programs import LOOSE, Fn, R, train
+from make_programs import LOOSE, Fn, R, infer, train
 from support import ROOT, assert_same, calls, data_of, files, inputs
 from torch import nn
 from torch.export import export
@@ -170,6 +170,8 @@ def test_copies_carry_their_state_and_train_alone(duplicate):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     fit(model, 2)
     torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
+    twin.reset_state(parameters=True)
+    assert torch.equal(twin.net.bias, eg.load(*files("train_with_mutated_buffer")).net.bias)
 
 
 def test_names_that_clash_with_the_modules_own():
@@ -225,3 +227,29 @@ def test_two_torchrun_processes_match_one(backend):
     ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([*launcher, ROOT / "tests/distributed_job.py", backend], check=True, timeout=300, env=environment)
+
+
+def test_casting_is_refused_for_buffers_too():
+    x = torch.ones(2, dtype=torch.bfloat16)
+    model = eg.load(infer(Fn(lambda s, x: s.cache.add_(x) * 1, cache=x * 0), (x,))[0].buffer)
+    with pytest.raises(eg.Error, match="cannot be cast"):
+        model.float()
+    assert model(x).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_two_joint_graphs_share_only_equal_parameters(same):
+    first, x = nn.Linear(2, 1), R(2)
+    nets = {"forward": first, "other": first if same else nn.Linear(2, 1)}
+    methods = {
+        name: _export_forward_backward(export(Fn(lambda s, x: s.net(x).sum(), net=net), (x,)))
+        for name, net in nets.items()
+    }
+    program = to_edge(methods, compile_config=LOOSE).to_executorch().buffer
+    if not same:
+        with pytest.raises(eg.Error, match=r"each train another 'net\.weight'"):
+            eg.load(program)
+        return
+    model = eg.load(program)
+    model.net.bias.data += 1
+    assert_same(model.run_method("other", [x]).detach(), first(x).sum().detach() + 1)

@@ -9,11 +9,13 @@ import executorch_go as eg
 from executorch_go import _verify
 from executorch_go._engine import executorch_runtime, operators
 
+# Importing the runtime registers the out variants, which the exporter needs.
+RUNTIME = executorch_runtime.find()
 Q = torch.ops.quantized_decomposed
 
 
 def test_every_operator_of_the_wheel_binds():
-    theirs = set(executorch_runtime.find()._get_operator_names())
+    theirs = set(RUNTIME._get_operator_names())
     assert len(theirs) > 250
     assert theirs - set(eg._get_operator_names()) == set()
     assert theirs - _verify.common_operators() == set()
@@ -73,7 +75,6 @@ def test_quantized_operators():
 
 def test_quantized_operators_that_have_no_eager_form():
     """ExecuTorch's kernels are the only definition of these."""
-    executorch_runtime.find()
     weight, a = torch.randint(-128, 128, (4, 6), dtype=torch.int8), torch.randint(256, (5,), dtype=torch.uint8)
     for name, arguments, out in [
         ("add", (a, 0.5, 3, 0, 255, a.flip(0), 0.25, 9, 0, 255, 0.7, 5, 0, 255), torch.empty_like(a)),

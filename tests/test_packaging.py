@@ -28,13 +28,15 @@ def test_the_wheel(checkout, tmp_path):
     for path in (tmp_path, os.path.expanduser("~") + "/", sys.base_prefix + "/include"):
         assert os.fsencode(path) not in extension.read_bytes()
 
-    job = f"import executorch_go, runpy; runpy.run_path({str(ROOT / 'examples/train_tiny_phi3.py')!r}, run_name='__main__')"
-    job += "; print(executorch_go._pyext.__file__)"
+    demo = str(ROOT / "examples/train_tiny_phi3.py")
+    job = f"import runpy, executorch_go as eg; runpy.run_path({demo!r}, run_name='__main__'); print(eg._pyext.__file__)"
     output = subprocess.check_output([sys.executable, "-c", job], cwd=tmp_path, env={"PYTHONPATH": site}, text=True)
     assert "loss: " in output and str(extension) in output
 
 
-@pytest.mark.parametrize(("variables", "message"), [({"PATH": ""}, "needs Go"), ({"CC": "absent-cc"}, "needs a C compiler")])
+@pytest.mark.parametrize(
+    ("variables", "message"), [({"PATH": ""}, "needs Go"), ({"CC": "absent-cc"}, "needs a C compiler")]
+)
 def test_a_missing_tool_is_named_in_one_line(variables, message, checkout):
     command = [sys.executable, "setup.py", "-q", "build_ext"]
     done = subprocess.run(command, cwd=checkout, env=os.environ | variables, capture_output=True, text=True)

@@ -18,6 +18,12 @@ def write_row(s, a, b, at):
     return a
 
 
+def overwrite_frames(s, a, b, at):
+    frames = a.reshape(16)[:7].unfold(0, 4, 1).clone()
+    frames[:, 1:2] = b[:, :1]
+    return frames
+
+
 def write_cache(s, a, b, at):
     s.cache[at] = a[1:2]
     return s.cache * 1
@@ -51,6 +57,7 @@ MOVES = [
     lambda s, a, b, at: s.weight.t(),
     lambda s, a, b, at: s.cache.t().clone(),
     lambda s, a, b, at: s.total.add_(a.tanh()) * 1,
+    overwrite_frames,
     write_row,
     write_cache,
     swap_state,

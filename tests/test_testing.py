@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
+from executorch_go._compare import difference
 from executorch_go.testing import assert_matches_eager
 
 SUITE = """
@@ -108,3 +109,26 @@ def test_assert_matches_eager_with_mutations():
     assert x.tolist() == [1, 1] and not eager.seen.any()
     with pytest.raises(AssertionError, match=r"got float32\[2\], expected float64\[2\]"):
         assert_matches_eager(program, Fn(lambda s, x: x.mul_(2).double()), x)
+
+
+def test_tolerances_hide_nothing():
+    masked = torch.tensor([-1e9, -1e9, -1e9, 1, 2])
+    assert "1 of 5" in difference(masked + torch.tensor([0, 0, 0, 0, 0.01]), masked)
+    assert difference(torch.zeros(2).bfloat16(), torch.full((2,), 4e-4).bfloat16())
+    assert "got 12345678901, expected 12345678902" in difference(torch.tensor(12345678901), torch.tensor(12345678902))
+    assert difference(torch.tensor(3), torch.tensor(4), atol=1) is difference(masked * (1 + 1e-6), masked) is None
+
+
+def test_a_model_is_checked_with_its_current_weights():
+    model, eager = eg.load(*files("phi3_lora_split")), export_phi3_lora.build("tiny")
+    weights = {name: value * 2 for name, value in model.state_dict().items()}
+    model.load_state_dict(weights, assign=True)
+    eager.load_state_dict(weights, strict=False)
+    assert_matches_eager(model, eager, inputs("phi3_lora_split"))
+
+
+def test_a_buffer_that_eager_rebinds_is_restored():
+    program = infer(Fn(lambda s, x: s.seen.add_(x) * 1, seen=torch.zeros(2)), (R(2),))[0].buffer
+    eager = Fn(lambda s, x: setattr(s, "seen", s.seen + x) or s.seen, seen=torch.zeros(2))
+    assert_matches_eager(program, eager, R(2))
+    assert not eager.seen.any()

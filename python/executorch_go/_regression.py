@@ -30,6 +30,9 @@ def session_of(program: Subject, data: DataPaths) -> Session:
         return Session(Program(source_of(loaded), sources_of(data)))
     if data is not None:
         raise BadTypeError("a module that is loaded already takes no data")
+    if isinstance(loaded, Model):
+        with loaded._session.using():
+            loaded._adopt_members()
     return loaded._session
 
 
@@ -50,7 +53,8 @@ def results_of(session: Session, name: str, inputs: list[Any]) -> dict[str, Any]
 def _as_tensor(value: Any) -> Tensor:
     """A golden file holds only tensors: a number has rank 0, and anything else is the UTF-8 of its repr."""
     if isinstance(value, Tensor):
-        return value
+        # Safetensors has no complex128.
+        return torch.view_as_real(value) if value.dtype is torch.complex128 else value
     if type(value) in _SCALAR_DTYPES:
         return torch.tensor(value, dtype=_SCALAR_DTYPES[type(value)])
     return torch.tensor(list(repr(value).encode()), dtype=torch.uint8)

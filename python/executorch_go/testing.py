@@ -57,7 +57,7 @@ def assert_matches_eager(
     if frozen := [name for name, p in zip(declared.parameters, parameters, strict=True) if not p.requires_grad]:
         raise AssertionError(f"the program trains {quoted(frozen)}, which the eager module has frozen")
 
-    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    buffers = [(m, name, b, b.clone()) for m in module.modules() for name, b in m.named_buffers(recurse=False)]
     try:
         with torch.set_grad_enabled(declared.trains), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -68,8 +68,8 @@ def assert_matches_eager(
             outputs = [x.detach().clone() if isinstance(x, Tensor) else x for x in outputs]
     finally:
         with torch.no_grad():
-            for buffer, saved in buffers:
-                buffer.copy_(saved)
+            for owner, name, buffer, saved in buffers:
+                setattr(owner, name, buffer.copy_(saved))
     # A program returns the inputs that it mutates first.
     if len(outputs) < declared.user_outputs:
         outputs = [x for x in after if isinstance(x, Tensor) and x._version] + outputs

@@ -1,7 +1,7 @@
 """ExecuTorch's training module and optimizer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
@@ -105,6 +105,8 @@ def get_sgd_optimizer(
     nesterov: bool = False,
 ) -> ExecuTorchSGD:
     _require_tensors(named_params, "parameters")
+    if not all(isinstance(option, SupportsFloat) for option in (lr, momentum, dampening, weight_decay)):
+        raise BadTypeError("lr, momentum, dampening and weight_decay must be numbers")
     return ExecuTorchSGD(
         named_params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov
     )

@@ -82,6 +82,8 @@ class Runner:
                 outputs, borrowed = self._replayer(self._execute, inputs, self._watched)
             else:
                 outputs = self._execute(inputs)
+            for position in self._written:
+                torch.autograd.graph.increment_version(inputs[position])
             if borrowed:
                 live = set(self._live)
                 outputs = [x.clone() if isinstance(x, Tensor) and p not in live else x for p, x in enumerate(outputs)]

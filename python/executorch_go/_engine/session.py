@@ -97,7 +97,8 @@ class Session:
         with self.lock:
             if isinstance(self._program, Program):
                 self._program = Error(f"the module of {self._program.name!r} is closed", Code.INVALID_STATE)
-            self.weights, self._runners, self._delegated = Weights(self.weights.device), {}, None
+            self.weights.release()
+            self._runners, self._delegated = {}, None
 
     @contextlib.contextmanager
     def using(self) -> Iterator[Program]:

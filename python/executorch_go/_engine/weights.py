@@ -44,6 +44,10 @@ class Weights:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_constants": {}}
 
+    def release(self) -> None:
+        """Keeps only an adapter, which may still be saved."""
+        self.state, self.live, self._constants = {}, {}, {}
+
     def move(self, device: torch.device) -> None:
         """Moves the constants. Whoever owns the state moves that."""
         self.device, self._constants = device, {}

@@ -82,7 +82,7 @@ class DataMap(Closing):
         return opened
 
     def _entry(self, key: str) -> Entry:
-        if (entry := self._open()[1].get(key)) is None:
+        if not isinstance(key, str) or (entry := self._open()[1].get(key)) is None:
             raise BadKeyError(f"key {key!r} is not in {self!r}", Code.NOT_FOUND)
         return entry
 

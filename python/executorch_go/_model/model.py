@@ -47,7 +47,7 @@ def load(
 def _usable(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as failure:
+    except (RuntimeError, AssertionError, TypeError) as failure:
         raise Error(f"cannot use device {device!r}: {failure}", Code.NOT_SUPPORTED) from None
 
 
@@ -122,7 +122,7 @@ class Model(nn.Module, Closing):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Model":
         with self._session.using():
             weights = self._session.weights
-            dtypes = {tensor.dtype for tensor in self.parameters()} or {torch.float32}
+            dtypes = {tensor.dtype for tensor in [*self.parameters(), *self.buffers()]} or {torch.float32}
             probes = {dtype: fn(torch.empty(0, dtype=dtype, device=weights.device)) for dtype in dtypes}
             if any(probe.dtype is not dtype for dtype, probe in probes.items()):
                 raise Error(
@@ -140,11 +140,13 @@ class Model(nn.Module, Closing):
         return self
 
     def reset_state(self, *, parameters: bool = False) -> None:
-        """Gives the buffers, and on request the parameters, the values that they had when loaded."""
+        """Gives the buffers, and on request the parameters and any adapter, the values that they had when loaded."""
         with self._session.using() as program, torch.no_grad():
             for name, member in self._members.items():
                 if parameters or not member.trainable:
-                    state.attached(self, name).copy_(initial_value(program, member.slot))
+                    state.attached(self, name).copy_(initial_value(program, member.slot(self._session)))
+            if parameters:
+                self._replace_constants({})
 
     def load_adapter(self, path: StrPath) -> None:
         """Swaps in a .ptd, a .safetensors file or a PEFT folder. If anything does not fit, nothing changes."""
@@ -152,15 +154,18 @@ class Model(nn.Module, Closing):
         with self._session.using() as program, torch.inference_mode(False), torch.no_grad():
             if program.delegated:
                 raise Error("a delegate holds its own weights, so an adapter cannot be swapped in", Code.NOT_SUPPORTED)
-            weights, fitted = self._session.weights, adapters.read(program, Path(path))
+            fitted = adapters.read(program, Path(path))
             for name, tensor in fitted.items():
                 if name in self._members:
                     state.attached(self, name).copy_(tensor)
-                else:
-                    weights.replaced[name] = tensor.to(weights.device)
-            if weights.replaced:
-                self._session.unbind()
-                self._prepare()
+            self._replace_constants({name: tensor for name, tensor in fitted.items() if name not in self._members})
+
+    def _replace_constants(self, tensors: dict[str, Tensor]) -> None:
+        weights = self._session.weights
+        if tensors or weights.replaced:
+            weights.replaced = {name: tensor.to(weights.device) for name, tensor in tensors.items()}
+            self._session.unbind()
+            self._prepare()
 
     def _trained(self) -> dict[str, Tensor]:
         """It reads no file, so it works after one was overwritten."""

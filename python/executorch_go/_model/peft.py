@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from executorch_go._errors import Code, Error
+from executorch_go._errors import BadTypeError, Code, Error
 from executorch_go._files import store
 from executorch_go._model.naming import without_adapter_name
 
@@ -48,7 +48,11 @@ def save(weights: Mapping[str, Tensor], folder: Path, lora_alpha: float, config:
         "rank_pattern": {module: rank for module, rank in ranks.items() if rank != usual},
         "inference_mode": True,
     }
-    text = json.dumps(derived | dict(config), indent=2) + "\n"
+    try:
+        # PEFT keeps some fields as sets.
+        text = json.dumps(derived | dict(config), indent=2, default=sorted) + "\n"
+    except TypeError as failure:
+        raise BadTypeError(f"the configuration cannot be written as JSON: {failure}") from None
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as failure:

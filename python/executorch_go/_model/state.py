@@ -18,8 +18,9 @@ from executorch_go._model.naming import find_renaming
 class Member:
     """A parameter or a buffer of a model."""
 
-    # The slot of the plan that declares it, which says where its first value is.
-    slot: dict[str, Any]
+    # The method that declares it, and its place among that method's state.
+    method: str
+    position: int
     # Where the session keeps it: under names that methods know it by, and for a buffer under a key too.
     names: list[str]
     key: StateKey | None = None
@@ -27,6 +28,12 @@ class Member:
     @property
     def trainable(self) -> bool:
         return self.key is None
+
+    def slot(self, session: Session) -> dict[str, Any]:
+        """Says where its first value is."""
+        runner = session.prepare(self.method)
+        assert isinstance(runner, Runner)
+        return runner.state[self.position][0]
 
 
 def prepare_all(session: Session) -> dict[str, Member]:
@@ -50,21 +57,27 @@ def prepare_all(session: Session) -> dict[str, Member]:
 
 def _collect(session: Session, method: Method, runner: Runner, members: dict[str, Member], *, is_main: bool) -> None:
     weights, known_keys, unnamed = session.weights, {member.key for member in members.values()}, 0
-    order = {name: position for position, name in enumerate(method.parameters)}
-    for slot, tensor in runner.state:
+    trained = set(method.parameters)
+    for position, (slot, tensor) in enumerate(runner.state):
         name, key = slot.get("name", ""), state_key((method.name, 0), slot)
         if slot.get("trainable"):
             if name not in weights.live:
                 weights.live[name] = weights.state.pop(key)
-                members[name] = Member(slot, [name])
+                members[name] = Member(method.name, position, [name])
+            elif _start(session.program, slot) != _start(session.program, members[name].slot(session)):
+                raise Error(
+                    f"methods {members[name].method!r} and {method.name!r} each train another {name!r}, and a module "
+                    "has one parameter for a name; use _load_for_executorch_for_training",
+                    Code.NOT_SUPPORTED,
+                )
         elif key not in known_keys:
             known_keys.add(key)
             if not name:
                 label, unnamed = f"_state.{method.name}.{unnamed}", unnamed + 1
             else:
-                label = f"_state.{method.name}.{name}" if name in members or name in order else name
+                label = f"_state.{method.name}.{name}" if name in members or name in trained else name
             # Other methods read a buffer that training updates, such as running statistics, as a constant.
-            members[label] = Member(slot, [name] if name and is_main and method.trains else [], key)
+            members[label] = Member(method.name, position, [name] if name and is_main and method.trains else [], key)
             weights.live.update(dict.fromkeys(members[label].names, tensor))
 
 
@@ -79,20 +92,20 @@ def _share_renamed(session: Session, method: Method, members: dict[str, Member])
     except Error:
         return
     # Equal first values tell the same weights from a look-alike, such as a teacher's.
-    if renaming and all(_same_start(session.program, members[name], method, renaming(name)) for name in trained):
+    if renaming and all(_same_start(session, members[name], method, renaming(name)) for name in trained):
         for name, member in members.items():
             if member.names and renaming(name) in named:
                 member.names.append(renaming(name))
                 session.weights.live[renaming(name)] = session.weights.live[name]
 
 
-def _same_start(program: Program, member: Member, method: Method, name: str) -> bool:
-    theirs = program.entry_of(method.named_tensors[name])
-    return (
-        theirs is not None
-        and "range" in member.slot
-        and theirs.range.read() == program.sources.range(member.slot["range"]).read()
-    )
+def _start(program: Program, slot: dict[str, Any]) -> bytes | None:
+    return program.sources.range(slot["range"]).read() if "range" in slot else None
+
+
+def _same_start(session: Session, member: Member, method: Method, name: str) -> bool:
+    theirs = session.program.entry_of(method.named_tensors[name])
+    return theirs is not None and theirs.range.read() == _start(session.program, member.slot(session))
 
 
 def blind_methods(program: Program, members: dict[str, Member]) -> set[str]:
