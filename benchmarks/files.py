@@ -14,18 +14,19 @@ from tabulate import tabulate
 
 from executorch_go import MmapDataLoader, load_ptd, save_ptd
 
-ROUNDS = 9
+ROUNDS = 16
 
 
 def race(name: str, ours: Callable[[], object], theirs: Callable[[], object]) -> list[object]:
     seconds: tuple[list[float], list[float]] = ([], [])
-    for _ in range(ROUNDS):
-        for times, work in zip(seconds, (ours, theirs), strict=True):
+    for turn in range(ROUNDS):
+        # Whoever goes second finds freshly freed pages, so they alternate.
+        for times, work in list(zip(seconds, (ours, theirs), strict=True))[:: 1 if turn % 2 else -1]:
             began = time.perf_counter()
             work()
             times.append(time.perf_counter() - began)
     mine, other = map(statistics.median, seconds)
-    return [name, mine * 1e3, other * 1e3, mine / other]
+    return [name, mine * 1e3, other * 1e3, mine / other, min(seconds[0]) / min(seconds[1])]
 
 
 def read_all(tensors: Mapping[str, Any]) -> float:
@@ -50,7 +51,10 @@ def main() -> None:
                     lambda: os.preadv(file.fileno(), [target], 0),
                 )
             )
-    print("\n" + tabulate(rows, ["1 GB", "ours, ms", "theirs, ms", "ratio"], "github", floatfmt=".2f"))
+    print(
+        "\n"
+        + tabulate(rows, ["1 GB", "ours, median ms", "theirs", "ratio", "ratio of the best"], "github", floatfmt=".2f")
+    )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ import torch
 from tabulate import tabulate
 
 DEFAULT_CASES = ["tiny-float32-10", "wide-float32-10", "wide-bfloat16-10", "wide-float32-64", "wide-float32-512"]
-LABELS = {"ours": "executorch_go", "eager": "eager PEFT", "executorch": "ExecuTorch"}
+LABELS = {"ours": "executorch_go", "eager": "eager PEFT", "executorch": "ExecuTorch", "float32": "ours in float32"}
 ROUNDS = 7
 # A rival that needs this long for its first step is timed only once more.
 SLOW_SECONDS = 15
@@ -29,7 +29,8 @@ SLOW_SECONDS = 15
 
 class Contestant:
     def __init__(self, name: str, folder: Path) -> None:
-        command = [sys.executable, str(Path(__file__).with_name("contestant.py")), name, str(folder)]
+        script = str(Path(__file__).with_name("contestant.py"))
+        command = [sys.executable, script, "ours" if name == "float32" else name, str(folder)]
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (closed by close)
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, text=True, bufsize=1
@@ -101,22 +102,25 @@ def exported(case: str, exports: Path) -> Path:
 
 
 def rivals(size: str, dtype: str, tokens: int) -> list[str]:
-    """ExecuTorch needs 30 GB for mini, and minutes a step for long or bfloat16 inputs, as eager does for bfloat16."""
-    if size == "mini" or dtype != "float32":
+    """ExecuTorch needs 30 GB for mini, and is left out of long inputs to save time."""
+    if size == "mini":
         return []
+    if dtype != "float32":
+        return ["float32"]
     return ["eager", "executorch"] if tokens <= 64 else ["eager"]
 
 
-def run_case(case: str, folder: Path, machine: Machine) -> dict[str, float]:
+def run_case(case: str, exports: Path, machine: Machine) -> dict[str, float]:
     size, dtype, length = case.split("-")
     repeats = 50 if size == "tiny" else 1
-    for path in folder.glob("*.ptd"):
+    names = ["ours", *rivals(size, dtype, int(length))]
+    folders = {name: exported(case.replace(dtype, name) if name == "float32" else case, exports) for name in names}
+    for path in {path for folder in folders.values() for path in folder.glob("*.ptd")}:
         with path.open("rb") as file:  # so that whoever goes first does not wait for the disk
             while file.read(2**24):
                 pass
     with contextlib.ExitStack() as stack:
-        names = ["ours", *rivals(size, dtype, int(length))]
-        field = {name: stack.enter_context(contextlib.closing(Contestant(name, folder))) for name in names}
+        field = {name: stack.enter_context(contextlib.closing(Contestant(name, folders[name]))) for name in names}
         ours, no_grad = field["ours"], []
         ours.ask("step", 2, watch=True)
         ours.ask("check")
@@ -149,7 +153,7 @@ def run_case(case: str, folder: Path, machine: Machine) -> dict[str, float]:
 
 
 def draw(results: dict[str, dict[str, float]], path: Path) -> None:
-    contested = {case: steps for case, steps in results.items() if len(steps) > 1}
+    contested = {case: steps for case, steps in results.items() if "eager" in steps}
     figure, axes = plt.subplots(len(contested), squeeze=False, figsize=(7, 1.3 * len(contested)), layout="constrained")
     for panel, (case, steps) in zip(axes[:, 0], contested.items(), strict=True):
         colors = ["tab:blue" if name == "ours" else "silver" for name in steps]
@@ -177,10 +181,7 @@ def main() -> None:
     results = {}
     for case in args.cases:
         with tempfile.TemporaryDirectory() as scratch:
-            results[case] = run_case(case, exported(case, args.exports or Path(scratch)), machine)
-    for case, steps in results.items():
-        if "bfloat16" in case and (twin := results.get(case.replace("bfloat16", "float32"))):
-            print(f"\n{case} takes {steps['ours'] / twin['ours']:.2f} of our float32 step")
+            results[case] = run_case(case, args.exports or Path(scratch), machine)
     if args.chart:
         draw(results, args.chart)
 
