@@ -75,7 +75,7 @@ def random_program(seed):
             values.append(move(s, values[a], values[b], at))
         return [value * 1 if index % 2 else value for index, value in enumerate(values[4:])]
 
-    model = Fn(f, weight=torch.nn.Parameter(R(4, 4)), cache=R(4, 4), total=R(4, 4))
+    model = Fn(f, weight=torch.nn.Parameter(R(4, 4), requires_grad=False), cache=R(4, 4), total=R(4, 4))
     runs = [(R(4, 4), R(4, 4), T([row])) for row in (0, 2, 3, 1)]
     options = {"passes": [InitializedMutableBufferPass(["cache", "total"])], "emit_mutable_buffer_names": True}
     return infer(model, *runs, run_reinplace_pass=seed % 2 == 1, **options)
