@@ -20,7 +20,6 @@ const (
 	AccessFailed           Code = 0x22
 	InvalidProgram         Code = 0x23
 	InvalidExternalData    Code = 0x24
-	OutOfResources         Code = 0x25
 )
 
 func (c Code) Error() string { return fmt.Sprintf("error %#02x", int(c)) }

@@ -176,7 +176,7 @@ def test_fork_and_spawn(wide_export):
         def child():
             doomed.clear()
             gc.collect()
-            support.assert_same(model(x), loss)
+            support.assert_same(model.to("cpu")(x), loss)
             with torch.no_grad():
                 support.assert_same(model(x), loss.detach())
             with pytest.raises(eg.Error, match="spawn"):

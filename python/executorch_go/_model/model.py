@@ -134,7 +134,7 @@ class Model(nn.Module, Closing):
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
             if device != weights.device:
                 weights.move(device)
-            self._session.unbind()
+                self._session.unbind()
             self._adopt_members()
             self._prepare()
         return self
