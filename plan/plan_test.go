@@ -134,6 +134,15 @@ func TestViewsMergeAndDeadStepsGo(t *testing.T) {
 	}
 }
 
+func TestPermutingRankZeroChangesNothing(t *testing.T) {
+	var b builder
+	x := b.tensor()
+	b.Inputs, b.Outputs = []int{x}, []int{b.call(opPermute, b.tensor(), x, b.ints())}
+	if p := fixtures.Must(Lower(&b.Method, Options{})); len(p.Steps) != 1 || p.Steps[0].Kind != Copy {
+		t.Errorf("steps %+v", p.Steps)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	var runaway builder
 	runaway.Outputs = []int{runaway.call("aten::ones.out", runaway.tensor(2), runaway.ints(1<<40))}

@@ -109,7 +109,7 @@ func (s *simplifier) mergeViews(step *Step) bool {
 		identity = static && staticSource && slices.Equal(before, after)
 	case s.permutation(step) != nil:
 		order := s.permutation(step)
-		if first := s.permutation(&inner); len(first) == len(order) {
+		if first := s.permutation(&inner); first != nil && len(first) == len(order) {
 			for i, dim := range order {
 				order[i] = first[dim]
 			}
