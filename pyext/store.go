@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -68,6 +69,8 @@ func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.St
 
 // saving runs beside Python, which stays free to draw progress and to see Ctrl-C.
 type saving struct {
+	work    func()
+	started sync.Once
 	cancel  context.CancelFunc
 	done    chan struct{}
 	written atomic.Int64
@@ -78,6 +81,7 @@ type saving struct {
 // Free cancels the save, and returns once Python's memory is no longer read.
 func (s *saving) Free() {
 	s.cancel()
+	s.started.Do(func() { close(s.done) })
 	<-s.done
 }
 
@@ -87,14 +91,15 @@ type saveRequest struct {
 	Format string `json:"format"`
 }
 
-// StartSave returns the handle of a running save.
-func StartSave(handle int64, request string) (string, error) {
+// NewSave returns the handle of a save, which starts at the first AwaitSave. Ctrl-C can strike before Python
+// has taken charge of the handle, and must not leave a save running.
+func NewSave(handle int64, request string) (string, error) {
 	return answerRequest(request, func(request saveRequest) (any, error) {
 		store, path := held[*datamap.Store](handle), string(request.Path)
 		ctx, cancel := context.WithCancel(context.Background())
 		s := &saving{cancel: cancel, done: make(chan struct{})}
 		progress := func(written int) { s.written.Add(int64(written)) }
-		go func() {
+		s.work = func() {
 			defer close(s.done)
 			s.paths, s.err = guard.Value(func() ([]string, error) {
 				switch request.Format {
@@ -105,7 +110,7 @@ func StartSave(handle int64, request string) (string, error) {
 				}
 				return nil, store.SavePTD(ctx, path, progress)
 			})
-		}()
+		}
 		return hold(s), nil
 	})
 }
@@ -114,6 +119,7 @@ func StartSave(handle int64, request string) (string, error) {
 func AwaitSave(handle, milliseconds int64) (string, error) {
 	return answer(func() (any, error) {
 		s := held[*saving](handle)
+		s.started.Do(func() { go s.work() })
 		select {
 		case <-s.done:
 			return map[string]any{"done": true, "written": s.written.Load(), "paths": s.paths}, s.err

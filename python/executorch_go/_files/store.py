@@ -108,7 +108,7 @@ class NamedDataStore:
         with self._lock:
             self._check_unmoved(*self._values)
             request = _native.request(path=wire_path(path), format=form)
-            saving = _native.Handle(_native.call("StartSave", self._handle.number, request), self)
+            saving = _native.Handle(_native.call("NewSave", self._handle.number, request), self)
             try:
                 # Returning to Python now and then lets it see Ctrl-C.
                 while True:
