@@ -158,6 +158,9 @@ func TestRefusals(t *testing.T) {
 func TestEveryTemporaryIsFreedAfterItsLastUse(t *testing.T) {
 	fixtures.Each(t, "programs/*/model.pte", func(name string, data []byte) {
 		p, err := Lower(fixtures.Must(program.Open(loader.FromBytes(name, data))).Methods[0], Options{})
+		if refused := name == "view_of_map_operand" || name == "delegated_xnnpack"; refused != (err != nil) {
+			t.Fatalf("%s: got %v, but refused should be %v", name, err, refused)
+		}
 		if err != nil {
 			return
 		}
@@ -185,6 +188,7 @@ func TestEveryTemporaryIsFreedAfterItsLastUse(t *testing.T) {
 
 func FuzzLower(f *testing.F) {
 	fixtures.Seed(f, "programs/*/model.pte")
+	fixtures.SeedTransformer(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opened, err := program.Open(loader.FromBytes("fuzz", data))
 		if err != nil {

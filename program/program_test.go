@@ -112,6 +112,7 @@ func checkRefusal(t *testing.T, err error) {
 func FuzzOpenProgram(f *testing.F) {
 	fixtures.Seed(f, "programs/*/model.pte")
 	fixtures.Seed(f, "formats/*.pte")
+	fixtures.SeedTransformer(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, err := Open(loader.FromBytes("fuzz", data))
 		if err != nil {

@@ -1,9 +1,9 @@
 import contextlib
 import hashlib
 import importlib.metadata
-import inspect
 import os
 import sys
+from pathlib import Path
 
 import make_programs
 import pytest
@@ -20,11 +20,12 @@ def seeded():
 
 @pytest.fixture
 def kept_export(request):
-    """Runs a slow export once, and keeps its folder until the test file or the exporter changes."""
+    """Runs a slow export once, and keeps its folder until the test file, a tool or the exporter changes."""
 
     def export(name, make):
         versions = [importlib.metadata.version(package) for package in ("executorch", "torch", "transformers", "peft")]
-        sources = [request.path.read_text(), inspect.getsource(make_programs), *versions]
+        tools = sorted(Path(make_programs.__file__).parent.glob("*.py"))
+        sources = [*(path.read_text() for path in [request.path, *tools]), *versions]
         digest = hashlib.sha256("".join(sources).encode()).hexdigest()[:12]
         folder = request.config.cache.mkdir("exports") / f"{name}-{digest}"
         if not folder.exists():

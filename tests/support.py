@@ -14,6 +14,24 @@ import executorch_go
 ROOT = Path(__file__).parents[1]
 PROGRAMS, FORMATS = ROOT / "tests/data/programs", ROOT / "tests/data/formats"
 TOLERANCE = {torch.bfloat16: 5e-2, torch.float16: 5e-3}
+# What each refused call of a stored case must say, in order.
+REFUSALS = {
+    "constant_methods": ["no method 'forwrad'"],
+    "dynamic_batch": [r"must be float32\[8, 3\] at most, but has another shape"],
+    "failed_call_keeps_state": ["embedding.*index out of range"],
+    "index_out_of_range": ["embedding.*index out of range"],
+    "scalar_inputs": ["input 1 was fixed at 0.5"],
+    "view_of_map_operand": ["reads memory that nothing wrote: it has no base"],
+    "wrong_inputs": [
+        "takes 2 inputs .* but got 1",
+        "takes 2 inputs .* but got 3",
+        "input 0 .* another dtype",
+        r"input 0 .* another shape: float32\[4\]",
+        r"input 0 .* another shape: float32\[3, 2\]",
+        "input 1 must be a tensor.* is dict",
+        "input 1 must be a tensor.* is float",
+    ],
+}
 
 
 def files(name, into=None):
@@ -23,11 +41,21 @@ def files(name, into=None):
 
 
 def calls(name):
-    return torch.load(PROGRAMS / name / "calls.pt", weights_only=True)
+    recorded = torch.load(PROGRAMS / name / "calls.pt", weights_only=True)
+    refused = [call for call in recorded if call["outputs"] is None]
+    for call, message in zip(refused, REFUSALS.get(name, []), strict=True):
+        call["refusal"] = message
+    return recorded
 
 
 def inputs(name):
     return calls(name)[0]["inputs"]
+
+
+def typical_magnitude(tensor):
+    """The median of the distinct magnitudes. The largest would let a mask's -1e9 excuse any error."""
+    magnitudes = tensor.detach()[tensor.isfinite() & (tensor != 0)].abs().double().unique()
+    return float(magnitudes.median()) if magnitudes.numel() else 0.0
 
 
 def assert_same(actual, expected):
@@ -38,9 +66,9 @@ def assert_same(actual, expected):
     elif not isinstance(expected, torch.Tensor):
         assert type(actual) is type(expected) and actual == expected
     elif expected.is_floating_point() and expected.itemsize > 1:
-        tolerance, finite = TOLERANCE.get(expected.dtype, 1e-4), expected.detach()[expected.isfinite()].abs()
-        scale = float(finite.max()) if finite.numel() else 0.0
-        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale + 1e-6, equal_nan=True)
+        rtol = TOLERANCE.get(expected.dtype, 1e-4)
+        atol = rtol * typical_magnitude(expected) + 1e-7
+        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
     else:
         torch.testing.assert_close(actual, expected)
 
@@ -49,7 +77,7 @@ def replay(module, recorded):
     """Every result is overwritten before the next call, which must not notice."""
     for call in recorded:
         if call["outputs"] is None:
-            with pytest.raises(executorch_go.Error):
+            with pytest.raises(executorch_go.Error, match=call["refusal"]):
                 module.run_method(call["method"], call["inputs"])
             continue
         outputs = module.run_method(call["method"], call["inputs"])
@@ -70,6 +98,66 @@ def check_export(made):
     module = executorch_go._load_for_executorch_from_buffer(program.buffer, data_of(program))
     replay(module, recorded)
     return module
+
+
+def single_operator(name, arguments, results, *, constant=False):
+    """A .pte that makes one call, for operators and arguments that the exporter would not emit.
+
+    Its tensor arguments are its inputs, or with `constant` are stored in it. `results` give only shapes and dtypes.
+    """
+    from executorch.exir import schema
+    from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
+    from executorch.exir.tensor import scalar_type_enum
+
+    values, given, stored = [], [], [schema.Buffer(b"")]
+
+    def add(value):
+        values.append(schema.EValue(value))
+        return len(values) - 1
+
+    def declare(tensor, data_index=0):
+        declared = schema.Tensor(
+            scalar_type=scalar_type_enum(tensor.dtype),
+            storage_offset=0,
+            sizes=list(tensor.shape),
+            dim_order=list(range(tensor.dim())),
+            requires_grad=False,
+            layout=0,
+            data_buffer_idx=data_index,
+            allocation_info=None,
+            shape_dynamism=schema.TensorShapeDynamism.STATIC,
+        )
+        return add(declared)
+
+    def argument(value):
+        if isinstance(value, torch.Tensor) and constant:
+            stored.append(schema.Buffer(value.numpy().tobytes()))
+            return declare(value, len(stored) - 1)
+        if isinstance(value, torch.Tensor):
+            given.append(declare(value))
+            return given[-1]
+        if isinstance(value, list):
+            return add(schema.BoolList(value) if type(value[0]) is bool else schema.IntList([*map(argument, value)]))
+        kinds = {int: schema.Int, bool: schema.Bool, float: schema.Double}
+        return add(schema.Null() if value is None else kinds[type(value)](value))
+
+    indices = [argument(value) for value in arguments]
+    outs = [declare(result) for result in results]
+    returned = outs[0] if len(outs) == 1 else add(schema.TensorList(outs))
+    call = schema.Instruction(schema.KernelCall(0, [*indices, *outs, returned]))
+    method = schema.ExecutionPlan(
+        name="forward",
+        container_meta_type=schema.ContainerMetadata("", ""),
+        values=values,
+        inputs=given,
+        outputs=outs,
+        chains=[schema.Chain([], [], [call], None)],
+        operators=[schema.Operator(*name.partition(".")[::2])],
+        delegates=[],
+        non_const_buffer_sizes=[0],
+    )
+    program = schema.Program(0, [method], stored, [], [], schema.SubsegmentOffsets(0, []))
+    return bytes(serialize_pte_binary(PTEFile(program)))
 
 
 def run_isolated(code, *arguments, timeout=300):

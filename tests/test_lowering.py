@@ -9,7 +9,7 @@ from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from make_programs import LOOSE, Fn, R, T, each, infer, scan, train
-from support import assert_same, calls, check_export, files, inputs
+from support import assert_same, calls, check_export, files, inputs, single_operator
 from torch import nn
 from torch.export import Dim, export
 
@@ -171,6 +171,21 @@ def test_large_products(dtype, monkeypatch):
     monkeypatch.setenv(products.SWITCH, "0")
     check_export(made)
     assert not used
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("shape", [(2, 3, 1030), (1030,), (2, 40, 1030), (0, 1030)])
+def test_a_large_linear_that_the_export_preserved(shape, bias, monkeypatch):
+    from executorch_go._engine import products
+
+    arguments = [R(shape), R(1100, 1030), R(1100) if bias else None]
+    expected = F.linear(*arguments)
+    module = eg._load_for_executorch_from_buffer(single_operator("aten::linear.out", arguments, [expected]))
+    used, multiply = [], products.multiply
+    monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
+    assert_same(module(arguments[: 2 + bias]), [expected])
+    few_rows = 0 < expected.numel() // 1100 <= 64
+    assert bool(used) == (few_rows and bool(eg._native.call("InstructionSet")))
 
 
 def test_writing_into_a_copy_of_overlapping_elements():

@@ -69,7 +69,7 @@ MOVES = [
 ]
 
 
-def random_program(seed):
+def random_program(seed, **config):
     chance = random.Random(seed)
     script = [(chance.choice(MOVES), chance.randrange(n + 2), chance.randrange(n + 2)) for n in range(14)]
 
@@ -85,7 +85,11 @@ def random_program(seed):
     model = Fn(f, weight=torch.nn.Parameter(R(4, 4), requires_grad=False), cache=R(4, 4), total=R(4, 4))
     runs = [(R(4, 4), R(4, 4), T([row])) for row in (0, 2, 3, 1)]
     options = {"passes": [InitializedMutableBufferPass(["cache", "total"])], "emit_mutable_buffer_names": True}
-    return infer(model, *runs, run_reinplace_pass=seed % 2 == 1, **options)
+    return infer(model, *runs, run_reinplace_pass=seed % 2 == 1, **options, **config)
+
+
+# Every seed below this is known to run.
+KNOWN_SEEDS = 25
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EXECUTORCH_GO_SEEDS", 12))))
@@ -93,6 +97,12 @@ def test_matches_eager(seed):
     try:
         check_export(random_program(seed))
     except eg.Error as failure:
-        # The exporter can lose the base of a view of an in-place result. Only then may a program be refused.
-        assert seed % 2 == 1 and "memory that nothing wrote" in str(failure)
-        pytest.skip("the exporter lost a view's base")
+        # The exporter's in-place pass can lose the base of a view. The remedy that the error names must then work.
+        assert seed >= KNOWN_SEEDS and seed % 2 == 1 and "remove_view_copy=False" in str(failure)
+        check_export(random_program(seed, remove_view_copy=False))
+
+
+def test_a_lost_view_is_refused_and_its_remedy_works():
+    with pytest.raises(eg.Error, match=r"memory that nothing wrote.*remove_view_copy=False"):
+        check_export(random_program(25))
+    check_export(random_program(25, remove_view_copy=False))

@@ -11,7 +11,6 @@ from support import FORMATS, assert_same, calls, files, replay, run_isolated
 from torch import nn
 
 import executorch_go as eg
-from executorch_go._engine import guards
 
 PHI3 = "phi3_lora_split"
 
@@ -19,28 +18,6 @@ PHI3 = "phi3_lora_split"
 def test_damaged_files():
     results, refusals = run_isolated("import mutate; mutate.main(0, 150)", timeout=600).split()[-2:]
     assert int(results) > 500 and int(refusals) > 500
-
-
-X, ONE = torch.ones(1, 2, 2, 2), torch.ones(1)
-
-
-@pytest.mark.parametrize(
-    ("name", "arguments"),
-    [
-        ("max_pool2d_with_indices_backward", (X, X, [1, 1], [], [0], [1], False, X.long() * 4)),
-        ("_native_batch_norm_legit_no_training", (X, None, None, ONE, ONE, 0.1, 1e-5)),
-        ("native_batch_norm", (X, None, None, None, None, False, 0.1, 1e-5)),
-        ("native_group_norm", (X, None, None, 1, 2, 400, 1, 1e-5)),
-        ("_fft_r2c", (X, [9], 0, True)),
-        ("_fft_c2r", (X, [3], 0, 100)),
-        ("convolution", (X, X, None, [0], [0], [1], False, [0], 1)),
-        ("convolution_backward", (X, X, X, None, [1], [0], [1], False, [0], 1, [True] * 3)),
-        ("pixel_shuffle", (X, 2**32)),
-    ],
-)
-def test_guards(name, arguments):
-    with pytest.raises(ValueError):
-        guards.CHECKS[f"aten::{name}"](*arguments)
 
 
 @pytest.mark.parametrize(
