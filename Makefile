@@ -22,7 +22,7 @@ test: dev
 	$(BIN)/python -m pytest -n 2
 
 test-windows:
-	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap
+	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap ./internal/atomicfile
 
 lint: dev $(GOLANGCI)
 	$(GOLANGCI) run

@@ -4,9 +4,7 @@ go 1.26.0
 
 require (
 	github.com/google/flatbuffers v25.12.19+incompatible
-	github.com/google/renameio/v2 v2.0.2
 	github.com/mmcloughlin/avo v0.6.0
-	github.com/natefinch/atomic v1.0.1
 	golang.org/x/sys v0.50.0
 )
 

@@ -3,6 +3,7 @@ package datamap
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -243,5 +244,31 @@ func TestEveryTruncationIsRefused(t *testing.T) {
 	}
 	if _, err := Open(loader.FromBytes("padded", append(file, make([]byte, 999)...))); err != nil {
 		t.Error(err)
+	}
+}
+
+func safetensorsWith(header string) loader.Loader {
+	file := binary.LittleEndian.AppendUint64(nil, uint64(len(header)))
+	return loader.FromBytes("a.safetensors", append(append(file, header...), "abcdefgh"...))
+}
+
+func TestSafetensorsThatCouldBeReadTwoWays(t *testing.T) {
+	at := func(key string, start, end int) string {
+		return fmt.Sprintf(`"%s":{"dtype":"U8","shape":[%d],"data_offsets":[%d,%d]}`, key, end-start, start, end)
+	}
+	for members, part := range map[string]string{
+		at("a", 0, 4) + "," + at("a", 4, 8):                                `key "a" occurs twice`,
+		at("a", 0, 4) + "," + at(`\u0061`, 4, 8):                           `key "a" occurs twice`,
+		at("b", 3, 8) + "," + at("a", 0, 4):                                `keys "a" and "b" overlap`,
+		at("a", 0, 4) + "," + at("b", 0, 4):                                `keys "a" and "b" overlap`,
+		at("a", 0, 8) + "," + at("b", 2, 2) + "," + at("c", 4, 5):          `keys "a" and "c" overlap`,
+		`"a":{"dtype":"U8","dtype":"I8","shape":[8],"data_offsets":[0,8]}`: `key "dtype" occurs twice`,
+	} {
+		_, err := OpenAny(safetensorsWith("{" + members + "}"))
+		expectError(t, err, fault.InvalidExternalData, part)
+	}
+	m := fixtures.Must(OpenAny(safetensorsWith("{" + at("b", 0, 4) + "," + at("empty", 0, 0) + "," + at("a", 4, 8) + "}  ")))
+	if contents(m, "a") != "efgh" || contents(m, "b") != "abcd" {
+		t.Errorf("got %q and %q", contents(m, "a"), contents(m, "b"))
 	}
 }

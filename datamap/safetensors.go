@@ -54,7 +54,11 @@ func readSafetensors(file loader.Range, headerSize uint64) (*Map, error) {
 	}
 	var header map[string]json.RawMessage
 	base := 8 + headerSize
-	if err := sniff.Decode(file, base, func(data []byte) error { return json.Unmarshal(data[8:], &header) }); err != nil {
+	err := sniff.Decode(file, base, func(data []byte) (err error) {
+		header, err = decodeObject(data[8:])
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	delete(header, metadataKey)
@@ -69,10 +73,58 @@ func readSafetensors(file loader.Range, headerSize uint64) (*Map, error) {
 			return nil, err
 		}
 	}
+	if err := checkNoOverlap(result.Entries()); err != nil {
+		return nil, err
+	}
 	return result, nil
 }
 
+// decodeObject refuses a repeated key, of which json.Unmarshal would keep the last.
+func decodeObject(text []byte) (map[string]json.RawMessage, error) {
+	// Checking the syntax first leaves the walk below nothing to stumble on.
+	if err := json.Unmarshal(text, &struct{}{}); err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if _, err := decoder.Token(); err != nil {
+		return nil, err
+	}
+	members := map[string]json.RawMessage{}
+	for decoder.More() {
+		token, err := decoder.Token()
+		if err != nil {
+			return nil, err
+		}
+		key, _ := token.(string)
+		if _, repeated := members[key]; repeated {
+			return nil, fmt.Errorf("key %q occurs twice", key)
+		}
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return nil, err
+		}
+		members[key] = value
+	}
+	return members, nil
+}
+
+// checkNoOverlap holds the file to its format's rule. Unlike a .ptd, it never stores two keys in one place.
+func checkNoOverlap(entries []Entry) error {
+	entries = slices.DeleteFunc(entries, func(entry Entry) bool { return entry.Data.Size == 0 })
+	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Data.Offset, b.Data.Offset) })
+	for i := 1; i < len(entries); i++ {
+		earlier, later := entries[i-1], entries[i]
+		if later.Data.Offset < earlier.Data.Offset+earlier.Data.Size {
+			return fmt.Errorf("the bytes of keys %q and %q overlap", earlier.Key, later.Key)
+		}
+	}
+	return nil
+}
+
 func decodeSafetensor(file loader.Range, base uint64, description []byte) (Entry, error) {
+	if _, err := decodeObject(description); err != nil {
+		return Entry{}, err
+	}
 	var item safetensor
 	if err := json.Unmarshal(description, &item); err != nil {
 		return Entry{}, err

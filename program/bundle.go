@@ -13,6 +13,8 @@ import (
 	"executorch_go/loader"
 )
 
+const newestBundleVersion = 2
+
 var bpteSchema = verify.Parse(schema.BPTE)
 
 // Bundle is a verified .bpte: a program with test cases.
@@ -34,6 +36,9 @@ func OpenBundle(source loader.Loader) (*Bundle, error) {
 	_, err := sniff.Expect(file, sniff.Bundle)
 	if err == nil {
 		err = sniff.Decode(file, uint64(min(file.Size, verify.MaxBytes)), func(data []byte) (err error) {
+			if err := checkVersion(data, newestBundleVersion); err != nil {
+				return err
+			}
 			if err := bpteSchema.Verify(data, "Bundle"); err != nil {
 				return fmt.Errorf("it is damaged or truncated: %w", err)
 			}

@@ -30,6 +30,7 @@ func decodeMethod(table *pte.Method) (*Method, error) {
 		return nil, err
 	}
 	arenas := schema.Collect(table.ArenaSizesLength(), table.ArenaSizes)
+	m.arenaSizes = arenas
 	for _, size := range arenas[min(1, len(arenas)):] {
 		if size < 0 || size > MaxMemory-m.ArenaBytes {
 			return nil, fmt.Errorf("an arena of %d bytes puts it past the limit of %d bytes of memory", size, int64(MaxMemory))

@@ -16,6 +16,8 @@ const (
 	headerMagic = "eh00"
 	// Releases before 1.0 wrote the short header, which lacks the size of the segment area.
 	shortHeader, fullHeader = 24, 32
+	// newestVersion is raised by the exporter when older readers would misread a file.
+	newestVersion = 0
 )
 
 var pteSchema = verify.Parse(schema.PTE)
@@ -59,6 +61,9 @@ func readHeader(file loader.Range) (tablesSize, base uint64, err error) {
 }
 
 func (p *Program) decode(data []byte, base uint64) error {
+	if err := checkVersion(data, newestVersion); err != nil {
+		return err
+	}
 	if err := pteSchema.Verify(data, "Program"); err != nil {
 		return fmt.Errorf("it is damaged or truncated: %w", err)
 	}
@@ -86,6 +91,15 @@ func (p *Program) decode(data []byte, base uint64) error {
 		if method.Training, err = p.trainingLayout(method); err != nil {
 			return fmt.Errorf("method %q: %w", method.Name, err)
 		}
+	}
+	return markSharedArena(p.Methods)
+}
+
+// checkVersion comes before verification, since a newer file need not fit our schema.
+func checkVersion(data []byte, newest uint32) error {
+	if version := verify.RootVersion(data); version > newest {
+		return fmt.Errorf("it has schema version %d, and the newest that this release reads is version %d; "+
+			"upgrade executorch_go", version, newest)
 	}
 	return nil
 }

@@ -49,8 +49,12 @@ type Method struct {
 	Backends []string
 	// ArenaBytes is the memory that the file's own memory plan asks for.
 	ArenaBytes int64
+	// SharedArena is the arena whose buffers all methods share, by offset. It is 0 if they share none.
+	SharedArena int
 	// Training is nil unless the method is a joint forward and backward graph.
 	Training *Training
+
+	arenaSizes []int64
 }
 
 // Kind says which fields of a Value are set. The numbers are the file's.

@@ -93,6 +93,24 @@ func TestLimits(t *testing.T) {
 	expectRefusal(t, data, "bytes of memory")
 }
 
+func TestANewerFormatIsRefusedWithBothNumbers(t *testing.T) {
+	b := flatbuffers.NewBuilder(0)
+	pte.ProgramStart(b)
+	pte.ProgramAddVersion(b, 7)
+	// A newer schema may use a slot for something that ours cannot verify.
+	b.PrependUint32Slot(1, 1<<30, 0)
+	pte.FinishProgramBuffer(b, pte.ProgramEnd(b))
+	data := b.FinishedBytes()
+	expectRefusal(t, data, "schema version 7, and the newest that this release reads is version 0")
+
+	copy(data[4:], "BP08")
+	if _, err := OpenBundle(loader.FromBytes("new.bpte", data)); err == nil || !strings.Contains(err.Error(), "reads is version 2") {
+		t.Errorf("got %v", err)
+	}
+	copy(data[4:], "ET13")
+	expectRefusal(t, data, "format ET13, and this release reads only ET12")
+}
+
 func checkStoredRanges(t *testing.T, values []Value) {
 	for _, value := range values {
 		if tensor := value.Tensor; tensor != nil && tensor.Stored.Source != nil {

@@ -52,6 +52,14 @@ func (m *Method) Parameter(position int) int {
 	return m.Outputs[len(m.Outputs)-len(m.Training.Parameters)+position]
 }
 
+// Parameters returns the indices of the values that hold the method's parameters, if it has any.
+func (m *Method) Parameters() []int {
+	if m.Training == nil {
+		return nil
+	}
+	return m.Outputs[len(m.Outputs)-len(m.Training.Parameters):]
+}
+
 // DescribesTraining reports whether the method is the exporter's description of a joint graph.
 func (m *Method) DescribesTraining() bool { return strings.HasPrefix(m.Name, trainingPrefix) }
 
@@ -63,6 +71,11 @@ func (m *Method) FrozenElements() int64 {
 		offset int64
 	}
 	seen, total := map[identity]bool{}, int64(0)
+	// With alloc_graph_input=False, parameters are stored as constants are.
+	for _, index := range m.Parameters() {
+		t := m.Values[index].Tensor
+		seen[identity{t.Name, t.Stored.Offset}] = t.Constant()
+	}
 	for _, value := range m.Values {
 		if t := value.Tensor; t != nil && t.Constant() && len(t.Sizes) > 0 {
 			if key := (identity{t.Name, t.Stored.Offset}); !seen[key] {

@@ -11,9 +11,11 @@ type DType int8
 
 // The element types that this module treats specially.
 const (
+	Uint8    DType = 0
 	Int64    DType = 4
 	Float16  DType = 5
 	Float32  DType = 6
+	Bool     DType = 11
 	BFloat16 DType = 15
 )
 

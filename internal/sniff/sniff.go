@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"regexp"
 
 	"executorch_go/fault"
 	"executorch_go/internal/guard"
@@ -23,6 +24,8 @@ const (
 )
 
 const headSize = 64
+
+var otherProgramFormat = regexp.MustCompile(`^ET\d\d$`)
 
 var advice = map[Kind]string{
 	Bundle:      "; open it with _load_bundled_program_from_buffer",
@@ -43,6 +46,8 @@ func Identify(file loader.Range) (Kind, []byte, error) {
 		return NamedData, head, nil
 	case identifier == "BP08":
 		return Bundle, head, nil
+	case otherProgramFormat.MatchString(identifier):
+		return Kind(fmt.Sprintf("a .pte of format %s, and this release reads only ET12", identifier)), head, nil
 	case file.Size == 0:
 		return "empty", head, nil
 	case starts("version https://git-lfs"):

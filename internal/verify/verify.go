@@ -51,6 +51,24 @@ func RootHasSlot(data []byte, slot int) bool {
 	return err == nil && fieldOffset(slots, slot) != 0
 }
 
+// RootVersion returns the 32-bit number in the first slot of an unverified buffer's root, or 0 if there is none.
+func RootVersion(data []byte) uint32 {
+	w := walk{data: data}
+	at, err := w.follow(0)
+	if err != nil {
+		return 0
+	}
+	slots, err := w.vtable(at)
+	if err != nil {
+		return 0
+	}
+	offset := fieldOffset(slots, 0)
+	if offset == 0 || w.need(at+offset, 4) != nil {
+		return 0
+	}
+	return binary.LittleEndian.Uint32(data[at+offset:])
+}
+
 func (w *walk) need(at, size int) error {
 	if at < 0 || size > len(w.data)-at {
 		return fmt.Errorf("%d bytes at offset %d lie outside the %d bytes of metadata", size, at, len(w.data))
