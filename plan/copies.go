@@ -110,30 +110,6 @@ func (t *translator) borrow(source int, step Step) {
 	}
 }
 
-// prepareOperand protects the kernels that depend on more than their first tensor's values.
-func (t *translator) prepareOperand(c *call, slots []int) {
-	first := slices.IndexFunc(c.args, func(index int) bool { return t.Slots[index].Tensor != nil })
-	if first < 0 {
-		return
-	}
-	switch operand := slots[first]; {
-	case storageReaders[c.base]:
-		slots[first] = t.unary(Copy, t.position, operand, t.like(operand))
-	case strideKeepers[c.base] && !t.madeByKernel(c.args[first]):
-		slots[first] = t.unary(Dense, t.position, operand, t.like(operand))
-	case promoters[c.base] && len(c.results) == 1:
-		isFloat := func(index int) bool {
-			declared := t.Slots[index].Tensor
-			return declared != nil && !declared.DType.IsIntegral()
-		}
-		if isFloat(c.results[0]) && !slices.ContainsFunc(c.args, isFloat) {
-			converted := *t.Slots[operand].Tensor
-			converted.DType = t.Slots[c.results[0]].Tensor.DType
-			slots[first] = t.unary(Convert, t.position, operand, t.newSlot(Slot{Tensor: &converted}))
-		}
-	}
-}
-
 // prepareWrite gives the target of an in-place operator memory that nothing else reads.
 func (t *translator) prepareWrite(index int) {
 	if t.Slots[index].Tensor == nil {

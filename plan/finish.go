@@ -26,15 +26,10 @@ func (g *graph) finish() *Plan {
 	}
 	g.freeAfterLastUse(g.Steps, returned)
 
-	g.Static = true
+	g.Static = !slices.ContainsFunc(g.Steps, g.varies)
 	for i := range g.Steps {
-		step := &g.Steps[i]
-		if step.Kind == Jump {
+		if step := &g.Steps[i]; step.Kind == Jump {
 			step.Target = firstStepFrom(g.Steps, step.Target)
-		}
-		dynamic := func(slot int) bool { t := g.Slots[slot].Tensor; return t != nil && t.Dynamic }
-		if step.Kind == Jump || step.Kind == Scalar || slices.ContainsFunc(step.Args, dynamic) || slices.ContainsFunc(step.Results, dynamic) {
-			g.Static = false
 		}
 	}
 	g.renumber()

@@ -44,6 +44,16 @@ var (
 		mul pow reciprocal rsqrt rsub sigmoid sin sinh sqrt sub tan tanh`)
 	scalarReaders = set("sym_size sym_numel sym_stride _local_scalar_dense")
 
+	// hostReaders wait for a tensor's values: for the shape of their result, or to check an argument.
+	hostReaders = set(`nonzero masked_select bincount repeat_interleave _unique _unique2 unique_dim unique_consecutive
+		equal is_nonzero allclose histc multinomial one_hot _linalg_check_errors _assert_async _assert_scalar
+		max_pool2d_with_indices_backward max_pool3d_with_indices_backward
+		adaptive_max_pool2d_backward adaptive_max_pool3d_backward`)
+	// maskReaders count the true elements of an index that is a mask.
+	maskReaders = set("index index_put index_put_ _index_put_impl")
+	// fillReaders take the number out of a fill value that is a tensor.
+	fillReaders = set("masked_fill masked_fill_ index_fill index_fill_")
+
 	// repeatable operators give the same result whenever they get the same arguments. A list of those that
 	// do not could never be complete, so this lists what masks and position tables are made of.
 	repeatable = set(`abs add amax amin any arange bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat
@@ -67,6 +77,10 @@ func Builtin() []string {
 func baseName(operator string) string {
 	name, _, _ := strings.Cut(operator, ".")
 	return name
+}
+
+func isATen(base string) bool {
+	return strings.HasPrefix(base, "aten::") || strings.HasPrefix(base, "dim_order_ops::")
 }
 
 func isScalarOperator(base string) bool {

@@ -18,7 +18,7 @@ type Plan struct {
 	Outputs []Output
 	Setup   []Step
 	Steps   []Step
-	// Static plans run the same kernels on the same shapes in every call.
+	// Static plans run the same kernels on the same shapes in every call, and read no tensor on the host.
 	Static bool
 }
 
@@ -47,12 +47,14 @@ type Slot struct {
 	// Shared state is one tensor for all methods that have state at Tensor.Address.
 	Shared    bool
 	Trainable bool
+	// Written state is changed by a call. A runner must give it dense, in the declared order.
+	Written bool
 }
 
 // Input is where an argument goes. Scalar inputs are traced into the plan, and have no slot.
 type Input struct {
 	Slot int `json:"slot"`
-	// Written means that a call changes the caller's tensor.
+	// Written means that a call changes the caller's tensor. A runner must give it dense, in the declared order.
 	Written bool `json:"written,omitempty"`
 }
 

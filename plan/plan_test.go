@@ -143,6 +143,33 @@ func TestPermutingRankZeroChangesNothing(t *testing.T) {
 	}
 }
 
+func TestAPlanThatReadsOnTheHostIsNotStatic(t *testing.T) {
+	for operator, static := range map[string]bool{
+		"aten::sin.out": true, "aten::nonzero.out": false, "aten::masked_fill.Tensor_out": false, "mine::op.out": false,
+		"aten::max_pool2d_with_indices_backward.grad_input": false, "quantized_decomposed::quantize_per_tensor.Tensor_out": false,
+	} {
+		var b builder
+		b.Inputs = []int{b.tensor(2)}
+		b.Outputs = []int{b.call(operator, b.tensor(2), b.Inputs[0])}
+		if got := fixtures.Must(Lower(&b.Method, Options{})).Static; got != static {
+			t.Errorf("%s: static is %v", operator, got)
+		}
+	}
+	for dtype, static := range map[tensor.DType]bool{tensor.Int64: true, tensor.Bool: false} {
+		var b builder
+		x, index := b.tensor(2), b.tensor(2)
+		b.Values[index].Tensor.DType = dtype
+		indices := b.add(program.Value{Kind: program.KindOptionalTensorList, Items: []int{index}})
+		b.Inputs, b.Outputs = []int{x, index}, []int{b.call("aten::index.Tensor_out", b.tensor(2), x, indices)}
+		if got := fixtures.Must(Lower(&b.Method, Options{})).Static; got != static {
+			t.Errorf("an index of %v: static is %v", dtype, got)
+		}
+	}
+	if !fixtures.Must(Lower(forward(t, "phi3_lora_split"), Options{})).Static {
+		t.Error("the phi-3 graph is not static")
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	var runaway builder
 	runaway.Outputs = []int{runaway.call("aten::ones.out", runaway.tensor(2), runaway.ints(1<<40))}

@@ -30,7 +30,7 @@ var (
 // checkSizes refuses literal sizes that dwarf every tensor of their instruction, before a kernel allocates
 // by them. It returns the limit for sizes that are computed, or 0 if there is none.
 func (t *translator) checkSizes(c *call) (int64, error) {
-	largest, bounded := int64(0), !unsized[c.base] && (strings.HasPrefix(c.base, "aten::") || strings.HasPrefix(c.base, "dim_order_ops::"))
+	largest, bounded := int64(0), !unsized[c.base] && isATen(c.base)
 	widen := func(index int) {
 		if declared := t.method.Values[index].Tensor; declared != nil {
 			bounded = bounded && !declared.Unbounded

@@ -55,7 +55,8 @@ func (t *translator) declare() error {
 		case u.role == roleConstant:
 			slot.Kind, slot.Weight = Constant, value.Tensor.Name
 		case u.role == roleState:
-			slot.Kind, slot.Weight, slot.Shared = State, value.Tensor.Name, value.Tensor.Address.Arena == sharedArena
+			slot.Kind, slot.Weight, slot.Shared = State, value.Tensor.Name, isShared(t.method, value.Tensor)
+			slot.Written = u.lastWritten != never || u.firstBound != never
 		case u.role == roleEmpty:
 			slot.Kind = Empty
 		case u.role == roleView:
@@ -68,7 +69,7 @@ func (t *translator) declare() error {
 	if training := t.method.Training; training != nil {
 		for i, name := range training.Parameters {
 			slot := &t.Slots[t.method.Parameter(i)]
-			if slot.Kind != State {
+			if slot.Kind != State || slot.Trainable {
 				return fault.NotSupported.Errorf("trainable parameter %q has no storage of its own", name)
 			}
 			slot.Weight, slot.Trainable = name, true
@@ -224,10 +225,9 @@ func (t *translator) operator(c *call) error {
 		t.prepareWrite(c.args[position])
 	}
 	step := Step{
-		Kind: Operator, Operator: c.operator, Args: t.readAll(c.args, limit), Results: slices.Clone(c.results),
+		Kind: Operator, Operator: c.operator, Args: t.readOperands(c, limit), Results: slices.Clone(c.results),
 		Spread: c.spread, Writes: c.writes, Instruction: t.position,
 	}
-	t.prepareOperand(c, step.Args)
 	if c.base == opRange {
 		step.Limit = limit
 	}

@@ -19,7 +19,7 @@ func checkViews(method *program.Method, calls []call, values []usage, flow flow)
 	for index, u := range values {
 		t := method.Values[index].Tensor
 		if u.role == roleState && u.firstRead != never && t.Count() > 0 && t.Name == "" && !t.HasContents() &&
-			t.Address.Arena != sharedArena && u.firstDefined == never && u.lastWritten == never {
+			!isShared(method, t) && u.firstDefined == never && u.lastWritten == never {
 			return unwritten(index, t, "it has no name, no contents and no writer")
 		}
 		if u.role == roleInput && viewed[index] {

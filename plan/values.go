@@ -10,9 +10,6 @@ import (
 // never is a position before every instruction.
 const never = -1
 
-// sharedArena is where the exporter puts buffers that methods share.
-const sharedArena = 2
-
 type role int
 
 const (
@@ -46,7 +43,13 @@ func classify(method *program.Method, calls []call, flow flow) ([]usage, error) 
 			values[index].role = roleInput
 		}
 	}
-	c := classifier{method: method, values: values, bases: map[place]int{}}
+	c := classifier{
+		method: method, values: values,
+		parameters: map[int]bool{}, bases: map[place]int{}, trained: map[place]int{}, crowded: map[place]bool{},
+	}
+	for _, index := range method.Parameters() {
+		c.parameters[index] = true
+	}
 	for index := range values {
 		if err := c.assign(index); err != nil {
 			return nil, err
@@ -111,10 +114,15 @@ func placeOf(t *program.Tensor) place {
 
 // classifier walks the value table in order, which is the order of the exported graph.
 type classifier struct {
-	method *program.Method
-	values []usage
+	method     *program.Method
+	values     []usage
+	parameters map[int]bool
 	// bases holds the latest value at each place that is not a view.
 	bases map[place]int
+	// trained holds the parameters that are stored as constants, as alloc_graph_input=False leaves them.
+	trained map[place]int
+	// crowded places hold several weights that start with equal bytes.
+	crowded map[place]bool
 	// inBody is set once the table is past the weights and buffers, which come first.
 	inBody bool
 }
@@ -128,18 +136,26 @@ func (c *classifier) assign(index int) error {
 		}
 		return nil
 	}
-	base, hasBase := c.bases[placeOf(t)]
+	where := placeOf(t)
+	base, hasBase := c.bases[where]
+	parameter, isTrained := c.trained[where]
 	switch {
 	case u.role == roleInput:
 		c.inBody = true
+	case c.parameters[index] && t.Constant():
+		u.role = roleState
+		c.trained[where] = index
 	case t.Count() == 0 && !defined && (c.inBody || !t.Planned()):
 		u.role = roleEmpty
-	case !defined && hasBase && c.isView(t, base):
-		u.role, u.base = roleView, base
-		c.values[base].lastRead = max(c.values[base].lastRead, u.lastRead)
-		if u.firstRead != never && (c.values[base].firstRead == never || u.firstRead < c.values[base].firstRead) {
-			c.values[base].firstRead = u.firstRead
+	case !defined && isTrained && c.inBody:
+		if c.crowded[where] && u.firstRead != never {
+			return fmt.Errorf("value %d (%v) is a view of one of several weights that start equal, and the file does not "+
+				"say which. Export with ExecutorchBackendConfig(remove_view_copy=False)", index, t.Layout)
 		}
+		c.makeView(index, parameter)
+		return nil
+	case !defined && hasBase && c.isView(t, base):
+		c.makeView(index, base)
 		return nil
 	case t.Constant():
 		u.role = roleConstant
@@ -148,15 +164,30 @@ func (c *classifier) assign(index int) error {
 			return unwritten(index, t, "it is read before it is computed")
 		}
 		u.role, c.inBody = roleComputed, true
-	case !c.inBody || t.Address.Arena == sharedArena && t.Name != "":
+	case !c.inBody || isShared(c.method, t) && t.Name != "":
 		u.role = roleState
 	case u.firstRead != never:
 		return unwritten(index, t, "it has no base")
 	}
 	if t.Count() > 0 && u.role != roleUnused && (t.Planned() || t.Constant()) {
-		c.bases[placeOf(t)] = index
+		c.bases[where] = index
+		c.crowded[where] = hasBase
 	}
 	return nil
+}
+
+// makeView counts the reads of a view as reads of its base.
+func (c *classifier) makeView(index, base int) {
+	view, viewed := &c.values[index], &c.values[base]
+	view.role, view.base = roleView, base
+	viewed.lastRead = max(viewed.lastRead, view.lastRead)
+	if view.firstRead != never && (viewed.firstRead == never || view.firstRead < viewed.firstRead) {
+		viewed.firstRead = view.firstRead
+	}
+}
+
+func isShared(method *program.Method, t *program.Tensor) bool {
+	return t.Planned() && t.Address.Arena == method.SharedArena
 }
 
 // isView tells a view from a constant that merely has equal bytes. Only a name or a dim order makes them differ.
