@@ -17,9 +17,10 @@ GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
 
+# Idle OpenMP threads would otherwise spin on the core that the other worker needs.
 test: dev
 	go test -race ./...
-	$(BIN)/python -m pytest -n 2
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
 
 test-windows:
 	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap ./internal/atomicfile

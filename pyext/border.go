@@ -2,39 +2,19 @@
 //
 // Every function takes numbers and text, and returns JSON or an error that reads "code|message".
 // Objects stay behind integer handles, because gopy's wrapper classes enter Go from their finalizers,
-// which hangs in a forked child.
+// which hangs in a forked child. A function that makes an object puts it behind the handle `into`.
 package pyext
 
 import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"sync"
 
 	"executorch_go/fault"
 	"executorch_go/internal/guard"
+	"executorch_go/pyext/internal/handles"
+	_ "executorch_go/pyext/internal/startup" // for its init
 )
-
-var handles = struct {
-	sync.Mutex
-	objects map[int64]any
-	last    int64
-}{objects: map[int64]any{}}
-
-func hold(object any) int64 {
-	handles.Lock()
-	defer handles.Unlock()
-	handles.last++
-	handles.objects[handles.last] = object
-	return handles.last
-}
-
-// held panics on a bad handle, which only a fault in the Python layer can supply. answer recovers.
-func held[T any](handle int64) T {
-	handles.Lock()
-	defer handles.Unlock()
-	return handles.objects[handle].(T)
-}
 
 // answer runs one call from Python. No panic leaves it.
 func answer(work func() (any, error)) (string, error) {
@@ -62,28 +42,12 @@ func answerRequest[T any](text string, work func(request T) (any, error)) (strin
 	})
 }
 
-// Release frees the object behind a handle.
-func Release(handle int64) (string, error) {
-	return answer(func() (any, error) {
-		handles.Lock()
-		object := handles.objects[handle]
-		delete(handles.objects, handle)
-		handles.Unlock()
-		switch object := object.(type) {
-		case interface{ Free() }:
-			object.Free()
-		case interface{ Close() error }:
-			return nil, object.Close()
-		}
-		return nil, nil
-	})
+// Finalizer returns the address of the C function that releases a handle.
+func Finalizer() (string, error) {
+	return answer(func() (any, error) { return handles.Finalizer(), nil })
 }
 
-// HandleCount is the number of live handles.
+// HandleCount is the number of objects behind handles.
 func HandleCount() (string, error) {
-	return answer(func() (any, error) {
-		handles.Lock()
-		defer handles.Unlock()
-		return len(handles.objects), nil
-	})
+	return answer(func() (any, error) { return handles.Count(), nil })
 }

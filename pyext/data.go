@@ -3,6 +3,7 @@ package pyext
 import (
 	"executorch_go/datamap"
 	"executorch_go/internal/foreign"
+	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
@@ -12,8 +13,8 @@ type dataRequest struct {
 	Safetensors bool `json:"safetensors"`
 }
 
-// OpenData merges data files, and returns the map's handle.
-func OpenData(request string) (string, error) {
+// OpenData merges data files.
+func OpenData(into int64, request string) (string, error) {
 	return answerRequest(request, func(request dataRequest) (any, error) {
 		open, maps := datamap.Open, make([]*datamap.Map, len(request.Sources))
 		if request.Safetensors {
@@ -21,7 +22,7 @@ func OpenData(request string) (string, error) {
 		}
 		for i, handle := range request.Sources {
 			var err error
-			if maps[i], err = open(held[*source](handle)); err != nil {
+			if maps[i], err = open(handles.Get[*source](handle)); err != nil {
 				return nil, err
 			}
 		}
@@ -29,7 +30,8 @@ func OpenData(request string) (string, error) {
 		if err != nil {
 			return nil, err
 		}
-		return hold(merged), nil
+		handles.Hold(into, merged)
+		return nil, nil
 	})
 }
 
@@ -43,7 +45,7 @@ type wireEntry struct {
 func DataEntries(handle int64) (string, error) {
 	return answer(func() (any, error) {
 		entries := []wireEntry{}
-		for _, entry := range held[*datamap.Map](handle).Entries() {
+		for _, entry := range handles.Get[*datamap.Map](handle).Entries() {
 			entries = append(entries, wireEntry{entry.Key, entry.Layout, toWire(entry.Data)})
 		}
 		return entries, nil
@@ -53,6 +55,6 @@ func DataEntries(handle int64) (string, error) {
 // DataLoadInto fills Python's memory with the bytes of a key, which comes as JSON.
 func DataLoadInto(handle int64, key string, address uintptr, size int64) (string, error) {
 	return answerRequest(key, func(key string) (any, error) {
-		return nil, held[*datamap.Map](handle).LoadInto(key, foreign.Slice[byte](address, size))
+		return nil, handles.Get[*datamap.Map](handle).LoadInto(key, foreign.Slice[byte](address, size))
 	})
 }

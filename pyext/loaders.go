@@ -4,6 +4,7 @@ import (
 	"executorch_go/internal/foreign"
 	"executorch_go/internal/sniff"
 	"executorch_go/loader"
+	"executorch_go/pyext/internal/handles"
 )
 
 // source is a loader that knows its handle, so that a range can name it to Python.
@@ -12,10 +13,8 @@ type source struct {
 	handle int64
 }
 
-func holdSource(l loader.Loader) int64 {
-	s := &source{Loader: l}
-	s.handle = hold(s)
-	return s.handle
+func holdSource(handle int64, l loader.Loader) {
+	handles.Hold(handle, &source{Loader: l, handle: handle})
 }
 
 // wireRange is a source's handle, an offset and a size.
@@ -26,7 +25,7 @@ func toWire(r loader.Range) *wireRange {
 }
 
 func (r wireRange) inLoader() loader.Range {
-	return loader.Range{Source: held[*source](r[0]), Offset: r[1], Size: r[2]}
+	return loader.Range{Source: handles.Get[*source](r[0]), Offset: r[1], Size: r[2]}
 }
 
 type openRequest struct {
@@ -35,12 +34,13 @@ type openRequest struct {
 	Mode *loader.Mode `json:"mode"`
 }
 
-// OpenFile returns a loader's handle and size, with what Python needs to notice a rewrite.
-func OpenFile(request string) (string, error) {
+// OpenFile makes a loader, and returns its size with what Python needs to notice a rewrite.
+func OpenFile(into int64, request string) (string, error) {
 	return answerRequest(request, func(request openRequest) (any, error) {
 		describe := func(l loader.Loader, file *loader.File) any {
 			descriptor, modified := file.Stamp()
-			return map[string]any{"handle": holdSource(l), "size": l.Size(), "descriptor": descriptor, "modified": modified.UnixNano()}
+			holdSource(into, l)
+			return map[string]any{"size": l.Size(), "descriptor": descriptor, "modified": modified.UnixNano()}
 		}
 		if request.Mode == nil {
 			file, err := loader.OpenFile(string(request.Path))
@@ -57,17 +57,18 @@ func OpenFile(request string) (string, error) {
 	})
 }
 
-// OpenMemory returns the handle of a loader over memory that Python keeps alive.
-func OpenMemory(name string, address uintptr, size int64) (string, error) {
+// OpenMemory makes a loader over memory that Python keeps alive.
+func OpenMemory(into int64, name string, address uintptr, size int64) (string, error) {
 	return answer(func() (any, error) {
-		return holdSource(loader.FromBytes(name, foreign.Slice[byte](address, size))), nil
+		holdSource(into, loader.FromBytes(name, foreign.Slice[byte](address, size)))
+		return nil, nil
 	})
 }
 
-// Load returns a buffer's handle and address, which is a multiple of the alignment.
-func Load(handle, offset, size, alignment int64, private bool) (string, error) {
+// Load makes a buffer, and returns its address, which is a multiple of the alignment.
+func Load(into, handle, offset, size, alignment int64, private bool) (string, error) {
 	return answer(func() (any, error) {
-		from := held[*source](handle)
+		from := handles.Get[*source](handle)
 		load := from.Load
 		if private {
 			load = from.LoadPrivate
@@ -81,21 +82,22 @@ func Load(handle, offset, size, alignment int64, private bool) (string, error) {
 		if err != nil {
 			return nil, err
 		}
-		return []any{hold(buffer), foreign.Address(buffer.Bytes())}, nil
+		handles.Hold(into, buffer)
+		return foreign.Address(buffer.Bytes()), nil
 	})
 }
 
 // LoadInto fills Python's memory.
 func LoadInto(handle, offset int64, address uintptr, size int64) (string, error) {
 	return answer(func() (any, error) {
-		return nil, held[*source](handle).LoadInto(offset, foreign.Slice[byte](address, size))
+		return nil, handles.Get[*source](handle).LoadInto(offset, foreign.Slice[byte](address, size))
 	})
 }
 
 // Identify returns a file's format, as its usual extension, or else words for what it is.
 func Identify(handle int64) (string, error) {
 	return answer(func() (any, error) {
-		kind, _, err := sniff.Identify(loader.Whole(held[*source](handle)))
+		kind, _, err := sniff.Identify(loader.Whole(handles.Get[*source](handle)))
 		formats := map[sniff.Kind]string{sniff.Program: "pte", sniff.NamedData: "ptd", sniff.Bundle: "bpte", sniff.Safetensors: "safetensors"}
 		return []string{formats[kind], string(kind)}, err
 	})

@@ -6,6 +6,7 @@ import (
 	"executorch_go/internal/schema"
 	"executorch_go/plan"
 	"executorch_go/program"
+	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
@@ -15,6 +16,7 @@ type wireSlot struct {
 	Value     int    `json:"value,omitempty"`
 	Shared    *int64 `json:"shared,omitempty"`
 	Trainable bool   `json:"trainable,omitempty"`
+	Written   bool   `json:"written,omitempty"`
 }
 
 type wireStep struct {
@@ -34,14 +36,14 @@ type lowerRequest struct {
 // Lower plans a method, given by number, and locates its tensors in the program or a map.
 func Lower(handle int64, method int, data int64, request string) (string, error) {
 	return answerRequest(request, func(request lowerRequest) (any, error) {
-		p := held[*program.Program](handle)
+		p := handles.Get[*program.Program](handle)
 		lowered, err := plan.Lower(p.Methods[method], request.Options)
 		if err != nil {
 			return nil, fault.CodeOf(err).Errorf("%q: %w", p.File.Source.Name(), err)
 		}
 		slots := make([]wireSlot, len(lowered.Slots))
 		for i, slot := range lowered.Slots {
-			if slots[i], err = describeSlot(slot, held[*datamap.Map](data)); err != nil {
+			if slots[i], err = describeSlot(slot, handles.Get[*datamap.Map](data)); err != nil {
 				return nil, err
 			}
 		}
@@ -53,7 +55,7 @@ func Lower(handle int64, method int, data int64, request string) (string, error)
 }
 
 func describeSlot(slot plan.Slot, data *datamap.Map) (wireSlot, error) {
-	wire := wireSlot{wireValue: wireLiteral(string(slot.Kind), slot.Literal), Trainable: slot.Trainable}
+	wire := wireSlot{wireValue: wireLiteral(string(slot.Kind), slot.Literal), Trainable: slot.Trainable, Written: slot.Written}
 	if wire.Name = slot.Weight; slot.Kind == plan.Temporary || slot.Kind == plan.Literal {
 		return wire, nil
 	}

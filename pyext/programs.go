@@ -8,6 +8,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/schema"
 	"executorch_go/program"
+	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
@@ -71,6 +72,13 @@ func describeMethod(method *program.Method) map[string]any {
 	for i := range outputs {
 		outputs[i].Literal = nil // known only by running
 	}
+	// The exporter lists the inputs that a method mutates among its outputs.
+	mutable := []int{}
+	for position, index := range method.Inputs {
+		if t := method.Values[index].Tensor; t != nil && !t.Planned() && slices.Contains(method.Outputs, index) {
+			mutable = append(mutable, position)
+		}
+	}
 	var attributes, external []program.Value
 	for _, value := range method.Values {
 		if value.Tensor != nil && value.Tensor.Name != "" {
@@ -91,30 +99,31 @@ func describeMethod(method *program.Method) map[string]any {
 		"attributes": describeValues(attributes), "external": describeValues(external),
 		"operators": operators, "backends": append([]string{}, slices.Compact(slices.Sorted(slices.Values(method.Backends)))...),
 		"instructions": len(method.Instructions), "arena_bytes": method.ArenaBytes, "frozen": method.FrozenElements(),
-		"training": method.Training, "describes_training": method.DescribesTraining(),
+		"mutable_inputs": mutable, "training": method.Training, "describes_training": method.DescribesTraining(),
 	}
 }
 
-// OpenProgram verifies a .pte or a .bpte, and returns the program's handle, range, methods and test cases.
-func OpenProgram(handle int64, bundled bool) (string, error) {
+// OpenProgram verifies a .pte or a .bpte, and returns the program's range, methods and test cases.
+func OpenProgram(into, handle int64, bundled bool) (string, error) {
 	return answer(func() (any, error) {
 		bundle, err := &program.Bundle{}, error(nil)
 		if bundled {
-			bundle, err = program.OpenBundle(held[*source](handle))
+			bundle, err = program.OpenBundle(handles.Get[*source](handle))
 		} else {
-			bundle.Program, err = program.Open(held[*source](handle))
+			bundle.Program, err = program.Open(handles.Get[*source](handle))
 		}
 		if err != nil {
 			return nil, err
 		}
 		p := bundle.Program
+		handles.Hold(into, p)
 		return map[string]any{
 			"methods": schema.Collect(len(p.Methods), func(i int) any { return describeMethod(p.Methods[i]) }),
 			"cases": schema.Collect(len(bundle.Cases), func(i int) any {
 				c := bundle.Cases[i]
 				return map[string]any{"method": c.Method, "inputs": describeValues(c.Inputs), "expected": describeValues(c.Expected)}
 			}),
-			"range": toWire(p.File), "handle": hold(p),
+			"range": toWire(p.File),
 		}, nil
 	})
 }
@@ -122,9 +131,9 @@ func OpenProgram(handle int64, bundled bool) (string, error) {
 // CheckData fails with every key that some methods, given by number, need and a map lacks.
 func CheckData(handle, data int64, methods string) (string, error) {
 	return answerRequest(methods, func(numbers []int) (any, error) {
-		p := held[*program.Program](handle)
+		p := handles.Get[*program.Program](handle)
 		chosen := schema.Collect(len(numbers), func(i int) *program.Method { return p.Methods[numbers[i]] })
-		if err := program.CheckData(held[*datamap.Map](data), chosen...); err != nil {
+		if err := program.CheckData(handles.Get[*datamap.Map](data), chosen...); err != nil {
 			return nil, fault.CodeOf(err).Errorf("the data does not fit %q:\n%w", p.File.Source.Name(), err)
 		}
 		return nil, nil

@@ -14,17 +14,19 @@ import (
 	"executorch_go/internal/etdump"
 	"executorch_go/internal/foreign"
 	"executorch_go/internal/guard"
+	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
-// NewStore returns the handle of an empty store.
-func NewStore(alignment int64) (string, error) {
+// NewStore makes an empty store.
+func NewStore(into, alignment int64) (string, error) {
 	return answer(func() (any, error) {
 		store, err := datamap.NewStore(alignment)
 		if err != nil {
 			return nil, err
 		}
-		return hold(store), nil
+		handles.Hold(into, store)
+		return nil, nil
 	})
 }
 
@@ -53,7 +55,7 @@ func StoreAdd(handle int64, item string) (string, error) {
 			}
 			item.Data = stridedAt(wire.Address, *wire.Layout, wire.ByteStrides)
 		}
-		return nil, held[*datamap.Store](handle).Add(item)
+		return nil, handles.Get[*datamap.Store](handle).Add(item)
 	})
 }
 
@@ -89,36 +91,50 @@ type saveRequest struct {
 	Path []byte `json:"path"`
 	// Format is "ptd", "safetensors" or "folder".
 	Format string `json:"format"`
+	// Companion is written once the data is in place, when Ctrl-C can no longer part the two.
+	Companion *textFile `json:"companion"`
 }
 
-// NewSave returns the handle of a save, which starts at the first AwaitSave. Ctrl-C can strike before Python
-// has taken charge of the handle, and must not leave a save running.
-func NewSave(handle int64, request string) (string, error) {
+type textFile struct {
+	Path []byte `json:"path"`
+	Text string `json:"text"`
+}
+
+func (r saveRequest) run(ctx context.Context, store *datamap.Store, progress datamap.Progress) (paths []string, err error) {
+	switch path := string(r.Path); r.Format {
+	case "folder":
+		paths, err = store.SaveFolder(ctx, path, progress)
+	case "safetensors":
+		err = store.SaveSafetensors(ctx, path, progress)
+	default:
+		err = store.SavePTD(ctx, path, progress)
+	}
+	if err == nil && r.Companion != nil {
+		err = writeFile(string(r.Companion.Path), []byte(r.Companion.Text))
+	}
+	return paths, err
+}
+
+// NewSave makes a save, which starts at the first AwaitSave. Releasing its handle cancels it.
+func NewSave(into, handle int64, request string) (string, error) {
 	return answerRequest(request, func(request saveRequest) (any, error) {
-		store, path := held[*datamap.Store](handle), string(request.Path)
+		store := handles.Get[*datamap.Store](handle)
 		ctx, cancel := context.WithCancel(context.Background())
 		s := &saving{cancel: cancel, done: make(chan struct{})}
 		progress := func(written int) { s.written.Add(int64(written)) }
 		s.work = func() {
 			defer close(s.done)
-			s.paths, s.err = guard.Value(func() ([]string, error) {
-				switch request.Format {
-				case "folder":
-					return store.SaveFolder(ctx, path, progress)
-				case "safetensors":
-					return nil, store.SaveSafetensors(ctx, path, progress)
-				}
-				return nil, store.SavePTD(ctx, path, progress)
-			})
+			s.paths, s.err = guard.Value(func() ([]string, error) { return request.run(ctx, store, progress) })
 		}
-		return hold(s), nil
+		handles.Hold(into, s)
+		return nil, nil
 	})
 }
 
 // AwaitSave waits for up to some milliseconds, and says how far a save is.
 func AwaitSave(handle, milliseconds int64) (string, error) {
 	return answer(func() (any, error) {
-		s := held[*saving](handle)
+		s := handles.Get[*saving](handle)
 		s.started.Do(func() { go s.work() })
 		select {
 		case <-s.done:

@@ -3,17 +3,24 @@
 usage: mutate.py SEED COUNT [CASE...]    COUNT changed bytes and truncations for each file
 """
 
+import copy
 import random
 import struct
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
-from support import FORMATS, PROGRAMS
+from support import FORMATS, PROGRAMS, files
 
 import executorch_go as eg
 
+ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"]
+
 
 def metadata_size(data):
+    if data[4:9] == b"\0\0\0\0{":
+        return 8 + struct.unpack_from("<Q", data)[0]
     if data[8:12] == b"eh00":
         return struct.unpack_from("<Q", data, 16)[0]
     return sum(struct.unpack_from("<QQ", data, 16)) if data[8:12] == b"FH01" else len(data)
@@ -39,6 +46,34 @@ def run_program(buffers, method, given, chance):
     for output in module.run_method(method, given):
         if isinstance(output, torch.Tensor):
             output.clone()
+
+
+def run_model(buffers, method, given, chance):
+    model = eg.load(buffers[0], buffers[1:])
+    repr(model)
+    outputs = model.run_method(method, given)
+    for output in outputs if isinstance(outputs, tuple) else [outputs]:
+        if isinstance(output, torch.Tensor) and output.requires_grad:
+            output.backward(torch.ones_like(output), retain_graph=True)
+    model.load_state_dict(copy.deepcopy(model).state_dict())
+    with torch.no_grad():
+        model.run_method(method, given)
+    model.reset_state(parameters=True)
+    with tempfile.TemporaryDirectory() as folder:
+        if any("lora_" in name for name in model.state_dict()):
+            model.save_peft(folder, 16)
+            model.load_adapter(folder)
+
+
+def run_either(buffers, method, given, chance):
+    chance.choice([run_program, run_model])(buffers, method, given, chance)
+
+
+def run_adapter(buffers, model, _, __):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in zip(ADAPTER_FILES, buffers, strict=True):
+            Path(folder, name).write_bytes(data)
+        model.load_adapter(folder)
 
 
 def run_bundle(buffers, *_):
@@ -68,9 +103,11 @@ def main(seed, count, *names):
         folder = PROGRAMS / name
         call = torch.load(folder / "calls.pt")[0]
         paths = [folder / "model.pte", *sorted(folder.glob("*.ptd"))]
-        outcomes.append(mutate(name, paths, run_program, call["method"], call["inputs"], chance, int(count)))
+        outcomes.append(mutate(name, paths, run_either, call["method"], call["inputs"], chance, int(count)))
     paths = [FORMATS / "bundle_0.6.bpte", FORMATS / "external_0.6.ptd"]
     outcomes.append(mutate("bundle", paths, run_bundle, None, None, chance, int(count)))
+    paths = [FORMATS / "ours_1_peft" / name for name in ADAPTER_FILES]
+    outcomes.append(mutate("adapter", paths, run_adapter, eg.load(*files("phi3_lora_split")), None, chance, int(count)))
     print("results and refusals:", *map(sum, zip(*outcomes, strict=True)))
 
 

@@ -1,7 +1,5 @@
 """Saving trained weights, and swapping adapters."""
 
-import json
-
 import export_phi3_lora
 import pytest
 import torch
@@ -71,16 +69,6 @@ def test_saved_files_load_with_the_training_program(trained, tmp_path):
         assert eg.load(program, data)(TOKENS, TOKENS) == trained(TOKENS, TOKENS)
 
 
-def test_saving_does_not_destroy_the_base(tmp_path):
-    program, (base,) = files("phi3_lora_external", tmp_path)
-    model = eg.load(program, base)
-    for path, message in [(base, "would lose 17 other keys"), (program, "the program itself")]:
-        with pytest.raises(eg.Error, match=message):
-            model.save(path)
-    model.save(base, complete=True)
-    assert eg.load(program, base)(TOKENS, TOKENS) == model(TOKENS, TOKENS)
-
-
 @pytest.mark.parametrize("name", ["a.ptd", "peft", "peft/adapter_model.safetensors"])
 def test_load_adapter(name, trained, logits, inference, tmp_path):
     trained.save(tmp_path / "a.ptd")
@@ -131,10 +119,9 @@ def test_what_is_not_plain_lora(trained, tmp_path):
         eg.load(*files("train_external_mutable")).save_peft(tmp_path, 16)
     with pytest.raises(eg.Error, match="lora_alpha"):
         trained.save_peft(tmp_path, None)
-    trained.save_peft(tmp_path, 16, use_dora=True)
-    assert json.loads((tmp_path / "adapter_config.json").read_text())["r"] == 8
     with pytest.raises(eg.Error, match="DoRA"):
-        trained.load_adapter(tmp_path)
+        trained.save_peft(tmp_path, 16, use_dora=True)
+    assert not list(tmp_path.iterdir())
 
 
 def test_renaming():

@@ -2,8 +2,9 @@ import pytest
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
-from make_programs import Fn, R
+from make_programs import Fn, R, infer
 from support import assert_same, calls, data_of, files
 from torch import nn
 
@@ -38,3 +39,12 @@ def test_an_unknown_backend_is_named():
     data = files("delegated_xnnpack")[0].read_bytes().replace(b"XnnpackBackend", b"UnknownBackend")
     with pytest.raises(eg.Error, match="'UnknownBackend'"):
         eg._load_for_executorch_from_buffer(data)(torch.ones(2, 4))
+
+
+def test_a_write_reaches_a_strided_input():
+    model = Fn(lambda s, x: s.net(x.add_(1)), net=nn.Linear(4, 3))
+    planning = MemoryPlanningPass(alloc_graph_input=False)
+    program, _ = infer(model, (R(2, 4),), lower=[XnnpackPartitioner()], memory_planning_pass=planning)
+    for given in (torch.zeros(4, 2).t(), torch.zeros(2, 4).numpy()[::-1]):
+        eg.load(program.buffer)(given)
+        assert (given == 1).all()

@@ -1,7 +1,9 @@
 """Kinds of program that the stored ones do not cover, exported here and compared with eager."""
 
 import contextlib
+import functools
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,7 +11,7 @@ from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from make_programs import LOOSE, Fn, R, T, each, infer, scan, train
-from support import assert_same, calls, check_export, files, inputs, single_operator
+from support import assert_same, calls, check_export, data_of, files, inputs, single_operator
 from torch import nn
 from torch.export import Dim, export
 
@@ -124,6 +126,120 @@ def test_an_unplanned_input_is_written(reinplace):
     assert x._version
     assert x.t().tolist() == written.tolist() == [[0, 0], [1, 1]] and total == 2
     assert written.data_ptr() != x.data_ptr()
+
+
+@pytest.fixture(scope="module")
+def adds_one_in_place():
+    def export_for(dtype):
+        planning = MemoryPlanningPass(alloc_graph_input=False)
+        edge = to_edge(
+            export(Fn(lambda s, x: x.add_(1).sum()), (torch.zeros(2, 2, dtype=dtype),)), compile_config=LOOSE
+        )
+        return edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning)).buffer
+
+    return functools.cache(export_for)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x.numpy()[::-1],
+        lambda x: x.numpy().astype(">f4"),
+        lambda x: np.frombuffer(bytearray(b"." + x.numpy().tobytes()), "f4", offset=1).reshape(2, 2),
+        lambda x: x.numpy().T,
+        lambda x: x.to(torch.complex64).conj(),
+        lambda x: x.to(torch.complex64).conj().imag,
+    ],
+)
+def test_a_write_reaches_an_input_that_had_to_be_copied(make, adds_one_in_place):
+    given = make(R(2, 2))
+    program = adds_one_in_place(torch.complex64 if given.dtype is torch.complex64 else torch.float32)
+    for call in (eg.load(program), eg._load_program_from_buffer(program).load_method("forward")):
+        expected = (given + 1).tolist()
+        call(given)
+        assert given.tolist() == expected
+
+
+def test_an_input_that_cannot_be_written_is_refused(adds_one_in_place):
+    model = eg.load(adds_one_in_place(torch.float32))
+    for given, reason in [
+        (np.frombuffer(bytes(16), "f4").reshape(2, 2), "is read-only"),
+        (torch.zeros(2).expand(2, 2), "share memory"),
+        (torch.zeros(2, 2, requires_grad=True) * 1, "autograd cannot follow"),
+    ]:
+        with pytest.raises(eg.Error, match=f"input 0 is written to.*{reason}"):
+            model(given)
+        assert not given.any()
+
+
+@pytest.mark.parametrize("config", [{}, {"external_constants": True}, {"remove_view_copy": False}])
+def test_a_joint_graph_whose_inputs_are_not_planned(config):
+    members = {"net": nn.Linear(3, 2), "a": nn.Parameter(torch.ones(2)), "b": nn.Parameter(torch.ones(2))}
+
+    def f(s, x):
+        # The exporter fails on a view of an external weight.
+        bias = s.net.bias if "external_constants" in config else s.net.bias.view(1, 2)
+        return ((s.net(x) * s.a + s.b * s.frozen) * bias).sum()
+
+    eager, x = Fn(f, frozen=torch.ones(2), **members), R(4, 3)
+    program, _ = train(eager, (x,), memory_planning_pass=MemoryPlanningPass(alloc_graph_input=False), **config)
+    model = eg.load(program.buffer, data_of(program))
+    for module in (model, eager) * 2:
+        module(x).backward()
+        torch.optim.SGD(module.parameters(), 0.01).step()
+    assert_same([model(x).detach(), model.a, model.b], [eager(x).detach(), eager.a, eager.b])
+
+
+def test_a_view_of_unplanned_parameters_that_start_equal_is_refused():
+    model = Fn(lambda s, x: (x * s.a.view(1, 2) + s.b).sum(), a=nn.Parameter(T([1.0, 2])), b=nn.Parameter(T([1.0, 2])))
+    program, _ = train(model, (R(3, 2),), memory_planning_pass=MemoryPlanningPass(alloc_graph_input=False))
+    with pytest.raises(eg.Error, match=r"several weights that start equal.*remove_view_copy=False"):
+        eg.load(program.buffer)
+
+
+class SecondArena(MemoryPlanningPass):
+    def __init__(self, chosen):
+        super().__init__()
+        self.chosen = chosen
+
+    def run(self, module, signature=None):
+        for node in module.graph.nodes:
+            if self.chosen(node):
+                node.meta["spec"].mem_id = 2
+        return super().run(module, signature)
+
+
+def counter(name="n", start=0.0, size=2):
+    model = Fn(lambda s, x: getattr(s, name).add_(x).sum(), **{name: torch.full((size,), start)})
+    return export(model, (torch.ones(1),))
+
+
+def is_buffer(node):
+    return node.name.startswith("b_")
+
+
+@pytest.mark.parametrize(
+    ("chosen", "other", "named", "totals"),
+    [
+        (lambda node: node.op == "placeholder", {}, False, [2, 2, 4]),
+        (lambda node: is_buffer(node) or "sum" in node.name, {}, True, [2, 2, 4]),
+        (is_buffer, {"start": 5.0}, True, [2, 12, 4]),
+        (is_buffer, {"name": "m"}, True, [2, 2, 4]),
+        (is_buffer, {"size": 3}, False, [2, 3, 4]),
+        (None, {}, False, [2, 4, 6]),
+        (None, {}, True, [2, 4, 6]),
+        (None, {"name": "m", "size": 9}, True, [2, 9, 4]),
+    ],
+)
+def test_arena_2_is_shared_only_under_share_mutable_buffers(chosen, other, named, totals):
+    config = ExecutorchBackendConfig(
+        memory_planning_pass=SecondArena(chosen) if chosen else MemoryPlanningPass(share_mutable_buffers=True),
+        passes=[InitializedMutableBufferPass(["b_n", "b_m"])],
+        emit_mutable_buffer_names=named,
+    )
+    edge = to_edge({"a": counter(), "b": counter(**other)}, constant_methods={"limit": 3})
+    model = eg.load(edge.to_executorch(config).buffer)
+    assert [model.run_method(name, [torch.ones(1)]).item() for name in "aba"] == totals
 
 
 def test_unplanned_buffers_start_at_zero():

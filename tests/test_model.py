@@ -84,26 +84,6 @@ def test_inference_programs_and_several_outputs():
     assert eg.load(*files("constant_methods")).run_method("title") == "phi"
 
 
-def test_only_the_loss_is_differentiable():
-    net = nn.Linear(3, 2)
-    eager, x = Fn(lambda s, x: (s.net(x).detach(), s.net(x).square().mean()), net=net), R(4, 3)
-    joint = _export_forward_backward(export(eager, (x,)), joint_loss_index=1)
-    program = to_edge(joint, compile_config=LOOSE).to_executorch().buffer
-    model = eg.load(program, loss_index=1)
-    model.net.bias.requires_grad_(False)
-    (model(x)[1] * 3).backward()
-    assert_same(model.net.weight.grad, torch.autograd.grad(eager(x)[1] * 3, net.weight)[0])
-    assert model.net.bias.grad is None
-    for message, backward in [
-        ("cannot differentiate output 0", lambda: model(x)[0].sum().backward()),
-        ("cannot differentiate output 1", lambda: eg.load(program)(x)[1].backward()),
-        ("detach its inputs", lambda: model(x.clone().requires_grad_())[1].backward()),
-        ("second derivatives", lambda: torch.autograd.grad(model(x)[1], model.net.weight, create_graph=True)),
-    ]:
-        with pytest.raises(eg.Error, match=message):
-            backward()
-
-
 def test_no_grad_skips_the_backward_pass():
     model, counts = eg.load(*files(PHI3)), []
     for mode in (torch.enable_grad, torch.no_grad):
@@ -195,21 +175,6 @@ def test_every_tensor_follows_a_move():
     model = eg.load(*files(PHI3)).to("meta")
     (loss := model(*inputs(PHI3))).backward()
     assert loss.is_meta and all(parameter.grad.is_meta for parameter in model.parameters())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", [PHI3, "train_with_mutated_buffer", "train_conv_maxpool"])
-def test_cuda_follows_the_cpu(name):
-    """Five steps pass through warm-up, capture and replay of a CUDA graph."""
-    models = [eg.load(*files(name)), eg.load(*files(name), device="cuda"), eg.load(*files(name)).to("cuda")]
-    for model in models:
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for step in range(5):
-            model(*calls(name)[step % 2]["inputs"]).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-    for model in models[1:]:
-        torch.testing.assert_close(model.state_dict(), models[0].state_dict(), rtol=1e-3, atol=1e-3, check_device=False)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
+import ctypes
+
 import pytest
 import torch
 import torch.nn.functional as F
 from executorch.exir.passes import _quant_patterns_and_replacements  # noqa: F401 (defines the eager operators)
 from make_programs import Fn, R, T, infer
-from support import check_export, files, run_isolated
+from support import assert_same, check_export, files, run_isolated, single_operator
 
 import executorch_go as eg
 from executorch_go import _verify
@@ -124,6 +126,99 @@ def test_a_custom_operator_that_writes_a_cache():
         library.impl("push", lambda x, cache: torch.empty_like(x), "Meta")
         model = Fn(lambda s, x: s.cache.t().clone() + torch.ops.caching.push(x, s.cache), cache=torch.zeros(2, 2))
         check_export(infer(model, (R(2, 2),), (R(2, 2),)))
+
+
+def floats_at(x):
+    """Reads and writes through the pointer, as a C kernel does."""
+    return torch.frombuffer((ctypes.c_float * x.numel()).from_address(x.data_ptr()), dtype=torch.float32).view(x.shape)
+
+
+def test_a_custom_operator_gets_dense_tensors():
+    def mix(x, others, cache):
+        floats_at(cache).add_(floats_at(x))
+        return floats_at(cache) + sum(map(floats_at, others))
+
+    with torch.library._scoped_library("pointers", "DEF") as library:
+        library.define("mix(Tensor x, Tensor[] others, Tensor(a!) cache) -> Tensor")
+        library.define("mix.out(Tensor x, Tensor[] others, Tensor(a!) cache, *, Tensor(b!) out) -> Tensor(b!)")
+        library.impl("mix", mix, "CPU")
+        library.impl("mix", lambda x, others, cache: torch.empty_like(x), "Meta")
+
+        def f(s, x):
+            others = [x.contiguous(), s.w.t().contiguous(), x[:1].expand(3, 3).contiguous(), x.t().contiguous().sin()]
+            return torch.ops.pointers.mix(x.t().contiguous(), others, s.cache)
+
+        eager, x = Fn(f, w=R(3, 3), cache=torch.zeros(3, 3)), R(3, 3)
+        program, _ = made = infer(eager, (x,), (R(3, 6)[:, ::2],), emit_mutable_buffer_names=True)
+        check_export(made)
+        model = eg.load(program.buffer)
+        model.cache = eager.cache.t().contiguous().t()
+        assert_same([model(x), model.cache], [eager(x), eager.cache])
+
+
+def test_no_result_is_the_memory_of_a_file(tmp_path):
+    """A write to one would end the process."""
+    weight = torch.arange(6.0).reshape(2, 3)
+    for name, arguments, results in [
+        ("aten::_unsafe_view.out", [weight, [3, 2]], [weight.view(3, 2)]),
+        ("aten::lift.out", [weight], [weight]),
+        ("aten::conj_physical.out", [weight], [weight]),
+        ("aten::dropout", [weight, 0.5, False], [weight]),
+        ("aten::unsafe_split.Tensor_out", [weight, 1, 0], weight.split(1)),
+        ("aliasing::same.out", [weight], [weight]),
+        ("aliasing::pointer.out", [weight], [weight]),
+    ]:
+        (tmp_path / f"{name.replace(':', '_')}.pte").write_bytes(
+            single_operator(name, arguments, results, constant=True)
+        )
+    run_isolated(
+        """
+        import ctypes, pathlib, torch, executorch_go as eg
+        library = torch.library.Library("aliasing", "DEF")
+        at = lambda x: torch.frombuffer((ctypes.c_float * 6).from_address(x.data_ptr()), dtype=x.dtype).view(2, 3)
+        for name, kernel in {"same": lambda x: x, "pointer": at}.items():
+            library.define(f"{name}(Tensor x) -> Tensor")
+            library.impl(name, kernel, "CPU")
+        for path in pathlib.Path(sys.argv[1]).iterdir():
+            module = eg._load_for_executorch(path)
+            for _ in range(2):
+                outputs = module.forward()
+                assert torch.cat(outputs).flatten().tolist() == [0, 1, 2, 3, 4, 5], path
+                outputs[0].zero_()
+        """,
+        tmp_path,
+    )
+
+
+def test_kernels_are_looked_up_for_the_device(custom_program):
+    with torch.library._scoped_library("notebook", "FRAGMENT") as library:
+        for name in ("twice", "thrice"):
+            library.define(f"{name}(Tensor x, *, int shift=0) -> Tensor")
+            library.impl(name, lambda x, shift=0: x + shift, "CPU")
+        model = eg.load(custom_program)
+        with pytest.raises(eg.Error, match=r"for device 'meta'.*notebook::thrice"):
+            model.to("meta")
+        assert model(torch.ones(2)).tolist() == [2, 2]
+
+        library.define("gpu_only(Tensor x) -> Tensor")
+        library.impl("gpu_only", lambda x: x + 1, "CUDA")
+        assert operators.find("notebook::gpu_only.out", "cuda") and not operators.find("notebook::gpu_only.out", "cpu")
+
+
+def test_dynamic_quantization_of_small_values_follows_eager():
+    """ExecuTorch's kernels raise a scale to 6.1e-5, which changes nearly every one of these."""
+    span = (-128, 127, torch.int8)
+
+    def f(s, x):
+        scale, zero = Q.choose_qparams.tensor(x, -128, 127, 1e-7, torch.int8)
+        scales, zeros = Q.choose_qparams_per_token_asymmetric(x, torch.int8)
+        return Q.quantize_per_tensor.tensor(x, scale, zero, *span), Q.quantize_per_token(x, scales, zeros, *span)
+
+    x = R(4, 32) * 1e-4
+    made = infer(Fn(f), (x,))
+    theirs = RUNTIME._load_for_executorch_from_buffer(made[0].buffer)(x)
+    for ours, floored in zip(check_export(made)(x), theirs, strict=True):
+        assert (ours != floored).float().mean() > 0.9
 
 
 @pytest.mark.parametrize(

@@ -189,39 +189,6 @@ def test_a_child_may_start_go_if_its_parent_has_not():
     )
 
 
-def test_ctrl_c(tmp_path):
-    run_isolated(
-        """
-        import os, pathlib, signal, threading, time, pytest, torch, support, executorch_go as eg
-        from executorch_go._engine import binding
-
-        def interrupting(*arguments):
-            binding._DIRECT["aten::mul.out"] = torch.mul
-            if pending:
-                os.kill(os.getpid(), pending.pop())
-            return torch.mul(*arguments)
-
-        pending, binding._DIRECT["aten::mul.out"] = [signal.SIGINT], interrupting
-        module = eg._load_for_executorch(*support.files("counter_state"))
-        with pytest.raises(KeyboardInterrupt):
-            module(torch.ones(2))
-        support.replay(module, support.calls("counter_state"))
-
-        folder = pathlib.Path(sys.argv[1])
-        (path := folder / "a.ptd").write_bytes(b"old")
-        def interrupt_once_writing():
-            while len(os.listdir(folder)) == 1:
-                time.sleep(0.005)
-            os.kill(os.getpid(), signal.SIGINT)
-        threading.Thread(target=interrupt_once_writing).start()
-        with pytest.raises(KeyboardInterrupt):
-            eg.save_ptd({"long": torch.ones(1, dtype=torch.uint8).expand(1 << 16, 1 << 16)}, path)
-        assert path.read_bytes() == b"old" and os.listdir(folder) == ["a.ptd"]
-        """,
-        tmp_path,
-    )
-
-
 def test_nothing_leaks():
     run_isolated(
         """

@@ -1,15 +1,22 @@
 """The pytest plugin and executorch_go.testing."""
 
+import os
 import shutil
+import subprocess
+import sys
+import zlib
 
 import export_phi3_lora
+import numpy as np
 import pytest
 import torch
+from executorch.exir.passes import MemoryPlanningPass
 from make_programs import Fn, R, infer
 from safetensors.torch import load_file, save_file
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
+from executorch_go import _golden_names
 from executorch_go._compare import difference
 from executorch_go.testing import assert_matches_eager
 
@@ -57,6 +64,73 @@ def test_regression_suite(pytester):
     moved.stdout.re_match_lines(
         [r".*'grad.net.2.bias': 1 of 3 elements differ.*worst is at \[1\]: got 0\.\d+, expected 0.875"]
     )
+
+
+IDS = """
+import pytest, torch
+
+def check(pte_regression, text):
+    pte_regression.check("model.pte", torch.full((1, 3), float(sum(text.encode()))))
+
+class TestLongNames:
+    @pytest.mark.parametrize("op", ["aten::add", "aten::mul"])
+    def test_op(self, op, pte_regression):
+        check(pte_regression, op)
+
+@pytest.mark.parametrize("text", ["a::b", "a.b", "X", "x", "plain"])
+def test_text(text, pte_regression):
+    check(pte_regression, text)
+"""
+
+
+def test_two_ids_never_share_a_golden_file(pytester):
+    shutil.copy(FORMATS / "embedded_1.4.pte", pytester.path / "model.pte")
+    pytester.makepyfile(test_ids=IDS)
+    # A name does not depend on which tests are selected.
+    for selected in ("test_text[X]", "test_text[a::b]", "TestLongNames"):
+        assert pytester.runpytest("--pte-regen", f"test_ids.py::{selected}").ret == 0
+    pytester.runpytest().assert_outcomes(passed=4, failed=3)
+    pytester.runpytest("--pte-regen")
+    pytester.runpytest().assert_outcomes(passed=7)
+    names = {path.name.lower() for path in (pytester.path / "test_ids").iterdir()}
+    assert len(names) == 7 and {"test_text[plain].safetensors", "test_text[a.b].safetensors"} < names
+
+
+@pytest.mark.parametrize(
+    ("test", "stem"),
+    [
+        (("", "test_op[aten::add]"), "test_op[aten.add]"),
+        (("TestOps", "test_op[aten::add]"), "TestOps.test_op[a"),
+        (("", "test_op[X]"), "test_op[X]"),
+        (("A.B", "test_op[a/b]"), f"A.B.test_op[a_b]-{zlib.crc32(b'A.B.test_op[a/b]'):08x}"),
+    ],
+)
+def test_golden_files_of_the_first_release_keep_their_names(test, stem, tmp_path):
+    (tmp_path / f"{stem}.safetensors").touch()
+    neighbours = [_golden_names.TestId(*test), _golden_names.TestId("", "test_op[x]")]
+    assert _golden_names.stem_for(neighbours[0], neighbours, tmp_path) == stem
+
+
+def test_pytest_6(pytester, request):
+    site = request.config.cache.mkdir("pytest-6")
+    if not (site / "pytest").exists():
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, "pytest==6.2.5"], check=True)
+    shutil.copy(FORMATS / "embedded_1.4.pte", pytester.path / "model.pte")
+    pytester.makepyfile(test_ids=IDS + "\nassert pytest.__version__ == '6.2.5'")
+    command = [sys.executable, "-m", "pytest", "-p", "executorch_go._pytest_plugin", "--pte-regen"]
+    # Other installed plugins need a later pytest.
+    environment = os.environ | {"PYTHONPATH": str(site), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run(command, env=environment, check=True)
+    pytester.runpytest_inprocess(pytester.makepyfile(test_ids=IDS)).assert_outcomes(passed=7)
+
+
+def test_a_check_leaves_inputs_and_generators_alone():
+    planning = MemoryPlanningPass(alloc_graph_input=False)
+    eager = Fn(lambda s, x: x.add_(1) + torch.rand(2))
+    program = infer(eager, (R(2),), memory_planning_pass=planning)[0].buffer
+    x, state = np.zeros(2, "f4"), torch.get_rng_state()
+    assert_matches_eager(program, eager, x)
+    assert not x.any() and torch.equal(torch.get_rng_state(), state)
 
 
 def test_bundled_cases_as_pytest_cases(pytester):

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from executorch_go import _inspect, _verify
 from executorch_go._errors import Error
 from executorch_go._files.datamap import read_entries
+from executorch_go._files.source import expanded
 from executorch_go._files.store import save_file
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
@@ -44,7 +45,7 @@ def _run_convert(args: argparse.Namespace) -> int:
 def _output_path(text: str) -> Path:
     if Path(text).suffix.lower() not in _FORMATS:
         raise argparse.ArgumentTypeError(f"{text!r} must end in .ptd or .safetensors")
-    return Path(text)
+    return Path(expanded(text))
 
 
 def _parser() -> argparse.ArgumentParser:

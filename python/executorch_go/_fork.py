@@ -3,33 +3,36 @@
 import os
 import sys
 import threading
-import weakref
-from typing import Any
 
-_locks: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _threads_unsettled = False
 
 
-def new_lock() -> "threading.RLock":
+class ProcessLock:
     """A lock that is free in a forked child, whoever held it."""
-    lock = threading.RLock()
-    _locks.add(lock)
-    return lock
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def get(self) -> "threading.RLock":
+        """Use it in a `with` directly. It is entered and left in C, so Ctrl-C cannot leave it held."""
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return ProcessLock, ()
 
 
 def settle_threads() -> None:
     """The first call in a child sets one thread: a parallel region would wait for ever for OpenMP's workers."""
     global _threads_unsettled
     if _threads_unsettled:
-        _threads_unsettled = False
         sys.modules["torch"].set_num_threads(1)
+        _threads_unsettled = False
 
 
 def _after_fork() -> None:
     global _threads_unsettled
     _threads_unsettled = "torch" in sys.modules
-    for lock in _locks:
-        lock._at_fork_reinit()
 
 
 if sys.platform != "win32":

@@ -1,11 +1,9 @@
 """Makes imports of ExecuTorch's loader modules resolve to this package."""
 
-import contextlib
 import importlib
 import importlib.machinery
 import sys
 import threading
-from collections.abc import Iterator
 from types import ModuleType
 
 _BINDINGS, _TRAINING = "executorch.extension.pybindings", "executorch.extension.training"
@@ -93,15 +91,14 @@ def uninstall() -> None:
             _place(*_displaced.popitem())
 
 
-@contextlib.contextmanager
-def lifted() -> Iterator[None]:
-    """Lets imports reach the real ExecuTorch for a while."""
+def import_real(*names: str) -> list[ModuleType]:
+    """Imports ExecuTorch's own modules, whether or not install() is in effect."""
     with _lock:
         ours = {name: sys.modules[name] for name in _displaced if name in sys.modules}
-        uninstall()
         try:
-            yield
+            uninstall()
+            return [importlib.import_module(name) for name in names]
         finally:
             for name, module in ours.items():
-                _displaced[name] = sys.modules.get(name)
+                _displaced.setdefault(name, sys.modules.get(name))
                 _place(name, module)

@@ -1,25 +1,35 @@
 """The one way into Go. Go starts at the first call, and cannot be entered in a child forked after that."""
 
+import ctypes
+import functools
 import importlib
+import itertools
 import json
 import os
-import weakref
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from executorch_go import _room
 from executorch_go._errors import Code, Error
 
-_extension: ModuleType | None = None
+
+class _Go(NamedTuple):
+    extension: ModuleType
+    release: Callable[[int], None]
+
+
+_go: _Go | None = None
 _go_process: int | None = None
+_handle_numbers = itertools.count(1)
 
 
 def reachable() -> bool:
     return _go_process is None or _go_process == os.getpid()
 
 
-def call(function: str, *arguments: object) -> Any:
-    """Calls a function of package pyext, which releases the GIL, and decodes its answer."""
-    global _extension, _go_process
+def _started() -> _Go:
+    global _go, _go_process
     if not reachable():
         raise Error(
             "this needs executorch_go's Go runtime, which does not survive a fork. Load files and methods before "
@@ -27,13 +37,25 @@ def call(function: str, *arguments: object) -> Any:
             "DataLoader(multiprocessing_context='spawn')",
             Code.INVALID_STATE,
         )
-    if _extension is None:
+    if _go is None:
+        if _go_process is None:
+            _room.require_for_go()
         _go_process = os.getpid()
-        _extension = importlib.import_module("executorch_go._pyext")
+        extension = importlib.import_module("executorch_go._pyext")
+        address = json.loads(extension.pyext_Finalizer())
+        _go = _Go(extension, release=ctypes.CFUNCTYPE(None, ctypes.c_int64)(address))
+    return _go
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Calls a function of package pyext, which releases the GIL, and decodes its answer."""
+    entry = getattr(_started().extension, f"pyext_{function}")
     try:
-        return json.loads(getattr(_extension, f"pyext_{function}")(*arguments))
+        answer = entry(*arguments)
     except RuntimeError as failure:
         code, _, message = str(failure).partition("|")
+    else:
+        return json.loads(answer)
     raise Error(message, int(code))
 
 
@@ -41,21 +63,21 @@ def request(**fields: object) -> str:
     return json.dumps(fields)
 
 
-def _release(number: int) -> None:
-    if reachable():
-        call("Release", number)
+class _Release(functools.partial[None]):
+    """Makes its call when it is collected. No Python code runs then, in which Ctrl-C would be raised and dropped."""
+
+    __del__ = functools.partial.__call__
 
 
 class Handle:
-    """Owns a Go object, which is released when the last reference to the handle goes."""
+    """A number for Go to put an object behind. The object is released when the last reference to the handle goes."""
 
-    def __init__(self, number: int, *needs: object) -> None:
+    def __init__(self, *needs: object) -> None:
         """`needs` holds what the Go object reads."""
-        self.number = number
-        self._needs = needs
-        self.release = weakref.finalize(self, _release, number)
-        # Tensors may still be read while the interpreter shuts down.
-        self.release.atexit = False
+        self.number = next(_handle_numbers)
+        self.release = _Release(_started().release, self.number)
+        # Held by the release itself, so that they outlast it.
+        vars(self.release)["needs"] = needs
 
     def __reduce__(self) -> str:
         raise Error("this object holds open files, and cannot be pickled or copied", Code.NOT_SUPPORTED)

@@ -1,36 +1,70 @@
-"""The `pte_regression` fixture. pytest imports this in every run, so torch and Go wait until it is used."""
+"""The `pte_regression` fixture. pytest imports this in every run, so torch and Go wait until it is used.
+
+It must also load in pytest 6, which lacks the names in the annotations.
+"""
+
+from __future__ import annotations
 
 import os
-import re
-import zlib
+from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from executorch_go import _golden_names
+from executorch_go._golden_names import TestId
+
 if TYPE_CHECKING:
     from executorch_go._regression import Subject
 
-_LONGEST_NAME = 120
+_COLLECTED = "executorch_go-collected"
 
 
-def _file_name(name: str) -> str:
-    """Golden files are stored under these names, so this must never change."""
-    plain = re.sub(r"[^A-Za-z0-9_.\[\]-]", "_", name)[:_LONGEST_NAME]
-    # The checksum keeps apart names that differ only in what was replaced.
-    return plain if plain == name else f"{plain}-{zlib.crc32(name.encode()):08x}"
+def _file_id(item: pytest.Item) -> str:
+    return item.nodeid.partition("::")[0]
+
+
+def _test_id(item: pytest.Item) -> TestId:
+    """It is made from the parent's id, since pytest-xdist appends a group to the item's own."""
+    classes = item.parent.nodeid.split("::")[1:] if item.parent else []
+    return TestId(".".join(classes), item.name)
+
+
+class _Collected:
+    """Notes the tests of each module, even those that a selection then leaves out."""
+
+    def __init__(self) -> None:
+        self.by_file: dict[str, list[pytest.Item]] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, None]:
+        outcome = yield
+        made = None if outcome.excinfo else outcome.get_result()
+        for item in made if isinstance(made, list) else [made]:
+            if isinstance(item, pytest.Item):
+                self.by_file.setdefault(_file_id(item), []).append(item)
 
 
 class PteRegression:
     """Compares a program's results with a golden file, in a folder named after the test's module."""
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
-        self._test_file = request.path
-        self._test_name = request.node.nodeid.partition("::")[2].replace("::", ".")
-        # pytest-xdist appends the group to the id, but not to the name.
-        self._test_name = self._test_name[: self._test_name.rfind(request.node.name) + len(request.node.name)]
+        self._test_file = request.path if hasattr(request, "path") else Path(request.node.fspath)
+        self._folder = self._test_file.with_suffix("")
+        collected: Any = request.config.pluginmanager.get_plugin(_COLLECTED)
+        neighbours = [_test_id(item) for item in collected.by_file.get(_file_id(request.node), [])]
+        self._stem = _golden_names.stem_for(_test_id(request.node), neighbours, self._folder)
         self._regenerate = request.config.getoption("pte_regen")
         self._checks = 0
+
+    def _next_golden(self, basename: str | None) -> Path:
+        self._checks += basename is None
+        if basename:
+            stem = _golden_names.file_stem(basename)
+        else:
+            stem = f"{self._stem}.{self._checks}" if self._checks > 1 else self._stem
+        return self._folder / f"{stem}{_golden_names.SUFFIX}"
 
     def _located(self, item: Any) -> Any:
         if isinstance(item, list | tuple):
@@ -45,7 +79,7 @@ class PteRegression:
 
     def check(
         self,
-        program: "Subject",
+        program: Subject,
         inputs: Any = (),
         data: Any = None,
         *,
@@ -58,11 +92,7 @@ class PteRegression:
         __tracebackhide__ = True
         from executorch_go import _regression
 
-        self._checks += basename is None
-        name = _file_name(basename or self._test_name) + (
-            f".{self._checks}" if self._checks > 1 and not basename else ""
-        )
-        golden = Path(self._test_file.with_suffix(""), f"{name}.safetensors")
+        golden = self._next_golden(basename)
         session = _regression.session_of(self._located(program), self._located(data))
         results = _regression.results_of(session, method, _regression.as_list(inputs))
         if self._regenerate:
@@ -77,6 +107,10 @@ class PteRegression:
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("executorch_go")
     group.addoption("--pte-regen", action="store_true", help="rewrite the golden files of pte_regression")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Collected(), _COLLECTED)
 
 
 @pytest.fixture

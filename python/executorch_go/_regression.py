@@ -1,9 +1,10 @@
 """Runs a program for a test, and compares its results with a golden file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -21,6 +22,7 @@ from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
 
 Subject: TypeAlias = StrPath | bytes | Model | ExecuTorchModule | TrainingModule
+Result = TypeVar("Result")
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
@@ -31,7 +33,8 @@ def session_of(program: Subject, data: DataPaths) -> Session:
     if data is not None:
         raise BadTypeError("a module that is loaded already takes no data")
     if isinstance(loaded, Model):
-        with loaded._session.using():
+        with loaded._session.lock:
+            loaded._session.usable_program()
             loaded._adopt_members()
     return loaded._session
 
@@ -40,13 +43,31 @@ def as_list(inputs: Any) -> list[Any]:
     return list(as_sequence(inputs))
 
 
+def _copy_of(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def with_fixed_seed(work: Callable[[], Result], devices: Iterable[torch.device]) -> Result:
+    """Seeds the generators of the CPU and of any GPUs among the devices, and then puts them back as they were."""
+    gpus = {device.index for device in devices if device.type == "cuda"}
+    generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)]
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(0)
+        return work()
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
 def results_of(session: Session, name: str, inputs: list[Any]) -> dict[str, Any]:
     """The user outputs and gradients by name. Random operators get a fixed seed, and inputs are not changed."""
     method = session.program.method(name)
-    copies = [x.detach().clone() if isinstance(x, Tensor) else x for x in tree_leaves(inputs)]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        outputs = session.run(name, copies)
+    copies = [_copy_of(x) for x in tree_leaves(inputs)]
+    outputs = with_fixed_seed(lambda: session.run(name, copies), [session.weights.device])
     return dict(zip(method.output_names(), outputs[: method.user_outputs + len(method.parameters)], strict=False))
 
 
@@ -61,7 +82,7 @@ def _as_tensor(value: Any) -> Tensor:
 
 
 def write_golden(results: Mapping[str, Any], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    store.make_folder(path.parent)
     store.save_file({name: _as_tensor(value) for name, value in results.items()}, path, "safetensors")
 
 

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from executorch_go._compare import differences
 from executorch_go._compat import bundled
+from executorch_go._engine.grad_mode import keeping_grad_mode
 from executorch_go._engine.runner import Runner
 from executorch_go._engine.session import Session
 from executorch_go._errors import Code, Error
@@ -19,7 +20,7 @@ from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import StrPath
 from executorch_go._model.naming import find_renaming, unmatched
-from executorch_go._regression import Subject, as_list, results_of, session_of
+from executorch_go._regression import Subject, as_list, results_of, session_of, with_fixed_seed
 from executorch_go._text import printable, quoted
 
 __all__ = ["BundledTestCase", "assert_matches_eager", "bundled_cases"]
@@ -57,19 +58,22 @@ def assert_matches_eager(
     if frozen := [name for name, p in zip(declared.parameters, parameters, strict=True) if not p.requires_grad]:
         raise AssertionError(f"the program trains {quoted(frozen)}, which the eager module has frozen")
 
-    buffers = [(m, name, b, b.clone()) for m in module.modules() for name, b in m.named_buffers(recurse=False)]
-    try:
-        with torch.set_grad_enabled(declared.trains), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+    def run_eager() -> tuple[list[Any], Sequence[Tensor]]:
+        with torch.set_grad_enabled(declared.trains):
             outputs = tree_leaves(module(*tree_unflatten(after, tree_structure(given))))
             gradients = (
                 torch.autograd.grad(outputs[loss_index], parameters, materialize_grads=True) if parameters else ()
             )
-            outputs = [x.detach().clone() if isinstance(x, Tensor) else x for x in outputs]
+        return [x.detach().clone() if isinstance(x, Tensor) else x for x in outputs], gradients
+
+    buffers = [(m, name, b, b.detach().clone()) for m in module.modules() for name, b in m.named_buffers(recurse=False)]
+    try:
+        devices = [parameter.device for parameter in named.values()]
+        outputs, gradients = keeping_grad_mode(lambda: with_fixed_seed(run_eager, devices))
     finally:
-        with torch.no_grad():
-            for owner, name, buffer, saved in buffers:
-                setattr(owner, name, buffer.copy_(saved))
+        for owner, name, buffer, saved in buffers:
+            buffer.detach().copy_(saved)
+            setattr(owner, name, buffer)
     # A program returns the inputs that it mutates first.
     if len(outputs) < declared.user_outputs:
         outputs = [x for x in after if isinstance(x, Tensor) and x._version] + outputs
@@ -96,7 +100,7 @@ class BundledTestCase:
         session = Session(self._program)
         cases = [case for case in self._program.cases if case.method == self.method]
         runner = session.prepare(self.method)
-        if not isinstance(runner, Runner) or any(not slot.get("trainable") for slot, _ in runner.state):
+        if not isinstance(runner, Runner) or any(variable.is_buffer for variable in runner.variables):
             for earlier in cases[: self.index]:
                 session.run(self.method, bundled.loaded(self._program, earlier.inputs))
         if problems := bundled.run_case(session, cases[self.index], rtol, atol)[1]:

@@ -61,7 +61,7 @@ class ExecuTorchModule(Loaded):
     def run_method(self, method_name: str, inputs: Sequence[Any] = (), clone_outputs: bool = True) -> list[Any]:
         """With `clone_outputs=False`, an output that is a parameter or a buffer is the live tensor."""
         outputs = self._session.run(method_name, inputs, live_from=None if clone_outputs else 0)
-        self._last_inputs[method_name] = [x.detach() if isinstance(x, torch.Tensor) else x for x in inputs]
+        self._last_inputs[method_name] = list(inputs)
         return outputs
 
     def forward(self, inputs: Sequence[Any] = (), clone_outputs: bool = True) -> list[Any]:

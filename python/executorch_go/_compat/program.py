@@ -1,7 +1,5 @@
 """ExecuTorchProgram, its methods and its loaders."""
 
-import uuid
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +8,7 @@ import torch
 from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._compat.module import Loaded, as_sequence, new_recorder
 from executorch_go._engine.session import Session
+from executorch_go._engine.weights import State
 from executorch_go._errors import Code, Error
 from executorch_go._files.loaders import DataPaths, sources_of, whole_number
 from executorch_go._files.memory import BytesLike
@@ -17,40 +16,36 @@ from executorch_go._files.program import Program
 from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
 
 
-def _copies(values: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-    return [
-        value.detach().clone() if want and isinstance(value, torch.Tensor) else value
-        for value, want in zip(values, wanted, strict=True)
-    ]
-
-
 class ExecuTorchMethod:
     """A method with state of its own, apart from the buffers that the program's methods share."""
 
     def __init__(self, session: Session, name: str) -> None:
-        self._session, self._method, self._instance = session, session.program.method(name), uuid.uuid4().int
+        self._session, self._method = session, session.program.method(name)
+        self._state: State = {}
         self._inputs: list[Any] | None = None if self._method.inputs else []
         self._outputs: list[Any] | None = None
-        weakref.finalize(self, session.forget, name, self._instance)
-        session.prepare(name, instance=self._instance)
+        session.prepare(name, own_state=self._state)
 
     def set_inputs(self, inputs: Sequence[Any]) -> None:
         """Planned inputs are copied, and the others borrowed."""
         checked = self._session.check_inputs(self._method.name, inputs)
-        self._inputs = _copies(checked, [declared.planned for declared in self._method.inputs])
+        self._inputs = [
+            tensor.clone() if declared.planned else given
+            for declared, given, tensor in zip(self._method.inputs, inputs, checked, strict=True)
+        ]
 
     def execute(self) -> None:
         if self._inputs is None:
             raise Error(f"method {self._method.name!r} has no inputs yet; call set_inputs first", Code.INVALID_STATE)
-        self._outputs = self._session.run(self._method.name, self._inputs, live_from=0, instance=self._instance)
+        self._outputs = self._session.run(self._method.name, self._inputs, live_from=0, own_state=self._state)
 
     def get_outputs(self, clone_outputs: bool = True) -> list[Any]:
         if self._outputs is None:
             raise Error(f"method {self._method.name!r} has no outputs yet; call execute first", Code.INVALID_STATE)
-        return _copies(self._outputs, [clone_outputs] * len(self._outputs))
+        return [x.clone() if clone_outputs and isinstance(x, torch.Tensor) else x for x in self._outputs]
 
     def call(self, inputs: Any = (), clone_outputs: bool = True) -> list[Any]:
-        with self._session.using():
+        with self._session.lock:
             self.set_inputs(as_sequence(inputs))
             self.execute()
             return self.get_outputs(clone_outputs)
@@ -59,7 +54,7 @@ class ExecuTorchMethod:
 
     def get_attribute(self, name: str) -> torch.Tensor:
         """A named buffer or parameter, live. A constant comes as a private copy."""
-        return self._session.attribute(self._method.name, name, self._instance)
+        return self._session.attribute(self._method.name, name, self._state)
 
     def method_meta(self) -> MethodMeta:
         return MethodMeta(self._method)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from executorch_go._compat.module import ExecuTorchModule, _load_for_executorch, _load_for_executorch_from_buffer
+from executorch_go._engine.grad_mode import keeping_grad_mode
 from executorch_go._engine.runner import Runner
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files.loaders import DataPaths
@@ -58,7 +59,8 @@ class TrainingModule:
         runner = self.model._session.prepare(method.name)
         if not isinstance(runner, Runner):
             raise Error("a delegated program gives its parameters only after forward_backward", Code.INVALID_STATE)
-        live = {slot["name"]: tensor for slot, tensor in runner.state if slot.get("trainable")}
+        weights = self.model._session.weights
+        live = {variable.name: weights.current(variable) for variable in runner.variables if variable.trainable}
         return {name: live[name] for name in method.parameters}
 
 
@@ -87,7 +89,7 @@ class ExecuTorchSGD:
             for name, parameter in self._parameters.items():
                 # Nesterov's step may write to the gradient.
                 parameter.grad = found[name].detach().clone() if name in found else None
-            self._optimizer.step()
+            keeping_grad_mode(self._optimizer.step)
             self._optimizer.zero_grad()
 
 

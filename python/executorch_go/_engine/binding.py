@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from executorch_go._engine import guards, operators, products
+from executorch_go._engine import guards, operators, ownership, products
 from executorch_go._engine.operators import Kernel
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
@@ -32,6 +32,7 @@ class Block(NamedTuple):
 
 
 # Python bindings that take these operators' positional arguments, at half the cost of a call through torch.ops.
+# Each always gives new tensors, or views where the step asks for those, so its results are not checked.
 _DIRECT: dict[str, Function] = {
     f"aten::{name}": getattr(torch, name.partition(".")[0].removesuffix("_copy"))
     for name in """_log_softmax.out _softmax.out add.out addmm.out bmm.out cat.out cos.out div.out embedding.out
@@ -100,14 +101,6 @@ def _with_keywords(function: Function, names: Sequence[str]) -> Function:
     """Passes the last arguments by name."""
     count = len(names)
     return lambda *values: function(*values[:-count], **dict(zip(names, values[-count:], strict=True)))
-
-
-def _cloning(function: Function) -> Function:
-    def call(*arguments: object) -> object:
-        result = function(*arguments)
-        return result.clone() if isinstance(result, Tensor) else [item.clone() for item in result]
-
-    return call
 
 
 class Binder:
@@ -193,8 +186,8 @@ class Binder:
             function = self._with_outs(function, kernel.outs, step)
         if named:
             function = _with_keywords(function, list(named))
-        if kernel.may_alias and step["kind"] == "operator":
-            function = _cloning(function)
+        if step["kind"] == "operator" and step.get("results") and name not in _DIRECT and not kernel.outs:
+            function = ownership.unaliased(function) if name.startswith("aten::") else ownership.copied(function)
         check = guards.range_within(step["limit"]) if "limit" in step else guards.CHECKS.get(name.partition(".")[0])
         return _checked(check, function) if check else function, [*positional, *named.values()]
 

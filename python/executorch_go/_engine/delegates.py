@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from executorch_go._engine.runner import where_is
@@ -73,6 +74,10 @@ class Delegated:
             return self._method(method.name).call(exact, clone)
 
         outputs: list[Any] = self._attempt(where_is(self._program, method), call)
+        for position in method.mutable_inputs:
+            if exact[position].data_ptr() != inputs[position].data_ptr():
+                inputs[position].detach().copy_(exact[position])
+            torch.autograd.graph.increment_version(inputs[position])
         if clone:
             return outputs
         return [

@@ -1,7 +1,6 @@
 """Reaches ExecuTorch's own runtime, even while install() stands in for it."""
 
 import functools
-import importlib
 import warnings
 from types import ModuleType
 
@@ -13,10 +12,11 @@ INSTALL_ADVICE = "install it with: pip install 'executorch_go[delegates]'"
 
 @functools.cache
 def _imported() -> ModuleType:
-    with _install.lifted(), warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        runtime = importlib.import_module("executorch.extension.pybindings.portable_lib")
-        importlib.import_module("executorch.kernels.quantized")
+        runtime, _ = _install.import_real(
+            "executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized"
+        )
     return runtime
 
 

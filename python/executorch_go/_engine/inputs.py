@@ -9,7 +9,7 @@ import numpy.typing as npt
 import torch
 
 from executorch_go._errors import BadTypeError, Code, Error, type_name
-from executorch_go._files import tensors
+from executorch_go._files import memory, tensors
 from executorch_go._files.program import Method, Value
 from executorch_go._text import shaped
 
@@ -74,3 +74,31 @@ def _scalar(declared: Value, given: Any, role: str) -> object:
     if not matches:
         raise Error(f"{role} was fixed at {traced!r} when the program was exported, but is {given!r}")
     return given
+
+
+def require_writable(given: Any, role: str) -> None:
+    """Checks an input that the method writes to, as the caller gave it."""
+    if isinstance(given, torch.Tensor):
+        strides = given.stride()
+        if given.requires_grad and torch.is_grad_enabled():
+            raise Error(f"{role} is written to, which autograd cannot follow; detach it", Code.NOT_SUPPORTED)
+    elif isinstance(given, np.ndarray) and given.flags.writeable:
+        strides = given.strides
+    else:
+        raise Error(f"{role} is written to, but is read-only; pass a copy")
+    if (
+        any(stride == 0 and size > 1 for size, stride in zip(given.shape, strides, strict=True))
+        and 0 not in given.shape
+    ):
+        raise Error(f"{role} is written to, but several of its elements share memory; pass a copy")
+
+
+def write_back(given: Any, used: torch.Tensor) -> None:
+    """Passes a write on to the caller's input, if the method was given a copy of it."""
+    if given is used:
+        return
+    if isinstance(given, torch.Tensor):
+        given.detach().copy_(used)
+    elif used.data_ptr() != memory.address_of(given):
+        values = used.view(torch.int16).numpy().view(given.dtype) if used.dtype is torch.bfloat16 else used.numpy()
+        np.copyto(given, values)

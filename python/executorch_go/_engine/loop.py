@@ -34,9 +34,11 @@ def run(blocks: list[Block], slots: list[Any], where: str) -> None:
                 for slot in jump.get("free", ()):
                     slots[slot] = None
             position += 1
-    except Exception as failure:
+    except BaseException as failure:
         # The traceback outlives the call in a notebook, and must not keep its tensors.
         slots.clear()
+        if not isinstance(failure, Exception):
+            raise
         raise Error(f"{where} failed at {describe(origin)}: {failure}", _code_of(failure)) from failure
 
 

@@ -1,8 +1,7 @@
 """Watches steps for torch.profiler, anomaly detection and ETDump. With all of them off, the loop is untouched."""
 
-import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -31,18 +30,18 @@ class Recorder:
         self._buffer = bytearray()
         self._runs: list[dict[str, list[dict[str, Any]]]] = []
 
-    @contextlib.contextmanager
-    def call(self) -> Iterator[None]:
+    def call(self, work: Callable[[], list[Any]]) -> list[Any]:
         self._runs.append({"timings": [], "tensors": []})
-        with self.timing("Method::execute", _WHOLE_CALL):
-            yield
+        outputs: list[Any] = self.timed(work, "Method::execute", _WHOLE_CALL)
+        self.results(outputs)
+        return outputs
 
-    @contextlib.contextmanager
-    def timing(self, name: str, instruction: int) -> Iterator[None]:
+    def timed(self, work: Callable[[], Any], name: str, instruction: int) -> Any:
         start = time.perf_counter_ns()
-        yield
+        result = work()
         event = {"name": name, "instruction": instruction, "start": start, "end": time.perf_counter_ns()}
         self._runs[-1]["timings"].append(event)
+        return result
 
     def results(self, value: object, instruction: int = _WHOLE_CALL) -> None:
         for tensor in _tensors_in(value) if self._capacity else ():
@@ -108,8 +107,7 @@ def _profiled(function: Function, step: WireStep) -> Function:
 def _recorded(recorder: Recorder) -> Function:
     def wrap(function: Function, step: WireStep) -> Function:
         def call(*arguments: object) -> object:
-            with recorder.timing(f"native_call_{_label(step)}", step["instruction"]):
-                result = function(*arguments)
+            result = recorder.timed(lambda: function(*arguments), f"native_call_{_label(step)}", step["instruction"])
             if step["kind"] == "operator":
                 recorder.results(result, step["instruction"])
             return result

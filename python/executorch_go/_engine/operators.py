@@ -13,12 +13,7 @@ from executorch_go._engine import quantized, scalars
 
 _NAME = re.compile(r"(\w+)::(\w+)(?:\.(\w+))?", re.ASCII)
 _FACTORY_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory"})
-_KERNEL_KEYS = (
-    "CPU",
-    "CompositeExplicitAutograd",
-    "CompositeExplicitAutogradNonFunctional",
-    "CompositeImplicitAutograd",
-)
+_COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
 # These reach files, the process, other processes or raw storage.
 _REFUSED = re.compile(
     r"(prim|prims|debugprims|profiler|inductor|inductor_prims|_?c10d\w*|_dtensor|symm_mem|fsdp|streams|export)::"
@@ -51,7 +46,6 @@ class Kernel:
     options: frozenset[str] = frozenset()
     # The names of out arguments that must be allocated, because only the out variant has a kernel.
     outs: tuple[str, ...] = ()
-    may_alias: bool = False
 
 
 def _empty_dim_order(sizes: list[int], _: object, *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -63,7 +57,8 @@ _OURS = {
     **{name: Kernel(function, options=frozenset({"result"})) for name, function in quantized.OPERATORS.items()},
     "dim_order_ops::_empty_dim_order.out": Kernel(_empty_dim_order, options=frozenset({"dtype", "device"})),
 }
-_found: dict[str, Kernel] = dict(_OURS)
+# By operator and type of device.
+_found: dict[tuple[str, str], Kernel] = {}
 
 
 def _overloads(namespace: str, name: str) -> dict[str, Any]:
@@ -89,8 +84,12 @@ def _has_outs(overload: Any) -> bool:
     return len(_inputs(overload)) < len(overload._schema.arguments)
 
 
-def _is_implemented(overload: Any) -> bool:
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key) for key in _KERNEL_KEYS)
+def _is_implemented(overload: Any, device_type: str) -> bool:
+    keys = [torch._C._dispatch_key_for_device(device_type), *_COMPOSITE_KEYS]
+    if device_type not in ("cpu", "cuda", "meta"):
+        # Other backends can fall back on the CPU's kernel.
+        keys.append("CPU")
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key) for key in keys)
 
 
 def _enum_of(argument: Any) -> str:
@@ -109,24 +108,23 @@ def _kernel(overload: Any, arguments: list[Any], **extra: Any) -> Kernel:
         parameters,
         writes=tuple(position for position, argument in enumerate(arguments) if _is_written(argument)),
         options=frozenset({"dtype", "device"}.intersection(declared) - {parameter.name for parameter in parameters}),
-        may_alias=any(r.alias_info is not None and not r.alias_info.is_write for r in overload._schema.returns),
         **extra,
     )
 
 
-def _functional_form(out_variant: Any, candidates: Iterable[Any]) -> Kernel | None:
+def _functional_form(out_variant: Any, candidates: Iterable[Any], device_type: str) -> Kernel | None:
     """The overload whose arguments equal the out variant's by name and type, apart from factory options."""
     arguments = _inputs(out_variant)
     wanted = [(a.name, str(a.type)) for a in arguments]
     optional = _FACTORY_OPTIONS - {a.name for a in arguments}
     for overload in sorted(candidates, key=lambda candidate: len(candidate._schema.arguments)):
         offered = [(a.name, str(a.type)) for a in overload._schema.arguments if a.name not in optional]
-        if offered == wanted and _is_implemented(overload):
+        if offered == wanted and _is_implemented(overload, device_type):
             return _kernel(overload, arguments)
     return None
 
 
-def _search(operator: str) -> Kernel | None:
+def _search(operator: str, device_type: str) -> Kernel | None:
     if not (parts := _NAME.fullmatch(operator)) or _REFUSED.match(operator):
         return None
     namespace, name, overload = parts.group(1), parts.group(2), parts.group(3) or ""
@@ -138,18 +136,19 @@ def _search(operator: str) -> Kernel | None:
         words = overload.lower().split("_")
         stem = "_".join(word for word in words if word != "out")
         match = next((candidate for key, candidate in functional.items() if key.lower() == stem), None)
-        return _kernel(match, _inputs(match)) if match and "out" in words and _is_implemented(match) else None
-    if _has_outs(named) and (kernel := _functional_form(named, functional.values())):
+        usable = match and "out" in words and _is_implemented(match, device_type)
+        return _kernel(match, _inputs(match)) if usable else None
+    if _has_outs(named) and (kernel := _functional_form(named, functional.values(), device_type)):
         return dataclasses.replace(kernel, writes=_UNDECLARED_WRITES.get(operator, kernel.writes))
     outs = tuple(a.name for a in named._schema.arguments[len(_inputs(named)) :])
-    return _kernel(named, _inputs(named), outs=outs) if _is_implemented(named) else None
+    return _kernel(named, _inputs(named), outs=outs) if _is_implemented(named, device_type) else None
 
 
-def find(operator: str) -> Kernel | None:
+def find(operator: str, device_type: str = "cpu") -> Kernel | None:
     # A failure is not remembered, and nor is a user's operator: it may yet be registered, or registered anew.
-    kernel = _found.get(operator) or _search(operator)
+    kernel = _OURS.get(operator) or _found.get((operator, device_type)) or _search(operator, device_type)
     if kernel is not None and operator.startswith("aten::"):
-        _found[operator] = kernel
+        _found[operator, device_type] = kernel
     return kernel
 
 
@@ -158,7 +157,9 @@ def view_form(operator: str) -> Kernel | None:
     """The operator that views what a `*_copy` operator copies."""
     name, _, overload = operator.removeprefix("aten::").partition(".")
     out_variant = _overloads("aten", name).get(overload)
-    return out_variant and _functional_form(out_variant, _overloads("aten", name.removesuffix("_copy")).values())
+    views = _overloads("aten", name.removesuffix("_copy")).values()
+    # Every device has the views that the CPU has.
+    return out_variant and _functional_form(out_variant, views, "cpu")
 
 
 @functools.cache
@@ -166,8 +167,8 @@ def builtin() -> frozenset[str]:
     return frozenset(_native.call("BuiltinOperators"))
 
 
-def missing(operators: Iterable[str]) -> list[str]:
-    return sorted(name for name in operators if name not in builtin() and find(name) is None)
+def missing(operators: Iterable[str], device_type: str = "cpu") -> list[str]:
+    return sorted(name for name in operators if name not in builtin() and find(name, device_type) is None)
 
 
 def all_names() -> list[str]:

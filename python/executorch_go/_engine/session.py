@@ -1,8 +1,9 @@
 """A loaded program: its weights, its runners, and the lock that makes calls take turns."""
 
-import contextlib
-import gc
-from collections.abc import Iterator, Sequence
+import copy
+import functools
+import threading
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -10,22 +11,23 @@ import torch
 from torch import Tensor
 
 from executorch_go import _fork
-from executorch_go._engine import delegates, executorch_runtime, inputs, operators
+from executorch_go._engine import delegates, executorch_runtime, inputs, no_gradient, operators
 from executorch_go._engine.observers import Recorder
 from executorch_go._engine.runner import Runner, where_is
-from executorch_go._engine.weights import Weights
+from executorch_go._engine.weights import State, Weights, require_fit
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import Method, Program
 from executorch_go._files.source import StrPath
 from executorch_go._text import quoted
 
 
-def require_kernels(program: Program, method: Method) -> ModuleType | None:
+def require_kernels(program: Program, method: Method, device_type: str = "cpu") -> ModuleType | None:
     """Raises one error with all that a method lacks. Returns ExecuTorch's runtime if the method goes there."""
     runtime = executorch_runtime.find() if program.delegated else None
-    lacking, backends = (
-        delegates.lacks(runtime, method) if runtime else (operators.missing(method.operators), method.backends)
-    )
+    if runtime:
+        lacking, backends = delegates.lacks(runtime, method)
+    else:
+        lacking, backends = operators.missing(method.operators, device_type), method.backends
     problems = []
     if backends:
         remedy = (
@@ -35,24 +37,13 @@ def require_kernels(program: Program, method: Method) -> ModuleType | None:
         )
         problems.append(f"it delegates to the backends {quoted(backends)}, {remedy}")
     if lacking:
-        remedy = "ExecuTorch's runtime lacks" if runtime else "are refused, or not registered with torch.library"
+        unregistered = f"are refused, or not registered with torch.library for device {device_type!r}"
+        remedy = "ExecuTorch's runtime lacks" if runtime else unregistered
         problems.append(f"it needs {len(lacking)} operators that {remedy}: {quoted(lacking)}")
     if problems:
         code = Code.OPERATOR_MISSING if lacking else Code.NOT_FOUND
         raise Error(f"{where_is(program, method)} cannot run: {'; and '.join(problems)}", code)
     return runtime
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Binding makes many small objects and no garbage. The collections that they set off would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Session:
@@ -63,25 +54,32 @@ class Session:
         device: str | torch.device = "cpu",
         recorder: Recorder | None = None,
         by_method: bool = False,
+        cuda_graphs: bool = False,
     ) -> None:
         """An error in place of the program is raised at first use, as ExecuTorch's modules do."""
-        self._program, self.recorder, self._by_method = program, recorder, by_method
+        self._program, self.recorder, self._by_method, self._cuda_graphs = program, recorder, by_method, cuda_graphs
         self.weights = Weights(torch.device(device))
-        self._start()
-
-    def _start(self) -> None:
-        self.lock = _fork.new_lock()
-        self._runners: dict[tuple[str, int, bool], Runner | delegates.Delegated] = {}
+        self._lock = _fork.ProcessLock()
+        # By method, and whether only the user outputs are wanted.
+        self._runners: dict[tuple[str, bool], Runner | delegates.Delegated] = {}
         self._delegated: delegates.Delegated | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         if self._delegated is not None and any(method.trains for method in self.program.methods.values()):
             raise Error("the weights that ExecuTorch's runtime is training cannot be pickled", Code.NOT_SUPPORTED)
-        return {key: value for key, value in self.__dict__.items() if key not in ("lock", "_runners", "_delegated")}
+        return self.__dict__ | {"_runners": {}, "_delegated": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._start()
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
+        """The copy is bound already, so it can be made and called in a forked child."""
+        twin = Session.__new__(Session)
+        with self.lock:
+            twin.__dict__ = copy.deepcopy(self.__getstate__(), memo)
+            twin._runners = {key: runner.twin() for key, runner in self._runners.items() if isinstance(runner, Runner)}
+        return twin
+
+    @property
+    def lock(self) -> "threading.RLock":
+        return self._lock.get()
 
     @property
     def program(self) -> Program:
@@ -100,43 +98,43 @@ class Session:
             self.weights.release()
             self._runners, self._delegated = {}, None
 
-    @contextlib.contextmanager
-    def using(self) -> Iterator[Program]:
-        """Holds the lock, with the files open and unchanged."""
+    def usable_program(self) -> Program:
+        """The program, if its files are open and unchanged. Hold the lock while using it."""
         _fork.settle_threads()
+        program = self.program
+        program.sources.check_unchanged()
+        return program
+
+    def unbind(self, method_name: str | None = None) -> None:
+        """Makes later calls bind anew, because a constant is about to change."""
+        self._runners = {key: runner for key, runner in self._runners.items() if method_name not in (None, key[0])}
+
+    def prepare(
+        self, name: str, *, own_state: State | None = None, user_outputs_only: bool = False
+    ) -> Runner | delegates.Delegated:
+        """Binds a method, and makes its state. `own_state` keeps apart what methods do not share."""
         with self.lock:
-            self.program.sources.check_unchanged()
-            yield self.program
+            program = self.usable_program()
+            method, key = program.method(name), (name, user_outputs_only)
+            runner = self._runners.get(key) or self._bind(program, method, user_outputs_only)
+            if isinstance(runner, Runner) and (key not in self._runners or own_state == {}):
+                for variable in runner.variables:
+                    require_fit(self.weights.current(variable, own_state), variable.layout, variable.name)
+            self._runners[key] = runner
+            return runner
 
-    def unbind(self) -> None:
-        """Makes later calls bind anew, after a change to `weights`."""
-        self._runners = {}
-
-    def forget(self, name: str, instance: int) -> None:
-        """Drops the runner and the state of an instance that is no longer in use. A finalizer may call this."""
-        self._runners.pop((name, instance, False), None)
-        for key in list(self.weights.state):
-            if key[0] == (name, instance):
-                del self.weights.state[key]
-
-    def prepare(self, name: str, *, instance: int = 0, user_outputs_only: bool = False) -> Runner | delegates.Delegated:
-        key = (name, instance, user_outputs_only)
-        with self.using() as program:
-            method = program.method(name)
-            if key in self._runners:
-                return self._runners[key]
-            if runtime := require_kernels(program, method):
-                program.check_data([method])
-                if self._delegated is None:
-                    self._delegated = delegates.Delegated(runtime, program, self._by_method)
-                self._runners[key] = self._delegated
-            else:
-                # Tensors made in inference mode could not be updated outside it.
-                with torch.inference_mode(False), _collector_paused():
-                    self._runners[key] = Runner(
-                        program, method, self.weights, instance=instance, user_outputs_only=user_outputs_only
-                    )
-            return self._runners[key]
+    def _bind(self, program: Program, method: Method, user_outputs_only: bool) -> Runner | delegates.Delegated:
+        runtime = require_kernels(program, method, self.weights.device.type)
+        if runtime is None:
+            # Tensors made in inference mode could not be used with autograd outside it.
+            with torch._C._InferenceMode(False):
+                return Runner(
+                    program, method, self.weights, user_outputs_only=user_outputs_only, cuda_graphs=self._cuda_graphs
+                )
+        program.check_data([method])
+        if self._delegated is None:
+            self._delegated = delegates.Delegated(runtime, program, self._by_method)
+        return self._delegated
 
     def check_inputs(self, name: str, given: Sequence[Any]) -> list[Any]:
         program = self.program
@@ -148,32 +146,50 @@ class Session:
         given: Sequence[Any],
         *,
         live_from: int | None = None,
-        instance: int = 0,
+        own_state: State | None = None,
         user_outputs_only: bool = False,
     ) -> list[Any]:
         """Outputs that are state are copies, except from position `live_from` on."""
         with self.lock:
-            runner = self.prepare(name, instance=instance, user_outputs_only=user_outputs_only)
-            checked = self.check_inputs(name, given)
-            with self.recorder.call() if self.recorder else contextlib.nullcontext():
-                if isinstance(runner, Runner):
-                    outputs = runner.run(checked, live_from, self.recorder)
-                else:
-                    outputs = runner.run(self.program.method(name), checked, live_from)
-            if self.recorder:
-                self.recorder.results(outputs)
-            return outputs
+            runner = self.prepare(name, own_state=own_state, user_outputs_only=user_outputs_only)
+            method = self.program.method(name)
+            where = where_is(self.program, method)
+            checked = inputs.checked(method, given, where)
+            if isinstance(runner, Runner):
+                variables = [self.weights.current(variable, own_state) for variable in runner.variables]
+                buffers = [x for x, variable in zip(variables, runner.variables, strict=True) if variable.is_buffer]
+                written = runner.written_inputs
+                call = functools.partial(runner.run, checked, variables, live_from, self.recorder)
+            else:
+                variables, buffers, written = [], [], method.mutable_inputs
+                call = functools.partial(runner.run, method, checked, live_from)
 
-    def attribute(self, name: str, key: str, instance: int = 0) -> Tensor:
+            tracked = no_gradient.requiring_gradients([*checked, *buffers])
+            no_gradient.refuse_tangents([*checked, *variables], where)
+            if tracked:
+                no_gradient.refuse_transforms(where)
+            for position in written:
+                inputs.require_writable(given[position], f"{where}: input {position}")
+            outputs = self.recorder.call(call) if self.recorder else call()
+            for position in written:
+                inputs.write_back(given[position], checked[position])
+        if tracked:
+            users = method.user_outputs
+            outputs[:users] = no_gradient.Refuse.apply(where, outputs[:users], *tracked)  # type: ignore[no-untyped-call]
+        return outputs
+
+    def attribute(self, name: str, key: str, own_state: State | None = None) -> Tensor:
         """Live state, or a private copy of a constant."""
-        with self.using() as program:
-            method, runner = program.method(name), self.prepare(name, instance=instance)
+        with self.lock:
+            runner = self.prepare(name, own_state=own_state)
+            program = self.program
+            method = program.method(name)
             declared = method.named_tensors.get(key)
             if not isinstance(runner, Runner):
                 return runner.attribute(method, key)
-            for slot, tensor in runner.state:
-                if key and slot.get("name") == key:
-                    return tensor
+            for variable in runner.variables:
+                if key and variable.name == key:
+                    return self.weights.current(variable, own_state)
             if declared is None:
                 raise Error(f"{where_is(program, method)} has no attribute {key!r}", Code.NOT_FOUND)
             entry = program.entry_of(declared)

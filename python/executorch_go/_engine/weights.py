@@ -1,6 +1,6 @@
 """The tensors that a loaded program keeps between calls."""
 
-from collections.abc import Hashable
+import dataclasses
 from typing import Any, TypeAlias
 
 import torch
@@ -13,29 +13,56 @@ from executorch_go._files.program import Program, literal_of
 from executorch_go._files.source import Range
 from executorch_go._text import shaped
 
-# A method and instance with a value's index, or "shared" with an offset.
-StateKey: TypeAlias = tuple[Hashable, int]
+# A method's name with a value's index, or None with an offset in the shared arena.
+StateKey: TypeAlias = tuple[str | None, int]
+State: TypeAlias = dict[StateKey, Tensor]
 
 
-def state_key(owner: Hashable, slot: dict[str, Any]) -> StateKey:
-    return ("shared", slot["shared"]) if "shared" in slot else (owner, slot.get("value", 0))
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """A slot that is filled anew for each call: a parameter, a buffer, or a constant that one of those replaces."""
+
+    slot: int
+    name: str
+    layout: TensorLayout
+    # None for a replaced constant.
+    key: StateKey | None
+    trainable: bool
+    written: bool
+    # Where the files hold its first value, if they do.
+    start: Range | None
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.key is not None and not self.trainable
+
+    def initial_value(self) -> Tensor:
+        """A private CPU copy of what the files hold, or zeros."""
+        tensor = tensors.allocate(self.layout)
+        if self.start is None:
+            tensors.bytes_under(tensor).fill(0)
+        else:
+            self.start.source.load_into(self.start.offset, tensors.bytes_under(tensor))
+        return tensor
 
 
-def initial_value(program: Program, slot: dict[str, Any]) -> Tensor:
-    """A private CPU copy of what the files hold for some state, or zeros."""
-    tensor = tensors.allocate(from_wire(slot["layout"]))
-    if "range" in slot:
-        source, offset, _ = program.sources.range(slot["range"])
-        source.load_into(offset, tensors.bytes_under(tensor))
-    else:
-        tensors.bytes_under(tensor).fill(0)
-    return tensor
+def variable_of(program: Program, method_name: str, number: int, slot: dict[str, Any]) -> Variable:
+    key = (None, slot["shared"]) if "shared" in slot else (method_name, slot.get("value", 0))
+    return Variable(
+        slot=number,
+        name=slot.get("name", ""),
+        layout=from_wire(slot["layout"]),
+        key=key if slot["kind"] == "state" else None,
+        trainable=slot.get("trainable", False),
+        written=slot.get("written", False),
+        start=program.sources.range(slot["range"]) if "range" in slot else None,
+    )
 
 
 class Weights:
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.state: dict[StateKey, Tensor] = {}
+        self.state: State = {}
         # These stand in for the constants and parameters of their names. Live ones change between calls.
         self.live: dict[str, Tensor] = {}
         self.replaced: dict[str, Tensor] = {}
@@ -50,27 +77,36 @@ class Weights:
 
     def move(self, device: torch.device) -> None:
         """Moves the constants. Whoever owns the state moves that."""
-        self.device, self._constants = device, {}
-        self.replaced = {name: tensor.to(device) for name, tensor in self.replaced.items()}
+        moved = {name: tensor.to(device) for name, tensor in self.replaced.items()}
+        self.device, self.replaced, self._constants = device, moved, {}
 
-    def fill(self, program: Program, owner: Hashable, slot: dict[str, Any]) -> object:
-        """What a plan's slot holds before its first step."""
+    def varies(self, slot: dict[str, Any]) -> bool:
+        kind = slot.get("kind")
+        return kind == "state" or (kind == "constant" and slot.get("name") in self.live)
+
+    def fill(self, program: Program, slot: dict[str, Any]) -> object:
+        """What a plan's slot holds before its first step, unless it varies."""
         if slot["kind"] == "literal":
             return literal_of(slot)
         layout, name = from_wire(slot["layout"]), slot.get("name", "")
         if slot["kind"] == "empty":
             return tensors.allocate(layout, self.device)
-        if slot["kind"] == "constant":
-            stand_in = self.live.get(name, self.replaced.get(name))
-            if stand_in is None:
-                return self._constant(program.sources.range(slot["range"]), layout)
-            return _as_declared(stand_in, layout, name)
-        if slot.get("trainable") and name in self.live:
-            return _as_declared(self.live[name], layout, name)
-        key = state_key(owner, slot)
-        if key not in self.state:
-            self.state[key] = initial_value(program, slot).to(self.device)
-        return _as_declared(self.state[key], layout, name)
+        if name in self.replaced:
+            require_fit(self.replaced[name], layout, name)
+            return self.replaced[name].reshape(layout.sizes)
+        return self._constant(program.sources.range(slot["range"]), layout)
+
+    def current(self, variable: Variable, own_state: State | None = None) -> Tensor:
+        """A variable's tensor, which is made at first use. `own_state` holds what methods do not share."""
+        key = variable.key
+        if key is None or (variable.trainable and variable.name in self.live):
+            return self.live[variable.name]
+        state = self.state if own_state is None or key[0] is None else own_state
+        if key not in state:
+            # A tensor made in inference mode could not be updated outside it.
+            with torch._C._InferenceMode(False):
+                state[key] = variable.initial_value().to(self.device)
+        return state[key]
 
     def _constant(self, stored: Range, layout: TensorLayout) -> Tensor:
         """A view of the read-only mapping, or a copy made straight from it on a GPU."""
@@ -81,14 +117,10 @@ class Weights:
         return self._constants[stored, layout]
 
 
-def _as_declared(tensor: Tensor, layout: TensorLayout, name: str) -> Tensor:
-    """A method may mention a shared tensor only through a view of it."""
-    if tensor.dtype is tensors.dtype_named(layout.dtype):
-        if tensor.shape == layout.sizes:
-            return tensor
-        if tensor.numel() == torch.Size(layout.sizes).numel() and tensor.is_contiguous():
-            return tensor.detach().view(layout.sizes)
-    message = (
-        f"{name or 'a shared buffer'!r} is {layout} in one method and {shaped(tensor.dtype, tensor.shape)} in another"
-    )
-    raise Error(message, Code.INVALID_PROGRAM)
+def require_fit(tensor: Tensor, layout: TensorLayout, name: str) -> None:
+    """A method may mention a shared tensor only through a view of it, so the shapes need not be equal."""
+    if tensor.dtype is not tensors.dtype_named(layout.dtype) or tensor.numel() != torch.Size(layout.sizes).numel():
+        other = shaped(tensor.dtype, tensor.shape)
+        raise Error(
+            f"{name or 'a shared buffer'!r} is {layout} in one method and {other} in another", Code.INVALID_PROGRAM
+        )

@@ -51,7 +51,9 @@ class Entry(NamedTuple):
 
 def open_map(sources: Sequence[Source], *, safetensors: bool = False) -> _native.Handle:
     numbers = [source.handle.number for source in sources]
-    return _native.Handle(_native.call("OpenData", _native.request(sources=numbers, safetensors=safetensors)), *sources)
+    handle = _native.Handle(*sources)
+    _native.call("OpenData", handle.number, _native.request(sources=numbers, safetensors=safetensors))
+    return handle
 
 
 def entries_of(handle: _native.Handle, sources: Sequence[Source]) -> dict[str, Entry]:

@@ -65,6 +65,8 @@ class Method:
         self.name: str = wire["name"]
         self.inputs, self.outputs = _values(wire["inputs"]), _values(wire["outputs"])
         self.attributes, self.external = _values(wire["attributes"]), _values(wire["external"])
+        # The positions of the inputs that the method may write to, as far as that shows without lowering it.
+        self.mutable_inputs: list[int] = wire["mutable_inputs"]
         self.operators: dict[str, int] = wire["operators"]
         self.backends: list[str] = wire["backends"]
         self.instructions: int = wire["instructions"]
@@ -99,8 +101,8 @@ class Program:
     """The program is verified at once, and its data files when they are first needed."""
 
     def __init__(self, source: Source, data: Sequence[Source] = (), bundled: bool = False) -> None:
-        opened = _native.call("OpenProgram", source.handle.number, bundled)
-        self._handle = _native.Handle(opened["handle"], source)
+        self._handle = _native.Handle(source)
+        opened = _native.call("OpenProgram", self._handle.number, source.handle.number, bundled)
         self.source, self.data, self._bundled = source, list(data), bundled
         self.name = source.name
         self.sources = Sources([source, *data])
@@ -182,10 +184,18 @@ class Program:
                 found.setdefault(str(failure), Error(str(failure), failure.code))
         return list(found.values())
 
-    def lower(self, method: Method, **options: object) -> dict[str, Any]:
+    def _data_for(self, method: Method) -> _native.Handle:
         self.check_data([method])
-        data = self._data_map() if method.external else datamap.open_map([])
+        return self._data_map() if method.external else datamap.open_map([])
+
+    def lower(self, method: Method, **options: object) -> dict[str, Any]:
+        data = self._data_for(method)
         plan: dict[str, Any] = _native.call(
             "Lower", self._handle.number, method.number, data.number, _native.request(**options)
         )
         return plan
+
+    def low_rank_updates(self, method: Method) -> list[dict[str, Any]]:
+        data = self._data_for(method)
+        updates: list[dict[str, Any]] = _native.call("FindUpdates", self._handle.number, method.number, data.number)
+        return updates

@@ -13,11 +13,19 @@ from executorch_go._files import memory
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
-def wire_path(path: StrPath) -> str:
-    """Paths cross as base64, since they need not be UTF-8."""
+def expanded(path: StrPath) -> str:
+    """Checks a user's path, and reads a leading `~` as a shell would."""
     if not isinstance(path, str | os.PathLike):
         raise BadTypeError(f"a path must be a str or os.PathLike, not {type_name(path)}")
-    return base64.b64encode(os.fsencode(path)).decode()
+    text = os.fsdecode(path)
+    if "\0" in text:
+        raise Error(f"the path {text!r} holds a null character", Code.ACCESS_FAILED)
+    return os.path.expanduser(text)
+
+
+def wire_path(path: StrPath) -> str:
+    """Paths cross as base64, since they need not be UTF-8."""
+    return base64.b64encode(os.fsencode(expanded(path))).decode()
 
 
 class Source:
@@ -30,8 +38,9 @@ class Source:
 
     def load(self, offset: int, size: int, *, private: bool, alignment: int = 1) -> memory.ByteArray:
         """Only private bytes may be written to, or handed to a user."""
-        number, address = _native.call("Load", self.handle.number, offset, size, alignment, private)
-        return memory.at_address(address, size, _native.Handle(number, self._memory()))
+        buffer = _native.Handle(self._memory())
+        address = _native.call("Load", buffer.number, self.handle.number, offset, size, alignment, private)
+        return memory.at_address(address, size, buffer)
 
     def load_into(self, offset: int, destination: memory.ByteArray) -> None:
         _native.call("LoadInto", self.handle.number, offset, memory.address_of(destination), destination.size)
@@ -47,10 +56,11 @@ class Source:
 
 class FileSource(Source):
     def __init__(self, path: StrPath, mmap_mode: int | None = 0) -> None:
-        opened = _native.call("OpenFile", _native.request(path=wire_path(path), mode=mmap_mode))
-        self.handle = _native.Handle(opened["handle"])
+        request = _native.request(path=wire_path(path), mode=mmap_mode)
+        self.handle = _native.Handle()
+        opened = _native.call("OpenFile", self.handle.number, request)
         self.name, self.size = os.fsdecode(path), opened["size"]
-        self.path, self._mode = os.path.realpath(self.name), mmap_mode
+        self.path, self._mode = os.path.realpath(expanded(path)), mmap_mode
         self._descriptor, self._modified = opened["descriptor"], opened["modified"]
 
     def check_unchanged(self) -> None:
@@ -69,8 +79,8 @@ class BufferSource(Source):
     def __init__(self, data: memory.BytesLike, name: str = "<buffer>") -> None:
         self._data = memory.readable(data, "the buffer")
         self.name, self.size = name, self._data.size
-        number = _native.call("OpenMemory", name, memory.address_of(self._data), self.size)
-        self.handle = _native.Handle(number, self._data)
+        self.handle = _native.Handle(self._data)
+        _native.call("OpenMemory", self.handle.number, name, memory.address_of(self._data), self.size)
 
     def _memory(self) -> object:
         return self._data

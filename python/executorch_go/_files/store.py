@@ -5,23 +5,36 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from executorch_go import _fork, _native
-from executorch_go._errors import BadTypeError, Error, type_name
+from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
 from executorch_go._files.datamap import Entry
 from executorch_go._files.layout import TensorLayout, memory_order
 from executorch_go._files.loaders import whole_number
-from executorch_go._files.source import StrPath, wire_path
+from executorch_go._files.source import StrPath, expanded, wire_path
 
 if TYPE_CHECKING:
     import torch
 
 _POLL_MILLISECONDS = 50
+
+
+class TextFile(NamedTuple):
+    path: StrPath
+    text: str
+
+
+def make_folder(folder: StrPath) -> None:
+    """Makes a folder with its parents. For a link that dangles, it makes what the link points to."""
+    try:
+        os.makedirs(os.path.realpath(expanded(folder)), exist_ok=True)
+    except OSError as failure:
+        raise Error(f"cannot create the folder {os.fspath(folder)!r}: {failure.strerror}", Code.ACCESS_FAILED) from None
 
 
 def _strided(dtype: str, sizes: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> dict[str, Any]:
@@ -70,9 +83,10 @@ class NamedDataStore:
     """
 
     def __init__(self, alignment: int = 128) -> None:
-        self._handle = _native.Handle(_native.call("NewStore", whole_number(alignment, "the alignment")))
+        self._handle = _native.Handle()
+        _native.call("NewStore", self._handle.number, whole_number(alignment, "the alignment"))
         self._values: dict[str, tuple[object, int]] = {}
-        self._lock = _fork.new_lock()
+        self._lock = _fork.ProcessLock()
 
     def add(self, key: str, value: object, *, alignment: int = 1, tag: str | None = None) -> None:
         """Adds a tensor, a NumPy array or a bytes-like blob. Its file offset will be a multiple of `alignment`."""
@@ -84,7 +98,7 @@ class NamedDataStore:
         if whole_number(alignment, "the alignment") < 1:
             raise Error(f"key {key!r}: the alignment must be positive, not {alignment}")
         item, owner = _describe(key, value)
-        with self._lock:
+        with self._lock.get():
             self._check_unmoved(key)
             try:
                 request = _native.request(key=key, alignment=int(alignment), tag=tag, **item)
@@ -96,6 +110,7 @@ class NamedDataStore:
 
     def save(self, folder: StrPath) -> list[Path]:
         """Writes `<tag>.ptd` files into a folder, each atomically, and returns their paths."""
+        make_folder(folder)
         return [Path(path) for path in self._save(folder, "folder")]
 
     def _check_unmoved(self, *keys: str) -> None:
@@ -104,11 +119,19 @@ class NamedDataStore:
             if memory.is_tensor(owner) and owner.data_ptr() != address:
                 raise Error(f"the tensor of key {key!r} was resized or moved after it was added")
 
-    def _save(self, path: StrPath, form: str, progress: Callable[[int], object] | None = None) -> list[str]:
-        with self._lock:
+    def _save(
+        self,
+        path: StrPath,
+        form: str,
+        progress: Callable[[int], object] | None = None,
+        companion: TextFile | None = None,
+    ) -> list[str]:
+        wire_companion = companion and {"path": wire_path(companion.path), "text": companion.text}
+        request = _native.request(path=wire_path(path), format=form, companion=wire_companion)
+        with self._lock.get():
             self._check_unmoved(*self._values)
-            request = _native.request(path=wire_path(path), format=form)
-            saving = _native.Handle(_native.call("NewSave", self._handle.number, request), self)
+            saving = _native.Handle(self)
+            _native.call("NewSave", saving.number, self._handle.number, request)
             try:
                 # Returning to Python now and then lets it see Ctrl-C.
                 while True:
@@ -116,7 +139,7 @@ class NamedDataStore:
                     if progress:
                         progress(status["written"])
                     if status["done"]:
-                        return [os.path.join(path, os.path.basename(name)) for name in status["paths"] or []]
+                        return [os.path.join(expanded(path), os.path.basename(name)) for name in status["paths"] or []]
             finally:
                 saving.release()
 
@@ -128,14 +151,18 @@ def save_file(
     *,
     alignment: int = 128,
     progress: Callable[[int], object] | None = None,
+    companion: TextFile | None = None,
 ) -> None:
-    """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far."""
+    """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far.
+
+    The companion is written if the data is, even after Ctrl-C.
+    """
     if not isinstance(mapping, Mapping):
         raise BadTypeError(f"the first argument must map keys to values, and {type_name(mapping)} does not")
     store = NamedDataStore(alignment)
     for key, value in mapping.items():
         store.add(key, value)
-    store._save(path, form, progress)
+    store._save(path, form, progress, companion)
 
 
 def save_ptd(mapping: Mapping[str, object], path: StrPath, *, alignment: int = 128) -> None:

@@ -34,9 +34,20 @@ def over(data: memory.ByteArray, layout: TensorLayout) -> torch.Tensor:
 
 
 def dense(tensor: torch.Tensor, dim_order: Sequence[int], *, copy: bool = False) -> torch.Tensor:
+    """The tensor itself if it is dense in that order, unless a copy is asked for."""
     ordered = tensor.permute(tuple(dim_order))
-    ordered = ordered.clone(memory_format=torch.contiguous_format) if copy else ordered.contiguous()
+    if ordered.is_contiguous() and not copy:
+        return tensor
+    ordered = ordered.clone(memory_format=torch.contiguous_format)
     return ordered.permute(sorted(range(len(dim_order)), key=dim_order.__getitem__))
+
+
+def may_share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    try:
+        return torch._C._is_alias_of(a, b)  # type: ignore[attr-defined, no-any-return]
+    except NotImplementedError:
+        # Under torch.vmap, tensors do not show their memory.
+        return True
 
 
 def bytes_under(tensor: torch.Tensor) -> memory.ByteArray:
@@ -70,4 +81,6 @@ def writable_bytes(tensor: torch.Tensor) -> memory.ByteArray:
     formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
     if not any(tensor.is_contiguous(memory_format=order) for order in formats) or tensor.is_conj() or tensor.is_neg():
         raise Error(f"the destination must be contiguous, but has strides {tensor.stride()} or a pending conjugation")
+    # Autograd must learn that a tensor which it has saved is about to change.
+    torch.autograd.graph.increment_version(tensor)
     return bytes_under(tensor)

@@ -1,39 +1,83 @@
 """Hands the gradients that a joint graph computed to autograd."""
 
-from collections.abc import Callable
+import dataclasses
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from executorch_go._engine import no_gradient
 from executorch_go._errors import Code, Error
+from executorch_go._text import quoted, shaped
 
 
-class JointStep(torch.autograd.Function):
-    """The graph runs both passes at once, so backward only scales what forward kept."""
+@dataclasses.dataclass(frozen=True)
+class JointCall:
+    where: str
+    loss_index: int
+    # The model's other methods that have read trained weights, with autograd on, since the last backward pass.
+    cut_off: set[str]
+
+
+def differentiable(call: JointCall, outputs: list[Any], parameters: dict[str, Tensor]) -> Any:
+    """Takes all of a joint graph's outputs, and returns the user's, joined to the parameters."""
+    users = len(outputs) - 2 * len(parameters)
+    gradients = outputs[users : users + len(parameters)]
+    for (name, parameter), gradient in zip(parameters.items(), gradients, strict=True):
+        if not isinstance(gradient, Tensor) or gradient.shape != parameter.shape or gradient.dtype != parameter.dtype:
+            expected = shaped(parameter.dtype, parameter.shape)
+            raise Error(f"{call.where} gave a gradient for {name!r} that is not {expected}", Code.INVALID_PROGRAM)
+    return _JointStep.apply(call, gradients, *parameters.values(), *outputs[:users])  # type: ignore[no-untyped-call]
+
+
+class _JointStep(torch.autograd.Function):
+    """The graph has run both passes, so backward only scales what forward kept."""
 
     @staticmethod
-    def forward(ctx: Any, run: Callable[[], tuple[list[Any], list[Tensor]]], loss_index: int, *tensors: Tensor) -> Any:
-        """`tensors` are the parameters, and then any inputs that require a gradient."""
-        outputs, gradients = run()
+    def forward(ctx: Any, call: JointCall, gradients: list[Tensor], *parameters_then_outputs: Any) -> Any:
+        ctx.call = call
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*gradients)
-        ctx.loss_index, ctx.has_differentiable_inputs = loss_index, len(tensors) > len(gradients)
-        return tuple(outputs)
+        return no_gradient.detached(parameters_then_outputs[len(gradients) :])
 
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor | None) -> Any:
-        for index, gradient in enumerate(output_gradients):
-            if gradient is not None and (index != ctx.loss_index or gradient.numel() != 1):
-                raise Error(
-                    f"cannot differentiate output {index}: the program has gradients only of its loss, a single number "
-                    f"taken to be output {ctx.loss_index}. Detach the other outputs, or load with another loss_index",
-                    Code.NOT_SUPPORTED,
-                )
-        if ctx.has_differentiable_inputs:
-            raise Error("the program has gradients only for its parameters; detach its inputs", Code.NOT_SUPPORTED)
+        call: JointCall = ctx.call
+        gradients, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        # An output has a history of its own only if an input requires a gradient.
+        if any(needed[len(gradients) :]):
+            raise no_gradient.refusal(call.where)
+        _require_only_the_loss(output_gradients, call.loss_index)
         if torch.is_grad_enabled():
             raise Error("the program has no second derivatives, so create_graph=True cannot work", Code.NOT_SUPPORTED)
-        scale = output_gradients[ctx.loss_index]
-        wanted = zip(ctx.saved_tensors, ctx.needs_input_grad[2:], strict=True)
-        return None, None, *(g * scale.reshape(()) if needed and scale is not None else None for g, needed in wanted)
+        _warn_of_cuts(call.cut_off)
+
+        scale = output_gradients[call.loss_index]
+        scaled = [
+            gradient * scale.reshape(()) if wanted and scale is not None else None
+            for gradient, wanted in zip(gradients, needed, strict=False)
+        ]
+        return None, None, *scaled, *[None] * len(output_gradients)
+
+
+def _require_only_the_loss(output_gradients: tuple[Tensor | None, ...], loss_index: int) -> None:
+    for index, gradient in enumerate(output_gradients):
+        if gradient is not None and (index != loss_index or gradient.numel() != 1 or gradient.is_complex()):
+            raise Error(
+                f"cannot differentiate output {index}: the program has gradients only of its loss, a single number "
+                f"taken to be output {loss_index}. Detach the other outputs, or load with another loss_index",
+                Code.NOT_SUPPORTED,
+            )
+
+
+def _warn_of_cuts(methods: set[str]) -> None:
+    """Their results are plain tensors, so nothing shows whether they are part of this loss."""
+    if methods:
+        names = quoted(sorted(methods))
+        methods.clear()
+        warnings.warn(
+            f"{names} ran on the trained weights with autograd on, but only a joint graph has gradients: if a result "
+            "is part of this loss, the weights get no gradient through it. If not, call it under torch.no_grad()",
+            stacklevel=1,
+        )

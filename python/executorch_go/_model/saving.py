@@ -1,17 +1,17 @@
 """Chooses what Model.save writes, and under which keys."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from torch import Tensor
 
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
-from executorch_go._files.datamap import Entry
+from executorch_go._files.datamap import Entry, read_entries
 from executorch_go._files.layout import TensorLayout, memory_order
 from executorch_go._files.program import Program
-from executorch_go._files.source import FileSource, StrPath
-from executorch_go._model.naming import find_renaming, unmatched
+from executorch_go._files.source import FileSource, StrPath, expanded
+from executorch_go._model.naming import find_renaming, moves_weights, unmatched
 from executorch_go._text import quoted
 
 
@@ -24,7 +24,8 @@ def for_target(
     pool: dict[str, Tensor | Entry] = {**(others or {}), **trained}
     for method in target.methods.values():
         keys = {value.name for value in method.external}
-        if renaming := find_renaming(trained or pool, keys):
+        renaming = find_renaming(trained or pool, keys)
+        if renaming and not moves_weights(renaming, trained or pool, method.named_tensors):
             result |= {renaming(name): value for name, value in pool.items() if renaming(name) in keys}
     if not result:
         reason = f"it has no keys for {quoted(unmatched(trained or pool, needed))}"
@@ -58,19 +59,28 @@ def _misfit(target: Program, problems: list[str]) -> Error:
     return Error("\n".join([f"the weights do not fit {target.name!r}:", *problems]), Code.INVALID_EXTERNAL_DATA)
 
 
-def refuse_to_destroy(program: Program, path: StrPath, keys: Mapping[str, object]) -> None:
-    """Saving an adapter over the file that holds the base would lose the base."""
-    real = os.path.realpath(path)
-    if isinstance(program.source, FileSource) and program.source.path == real:
-        raise Error(f"saving to {os.fspath(path)!r} would replace the program itself")
-    held = [source for source in program.data if isinstance(source, FileSource) and source.path == real]
-    lost = (
-        [key for key, entry in program.entries().items() if entry.range.source in held and key not in keys]
-        if held
-        else []
-    )
-    if lost:
+def data_keys(program: Program) -> frozenset[str]:
+    """The keys that a program reads, and any others in its data files."""
+    needed = {value.name for method in program.methods.values() for value in method.external}
+    return frozenset(needed | program.entries().keys())
+
+
+def refuse_to_destroy(path: StrPath, precious: Set[str]) -> None:
+    """Saving an adapter over the base would lose the base. It goes by contents, since files are renamed and linked."""
+    if not os.path.isfile(expanded(path)):
+        return
+    source = FileSource(path)
+    extension, _ = source.identify()
+    if extension in ("pte", "bpte"):
+        raise Error(f"saving to {source.name!r} would replace the program itself")
+    try:
+        held = read_entries(source, safetensors=True)
+    except Error as failure:
+        if failure.code != Code.INVALID_EXTERNAL_DATA:
+            raise
+        return
+    if lost := [key for key in held if key in precious]:
         raise Error(
-            f"saving to {os.fspath(path)!r} would lose {len(lost)} other keys that it holds, such as {lost[0]!r}; "
+            f"saving to {source.name!r} would lose {len(lost)} other keys that it holds, such as {lost[0]!r}; "
             "save elsewhere, or with complete=True"
         )

@@ -1,15 +1,12 @@
 """Finds a program's parameters and buffers, and the methods that share them."""
 
 import dataclasses
-from typing import Any
-
-import torch
-from torch import nn
 
 from executorch_go._engine.runner import Runner
 from executorch_go._engine.session import Session
-from executorch_go._engine.weights import StateKey, state_key
+from executorch_go._engine.weights import StateKey, Variable
 from executorch_go._errors import Code, Error
+from executorch_go._files.layout import TensorLayout
 from executorch_go._files.program import Method, Program
 from executorch_go._model.naming import find_renaming
 
@@ -18,22 +15,21 @@ from executorch_go._model.naming import find_renaming
 class Member:
     """A parameter or a buffer of a model."""
 
-    # The method that declares it, and its place among that method's state.
+    # The method that declares it, and its key there.
     method: str
-    position: int
-    # Where the session keeps it: under names that methods know it by, and for a buffer under a key too.
+    key: StateKey
+    layout: TensorLayout
+    trainable: bool
+    # The names under which methods read it.
     names: list[str]
-    key: StateKey | None = None
 
-    @property
-    def trainable(self) -> bool:
-        return self.key is None
+    def is_buffer_of(self, method: Method) -> bool:
+        return not self.trainable and self.method == method.name
 
-    def slot(self, session: Session) -> dict[str, Any]:
-        """Says where its first value is."""
+    def variable(self, session: Session) -> Variable:
         runner = session.prepare(self.method)
         assert isinstance(runner, Runner)
-        return runner.state[self.position][0]
+        return next(variable for variable in runner.variables if variable.key == self.key)
 
 
 def prepare_all(session: Session) -> dict[str, Member]:
@@ -52,33 +48,39 @@ def prepare_all(session: Session) -> dict[str, Member]:
                 "use _load_for_executorch_for_training",
                 Code.NOT_SUPPORTED,
             )
+    for method in program.user_methods():
+        # A method that was bound before a member was found reads that name as a constant.
+        if any(value.constant and name in session.weights.live for name, value in method.named_tensors.items()):
+            session.unbind(method.name)
     return members
 
 
 def _collect(session: Session, method: Method, runner: Runner, members: dict[str, Member], *, is_main: bool) -> None:
     weights, known_keys, unnamed = session.weights, {member.key for member in members.values()}, 0
     trained = set(method.parameters)
-    for position, (slot, tensor) in enumerate(runner.state):
-        name, key = slot.get("name", ""), state_key((method.name, 0), slot)
-        if slot.get("trainable"):
-            if name not in weights.live:
-                weights.live[name] = weights.state.pop(key)
-                members[name] = Member(method.name, position, [name])
-            elif _start(session.program, slot) != _start(session.program, members[name].slot(session)):
-                raise Error(
-                    f"methods {members[name].method!r} and {method.name!r} each train another {name!r}, and a module "
-                    "has one parameter for a name; use _load_for_executorch_for_training",
-                    Code.NOT_SUPPORTED,
-                )
-        elif key not in known_keys:
-            known_keys.add(key)
+    for variable in runner.variables:
+        name, key = variable.name, variable.key
+        if key is None or key in known_keys:
+            continue
+        known_keys.add(key)
+        if not variable.trainable:
             if not name:
                 label, unnamed = f"_state.{method.name}.{unnamed}", unnamed + 1
             else:
                 label = f"_state.{method.name}.{name}" if name in members or name in trained else name
             # Other methods read a buffer that training updates, such as running statistics, as a constant.
-            members[label] = Member(method.name, position, [name] if name and is_main and method.trains else [], key)
-            weights.live.update(dict.fromkeys(members[label].names, tensor))
+            names = [name] if label == name and is_main and method.trains else []
+            members[label] = Member(method.name, key, variable.layout, trainable=False, names=names)
+            weights.live.update(dict.fromkeys(names, weights.state[key]))
+        elif name not in weights.live:
+            weights.live[name] = weights.state.pop(key)
+            members[name] = Member(method.name, key, variable.layout, trainable=True, names=[name])
+        elif name not in members or _start(variable) != _start(members[name].variable(session)):
+            raise Error(
+                f"method {method.name!r} and an earlier one each train another {name!r}, and a module "
+                "has one parameter for a name; use _load_for_executorch_for_training",
+                Code.NOT_SUPPORTED,
+            )
 
 
 def _share_renamed(session: Session, method: Method, members: dict[str, Member]) -> None:
@@ -99,13 +101,13 @@ def _share_renamed(session: Session, method: Method, members: dict[str, Member])
                 session.weights.live[renaming(name)] = session.weights.live[name]
 
 
-def _start(program: Program, slot: dict[str, Any]) -> bytes | None:
-    return program.sources.range(slot["range"]).read() if "range" in slot else None
+def _start(variable: Variable) -> bytes | None:
+    return variable.start.read() if variable.start else None
 
 
 def _same_start(session: Session, member: Member, method: Method, name: str) -> bool:
     theirs = session.program.entry_of(method.named_tensors[name])
-    return theirs is not None and theirs.range.read() == _start(session.program, member.slot(session))
+    return theirs is not None and theirs.range.read() == _start(member.variable(session))
 
 
 def blind_methods(program: Program, members: dict[str, Member]) -> set[str]:
@@ -120,23 +122,3 @@ def blind_methods(program: Program, members: dict[str, Member]) -> set[str]:
         and method.frozen_elements
         and names.isdisjoint(method.named_tensors)
     }
-
-
-def attach(root: nn.Module, name: str, tensor: torch.Tensor) -> None:
-    """Registers a tensor under a dotted name. It bypasses nn.Module's checks, since any name may occur in a file."""
-    *path, leaf = name.split(".")
-    for part in path:
-        root = root._modules.get(part) or root._modules.setdefault(part, nn.Module())  # type: ignore[assignment]
-    if isinstance(tensor, nn.Parameter):
-        root._parameters[leaf] = tensor
-    else:
-        root._buffers[leaf] = tensor
-
-
-def attached(root: nn.Module, name: str) -> torch.Tensor:
-    *path, leaf = name.split(".")
-    holder: Any = root
-    for part in path:
-        holder = holder._modules[part]
-    tensor: torch.Tensor = holder._parameters[leaf] if leaf in holder._parameters else holder._buffers[leaf]
-    return tensor

@@ -1,0 +1,3 @@
+// Package startup undoes what starting Go does to the process that hosts it: package syscall raises the
+// soft limit on open files.
+package startup

@@ -1,0 +1,58 @@
+"""A program cannot be differentiated by its inputs or buffers. This makes trying an error, and never a silent zero."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from executorch_go._errors import Code, Error
+
+
+def refusal(where: str) -> Error:
+    return Error(
+        f"{where} has no gradients for its inputs or buffers, and one of them requires a gradient; "
+        "detach its inputs, or call it under torch.no_grad()",
+        Code.NOT_SUPPORTED,
+    )
+
+
+def requiring_gradients(values: Sequence[Any]) -> list[Tensor]:
+    if not torch.is_grad_enabled():
+        return []
+    return [value for value in values if isinstance(value, Tensor) and value.requires_grad]
+
+
+def refuse_tangents(values: Sequence[Any], where: str) -> None:
+    if forward_ad._current_level < 0:
+        return
+    if any(isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values):
+        raise Error(f"{where} has no forward-mode derivatives", Code.NOT_SUPPORTED)
+
+
+def refuse_transforms(where: str) -> None:
+    if torch._C._are_functorch_transforms_active():
+        raise Error(
+            f"{where} cannot take part in autograd inside a torch.func transform; use backward or torch.autograd.grad",
+            Code.NOT_SUPPORTED,
+        )
+
+
+def detached(values: Sequence[Any]) -> tuple[Any, ...]:
+    """New tensors over the same memory, to which autograd can give a history without touching a live buffer's."""
+    return tuple(value.detach() if isinstance(value, Tensor) else value for value in values)
+
+
+class Refuse(torch.autograd.Function):
+    """Joins outputs to the tensors that they came from, and fails if a gradient ever comes that way."""
+
+    @staticmethod
+    def forward(ctx: Any, where: str, outputs: list[Any], *_: Tensor) -> Any:
+        ctx.where = where
+        ctx.set_materialize_grads(False)
+        return detached(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor | None) -> Any:
+        raise refusal(ctx.where)
