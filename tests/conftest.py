@@ -9,6 +9,9 @@ import make_programs
 import pytest
 import torch
 
+# pytester forgets the modules that an inner run was first to import, which would leave two of each class.
+import executorch_go.testing  # noqa: F401
+
 # ExecuTorch's exporter runs the flatc that its wheel installs beside Python.
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
