@@ -22,6 +22,7 @@ func markSharedArena(methods []*Method) error {
 		}
 	}
 	var buffers []*Tensor
+	certain := false
 	for _, method := range planned {
 		if len(method.arenaSizes) != bufferArena+1 || method.arenaSizes[bufferArena] != planned[0].arenaSizes[bufferArena] {
 			return nil
@@ -30,9 +31,13 @@ func markSharedArena(methods []*Method) error {
 		if !onlyBuffers {
 			return nil
 		}
-		buffers = append(buffers, own...)
+		for _, buffer := range own {
+			buffers = append(buffers, buffer.Tensor)
+			// Without the option, a buffer that a method only reads would be a constant.
+			certain = certain || !buffer.assigned
+		}
 	}
-	shared, err := agree(buffers)
+	shared, err := agree(buffers, certain)
 	if shared {
 		for _, method := range planned {
 			method.SharedArena = bufferArena
@@ -41,11 +46,16 @@ func markSharedArena(methods []*Method) error {
 	return err
 }
 
+type plannedBuffer struct {
+	*Tensor
+	assigned bool
+}
+
 // buffersApart returns the tensors of the buffer arena, less their views. It reports whether that arena holds
 // all the method's buffers, and nothing else.
-func (m *Method) buffersApart() (buffers []*Tensor, apart bool) {
+func (m *Method) buffersApart() (buffers []plannedBuffer, apart bool) {
 	notBuffers, assigned := m.valuesByUse()
-	byOffset := map[int64]*Tensor{}
+	byOffset := map[int64]plannedBuffer{}
 	for index, value := range m.Values {
 		t := value.Tensor
 		if t == nil || !t.Planned() || t.Count() == 0 {
@@ -58,13 +68,13 @@ func (m *Method) buffersApart() (buffers []*Tensor, apart bool) {
 			}
 			continue
 		}
-		if byOffset[t.Address.Offset] != nil {
+		if _, isView := byOffset[t.Address.Offset]; isView {
 			continue
 		}
 		if notBuffers[index] {
 			return nil, false
 		}
-		byOffset[t.Address.Offset] = t
+		byOffset[t.Address.Offset] = plannedBuffer{Tensor: t, assigned: assigned[index]}
 	}
 	return slices.Collect(maps.Values(byOffset)), true
 }
@@ -100,13 +110,16 @@ func (m *Method) valuesByUse() (notBuffers, assigned map[int]bool) {
 }
 
 // agree reports whether the buffers of all methods fit one arena: those that overlap are the same buffer,
-// and a name has one place.
-func agree(buffers []*Tensor) (bool, error) {
+// and a name has one place. If it is certain that they are shared, only their names must agree.
+func agree(buffers []*Tensor, certain bool) (bool, error) {
 	slices.SortStableFunc(buffers, func(a, b *Tensor) int { return cmp.Compare(a.Address.Offset, b.Address.Offset) })
 	var first *Tensor
 	named := map[string]bool{}
 	for _, buffer := range buffers {
 		if first != nil && buffer.Address.Offset < first.Address.Offset+first.Bytes() {
+			if certain && (buffer.Address != first.Address || buffer.Name == first.Name) {
+				continue
+			}
 			if same, err := sameBuffer(first, buffer); !same {
 				return false, err
 			}

@@ -65,6 +65,15 @@ def test_a_gradient_for_a_buffer_is_an_error():
         (count + output).sum().backward()
 
 
+def test_a_gradient_through_an_earlier_call_is_an_error():
+    model, prompt = eg.load(*files("counter_state")), R(2, requires_grad=True)
+    model(prompt)
+    with pytest.raises(eg.Error, match="reset_state"):
+        (model(R(2)) + prompt).sum().backward()
+    model.reset_state()
+    assert not model(R(2)).requires_grad
+
+
 def test_other_kinds_of_derivative_are_errors():
     inference, joint, x = eg.load(*files("dynamic_batch")), eg.load(*files(JOINT)), R(4, 3)
     with forward_ad.dual_level(), pytest.raises(eg.Error, match="forward-mode"):

@@ -242,6 +242,26 @@ def test_arena_2_is_shared_only_under_share_mutable_buffers(chosen, other, named
     assert [model.run_method(name, [torch.ones(1)]).item() for name in "aba"] == totals
 
 
+def test_a_method_that_only_reads_shows_that_buffers_are_shared():
+    reader = export(Fn(lambda s, x: s.n.sum() * x, n=torch.zeros(2)), (torch.ones(1),))
+    config = ExecutorchBackendConfig(
+        memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
+        passes=[InitializedMutableBufferPass(["b_n"])],
+        emit_mutable_buffer_names=True,
+    )
+    model = eg.load(to_edge({"a": counter(), "b": counter(start=5.0), "c": reader}).to_executorch(config).buffer)
+    assert [model.run_method(name, [torch.ones(1)]).item() for name in "abc"] == [2, 4, 4]
+
+
+def test_a_gradient_through_a_written_input_is_an_error():
+    planning = MemoryPlanningPass(alloc_graph_input=False)
+    model = eg.load(infer(Fn(lambda s, x, y: x.add_(y) * 2), (R(2), R(2)), memory_planning_pass=planning)[0].buffer)
+    rows, y = torch.zeros(3, 2), R(2, requires_grad=True)
+    model(rows[1], y)
+    with pytest.raises(eg.Error, match="no gradients for its inputs"):
+        (rows.sum() + y.sum()).backward()
+
+
 def test_unplanned_buffers_start_at_zero():
     model = Fn(lambda s, x: s.total.add_(x) * 1, total=torch.zeros(2))
     planning = MemoryPlanningPass(alloc_mutable_buffers=False)

@@ -113,7 +113,7 @@ def tied_llama():
 
 # A base, the options of its LoRA, and those that save_peft is given.
 KINDS = {
-    "modules_to_save": (Net, {"modules_to_save": ["head"]}, {}),
+    "modules_to_save": (Net, {"modules_to_save": ["head"], "bias": "all"}, {}),
     "classifier": (classifier, {"target_modules": ["q_proj"], "task_type": "SEQ_CLS"}, {"task_type": "SEQ_CLS"}),
     "lm_head": (tiny_llama, {"target_modules": ["q_proj", "lm_head"]}, {}),
     "tied_lm_head": (tied_llama, {"target_modules": ["q_proj", "lm_head"]}, {}),
@@ -181,6 +181,7 @@ def test_another_scale_is_made_up_for(options, plain, tmp_path):
             "'decoder.1.q' is left",
         ),
         ({"target_modules": [], "target_parameters": ["q.weight", "v.weight"]}, "through target_parameters"),
+        ({"target_modules": ["q", "v", "head"], "init_lora_weights": False}, "random LoRA to 'head'"),
         ({"r": 4}, "has rank 2, but r and rank_pattern give it 4"),
         ({"r": "2"}, "r must be made of finite numbers"),
         ({"alpha_pattern": {"(": 1}}, "alpha_pattern must be made of regular expressions"),
@@ -305,6 +306,19 @@ def test_plain_lora_does_not_fit_a_variant(exported, tmp_path):
 def test_a_head_that_was_not_trained_cannot_be_promised(plain, tmp_path):
     with pytest.raises(eg.Error, match=r"modules_to_save or task_type asks for .*head\.weight"):
         plain.save_peft(tmp_path, 6, modules_to_save=["head"])
+
+
+@pytest.mark.parametrize("options", [{"modules_to_save": ["head"]}, {"task_type": "SEQ_CLS"}])
+def test_nor_can_it_where_the_base_has_no_names(options, exported, tmp_path):
+    model = exported("one-block", lambda: with_lora(target_modules=r"decoder\.1\.[qv]"), named=False)
+    with pytest.raises(eg.Error, match=r"modules_to_save or task_type asks for '(head|classifier)"):
+        model.save_peft(tmp_path, 6, **options)
+
+
+def test_biases_are_saved_from_an_inference_program(exported, tmp_path):
+    model = exported("biases", lambda: with_lora(**KINDS["biases"][1]), joint=False)
+    model.save_peft(tmp_path, 6, bias="lora_only")
+    assert_agrees(model, tmp_path)
 
 
 class Centred(nn.Module):

@@ -8,6 +8,7 @@ from executorch_go._errors import Code, Error
 
 _MIB = 2**20
 # Go reserves this much for its heap and its tables, with what the C allocator takes for its threads.
+# With less it starts at some limits and aborts at others.
 _RESERVED = 1536 * _MIB
 # What it writes to while it starts and opens a program, apart from the stacks of its threads.
 _WRITTEN = 128 * _MIB

@@ -13,7 +13,7 @@ from executorch_go._errors import Code, Error
 def refusal(where: str) -> Error:
     return Error(
         f"{where} has no gradients for its inputs or buffers, and one of them requires a gradient; "
-        "detach its inputs, or call it under torch.no_grad()",
+        "detach its inputs, or call it under torch.no_grad(). A buffer that such a call wrote needs reset_state too",
         Code.NOT_SUPPORTED,
     )
 
@@ -56,3 +56,20 @@ class Refuse(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *_: Tensor | None) -> Any:
         raise refusal(ctx.where)
+
+
+class _RefuseInPlace(Refuse):
+    @staticmethod
+    def forward(ctx: Any, where: str, written: Any, *_: Tensor) -> Any:
+        ctx.where = where
+        ctx.mark_dirty(written)
+        return written
+
+
+def mark_written(written: Sequence[Any], tracked: Sequence[Tensor], where: str) -> None:
+    """What a call wrote now depends on the tracked tensors, and so does a later call that reads it."""
+    for tensor in written:
+        if isinstance(tensor, Tensor) and tensor.is_floating_point() and not tensor.is_inference():
+            if tensor.is_leaf and tensor.requires_grad:
+                continue
+            _RefuseInPlace.apply(where, tensor, *tracked)  # type: ignore[no-untyped-call]

@@ -159,9 +159,13 @@ class Session:
                 variables = [self.weights.current(variable, own_state) for variable in runner.variables]
                 buffers = [x for x, variable in zip(variables, runner.variables, strict=True) if variable.is_buffer]
                 written = runner.written_inputs
+                # A joint graph's own gradients treat its buffers as constants.
+                changed = [
+                    x for x, v in zip(variables, runner.variables, strict=True) if v.written and not method.trains
+                ]
                 call = functools.partial(runner.run, checked, variables, live_from, self.recorder)
             else:
-                variables, buffers, written = [], [], method.mutable_inputs
+                variables, buffers, changed, written = [], [], [], method.mutable_inputs
                 call = functools.partial(runner.run, method, checked, live_from)
 
             tracked = no_gradient.requiring_gradients([*checked, *buffers])
@@ -174,6 +178,7 @@ class Session:
             for position in written:
                 inputs.write_back(given[position], checked[position])
         if tracked:
+            no_gradient.mark_written([*changed, *(given[position] for position in written)], tracked, where)
             users = method.user_outputs
             outputs[:users] = no_gradient.Refuse.apply(where, outputs[:users], *tracked)  # type: ignore[no-untyped-call]
         return outputs

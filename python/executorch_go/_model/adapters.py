@@ -138,7 +138,10 @@ class _Matching:
         declared = method.named_tensors.get(name)
         if is_adapter_weight(key) or not key.startswith(renaming.old_prefix):
             return
-        if declared is not None and not declared.constant:
+        if declared is None and (".original_module." in key or key.endswith(".num_batches_tracked")):
+            # Nothing is computed with these.
+            self._repeats.add(key)
+        elif declared is not None and not declared.constant:
             # A buffer that training changes.
             self.keys[name], self.declared[name] = key, declared
         elif self._is_in_base(method, declared, tensor):

@@ -197,6 +197,9 @@ class Model(nn.Module, Closing):
                 if parameters or not member.trainable
             }
             self._set_weights(initial, {} if parameters else self._session.weights.replaced)
+            for buffer in self.buffers():
+                if buffer.grad_fn is not None:
+                    buffer.detach_()
 
     def load_adapter(self, path: StrPath) -> None:
         """Swaps in a .ptd, a .safetensors file or a PEFT folder. If anything does not fit, nothing changes."""
@@ -262,16 +265,17 @@ class Model(nn.Module, Closing):
         if not isinstance(submodule, str):
             raise BadTypeError(f"submodule must be a str, not {type_name(submodule)}")
         with self._session.lock:
-            weights = self._whole_adapter()
+            weights = self._from_files(self._frozen_adapter) | self._trained()
             root = peft.root_for(weights, submodule)
+            weights = self._from_files(peft.biases(config.get("bias"), root, self._frozen)) | weights
             weights |= self._buffers_under(root)
             options = config | {"lora_alpha": lora_alpha}
             peft.save(weights, located, root=root, graph=self._lora, frozen=self._frozen, options=options)
 
-    def _whole_adapter(self) -> dict[str, Tensor]:
-        weights = self._trained()
-        for name in self._frozen_adapter:
-            if name not in weights:
+    def _from_files(self, names: Sequence[str]) -> dict[str, Tensor]:
+        weights = {}
+        for name in names:
+            if name not in self._members and name not in self._session.weights.replaced:
                 program = self._session.usable_program()
                 entry = program.entry_of(program.main_method().named_tensors[name])
                 assert entry is not None

@@ -49,6 +49,14 @@ def root_for(names: Collection[str], submodule: str) -> str:
     return roots.pop() or (f"{submodule}." if submodule else "")
 
 
+def biases(choice: object, root: str, frozen: Collection[str]) -> list[str]:
+    """The constants that LoraConfig's `bias` makes part of the adapter."""
+    if choice not in ("all", "lora_only") or not lora_names.root_of(root):
+        return []
+    ending = ".bias" if choice == "all" else ".base_layer.bias"
+    return sorted(name for name in frozen if name.startswith(root) and name.endswith(ending))
+
+
 def save(
     weights: Mapping[str, Tensor],
     folder: Path,
@@ -143,7 +151,7 @@ def _config_text(derived: dict[str, Any], options: Mapping[str, Any]) -> str:
 
 def _unsaved_modules(config: Config, paths: Mapping[str, str], root: str, frozen: Collection[str]) -> list[str]:
     """PEFT fails on a module in modules_to_save whose weights are not in the file."""
-    lacking = []
+    lacking = [] if frozen else config.modules_without_weights(list(paths.values()))
     for name in frozen:
         *modules, _ = name.removeprefix(root).split(".")
         if not name.startswith(root) or name in paths or "original_module" in modules:

@@ -75,6 +75,18 @@ class Config:
             return []
         return [f"{self._origin} sets {quoted(unknown)}, which this release does not know; results may not be PEFT's"]
 
+    def modules_without_weights(self, paths: list[str]) -> list[str]:
+        """The names in modules_to_save that no path has. A model has only some of a task's heads, so one will do."""
+        absent = [name for name in self.modules_to_save if not any(f".{name}." in f".{path}" for path in paths)]
+        heads = {*_CLASSIFIERS}.intersection(self.modules_to_save)
+        return absent if heads.issubset(absent) else [name for name in absent if name not in heads]
+
+    def random_targets(self, modules: list[str]) -> list[str]:
+        """The target modules that have no weights, if PEFT would start those as more than nothing."""
+        if self._fields.get("init_lora_weights") is not False or isinstance(self._fields.get("target_modules"), str):
+            return []
+        return [t for t in self._names("target_modules") if not any(is_or_ends_with(m, [t]) for m in modules)]
+
     def rank(self, module: str) -> float:
         rank = self._setting(module, "r", "rank_pattern", _DEFAULT_RANK)
         if rank < 1:

@@ -62,6 +62,8 @@ def compare(config: Config, layers: list[Layer], weights: Mapping[str, Tensor], 
         fit.problems.append("the program has frozen LoRA weights with no names; export it with external_constants")
     if config.ties_weights and (config.modules_to_save or any(map(_may_be_tied, layers))):
         fit.problems.append("ensure_weight_tying makes PEFT share weights that the program keeps apart")
+    if absent := config.random_targets([layer.module for layer in layers]):
+        fit.problems.append(f"init_lora_weights=False gives random LoRA to {quoted(absent)}, which has no weights here")
 
     rescaled: list[tuple[Layer, Update]] = []
     for layer in layers:
