@@ -43,7 +43,7 @@ fuzz:
 	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors -fuzztime $(FUZZ_TIME)
 	go test ./program -run '^$$' -fuzz FuzzOpenProgram -fuzztime $(FUZZ_TIME)
 	go test ./program -run '^$$' -fuzz FuzzOpenBundle -fuzztime $(FUZZ_TIME)
-	go test ./plan -run '^$$' -fuzz FuzzLower -fuzztime $(FUZZ_TIME)
+	go test ./internal/schedule -run '^$$' -fuzz FuzzLower -fuzztime $(FUZZ_TIME)
 
 bench: dev
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)

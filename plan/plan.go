@@ -1,14 +1,20 @@
 // Package plan lowers a method to steps over numbered slots. It makes every decision about aliasing,
-// copies, state and lifetimes, so a runner only binds operators and loops. It reads no file.
+// copies, state and lifetimes, so a runner only binds operators and loops. It reads no file, and runs nothing.
 // docs/lowering.md gives the rules and the hazards that they prevent.
 package plan
 
 import (
-	"fmt"
-
-	"executorch_go/fault"
+	"executorch_go/internal/lower"
+	"executorch_go/internal/ops"
+	"executorch_go/internal/schedule"
 	"executorch_go/program"
 	"executorch_go/tensor"
+)
+
+// Limits on control flow.
+const (
+	MaxNesting    = lower.MaxNesting
+	MaxLoopPasses = lower.MaxLoopPasses
 )
 
 // Plan is plain data. A runner fills the slots, runs Setup once, and runs Steps on a copy of the table for each call.
@@ -134,41 +140,21 @@ type Options struct {
 // Lower plans a method, in time nearly linear in its size. It refuses delegates, and methods that read
 // memory that nothing wrote.
 func Lower(method *program.Method, options Options) (*Plan, error) {
-	plan, err := lower(method, options)
+	lowering := lower.Options{UserOutputsOnly: options.UserOutputsOnly, Writes: options.Writes, Varying: options.Live}
+	scheduled, err := schedule.Method(method, schedule.Options{Options: lowering})
 	if err != nil {
-		code := fault.CodeOf(err)
-		if code == fault.Internal {
-			code = fault.InvalidProgram
+		return nil, err
+	}
+	return planOf(scheduled), nil
+}
+
+// Builtin lists the operators that lower to steps of other kinds, so that a runner needs no kernel for them.
+func Builtin() []string {
+	var names []string
+	for _, name := range ops.Common() {
+		if !ops.Lookup(name).NeedsKernel() {
+			names = append(names, name)
 		}
-		return nil, code.Errorf("method %q cannot run: %w", method.Name, err)
 	}
-	return plan, nil
-}
-
-func lower(method *program.Method, options Options) (*Plan, error) {
-	calls, err := readCalls(method, options.Writes)
-	if err != nil {
-		return nil, err
-	}
-	flow, err := readFlow(method.Instructions)
-	if err != nil {
-		return nil, err
-	}
-	values, err := classify(method, calls, flow)
-	if err != nil {
-		return nil, err
-	}
-	g := newGraph(method, flow)
-	if err := translate(g, calls, values, options); err != nil {
-		return nil, err
-	}
-	g.simplify(options.Live)
-	g.ownOutputs()
-	g.dropDeadSteps()
-	g.fold()
-	return g.finish(), nil
-}
-
-func atInstruction(position int, operator string, err error) error {
-	return fmt.Errorf("instruction %d (%q): %w", position, operator, err)
+	return names
 }

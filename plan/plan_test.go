@@ -1,13 +1,12 @@
 package plan
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
 
-	"executorch_go/fault"
 	"executorch_go/internal/fixtures"
+	"executorch_go/internal/fixtures/methods"
 	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -70,61 +69,29 @@ func TestUserOutputsNeedNoBackwardPass(t *testing.T) {
 	}
 }
 
-// builder makes methods by hand, for what no small export shows.
-type builder struct{ program.Method }
-
-func (b *builder) add(value program.Value) int {
-	b.Values = append(b.Values, value)
-	return len(b.Values) - 1
-}
-
-func (b *builder) tensor(sizes ...int64) int {
-	address := program.Address{Arena: 1, Offset: int64(len(b.Values)) << 32}
-	return b.add(program.Value{Kind: program.KindTensor, Tensor: &program.Tensor{Layout: tensor.Contiguous(tensor.Float32, sizes...), Address: address}})
-}
-
-func (b *builder) weight(sizes ...int64) int {
-	index := b.tensor(sizes...)
-	*b.Values[index].Tensor = program.Tensor{Layout: b.Values[index].Tensor.Layout, Name: "w", External: true}
-	return index
-}
-
-func (b *builder) ints(numbers ...int64) int {
-	list := program.Value{Kind: program.KindIntList, Items: []int{}}
-	for _, number := range numbers {
-		list.Items = append(list.Items, b.add(program.Value{Kind: program.KindInt, Literal: number}))
-	}
-	return b.add(list)
-}
-
-func (b *builder) call(operator string, out int, args ...int) int {
-	b.Instructions = append(b.Instructions, program.Instruction{Call: program.CallKernel, Operator: operator, Args: append(args, out, out)})
-	return out
-}
-
 func TestWhatIsNeverFolded(t *testing.T) {
-	var b builder
-	w := b.weight(4, 6)
-	turned := b.call(opPermute, b.tensor(6, 4), w, b.ints(1, 0))
+	var b methods.Builder
+	w := b.Weight("w", 4, 6)
+	turned := b.Call("aten::permute_copy.out", b.Tensor(6, 4), w, b.Ints(1, 0))
 	b.Outputs = []int{
-		b.call("aten::rand.out", b.tensor(3), b.ints(3)),
-		b.call("aten::neg.out", b.tensor(4, 6), w),
-		b.call(opViewCopy, b.tensor(24), turned, b.ints(24)),
-		b.call("aten::ones.out", b.tensor(4096, 4096), b.ints(4096, 4096)),
+		b.Call("aten::rand.out", b.Tensor(3), b.Ints(3)),
+		b.Call("aten::neg.out", b.Tensor(4, 6), w),
+		b.Call("aten::view_copy.out", b.Tensor(24), turned, b.Ints(24)),
+		b.Call("aten::ones.out", b.Tensor(4096, 4096), b.Ints(4096, 4096)),
 	}
-	if p := fixtures.Must(Lower(&b.Method, Options{})); len(p.Setup) != 1 || p.Setup[0].Operator != opPermute {
+	if p := fixtures.Must(Lower(&b.Method, Options{})); len(p.Setup) != 1 || p.Setup[0].Operator != "aten::permute_copy.out" {
 		t.Errorf("folded %+v", p.Setup)
 	}
 }
 
 func TestViewsMergeAndDeadStepsGo(t *testing.T) {
-	var b builder
-	x := b.tensor(2, 3, 4)
-	b.call("aten::sin.out", b.tensor(2, 3, 4), x)
-	turned := b.call(opPermute, b.tensor(3, 4, 2), x, b.ints(1, 2, 0))
-	back := b.call(opPermute, b.tensor(2, 3, 4), turned, b.ints(-1, 0, 1))
-	flat := b.call(opViewCopy, b.tensor(6, 4), b.call(opViewCopy, b.tensor(24), back, b.ints(24)), b.ints(6, 4))
-	b.Inputs, b.Outputs = []int{x}, []int{b.call("aten::cos.out", b.tensor(6, 4), flat)}
+	var b methods.Builder
+	x := b.Tensor(2, 3, 4)
+	b.Call("aten::sin.out", b.Tensor(2, 3, 4), x)
+	turned := b.Call("aten::permute_copy.out", b.Tensor(3, 4, 2), x, b.Ints(1, 2, 0))
+	back := b.Call("aten::permute_copy.out", b.Tensor(2, 3, 4), turned, b.Ints(-1, 0, 1))
+	flat := b.Call("aten::view_copy.out", b.Tensor(6, 4), b.Call("aten::view_copy.out", b.Tensor(24), back, b.Ints(24)), b.Ints(6, 4))
+	b.Inputs, b.Outputs = []int{x}, []int{b.Call("aten::cos.out", b.Tensor(6, 4), flat)}
 	var kinds []Kind
 	for _, step := range fixtures.Must(Lower(&b.Method, Options{})).Steps {
 		kinds = append(kinds, step.Kind)
@@ -135,9 +102,9 @@ func TestViewsMergeAndDeadStepsGo(t *testing.T) {
 }
 
 func TestPermutingRankZeroChangesNothing(t *testing.T) {
-	var b builder
-	x := b.tensor()
-	b.Inputs, b.Outputs = []int{x}, []int{b.call(opPermute, b.tensor(), x, b.ints())}
+	var b methods.Builder
+	x := b.Tensor()
+	b.Inputs, b.Outputs = []int{x}, []int{b.Call("aten::permute_copy.out", b.Tensor(), x, b.Ints())}
 	if p := fixtures.Must(Lower(&b.Method, Options{})); len(p.Steps) != 1 || p.Steps[0].Kind != Copy {
 		t.Errorf("steps %+v", p.Steps)
 	}
@@ -148,19 +115,19 @@ func TestAPlanThatReadsOnTheHostIsNotStatic(t *testing.T) {
 		"aten::sin.out": true, "aten::nonzero.out": false, "aten::masked_fill.Tensor_out": false, "mine::op.out": false,
 		"aten::max_pool2d_with_indices_backward.grad_input": false, "quantized_decomposed::quantize_per_tensor.Tensor_out": false,
 	} {
-		var b builder
-		b.Inputs = []int{b.tensor(2)}
-		b.Outputs = []int{b.call(operator, b.tensor(2), b.Inputs[0])}
+		var b methods.Builder
+		b.Inputs = []int{b.Tensor(2)}
+		b.Outputs = []int{b.Call(operator, b.Tensor(2), b.Inputs[0])}
 		if got := fixtures.Must(Lower(&b.Method, Options{})).Static; got != static {
 			t.Errorf("%s: static is %v", operator, got)
 		}
 	}
 	for dtype, static := range map[tensor.DType]bool{tensor.Int64: true, tensor.Bool: false} {
-		var b builder
-		x, index := b.tensor(2), b.tensor(2)
+		var b methods.Builder
+		x, index := b.Tensor(2), b.Tensor(2)
 		b.Values[index].Tensor.DType = dtype
-		indices := b.add(program.Value{Kind: program.KindOptionalTensorList, Items: []int{index}})
-		b.Inputs, b.Outputs = []int{x, index}, []int{b.call("aten::index.Tensor_out", b.tensor(2), x, indices)}
+		indices := b.Add(program.Value{Kind: program.KindOptionalTensorList, Items: []int{index}})
+		b.Inputs, b.Outputs = []int{x, index}, []int{b.Call("aten::index.Tensor_out", b.Tensor(2), x, indices)}
 		if got := fixtures.Must(Lower(&b.Method, Options{})).Static; got != static {
 			t.Errorf("an index of %v: static is %v", dtype, got)
 		}
@@ -171,8 +138,8 @@ func TestAPlanThatReadsOnTheHostIsNotStatic(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	var runaway builder
-	runaway.Outputs = []int{runaway.call("aten::ones.out", runaway.tensor(2), runaway.ints(1<<40))}
+	var runaway methods.Builder
+	runaway.Outputs = []int{runaway.Call("aten::ones.out", runaway.Tensor(2), runaway.Ints(1<<40))}
 	for part, method := range map[string]*program.Method{
 		"nothing wrote": forward(t, "view_of_map_operand"), "XnnpackBackend": forward(t, "delegated_xnnpack"), "far past": &runaway.Method,
 	} {
@@ -208,30 +175,6 @@ func TestEveryTemporaryIsFreedAfterItsLastUse(t *testing.T) {
 		for slot, kept := range held {
 			if kept != slices.ContainsFunc(p.Outputs, func(output Output) bool { return output.Slot == slot }) {
 				t.Errorf("%s: slot %d is kept: %v", name, slot, kept)
-			}
-		}
-	})
-}
-
-func FuzzLower(f *testing.F) {
-	fixtures.Seed(f, "programs/*/model.pte")
-	fixtures.SeedTransformer(f)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		opened, err := program.Open(loader.FromBytes("fuzz", data))
-		if err != nil {
-			return
-		}
-		for _, method := range opened.Methods {
-			for _, userOutputsOnly := range []bool{false, true} {
-				p, err := Lower(method, Options{UserOutputsOnly: userOutputsOnly})
-				if errors.Is(err, fault.InvalidProgram) || errors.Is(err, fault.NotSupported) {
-					continue
-				}
-				for _, step := range slices.Concat(p.Setup, p.Steps) {
-					if slices.Max(slices.Concat([]int{-1}, step.Args, step.Results, step.Free)) >= len(p.Slots) || step.Target > len(p.Steps) {
-						t.Fatalf("%+v points outside the plan", step)
-					}
-				}
 			}
 		}
 	})

@@ -1,0 +1,216 @@
+// Package ops holds all that planning knows of operators. table.go has one entry for each.
+package ops
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Op describes an operator. The zero value suits one that computes new tensors, and of which nothing more is known.
+type Op struct {
+	Form Form
+	// Common lists the overloads that every supported PyTorch is known to run. Their results never share memory
+	// with an argument, and Writes is complete for them.
+	Common []string
+	// Writes gives the arguments that are changed in place. Entries state it only where the name does not.
+	Writes []int
+	// First is what the kernel needs of its first tensor.
+	First Need
+	// Repeatable operators give the same result whenever they get the same arguments. A list of those that do not
+	// could never be complete, so it is set on what masks and position tables are made of.
+	Repeatable bool
+	HostRead   HostRead
+	Shape      Shape
+	Sizes      SizeRule
+	// Product is set if the operator multiplies by a matrix, or is linear in a weight in a like way.
+	Product *Product
+
+	// Lookup fills in the rest.
+
+	// IsCommon is true if the overload that was looked up is in Common.
+	IsCommon bool
+	// Foreign operators come from a user's library, and are trusted with nothing but their schema.
+	Foreign bool
+	// InPlace operators return their first argument.
+	InPlace bool
+}
+
+// Form says how an instruction is lowered.
+type Form int
+
+// The forms.
+const (
+	// Compute calls a kernel, whose results are new tensors.
+	Compute Form = iota
+	// Identity returns its first argument, perhaps in another dtype.
+	Identity
+	// View copies what a view of its first argument would show.
+	View
+	// Regroup is a View that keeps the order of the elements.
+	Regroup
+	// Trim is a View that changes nothing if it keeps the shape.
+	Trim
+	// Reshape takes a tensor and sizes.
+	Reshape
+	// Scalar computes a number.
+	Scalar
+	// Assign gives its first argument the value of its second.
+	Assign
+	// AppendRow adds a row to the stacked result of a loop.
+	AppendRow
+)
+
+// Need is a demand on an argument beyond its values.
+type Need int
+
+// The needs.
+const (
+	AnyStrides Need = iota
+	// OwnStorage kernels address storage, not elements.
+	OwnStorage
+	// NoOverlap kernels clone the tensor with its strides, even where those make elements overlap.
+	NoOverlap
+	// Floating kernels turn integers into PyTorch's default float type, which the caller may have changed.
+	Floating
+)
+
+// HostRead says when a kernel waits for a tensor's values, to size its result or to check an argument.
+type HostRead int
+
+// The occasions.
+const (
+	Never HostRead = iota
+	Always
+	// OnMask means when its second argument, a list of indices, holds a mask.
+	OnMask
+	// OnTensorValue means when its last argument, a fill value, is a tensor.
+	OnTensorValue
+)
+
+// Shape is the rule for the sizes of an operator's first result.
+type Shape int
+
+// The rules. Arguments are counted from 0.
+const (
+	UnknownShape Shape = iota
+	// Broadcast joins the shapes of all tensor arguments.
+	Broadcast
+	// LikeFirst has the shape of argument 0.
+	LikeFirst
+	// LikeThird has the shape of argument 2.
+	LikeThird
+	// Listed has the sizes in argument 0.
+	Listed
+	// Counted has the length in argument 0, or in argument 1 if it counts from zero in steps of one.
+	Counted
+	// Expanded has the sizes in argument 1, where -1 keeps a size.
+	Expanded
+	// Permuted has argument 0's sizes in the order of argument 1.
+	Permuted
+	// Reduced loses the dimensions in argument 1, unless argument 2 keeps them.
+	Reduced
+	// Resized differs from argument 0, or the first tensor in it, only in the dimension that argument 1 names.
+	Resized
+	// Selected loses the dimension that argument 1 names.
+	Selected
+	// Unsqueezed gains the dimension that argument 1 names.
+	Unsqueezed
+	// Multiplied has the rows of its left factor, and the columns of its right one.
+	Multiplied
+	// LookedUp has a row of argument 0 for each index in argument 1.
+	LookedUp
+	// SizeOf is the number that is argument 0's size in the dimension that argument 1 names.
+	SizeOf
+	// Arithmetic is a number that is never negative if its arguments are not.
+	Arithmetic
+)
+
+// SizeRule says which arguments set the size of a result, so that a damaged one is refused before it is allocated by.
+// By default, those are the lists of numbers.
+type SizeRule struct {
+	// Unlimited operators have lists that are strides or shifts, and so may hold any number.
+	Unlimited bool
+	// Window operators have lists that cannot enlarge their result.
+	Window bool
+	// Range operators give their length only indirectly, so the runner checks it.
+	Range bool
+	// Counts are the arguments that are single numbers and set a size.
+	Counts []int
+	// Stride is where a convolution's stride, padding, dilation and transposed arguments begin.
+	Stride int
+}
+
+// Product locates the factors of a product.
+type Product struct {
+	// Left is the position of the first factor. The second follows it.
+	Left int
+	// Matrix is true for the products of two matrices, for which package matmul has kernels.
+	Matrix bool
+	// Transposed means that the second factor is given as its transpose.
+	Transposed bool
+}
+
+// The operators that lowering and passes make or look for.
+const (
+	Add       = "aten::add.out"
+	Expand    = "aten::expand_copy.out"
+	Mul       = "aten::mul.out"
+	MulScalar = "aten::mul.Scalar_out"
+	Permute   = "aten::permute_copy.out"
+	Select    = "aten::select_copy.int_out"
+)
+
+// Lookup describes an operator by its full name, such as "aten::add.out". Any name has a description.
+func Lookup(name string) Op {
+	base, overload, _ := strings.Cut(name, ".")
+	op, found := table[name]
+	if !found {
+		op = table[base]
+	}
+	op.IsCommon = slices.Contains(op.Common, overload)
+
+	namespace, _, _ := strings.Cut(base, "::")
+	op.Foreign = !op.IsCommon && namespace != "aten" && namespace != "dim_order_ops"
+	if namespace == "executorch_prim" && op.Form == Compute {
+		op.Form = Scalar
+	}
+	// PyTorch's naming: add_ writes its first argument, and __lshift__ does not.
+	op.InPlace = strings.HasSuffix(base, "_") && !strings.HasSuffix(base, "__")
+	if op.InPlace && op.Writes == nil {
+		op.Writes = []int{0}
+	}
+	if strings.Contains(base, "_pool") && !strings.Contains(base, "adaptive") {
+		op.Sizes.Window = true
+	}
+	if namespace != "aten" && namespace != "dim_order_ops" {
+		op.Sizes.Unlimited = true
+	}
+	return op
+}
+
+// NeedsKernel is false for the operators that lower to steps of other kinds.
+func (op Op) NeedsKernel() bool {
+	return op.Form != Identity && op.Form != Reshape && op.Form != Assign && op.Form != AppendRow
+}
+
+// Common lists the full names of all common overloads, sorted.
+func Common() []string {
+	var names []string
+	for key, op := range table {
+		base, _, _ := strings.Cut(key, ".")
+		for _, overload := range op.Common {
+			names = append(names, strings.TrimSuffix(base+"."+overload, "."))
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+var refused = regexp.MustCompile(
+	`^(prim|prims|debugprims|profiler|inductor|inductor_prims|_?c10d\w*|_dtensor|symm_mem|fsdp|streams|export)::` +
+		`|^aten::(from_file|save|_print|set|resize|_resize|as_strided_$|_reshape_alias|_unsafe_(index|masked)|_cufft` +
+		`|record_stream|_backward|_test_|_nested_|_?sparse_|_?mkldnn_)`)
+
+// Refused is true of the operators that reach files, the process, other processes or raw storage.
+func Refused(name string) bool { return refused.MatchString(name) }

@@ -1,0 +1,161 @@
+package passes
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"executorch_go/internal/fixtures"
+	"executorch_go/internal/fixtures/methods"
+	"executorch_go/internal/ir"
+	"executorch_go/internal/lower"
+	"executorch_go/internal/ops"
+	"executorch_go/matmul"
+	"executorch_go/program"
+	"executorch_go/tensor"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden dumps")
+
+// examples has a method for each pass, with what it should change and what it should leave.
+var examples = map[string]func(b *methods.Builder){
+	"relate_sizes": func(b *methods.Builder) {
+		table, w := b.Weight("table", 50, 8), b.Weight("w", 8, 4)
+		tokens, other := b.Input(b.Dynamic(2, 16)), b.Input(b.Dynamic(2, 16, 4))
+		x := b.Call("aten::embedding.out", b.Dynamic(2, 16, 8), table, tokens)
+		batch := b.Scalar("aten::sym_size.int", b.Int(0), tokens, b.Int(0))
+		length := b.Scalar("aten::sym_size.int", b.Int(0), tokens, b.Int(1))
+		rows := b.Scalar("executorch_prim::mul.Scalar", b.Int(0), batch, length)
+		flat := b.Call("aten::view_copy.out", b.Dynamic(32, 8), x, b.List(program.KindIntList, rows, b.Int(8)))
+		y := b.Call("aten::mm.out", b.Dynamic(32, 4), flat, w)
+		y = b.Call("aten::view_copy.out", b.Dynamic(2, 16, 4), y, b.List(program.KindIntList, batch, length, b.Int(4)))
+		turned := b.Call(ops.Permute, b.Dynamic(4, 2, 16), y, b.Ints(2, 0, 1))
+		b.Outputs = []int{
+			b.Call("aten::sum.IntList_out", b.Dynamic(4, 16), turned, b.Ints(1), b.Bool(false)),
+			b.Call(ops.Mul, b.Dynamic(2, 16, 4), y, other),
+		}
+	},
+	"merge_views": func(b *methods.Builder) {
+		x := b.Input(b.Tensor(2, 3, 4))
+		turned := b.Call(ops.Permute, b.Tensor(3, 4, 2), x, b.Ints(1, 2, 0))
+		back := b.Call(ops.Permute, b.Tensor(2, 3, 4), turned, b.Ints(-1, 0, 1))
+		flat := b.Call("aten::view_copy.out", b.Tensor(24), back, b.Ints(24))
+		b.Outputs = []int{
+			b.Call("aten::view_copy.out", b.Tensor(6, 4), flat, b.Ints(6, 4)),
+			b.Call(ops.Permute, b.Tensor(4, 3, 2), turned, b.Ints(1, 0, 2)),
+			b.Call("aten::view_copy.out", b.Tensor(24), turned, b.Ints(24)),
+		}
+	},
+	"reuse_results": func(b *methods.Builder) {
+		x := b.Input(b.Tensor(2, 2))
+		turn := func() int { return b.Call("aten::t_copy.out", b.Tensor(2, 2), x) }
+		b.Cond(x, func() { turn() }, func() {})
+		var made []int
+		for range 2 {
+			written := b.Call("aten::zeros.out", b.Tensor(2), b.Ints(2))
+			b.Increment(written)
+			ones, random := b.Call("aten::ones.out", b.Tensor(2), b.Ints(2)), b.Call("aten::rand.out", b.Tensor(2), b.Ints(2))
+			made = append(made, turn(), ones, random, written)
+		}
+		b.Outputs = []int{b.Call("aten::cat.out", b.Tensor(20), b.List(program.KindTensorList, made...))}
+	},
+	"choose_products": func(b *methods.Builder) {
+		large, small, double := b.Weight("large", 1024, 512), b.Weight("small", 1024, 8), b.Weight("double", 1024, 512)
+		few, some := b.Input(b.Tensor(4, 1024)), b.Input(b.Dynamic(2, 100, 512))
+		b.Declared(double).DType = 7
+		b.Outputs = []int{
+			b.Call("aten::mm.out", b.Tensor(4, 512), few, large),
+			b.Call("aten::linear.out", b.Dynamic(2, 100, 1024), some, large, b.Add(program.Value{Kind: program.KindNull})),
+			b.Call("aten::mm.out", b.Tensor(4, 8), few, small),
+			b.Call("aten::mm.out", b.Tensor(4, 512), few, double),
+		}
+	},
+	"drop_dead_nodes": func(b *methods.Builder) {
+		cache := b.Buffer("cache", 2)
+		x := b.Input(b.Tensor(2))
+		b.Increment(b.Call("aten::sin.out", b.Tensor(2), x))
+		b.Increment(cache)
+		b.Instruction("aten::_assert_async.msg", x, b.Add(program.Value{Kind: program.KindNull}))
+		used, unused := b.Tensor(2), b.Tensor(2)
+		b.Assign(used, x)
+		b.Assign(unused, x)
+		b.Repeat(3, func(int) {
+			b.Assign(used, b.Call("aten::cos.out", b.Tensor(2), used))
+			b.Assign(unused, b.Call("aten::tan.out", b.Tensor(2), unused))
+		})
+		b.Outputs = []int{used}
+	},
+	"move_to_setup": func(b *methods.Builder) {
+		w, frequencies, trained := b.Weight("w", 4, 6), b.Weight("frequencies", 4), b.Weight("trained", 4)
+		flag := b.Input(b.Tensor())
+		turned := b.Call(ops.Permute, b.Tensor(6, 4), w, b.Ints(1, 0))
+		chosen := b.Tensor(4)
+		b.Cond(flag, func() { b.Move(chosen, b.Call("aten::sin.out", b.Tensor(4), frequencies)) }, func() { b.Move(chosen, trained) })
+		b.Outputs = []int{
+			chosen,
+			b.Call("aten::cos.out", b.Tensor(4), frequencies),
+			b.Call("aten::cos.out", b.Tensor(4), trained),
+			b.Call("aten::rand.out", b.Tensor(3), b.Ints(3)),
+			b.Call("aten::neg.out", b.Tensor(4, 6), w),
+			b.Call("aten::view_copy.out", b.Tensor(24), turned, b.Ints(24)),
+			b.Call("aten::ones.out", b.Tensor(4096, 4096), b.Ints(4096, 4096)),
+		}
+	},
+	"hand_over_outputs": func(b *methods.Builder) {
+		x := b.Input(b.Tensor(2, 3))
+		y, z := b.Call("aten::sin.out", b.Tensor(2, 3), x), b.Call("aten::cos.out", b.Tensor(2, 3), x)
+		b.Outputs = []int{
+			b.Call(ops.Permute, b.Tensor(3, 2), y, b.Ints(1, 0)),
+			y,
+			b.Call(ops.Select, b.Tensor(3), z, b.Int(0), b.Int(0)),
+			x,
+			b.Call("aten::ones.out", b.Tensor(2), b.Ints(2)),
+		}
+	},
+}
+
+func sameChoiceEverywhere(_ tensor.DType, rows, _, _ int, transposed bool) matmul.Provider {
+	switch {
+	case rows <= 64:
+		return matmul.Ours
+	case transposed:
+		return matmul.OneDNN
+	default:
+		return matmul.ATen
+	}
+}
+
+func run(t *testing.T, pass Pass, graph *ir.Graph) {
+	t.Helper()
+	pass.Run(graph)
+	if err := graph.Validate(); err != nil {
+		t.Fatalf("after %s: %v", pass.Name, err)
+	}
+}
+
+// Each pass gets its example as the passes before it leave that.
+func TestGoldenDumps(t *testing.T) {
+	choose = sameChoiceEverywhere
+	for position, pass := range All {
+		t.Run(pass.Name, func(t *testing.T) {
+			var b methods.Builder
+			examples[pass.Name](&b)
+			graph := fixtures.Must(lower.Method(&b.Method, lower.Options{Varying: map[string]bool{"trained": true}}))
+			for _, earlier := range All[:position] {
+				run(t, earlier, graph)
+			}
+			dump := "# before\n" + graph.Print()
+			run(t, pass, graph)
+			dump += "\n# after\n" + graph.Print()
+
+			path := filepath.Join("testdata", pass.Name+".txt")
+			if *update {
+				fixtures.Must(0, os.WriteFile(path, []byte(dump), 0o666))
+			}
+			if dump != string(fixtures.Must(os.ReadFile(path))) {
+				t.Errorf("%s differs; if that is intended, run with -update. Got:\n%s", path, dump)
+			}
+		})
+	}
+}

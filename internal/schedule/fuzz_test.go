@@ -1,0 +1,77 @@
+package schedule
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"executorch_go/fault"
+	"executorch_go/internal/fixtures"
+	"executorch_go/internal/lower"
+	"executorch_go/internal/passes"
+	"executorch_go/loader"
+	"executorch_go/program"
+)
+
+// checkStages accepts a refusal, or a graph that is valid after lowering and after every pass.
+func checkStages(t *testing.T, method *program.Method, options lower.Options) {
+	graph, err := lower.Method(method, options)
+	if errors.Is(err, fault.InvalidProgram) || errors.Is(err, fault.NotSupported) {
+		return
+	}
+	if err := graph.Validate(); err != nil {
+		t.Fatalf("after lowering: %v", err)
+	}
+	for _, pass := range passes.All {
+		pass.Run(graph)
+		if err := graph.Validate(); err != nil {
+			t.Fatalf("after %s: %v", pass.Name, err)
+		}
+	}
+	plan := Of(graph)
+	checkSlots(t, plan)
+	if graph.Print() == "" || plan.Print() == "" {
+		t.Fatal("nothing is printed")
+	}
+}
+
+// checkSlots follows the steps in order, to see that each reads only slots that are set and not yet cleared.
+func checkSlots(t *testing.T, plan *Plan) {
+	isSet := make([]bool, len(plan.Slots))
+	for slot, held := range plan.Slots {
+		isSet[slot] = held.Value.Node == nil
+	}
+	expectSet := func(slots []int) {
+		if position := slices.IndexFunc(slots, func(slot int) bool { return !isSet[slot] }); position >= 0 {
+			t.Fatalf("slot %d is read while it is empty:\n%s", slots[position], plan.Print())
+		}
+	}
+	for _, step := range slices.Concat(plan.Setup, plan.Steps) {
+		expectSet(step.Args)
+		for _, slot := range step.Results {
+			isSet[slot] = true
+		}
+		for _, slot := range step.Free {
+			isSet[slot] = false
+		}
+		if step.Target > len(plan.Steps) {
+			t.Fatalf("%+v jumps outside the plan", step)
+		}
+	}
+	expectSet(plan.Outputs)
+}
+
+func FuzzLower(f *testing.F) {
+	fixtures.Seed(f, "programs/*/model.pte")
+	fixtures.SeedTransformer(f)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		opened, err := program.Open(loader.FromBytes("fuzz", data))
+		if err != nil {
+			return
+		}
+		for _, method := range opened.Methods {
+			checkStages(t, method, lower.Options{})
+			checkStages(t, method, lower.Options{UserOutputsOnly: true})
+		}
+	})
+}

@@ -1,0 +1,75 @@
+package plan
+
+import (
+	"executorch_go/internal/ir"
+	"executorch_go/internal/passes"
+	"executorch_go/internal/schedule"
+	"executorch_go/tensor"
+)
+
+// planOf copies a schedule into this package's types, which stay as they are while the graph behind them changes.
+func planOf(scheduled *schedule.Plan) *Plan {
+	p := &Plan{Static: scheduled.Static}
+	for _, slot := range scheduled.Slots {
+		p.Slots = append(p.Slots, slotOf(slot))
+	}
+	for position, slot := range scheduled.Inputs {
+		input := scheduled.Graph.Inputs[position]
+		p.Inputs = append(p.Inputs, Input{Slot: slot, Written: input != nil && input.Kept.Written})
+	}
+	for position, slot := range scheduled.Outputs {
+		p.Outputs = append(p.Outputs, Output{Slot: slot, Live: scheduled.Graph.Outputs[position].IsState})
+	}
+	for _, step := range scheduled.Setup {
+		p.Setup = append(p.Setup, p.stepOf(step))
+	}
+	for _, step := range scheduled.Steps {
+		p.Steps = append(p.Steps, p.stepOf(step))
+	}
+	return p
+}
+
+func slotOf(scheduled schedule.Slot) Slot {
+	value := scheduled.Value
+	slot := Slot{Literal: value.Literal, Tensor: value.Tensor, Weight: scheduled.Weight}
+	if !scheduled.IsTemporary() {
+		slot.Kind = SlotKind(value.Origin)
+	}
+	if value.Kept != nil {
+		slot.Value = value.Kept.Index
+	}
+	if value.Origin == ir.State {
+		slot.Shared = value.Kept.Shared
+		slot.Trainable = value.Kept.Trainable
+		slot.Written = value.Kept.Written
+	}
+	return slot
+}
+
+func (p *Plan) stepOf(scheduled schedule.Step) Step {
+	node := scheduled.Node
+	step := Step{
+		Kind:        Kind(scheduled.Kind),
+		Operator:    node.Operator,
+		Args:        scheduled.Args,
+		Results:     scheduled.Results,
+		Free:        scheduled.Free,
+		Spread:      node.Spread,
+		Layouts:     make([]*tensor.Layout, len(scheduled.Results)),
+		Large:       passes.IsLargeProduct(node),
+		Limit:       scheduled.Limit(),
+		Target:      scheduled.Target,
+		Instruction: node.Instruction,
+	}
+	for position, slot := range step.Results {
+		if declared := p.Slots[slot].Tensor; declared != nil {
+			step.Layouts[position] = &declared.Layout
+		}
+	}
+	if step.Kind == Operator {
+		for _, write := range node.Writes {
+			step.Writes = append(step.Writes, write.Position)
+		}
+	}
+	return step
+}
