@@ -12,7 +12,7 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-windows lint cross fuzz bench notebook generate programs dev
+.PHONY: demo test test-windows lint api cross fuzz bench notebook generate programs dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
@@ -32,18 +32,23 @@ lint: dev $(GOLANGCI)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+api:
+	tools/api/check.sh
+
 cross:
 	for target in windows/amd64 darwin/arm64 linux/arm64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} sh -c 'go build ./... && go vet ./...' || exit; \
 	done
 
 FUZZ_TIME ?= 10m
+# Shrinking each find from the transformer seed would otherwise take most of the time.
+FUZZ_FLAGS = -fuzztime $(FUZZ_TIME) -fuzzminimizetime 1s
 fuzz:
-	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD -fuzztime $(FUZZ_TIME)
-	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors -fuzztime $(FUZZ_TIME)
-	go test ./program -run '^$$' -fuzz FuzzOpenProgram -fuzztime $(FUZZ_TIME)
-	go test ./program -run '^$$' -fuzz FuzzOpenBundle -fuzztime $(FUZZ_TIME)
-	go test ./internal/schedule -run '^$$' -fuzz FuzzLower -fuzztime $(FUZZ_TIME)
+	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD $(FUZZ_FLAGS)
+	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors $(FUZZ_FLAGS)
+	go test ./program -run '^$$' -fuzz FuzzOpenProgram $(FUZZ_FLAGS)
+	go test ./program -run '^$$' -fuzz FuzzOpenBundle $(FUZZ_FLAGS)
+	go test ./internal/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
 
 bench: dev
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)

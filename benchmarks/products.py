@@ -7,8 +7,8 @@ from collections.abc import Callable
 import torch
 from tabulate import tabulate
 
-from executorch_go import _native
 from executorch_go._engine import products
+from executorch_go._native import go
 
 WEIGHTS = [(512, 512), (8192, 3072)]
 ROWS = [1, 10, 64, 256, 1024]
@@ -35,7 +35,7 @@ def main() -> None:
         weight = torch.randn(shape).to(dtype)
         forward, backward = (compare(torch.randn(rows, w.shape[0]).to(dtype), w) for w in (weight.T, weight))
         table.append([str(dtype).removeprefix("torch."), shape, rows, *forward, *backward[:2]])
-    print(f"{_native.call('InstructionSet')}, {torch.get_num_threads()} threads, best times in ms")
+    print(f"{go.instruction_set()}, {torch.get_num_threads()} threads, best times in ms")
     headers = ["dtype", "W", "rows", "x @ W.T ours", "ATen", "oneDNN", "g @ W ours", "ATen"]
     print(tabulate(table, headers, "github", floatfmt=".3f"))
 

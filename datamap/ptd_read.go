@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"executorch_go/fault"
+	"executorch_go/internal/container"
 	"executorch_go/internal/schema"
 	"executorch_go/internal/schema/ptd"
 	"executorch_go/internal/sniff"
@@ -26,7 +27,7 @@ var ptdSchema = verify.Parse(schema.PTD)
 func Open(source loader.Loader) (*Map, error) {
 	file, reader := loader.Whole(source), ptdReader{}
 	if err := reader.read(file); err != nil {
-		return nil, sniff.Refuse(fault.InvalidExternalData, file, sniff.NamedData, err)
+		return nil, container.Refuse(fault.InvalidExternalData, file, sniff.NamedData, err)
 	}
 	return &reader.result, nil
 }
@@ -38,9 +39,9 @@ type ptdReader struct {
 }
 
 func (r *ptdReader) read(file loader.Range) error {
-	head, err := sniff.Expect(file, sniff.NamedData)
+	head, err := container.Expect(file, sniff.NamedData)
 	if err == nil {
-		err = sniff.Cover(file, 0, 8+headerLength)
+		err = container.Cover(file, 0, 8+headerLength)
 	}
 	if err != nil {
 		return err
@@ -51,17 +52,17 @@ func (r *ptdReader) read(file loader.Range) error {
 	number := func(at int) uint64 { return binary.LittleEndian.Uint64(head[at:]) }
 	tablesOffset, tablesSize, base, dataSize := number(16), number(24), number(32), number(40)
 	if dataSize > 0 {
-		if err := sniff.Cover(file, base, dataSize); err != nil {
+		if err := container.Cover(file, base, dataSize); err != nil {
 			return err
 		}
 	}
-	if err := sniff.Cover(file, tablesOffset, tablesSize); err != nil {
+	if err := container.Cover(file, tablesOffset, tablesSize); err != nil {
 		return err
 	}
 	// Some writers understate the data size, so the file's end is the limit.
 	base = min(base, uint64(file.Size))
 	r.area, _ = file.Part(base, uint64(file.Size)-base)
-	return sniff.Decode(file, tablesOffset+tablesSize, func(data []byte) error {
+	return container.Decode(file, tablesOffset+tablesSize, func(data []byte) error {
 		if verify.RootHasSlot(data, legacySegmentsSlot) {
 			return r.decodeLegacy(data)
 		}

@@ -11,6 +11,8 @@ import (
 	"slices"
 
 	"executorch_go/fault"
+	"executorch_go/internal/container"
+	"executorch_go/internal/jsonobject"
 	"executorch_go/internal/sniff"
 	"executorch_go/loader"
 	"executorch_go/tensor"
@@ -37,13 +39,13 @@ type safetensor struct {
 // OpenAny opens a .ptd or a safetensors file, going by its contents.
 func OpenAny(source loader.Loader) (*Map, error) {
 	file := loader.Whole(source)
-	kind, head, err := sniff.Identify(file)
+	kind, head, err := container.Identify(file)
 	if err != nil || kind != sniff.Safetensors {
 		return Open(source)
 	}
 	result, err := readSafetensors(file, binary.LittleEndian.Uint64(head))
 	if err != nil {
-		return nil, sniff.Refuse(fault.InvalidExternalData, file, sniff.Safetensors, err)
+		return nil, container.Refuse(fault.InvalidExternalData, file, sniff.Safetensors, err)
 	}
 	return result, nil
 }
@@ -54,7 +56,7 @@ func readSafetensors(file loader.Range, headerSize uint64) (*Map, error) {
 	}
 	var header map[string]json.RawMessage
 	base := 8 + headerSize
-	err := sniff.Decode(file, base, func(data []byte) (err error) {
+	err := container.Decode(file, base, func(data []byte) (err error) {
 		header, err = decodeObject(data[8:])
 		return err
 	})
@@ -81,29 +83,16 @@ func readSafetensors(file loader.Range, headerSize uint64) (*Map, error) {
 
 // decodeObject refuses a repeated key, of which json.Unmarshal would keep the last.
 func decodeObject(text []byte) (map[string]json.RawMessage, error) {
-	// Checking the syntax first leaves the walk below nothing to stumble on.
-	if err := json.Unmarshal(text, &struct{}{}); err != nil {
+	var object jsonobject.Object
+	if err := json.Unmarshal(text, &object); err != nil {
 		return nil, err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	if _, err := decoder.Token(); err != nil {
-		return nil, err
-	}
-	members := map[string]json.RawMessage{}
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return nil, err
+	members := make(map[string]json.RawMessage, len(object))
+	for _, member := range object {
+		if members[member.Key] != nil {
+			return nil, fmt.Errorf("key %q occurs twice", member.Key)
 		}
-		key, _ := token.(string)
-		if _, repeated := members[key]; repeated {
-			return nil, fmt.Errorf("key %q occurs twice", key)
-		}
-		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
-			return nil, err
-		}
-		members[key] = value
+		members[member.Key] = member.Value
 	}
 	return members, nil
 }
@@ -140,7 +129,7 @@ func decodeSafetensor(file loader.Range, base uint64, description []byte) (Entry
 	if end < start || end-start != uint64(layout.Bytes()) {
 		return Entry{}, fmt.Errorf("offsets %v do not span %v", item.Offsets, layout)
 	}
-	if err := sniff.Cover(file, base, end); err != nil {
+	if err := container.Cover(file, base, end); err != nil {
 		return Entry{}, err
 	}
 	data, _ := file.Part(base+start, end-start)

@@ -6,6 +6,7 @@ import (
 	flatbuffers "github.com/google/flatbuffers/go"
 
 	"executorch_go/fault"
+	"executorch_go/internal/container"
 	"executorch_go/internal/schema"
 	"executorch_go/internal/schema/bpte"
 	"executorch_go/internal/sniff"
@@ -33,9 +34,9 @@ type TestCase struct {
 func OpenBundle(source loader.Loader) (*Bundle, error) {
 	file, bundle := loader.Whole(source), &Bundle{}
 	var inner loader.Range
-	_, err := sniff.Expect(file, sniff.Bundle)
+	_, err := container.Expect(file, sniff.Bundle)
 	if err == nil {
-		err = sniff.Decode(file, uint64(min(file.Size, verify.MaxBytes)), func(data []byte) (err error) {
+		err = container.Decode(file, uint64(min(file.Size, verify.MaxBytes)), func(data []byte) (err error) {
 			if err := checkVersion(data, newestBundleVersion); err != nil {
 				return err
 			}
@@ -52,7 +53,7 @@ func OpenBundle(source loader.Loader) (*Bundle, error) {
 		bundle.Program, err = open(inner)
 	}
 	if err != nil {
-		return nil, sniff.Refuse(fault.InvalidProgram, file, sniff.Bundle, err)
+		return nil, container.Refuse(fault.InvalidProgram, file, sniff.Bundle, err)
 	}
 	return bundle, nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"executorch_go/fault"
+	"executorch_go/internal/container"
 	"executorch_go/internal/schema"
 	"executorch_go/internal/schema/pte"
 	"executorch_go/internal/sniff"
@@ -29,24 +30,24 @@ func open(file loader.Range) (*Program, error) {
 	program := &Program{File: file, byName: map[string]*Method{}}
 	tablesSize, base, err := readHeader(file)
 	if err == nil {
-		err = sniff.Decode(file, tablesSize, func(data []byte) error { return program.decode(data, base) })
+		err = container.Decode(file, tablesSize, func(data []byte) error { return program.decode(data, base) })
 	}
 	if err != nil {
-		return nil, sniff.Refuse(fault.InvalidProgram, file, sniff.Program, err)
+		return nil, container.Refuse(fault.InvalidProgram, file, sniff.Program, err)
 	}
 	return program, nil
 }
 
 // readHeader returns the length of the FlatBuffer and where the segments start, which is 0 if there are none.
 func readHeader(file loader.Range) (tablesSize, base uint64, err error) {
-	head, err := sniff.Expect(file, sniff.Program)
+	head, err := container.Expect(file, sniff.Program)
 	if err != nil {
 		return 0, 0, err
 	}
 	if string(head[8:12]) != headerMagic {
 		return uint64(min(file.Size, verify.MaxBytes)), 0, nil
 	}
-	if err := sniff.Cover(file, 8, shortHeader); err != nil {
+	if err := container.Cover(file, 8, shortHeader); err != nil {
 		return 0, 0, err
 	}
 	length := binary.LittleEndian.Uint32(head[12:])
@@ -55,7 +56,7 @@ func readHeader(file loader.Range) (tablesSize, base uint64, err error) {
 	}
 	tablesSize, base = binary.LittleEndian.Uint64(head[16:]), binary.LittleEndian.Uint64(head[24:])
 	if length >= fullHeader && base != 0 {
-		err = sniff.Cover(file, base, binary.LittleEndian.Uint64(head[32:]))
+		err = container.Cover(file, base, binary.LittleEndian.Uint64(head[32:]))
 	}
 	return tablesSize, base, err
 }

@@ -1,11 +1,12 @@
 package program
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"slices"
 	"strings"
+
+	"executorch_go/internal/numbers"
 )
 
 // bufferArena is where share_mutable_buffers puts the buffers of every method.
@@ -139,18 +140,8 @@ func sameBuffer(a, b *Tensor) (bool, error) {
 		return false, nil
 	}
 	// The exporter may store first values for only some methods, or for each method anew.
-	if a.Stored.Source == nil || b.Stored.Source == nil || a.Stored == b.Stored {
+	if a.Stored.Source == nil || b.Stored.Source == nil {
 		return true, nil
 	}
-	first, err := a.Stored.Load()
-	if err != nil {
-		return false, err
-	}
-	defer first.Free()
-	second, err := b.Stored.Load()
-	if err != nil {
-		return false, err
-	}
-	defer second.Free()
-	return bytes.Equal(first.Bytes(), second.Bytes()), nil
+	return numbers.SameBytes(a.Stored, b.Stored)
 }

@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
+	"executorch_go/internal/container"
 	"executorch_go/internal/schema"
 	"executorch_go/internal/schema/pte"
-	"executorch_go/internal/sniff"
 	"executorch_go/loader"
 )
 
@@ -55,7 +55,7 @@ func readSegments(file loader.Range, root *pte.Program, base uint64) ([]loader.R
 		if base == 0 || table.Offset() > math.MaxUint64-base {
 			return nil, fmt.Errorf("segment %d has no place in the file", i)
 		}
-		if err := sniff.Cover(file, base+table.Offset(), table.Size()); err != nil {
+		if err := container.Cover(file, base+table.Offset(), table.Size()); err != nil {
 			return nil, err
 		}
 		segments[i], _ = file.Part(base+table.Offset(), table.Size())

@@ -1,46 +1,83 @@
 package pyext
 
 import (
+	"encoding/json"
+
 	"executorch_go/datamap"
-	"executorch_go/internal/lora"
-	"executorch_go/plan"
+	"executorch_go/internal/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )
 
-// wireUpdate is a lora.Update with names for slots. A weight that the file does not name has an empty one.
-type wireUpdate struct {
-	Factors [2]string `json:"factors"`
-	Scale   wireSlot  `json:"scale"`
-	Merged  bool      `json:"merged"`
-	Stacked int64     `json:"stacked"`
-	Base    *string   `json:"base"`
+// answerWithRecord is answerRequest for a call that also takes the record which LoadModel gave.
+func answerWithRecord[Request, Reply any](record, request string, work func(*weights.Record, Request) (Reply, error)) (string, error) {
+	return answerRequest(request, func(request Request) (reply Reply, err error) {
+		var decoded weights.Record
+		if err := json.Unmarshal([]byte(record), &decoded); err != nil {
+			return reply, err
+		}
+		return work(&decoded, request)
+	})
 }
 
-// FindUpdates lists the low-rank updates in the forward pass of a method, given by number.
-func FindUpdates(handle int64, method int, data int64) (string, error) {
-	return answer(func() (any, error) {
-		p, err := plan.Lower(handles.Get[*program.Program](handle).Methods[method], plan.Options{UserOutputsOnly: true})
-		if err != nil {
-			return nil, err
-		}
-		updates := []wireUpdate{}
-		for _, update := range lora.Find(p) {
-			scale, err := describeSlot(p.Slots[update.Scale], handles.Get[*datamap.Map](data))
-			if err != nil {
+type adapterFiles struct {
+	// Path is what the user gave. Config is empty unless the adapter is PEFT's.
+	Path    []byte `json:"path"`
+	Weights []byte `json:"weights"`
+	Config  []byte `json:"config"`
+}
+
+// LocateAdapter finds the files of an adapter.
+func LocateAdapter(path string) (string, error) {
+	return answerRequest(path, func(path []byte) (adapterFiles, error) {
+		weightsPath, configPath, err := weights.LocateAdapter(string(path))
+		return adapterFiles{Path: path, Weights: []byte(weightsPath), Config: []byte(configPath)}, err
+	})
+}
+
+// FitAdapter says where in a program the weights in a map go.
+func FitAdapter(handle, data, adapterData int64, record, files string) (string, error) {
+	return answerWithRecord(record, files, func(record *weights.Record, files adapterFiles) (_ *weights.Transfers, err error) {
+		adapter := weights.Adapter{Name: string(files.Path), Weights: handles.Get[*datamap.Map](adapterData)}
+		if len(files.Config) > 0 {
+			if adapter.Config, err = weights.ReadConfig(string(files.Config)); err != nil {
 				return nil, err
 			}
-			wire := wireUpdate{
-				Factors: [2]string{p.Slots[update.Factors[0]].Weight, p.Slots[update.Factors[1]].Weight},
-				Scale:   scale,
-				Merged:  update.Merged,
-				Stacked: update.Stacked,
-			}
-			if update.Base != plan.NoSlot {
-				wire.Base = &p.Slots[update.Base].Weight
-			}
-			updates = append(updates, wire)
 		}
-		return updates, nil
+		return weights.FitAdapter(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data), record.LoRA, adapter)
+	})
+}
+
+type peftMessage struct {
+	*weights.PEFTFolder
+	WeightsFile string `json:"weights_file"`
+	ConfigFile  string `json:"config_file"`
+}
+
+// PlanPEFT says what save_peft must write.
+func PlanPEFT(record, request string) (string, error) {
+	return answerWithRecord(record, request, func(record *weights.Record, request weights.PEFTRequest) (peftMessage, error) {
+		folder, err := record.PlanPEFT(request)
+		return peftMessage{PEFTFolder: folder, WeightsFile: weights.PEFTWeights, ConfigFile: weights.PEFTConfig}, err
+	})
+}
+
+type modelSaveRequest struct {
+	Path     []byte          `json:"path"`
+	Trained  []weights.Named `json:"trained"`
+	Complete bool            `json:"complete"`
+	Others   []weights.Named `json:"others"`
+	// Target is a program's handle, or absent.
+	Target *int64 `json:"target"`
+}
+
+// PlanSave says what Model.save must write.
+func PlanSave(record, request string) (string, error) {
+	return answerWithRecord(record, request, func(record *weights.Record, request modelSaveRequest) (*weights.Transfers, error) {
+		save := weights.SaveRequest{Path: string(request.Path), Trained: request.Trained, Complete: request.Complete, Others: request.Others}
+		if request.Target != nil {
+			save.Target = handles.Get[*program.Program](*request.Target)
+		}
+		return record.PlanSave(save)
 	})
 }

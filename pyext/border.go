@@ -1,6 +1,9 @@
 // Package pyext is the private border with Python, and the only package that gopy binds. It is not a Go API.
 //
-// Every function takes numbers and text, and returns JSON or an error that reads "code|message".
+// Every function takes numbers and text, and returns JSON or an error that reads "code|message". Each message is a
+// struct here, with a twin in python/executorch_go/_native/messages.py, and each side refuses a field that it does
+// not know. A path is base64, since it need not be UTF-8.
+//
 // Objects stay behind integer handles, because gopy's wrapper classes enter Go from their finalizers,
 // which hangs in a forked child. A function that makes an object puts it behind the handle `into`.
 package pyext
@@ -16,14 +19,17 @@ import (
 	_ "executorch_go/pyext/internal/startup" // for its init
 )
 
+// nothing is the reply of a function that has none.
+type nothing *struct{}
+
 // answer runs one call from Python. No panic leaves it.
-func answer(work func() (any, error)) (string, error) {
+func answer[Reply any](work func() (Reply, error)) (string, error) {
 	text, err := guard.Value(func() ([]byte, error) {
-		result, err := work()
+		reply, err := work()
 		if err != nil {
 			return nil, err
 		}
-		return json.Marshal(result)
+		return json.Marshal(reply)
 	})
 	if err != nil {
 		return "", fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))
@@ -31,23 +37,34 @@ func answer(work func() (any, error)) (string, error) {
 	return string(text), nil
 }
 
-// answerRequest is answer for a call whose arguments come as JSON, in which a path is base64.
-func answerRequest[T any](text string, work func(request T) (any, error)) (string, error) {
-	return answer(func() (any, error) {
-		var request T
-		if err := json.Unmarshal([]byte(text), &request); err != nil {
-			return nil, fault.InvalidArgument.Errorf("%w", err)
+// answerRequest is answer for a call with a message.
+func answerRequest[Request, Reply any](text string, work func(Request) (Reply, error)) (string, error) {
+	return answer(func() (reply Reply, err error) {
+		var request Request
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&request); err != nil {
+			return reply, fault.InvalidArgument.Errorf("%w", err)
 		}
 		return work(request)
 	})
 }
 
+// mapped never returns nil, which would cross as null and not as a list.
+func mapped[From, To any](items []From, change func(From) To) []To {
+	changed := make([]To, len(items))
+	for position, item := range items {
+		changed[position] = change(item)
+	}
+	return changed
+}
+
 // Finalizer returns the address of the C function that releases a handle.
 func Finalizer() (string, error) {
-	return answer(func() (any, error) { return handles.Finalizer(), nil })
+	return answer(func() (uintptr, error) { return handles.Finalizer(), nil })
 }
 
 // HandleCount is the number of objects behind handles.
 func HandleCount() (string, error) {
-	return answer(func() (any, error) { return handles.Count(), nil })
+	return answer(func() (int, error) { return handles.Count(), nil })
 }

@@ -13,20 +13,22 @@ type dataRequest struct {
 	Safetensors bool `json:"safetensors"`
 }
 
-// OpenData merges data files.
+// OpenData merges data files into a map.
 func OpenData(into int64, request string) (string, error) {
-	return answerRequest(request, func(request dataRequest) (any, error) {
-		open, maps := datamap.Open, make([]*datamap.Map, len(request.Sources))
+	return answerRequest(request, func(request dataRequest) (nothing, error) {
+		open := datamap.Open
 		if request.Safetensors {
 			open = datamap.OpenAny
 		}
-		for i, handle := range request.Sources {
-			var err error
-			if maps[i], err = open(handles.Get[*source](handle)); err != nil {
+		var parts []*datamap.Map
+		for _, handle := range request.Sources {
+			part, err := open(handles.Get[*source](handle))
+			if err != nil {
 				return nil, err
 			}
+			parts = append(parts, part)
 		}
-		merged, err := datamap.Merge(maps...)
+		merged, err := datamap.Merge(parts...)
 		if err != nil {
 			return nil, err
 		}
@@ -35,26 +37,24 @@ func OpenData(into int64, request string) (string, error) {
 	})
 }
 
-type wireEntry struct {
+type entryMessage struct {
 	Key    string         `json:"key"`
 	Layout *tensor.Layout `json:"layout"`
-	Range  *wireRange     `json:"range"`
+	Range  *rangeMessage  `json:"range"`
 }
 
 // DataEntries lists a map.
-func DataEntries(handle int64) (string, error) {
-	return answer(func() (any, error) {
-		entries := []wireEntry{}
-		for _, entry := range handles.Get[*datamap.Map](handle).Entries() {
-			entries = append(entries, wireEntry{entry.Key, entry.Layout, toWire(entry.Data)})
-		}
-		return entries, nil
+func DataEntries(data int64) (string, error) {
+	return answer(func() ([]entryMessage, error) {
+		return mapped(handles.Get[*datamap.Map](data).Entries(), func(entry datamap.Entry) entryMessage {
+			return entryMessage{Key: entry.Key, Layout: entry.Layout, Range: describeRange(entry.Data)}
+		}), nil
 	})
 }
 
 // DataLoadInto fills Python's memory with the bytes of a key, which comes as JSON.
-func DataLoadInto(handle int64, key string, address uintptr, size int64) (string, error) {
-	return answerRequest(key, func(key string) (any, error) {
-		return nil, handles.Get[*datamap.Map](handle).LoadInto(key, foreign.Slice[byte](address, size))
+func DataLoadInto(data int64, key string, address uintptr, size int64) (string, error) {
+	return answerRequest(key, func(key string) (nothing, error) {
+		return nil, handles.Get[*datamap.Map](data).LoadInto(key, foreign.Slice[byte](address, size))
 	})
 }

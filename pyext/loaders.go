@@ -1,8 +1,8 @@
 package pyext
 
 import (
+	"executorch_go/internal/container"
 	"executorch_go/internal/foreign"
-	"executorch_go/internal/sniff"
 	"executorch_go/loader"
 	"executorch_go/pyext/internal/handles"
 )
@@ -17,15 +17,22 @@ func holdSource(handle int64, l loader.Loader) {
 	handles.Hold(handle, &source{Loader: l, handle: handle})
 }
 
-// wireRange is a source's handle, an offset and a size.
-type wireRange [3]int64
-
-func toWire(r loader.Range) *wireRange {
-	return &wireRange{r.Source.(*source).handle, r.Offset, r.Size}
+type rangeMessage struct {
+	Source int64 `json:"source"`
+	Offset int64 `json:"offset"`
+	Size   int64 `json:"size"`
 }
 
-func (r wireRange) inLoader() loader.Range {
-	return loader.Range{Source: handles.Get[*source](r[0]), Offset: r[1], Size: r[2]}
+// describeRange returns nil for a range that is in no file.
+func describeRange(r loader.Range) *rangeMessage {
+	if r.Source == nil {
+		return nil
+	}
+	return &rangeMessage{Source: r.Source.(*source).handle, Offset: r.Offset, Size: r.Size}
+}
+
+func (r rangeMessage) inLoader() loader.Range {
+	return loader.Range{Source: handles.Get[*source](r.Source), Offset: r.Offset, Size: r.Size}
 }
 
 type openRequest struct {
@@ -34,32 +41,40 @@ type openRequest struct {
 	Mode *loader.Mode `json:"mode"`
 }
 
-// OpenFile makes a loader, and returns its size with what Python needs to notice a rewrite.
+// fileMessage has what Python needs to notice a rewrite.
+type fileMessage struct {
+	Size       int64   `json:"size"`
+	Descriptor uintptr `json:"descriptor"`
+	Modified   int64   `json:"modified"`
+}
+
+// OpenFile makes a loader.
 func OpenFile(into int64, request string) (string, error) {
-	return answerRequest(request, func(request openRequest) (any, error) {
-		describe := func(l loader.Loader, file *loader.File) any {
-			descriptor, modified := file.Stamp()
-			holdSource(into, l)
-			return map[string]any{"size": l.Size(), "descriptor": descriptor, "modified": modified.UnixNano()}
-		}
+	describe := func(file *loader.File) *fileMessage {
+		descriptor, modified := file.Stamp()
+		return &fileMessage{Size: file.Size(), Descriptor: descriptor, Modified: modified.UnixNano()}
+	}
+	return answerRequest(request, func(request openRequest) (*fileMessage, error) {
 		if request.Mode == nil {
 			file, err := loader.OpenFile(string(request.Path))
 			if err != nil {
 				return nil, err
 			}
-			return describe(file, file), nil
+			holdSource(into, file)
+			return describe(file), nil
 		}
-		mapped, err := loader.OpenMmap(string(request.Path), *request.Mode)
+		file, err := loader.OpenMmap(string(request.Path), *request.Mode)
 		if err != nil {
 			return nil, err
 		}
-		return describe(mapped, mapped.File), nil
+		holdSource(into, file)
+		return describe(file.File), nil
 	})
 }
 
 // OpenMemory makes a loader over memory that Python keeps alive.
 func OpenMemory(into int64, name string, address uintptr, size int64) (string, error) {
-	return answer(func() (any, error) {
+	return answer(func() (nothing, error) {
 		holdSource(into, loader.FromBytes(name, foreign.Slice[byte](address, size)))
 		return nil, nil
 	})
@@ -67,7 +82,7 @@ func OpenMemory(into int64, name string, address uintptr, size int64) (string, e
 
 // Load makes a buffer, and returns its address, which is a multiple of the alignment.
 func Load(into, handle, offset, size, alignment int64, private bool) (string, error) {
-	return answer(func() (any, error) {
+	return answer(func() (uintptr, error) {
 		from := handles.Get[*source](handle)
 		load := from.Load
 		if private {
@@ -80,7 +95,7 @@ func Load(into, handle, offset, size, alignment int64, private bool) (string, er
 			buffer, err = loader.FromBytes(from.Name(), misaligned.Bytes()).LoadPrivate(0, size)
 		}
 		if err != nil {
-			return nil, err
+			return 0, err
 		}
 		handles.Hold(into, buffer)
 		return foreign.Address(buffer.Bytes()), nil
@@ -89,16 +104,21 @@ func Load(into, handle, offset, size, alignment int64, private bool) (string, er
 
 // LoadInto fills Python's memory.
 func LoadInto(handle, offset int64, address uintptr, size int64) (string, error) {
-	return answer(func() (any, error) {
+	return answer(func() (nothing, error) {
 		return nil, handles.Get[*source](handle).LoadInto(offset, foreign.Slice[byte](address, size))
 	})
 }
 
-// Identify returns a file's format, as its usual extension, or else words for what it is.
+type formatMessage struct {
+	// Extension is empty for a format that is none of ours.
+	Extension string `json:"extension"`
+	Words     string `json:"words"`
+}
+
+// Identify says what a file is.
 func Identify(handle int64) (string, error) {
-	return answer(func() (any, error) {
-		kind, _, err := sniff.Identify(loader.Whole(handles.Get[*source](handle)))
-		formats := map[sniff.Kind]string{sniff.Program: "pte", sniff.NamedData: "ptd", sniff.Bundle: "bpte", sniff.Safetensors: "safetensors"}
-		return []string{formats[kind], string(kind)}, err
+	return answer(func() (formatMessage, error) {
+		kind, _, err := container.Identify(loader.Whole(handles.Get[*source](handle)))
+		return formatMessage{Extension: kind.Extension(), Words: string(kind)}, err
 	})
 }

@@ -2,95 +2,249 @@ package pyext
 
 import (
 	"executorch_go/datamap"
-	"executorch_go/fault"
-	"executorch_go/internal/schema"
-	"executorch_go/plan"
+	"executorch_go/internal/ir"
+	"executorch_go/internal/lower"
+	"executorch_go/internal/ops"
+	"executorch_go/internal/schedule"
+	"executorch_go/internal/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
-type wireSlot struct {
-	wireValue
-	// Value identifies state within its method, and Shared, an offset, between methods.
-	Value     int    `json:"value,omitempty"`
-	Shared    *int64 `json:"shared,omitempty"`
-	Trainable bool   `json:"trainable,omitempty"`
-	Written   bool   `json:"written,omitempty"`
+type planRequest struct {
+	Method          int  `json:"method"`
+	UserOutputsOnly bool `json:"user_outputs_only"`
+	// Varying names the constants that a model's members stand in for.
+	Varying []string `json:"varying"`
+	runnerOptions
 }
 
-type wireStep struct {
-	plan.Step
-	// DTypes has a name for each result that is a tensor.
-	DTypes []string `json:"dtypes,omitempty"`
-	// Layouts is sent only where it is needed, since it would double the plan's size.
-	Layouts []*tensor.Layout `json:"layouts,omitempty"`
+// runnerOptions is what planning must know of PyTorch and the device.
+type runnerOptions struct {
+	// Writes has the written arguments of the operators that are not common, by their schemas.
+	Writes  map[string][]int `json:"writes"`
+	Kernels bool             `json:"kernels"`
 }
 
-type lowerRequest struct {
-	plan.Options
-	// WithLayouts names the operators whose results must be allocated before they are called.
-	WithLayouts map[string]bool `json:"with_layouts"`
+func (r planRequest) plan(p *program.Program) (*schedule.Plan, error) {
+	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Writes, Varying: map[string]bool{}}
+	for _, name := range r.Varying {
+		options.Varying[name] = true
+	}
+	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{Options: options, Kernels: r.Kernels})
+	if err != nil {
+		return nil, weights.InFile(p, err)
+	}
+	return plan, nil
 }
 
-// Lower plans a method, given by number, and locates its tensors in the program or a map.
-func Lower(handle int64, method int, data int64, request string) (string, error) {
-	return answerRequest(request, func(request lowerRequest) (any, error) {
+// Plan plans a method, and locates its tensors in the program or a map.
+func Plan(handle, data int64, request string) (string, error) {
+	return answerRequest(request, func(request planRequest) (*planMessage, error) {
 		p := handles.Get[*program.Program](handle)
-		lowered, err := plan.Lower(p.Methods[method], request.Options)
+		plan, err := request.plan(p)
 		if err != nil {
-			return nil, fault.CodeOf(err).Errorf("%q: %w", p.File.Source.Name(), err)
+			return nil, err
 		}
-		slots := make([]wireSlot, len(lowered.Slots))
-		for i, slot := range lowered.Slots {
-			if slots[i], err = describeSlot(slot, handles.Get[*datamap.Map](data)); err != nil {
-				return nil, err
-			}
-		}
-		return map[string]any{
-			"slots": slots, "inputs": append([]plan.Input{}, lowered.Inputs...), "outputs": append([]plan.Output{}, lowered.Outputs...),
-			"setup": describeSteps(lowered.Setup, request), "steps": describeSteps(lowered.Steps, request), "static": lowered.Static,
-		}, nil
+		return describePlan(request, p, plan, handles.Get[*datamap.Map](data))
 	})
 }
 
-func describeSlot(slot plan.Slot, data *datamap.Map) (wireSlot, error) {
-	wire := wireSlot{wireValue: wireLiteral(string(slot.Kind), slot.Literal), Trainable: slot.Trainable, Written: slot.Written}
-	if wire.Name = slot.Weight; slot.Kind == plan.Temporary || slot.Kind == plan.Literal {
-		return wire, nil
-	}
-	if wire.Layout, wire.Value = &slot.Tensor.Layout, slot.Value; slot.Shared {
-		wire.Shared = &slot.Tensor.Address.Offset
-	}
-	if slot.Kind != plan.Empty && slot.Tensor.HasContents() {
-		contents, err := slot.Tensor.Locate(data)
+// PrintPlan returns a method's steps as text. It needs no data.
+func PrintPlan(handle int64, request string) (string, error) {
+	return answerRequest(request, func(request planRequest) (string, error) {
+		plan, err := request.plan(handles.Get[*program.Program](handle))
 		if err != nil {
-			return wire, err
+			return "", err
 		}
-		wire.Range = toWire(contents)
-	}
-	return wire, nil
-}
-
-func describeSteps(steps []plan.Step, request lowerRequest) []wireStep {
-	return schema.Collect(len(steps), func(i int) wireStep {
-		wire := wireStep{Step: steps[i]}
-		if wire.Kind == plan.Copy || wire.Kind == plan.Dense || request.WithLayouts[wire.Operator] {
-			wire.Layouts = steps[i].Layouts
-		}
-		if wire.Kind == plan.Operator || wire.Kind == plan.Convert {
-			wire.DTypes = make([]string, len(wire.Results))
-			for result, layout := range steps[i].Layouts {
-				if layout != nil {
-					wire.DTypes[result] = layout.DType.String()
-				}
-			}
-		}
-		return wire
+		return plan.Print(), nil
 	})
 }
 
-// BuiltinOperators lists the operators that need no kernel.
-func BuiltinOperators() (string, error) {
-	return answer(func() (any, error) { return plan.Builtin(), nil })
+type planMessage struct {
+	Method          string         `json:"method"`
+	UserOutputsOnly bool           `json:"user_outputs_only"`
+	SlotCount       int            `json:"slot_count"`
+	Literals        []literalSlot  `json:"literals,omitempty"`
+	Constants       []constantSlot `json:"constants,omitempty"`
+	Variables       []variableSlot `json:"variables,omitempty"`
+	WeightNames     map[int]string `json:"weight_names"`
+	Inputs          []inputSlot    `json:"inputs,omitempty"`
+	Outputs         []outputSlot   `json:"outputs,omitempty"`
+	Setup           []stepMessage  `json:"setup"`
+	Steps           []stepMessage  `json:"steps"`
+	Static          bool           `json:"static"`
+}
+
+type literalSlot struct {
+	literalMessage
+	Slot int `json:"slot"`
+}
+
+type constantSlot struct {
+	Slot   int           `json:"slot"`
+	Name   string        `json:"name"`
+	Layout tensor.Layout `json:"layout"`
+	// Start is absent for an empty tensor, and for state that starts as zeros.
+	Start *rangeMessage `json:"start"`
+}
+
+// variableSlot is filled anew for each call: with a parameter, a buffer, or one of those in place of a constant.
+type variableSlot struct {
+	constantSlot
+	Key     weights.Key `json:"key"`
+	Role    string      `json:"role"`
+	Shared  bool        `json:"shared"`
+	Written bool        `json:"written"`
+}
+
+type inputSlot struct {
+	Position int  `json:"position"`
+	Slot     int  `json:"slot"`
+	Written  bool `json:"written"`
+}
+
+type outputSlot struct {
+	Slot    int  `json:"slot"`
+	IsState bool `json:"is_state"`
+}
+
+func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, data *datamap.Map) (*planMessage, error) {
+	method := p.Methods[request.Method]
+	message := &planMessage{
+		Method:          method.Name,
+		UserOutputsOnly: request.UserOutputsOnly,
+		SlotCount:       len(plan.Slots),
+		WeightNames:     map[int]string{},
+		Setup:           mapped(plan.Setup, describeStep),
+		Steps:           mapped(plan.Steps, describeStep),
+		Static:          plan.Static,
+	}
+	for number, slot := range plan.Slots {
+		if slot.Weight != "" {
+			message.WeightNames[number] = slot.Weight
+		}
+		if slot.IsTemporary() {
+			continue
+		}
+		if err := message.addSlot(number, slot.Value, method, data); err != nil {
+			return nil, err
+		}
+	}
+	for position, input := range plan.Graph.Inputs {
+		if input != nil {
+			message.Inputs = append(message.Inputs, inputSlot{Position: position, Slot: plan.Inputs[position], Written: input.Kept.Written})
+		}
+	}
+	for position, output := range plan.Graph.Outputs {
+		message.Outputs = append(message.Outputs, outputSlot{Slot: plan.Outputs[position], IsState: output.IsState})
+	}
+	return message, nil
+}
+
+func (m *planMessage) addSlot(number int, value *ir.Value, method *program.Method, data *datamap.Map) error {
+	if value.Origin == ir.Literal {
+		m.Literals = append(m.Literals, literalSlot{literalMessage: describeLiteral(value.Literal), Slot: number})
+		return nil
+	}
+	start, err := weights.StartOf(value, data)
+	if err != nil {
+		return err
+	}
+	kept := value.Kept
+	slot := constantSlot{Slot: number, Name: kept.Name, Layout: value.Tensor.Layout, Start: describeRange(start)}
+	variable := variableSlot{constantSlot: slot, Shared: kept.Shared, Written: kept.Written}
+	switch {
+	case kept.Trainable:
+		variable.Role = "parameter"
+	case value.Origin == ir.State:
+		variable.Role = "buffer"
+	case kept.Varies:
+		variable.Role = "stand_in"
+	default:
+		m.Constants = append(m.Constants, slot)
+		return nil
+	}
+	variable.Key = weights.KeyOf(method, value)
+	m.Variables = append(m.Variables, variable)
+	return nil
+}
+
+type stepMessage struct {
+	Kind        ir.Kind `json:"kind"`
+	Instruction int     `json:"instruction"`
+	Operator    string  `json:"operator,omitempty"`
+	Kernel      string  `json:"kernel,omitempty"`
+	Settings    any     `json:"settings,omitempty"`
+	Args        []int   `json:"args,omitempty"`
+	Results     []int   `json:"results,omitempty"`
+	Free        []int   `json:"free,omitempty"`
+	Spread      bool    `json:"spread,omitempty"`
+	Writes      []int   `json:"writes,omitempty"`
+	Limit       int64   `json:"limit,omitempty"`
+	Target      int     `json:"target,omitempty"`
+	// DTypes has what each result must be converted to, or "" for one that is no tensor.
+	DTypes []string `json:"dtypes,omitempty"`
+	// Layouts is sent only where it may be needed, since it would double the plan's size.
+	Layouts []*tensor.Layout `json:"layouts,omitempty"`
+	// Copies is "aliased" or "all" if some results must be copied to be the plan's own.
+	Copies string `json:"copies,omitempty"`
+}
+
+func describeStep(step schedule.Step) stepMessage {
+	node := step.Node
+	message := stepMessage{
+		Kind:        step.Kind,
+		Instruction: node.Instruction,
+		Operator:    node.Operator,
+		Kernel:      node.Kernel,
+		Settings:    node.Settings,
+		Args:        step.Args,
+		Results:     step.Results,
+		Free:        step.Free,
+		Spread:      node.Spread,
+		Limit:       step.Limit(),
+		Target:      step.Target,
+	}
+	switch step.Kind {
+	case ir.Copy, ir.Dense:
+		message.Layouts = mapped(node.Results, layoutOf)
+	case ir.Convert:
+		message.DTypes = mapped(node.Results, dtypeOf)
+	case ir.Operator, ir.Kernel:
+		message.DTypes = mapped(node.Results, dtypeOf)
+		message.Writes = mapped(node.Writes, func(write ir.Write) int { return write.Position })
+	}
+	if step.Kind == ir.Operator {
+		message.addWhatUncommonOperatorsNeed(node)
+	}
+	return message
+}
+
+func (m *stepMessage) addWhatUncommonOperatorsNeed(node *ir.Node) {
+	op := ops.Lookup(node.Operator)
+	if op.IsCommon {
+		return
+	}
+	// PyTorch may have only the out variant, whose results must be allocated.
+	m.Layouts = mapped(node.Results, layoutOf)
+	m.Copies = "aliased"
+	if op.Foreign {
+		m.Copies = "all"
+	}
+}
+
+func layoutOf(value *ir.Value) *tensor.Layout {
+	if value.Tensor == nil {
+		return nil
+	}
+	return &value.Tensor.Layout
+}
+
+func dtypeOf(value *ir.Value) string {
+	if value.Tensor == nil {
+		return ""
+	}
+	return value.Tensor.DType.String()
 }

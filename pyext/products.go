@@ -4,28 +4,29 @@ import (
 	"executorch_go/internal/foreign"
 	"executorch_go/matmul"
 	"executorch_go/pyext/internal/openmp"
-	"executorch_go/tensor"
 )
 
 // InstructionSet names the matrix kernels of this processor, if it has any.
 func InstructionSet() (string, error) {
-	return answer(func() (any, error) { return matmul.InstructionSet(), nil })
-}
-
-// ChooseProvider says who should compute a product.
-func ChooseProvider(dtype int, rows, depth, width int, transposed bool) (string, error) {
-	return answer(func() (any, error) { return matmul.Choose(tensor.DType(dtype), rows, depth, width, transposed), nil })
+	return answer(func() (string, error) { return matmul.InstructionSet(), nil })
 }
 
 // Multiply sets float32 y, rows × width, to float32 x, rows × depth, times a weight that is stored
-// as depth × width or transposed.
-func Multiply(y, x, weight uintptr, dtype int, rows, depth, width int, transposed bool, gompParallel uintptr, threads int) (string, error) {
-	return answer(func() (any, error) {
-		w, multiply := matmul.Weight{DType: tensor.DType(dtype), Rows: depth, Columns: width}, matmul.Multiply
-		if w.Data = foreign.Slice[byte](weight, int64(depth*width)*w.DType.Size()); transposed {
-			w.Rows, w.Columns, multiply = width, depth, matmul.MultiplyTransposed
+// as depth × width or transposed. It takes no message, since every step may call it many times.
+func Multiply(y, x, weight uintptr, dtype string, rows, depth, width int, transposed bool, gompParallel uintptr, threads int) (string, error) {
+	return answer(func() (nothing, error) {
+		w := matmul.Weight{Rows: depth, Columns: width}
+		if err := w.DType.UnmarshalText([]byte(dtype)); err != nil {
+			return nil, err
 		}
-		return nil, multiply(foreign.Slice[float32](y, int64(rows*width)), foreign.Slice[float32](x, int64(rows*depth)), rows, w,
-			openmp.Team(gompParallel, threads))
+		w.Data = foreign.Slice[byte](weight, int64(depth*width)*w.DType.Size())
+		multiply := matmul.Multiply
+		if transposed {
+			w.Rows, w.Columns = width, depth
+			multiply = matmul.MultiplyTransposed
+		}
+		result := foreign.Slice[float32](y, int64(rows*width))
+		left := foreign.Slice[float32](x, int64(rows*depth))
+		return nil, multiply(result, left, rows, w, openmp.Team(gompParallel, threads))
 	})
 }

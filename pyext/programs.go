@@ -6,133 +6,181 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
-	"executorch_go/internal/schema"
+	"executorch_go/internal/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
-// wireValue describes a value. Floats travel as text under "floats", since JSON has no infinity and no NaN.
-type wireValue struct {
-	Kind    string         `json:"kind,omitempty"`
-	Literal any            `json:"literal,omitempty"`
-	Floats  any            `json:"floats,omitempty"`
-	Layout  *tensor.Layout `json:"layout,omitempty"`
-	Range   *wireRange     `json:"range,omitempty"`
-	Name    string         `json:"name,omitempty"`
+// literalMessage has at most one field set. Floats travel as text, since JSON has no infinity and no NaN.
+type literalMessage struct {
+	Plain  any `json:"plain,omitempty"`
+	Floats any `json:"floats,omitempty"`
 }
 
-func wireLiteral(kind string, literal any) wireValue {
+func describeLiteral(literal any) literalMessage {
 	text := func(number float64) string { return strconv.FormatFloat(number, 'g', -1, 64) }
 	switch literal := literal.(type) {
 	case float64:
-		return wireValue{Kind: kind, Floats: text(literal)}
+		return literalMessage{Floats: text(literal)}
 	case []float64:
-		return wireValue{Kind: kind, Floats: schema.Collect(len(literal), func(i int) string { return text(literal[i]) })}
+		return literalMessage{Floats: mapped(literal, text)}
+	default:
+		return literalMessage{Plain: literal}
 	}
-	return wireValue{Kind: kind, Literal: literal}
 }
 
-// wireDeclared is a value as a method declares it.
-type wireDeclared struct {
-	wireValue
-	Code      int8  `json:"code"`
-	Bytes     int64 `json:"bytes"`
-	Planned   bool  `json:"planned"`
-	Dynamic   bool  `json:"dynamic"`
-	Unbounded bool  `json:"unbounded"`
-	Constant  bool  `json:"constant"`
+// valueMessage is a value as a method declares it.
+type valueMessage struct {
+	literalMessage
+	Kind      string         `json:"kind"`
+	Name      string         `json:"name,omitempty"`
+	Layout    *tensor.Layout `json:"layout,omitempty"`
+	Stored    *rangeMessage  `json:"stored,omitempty"`
+	Bytes     int64          `json:"nbytes,omitempty"`
+	Planned   bool           `json:"planned,omitempty"`
+	Dynamic   bool           `json:"dynamic,omitempty"`
+	Unbounded bool           `json:"unbounded,omitempty"`
 }
 
-func describeValue(value program.Value) wireDeclared {
-	t := value.Tensor
-	if t == nil {
-		return wireDeclared{wireValue: wireLiteral(value.Kind.String(), value.Literal)}
+func describeValue(value program.Value) valueMessage {
+	if value.Tensor == nil {
+		return valueMessage{literalMessage: describeLiteral(value.Literal), Kind: value.Kind.String()}
 	}
-	declared := wireDeclared{
-		wireValue: wireValue{Kind: value.Kind.String(), Layout: &t.Layout, Name: t.Name},
-		Code:      int8(t.DType), Bytes: t.Bytes(), Planned: t.MemoryPlanned(), Dynamic: t.Dynamic, Unbounded: t.Unbounded,
-		Constant: t.Constant(),
-	}
-	if t.Stored.Source != nil {
-		declared.Range = toWire(t.Stored)
-	}
-	return declared
+	return describeTensor(value.Tensor)
 }
 
-func describeValues(values []program.Value) []wireDeclared {
-	return schema.Collect(len(values), func(i int) wireDeclared { return describeValue(values[i]) })
+func describeTensor(t *program.Tensor) valueMessage {
+	return valueMessage{
+		Kind:      program.KindTensor.String(),
+		Name:      t.Name,
+		Layout:    &t.Layout,
+		Stored:    describeRange(t.Stored),
+		Bytes:     t.Bytes(),
+		Planned:   t.MemoryPlanned(),
+		Dynamic:   t.Dynamic,
+		Unbounded: t.Unbounded,
+	}
 }
 
-func describeMethod(method *program.Method) map[string]any {
-	pick := func(indices []int) []program.Value {
-		return schema.Collect(len(indices), func(i int) program.Value { return method.Values[indices[i]] })
+type methodMessage struct {
+	Number     int            `json:"number"`
+	Name       string         `json:"name"`
+	Inputs     []valueMessage `json:"inputs"`
+	Outputs    []valueMessage `json:"outputs"`
+	Attributes []valueMessage `json:"attributes,omitempty"`
+	External   []valueMessage `json:"external"`
+	// MutableInputs are those that the method may write to, as far as that shows without lowering it.
+	MutableInputs     []int          `json:"mutable_inputs,omitempty"`
+	Operators         map[string]int `json:"operators"`
+	Backends          []string       `json:"backends,omitempty"`
+	Instructions      int            `json:"instructions"`
+	ArenaBytes        int64          `json:"arena_bytes"`
+	FrozenElements    int64          `json:"frozen_elements"`
+	Trains            bool           `json:"trains"`
+	Parameters        []string       `json:"parameters,omitempty"`
+	DescribesTraining bool           `json:"describes_training"`
+}
+
+func describeMethod(number int, method *program.Method) methodMessage {
+	describeAt := func(index int) valueMessage { return describeValue(method.Values[index]) }
+	message := methodMessage{
+		Number:            number,
+		Name:              method.Name,
+		Inputs:            mapped(method.Inputs, describeAt),
+		Outputs:           mapped(method.Outputs, describeAt),
+		External:          mapped(program.ExternalTensors(method), describeTensor),
+		MutableInputs:     mutableInputs(method),
+		Operators:         map[string]int{},
+		Backends:          slices.Compact(slices.Sorted(slices.Values(method.Backends))),
+		Instructions:      len(method.Instructions),
+		ArenaBytes:        method.ArenaBytes,
+		FrozenElements:    method.FrozenElements(),
+		Trains:            method.Training != nil,
+		DescribesTraining: method.DescribesTraining(),
 	}
-	outputs := pick(method.Outputs)
-	for i := range outputs {
-		outputs[i].Literal = nil // known only by running
+	if message.Trains {
+		message.Parameters = method.Training.Parameters
 	}
-	// The exporter lists the inputs that a method mutates among its outputs.
-	mutable := []int{}
-	for position, index := range method.Inputs {
-		if t := method.Values[index].Tensor; t != nil && !t.Planned() && slices.Contains(method.Outputs, index) {
-			mutable = append(mutable, position)
-		}
+	for position := range message.Outputs {
+		message.Outputs[position].literalMessage = literalMessage{} // known only by running
 	}
-	var attributes, external []program.Value
 	for _, value := range method.Values {
 		if value.Tensor != nil && value.Tensor.Name != "" {
-			attributes = append(attributes, value)
+			message.Attributes = append(message.Attributes, describeTensor(value.Tensor))
 		}
 	}
-	for _, t := range program.ExternalTensors(method) {
-		external = append(external, program.Value{Kind: program.KindTensor, Tensor: t})
-	}
-	operators := map[string]int{}
 	for _, instruction := range method.Instructions {
 		if instruction.Call == program.CallKernel {
-			operators[instruction.Operator]++
+			message.Operators[instruction.Operator]++
 		}
 	}
-	return map[string]any{
-		"name": method.Name, "inputs": describeValues(pick(method.Inputs)), "outputs": describeValues(outputs),
-		"attributes": describeValues(attributes), "external": describeValues(external),
-		"operators": operators, "backends": append([]string{}, slices.Compact(slices.Sorted(slices.Values(method.Backends)))...),
-		"instructions": len(method.Instructions), "arena_bytes": method.ArenaBytes, "frozen": method.FrozenElements(),
-		"mutable_inputs": mutable, "training": method.Training, "describes_training": method.DescribesTraining(),
-	}
+	return message
 }
 
-// OpenProgram verifies a .pte or a .bpte, and returns the program's range, methods and test cases.
+// mutableInputs goes by the exporter's rule that the inputs which a method mutates are among its outputs.
+func mutableInputs(method *program.Method) (positions []int) {
+	isOutput := map[int]bool{}
+	for _, index := range method.Outputs {
+		isOutput[index] = true
+	}
+	for position, index := range method.Inputs {
+		if t := method.Values[index].Tensor; t != nil && !t.Planned() && isOutput[index] {
+			positions = append(positions, position)
+		}
+	}
+	return positions
+}
+
+type caseMessage struct {
+	Method   string         `json:"method"`
+	Inputs   []valueMessage `json:"inputs"`
+	Expected []valueMessage `json:"expected"`
+}
+
+func describeCase(c program.TestCase) caseMessage {
+	return caseMessage{Method: c.Method, Inputs: mapped(c.Inputs, describeValue), Expected: mapped(c.Expected, describeValue)}
+}
+
+type programMessage struct {
+	Range   *rangeMessage   `json:"range"`
+	Methods []methodMessage `json:"methods,omitempty"`
+	// Main is absent if there are no methods.
+	Main      *string       `json:"main"`
+	Delegated bool          `json:"delegated"`
+	Cases     []caseMessage `json:"cases"`
+}
+
+// OpenProgram verifies a .pte or a .bpte.
 func OpenProgram(into, handle int64, bundled bool) (string, error) {
-	return answer(func() (any, error) {
-		bundle, err := &program.Bundle{}, error(nil)
+	return answer(func() (message programMessage, err error) {
+		bundle := &program.Bundle{}
 		if bundled {
 			bundle, err = program.OpenBundle(handles.Get[*source](handle))
 		} else {
 			bundle.Program, err = program.Open(handles.Get[*source](handle))
 		}
 		if err != nil {
-			return nil, err
+			return message, err
 		}
 		p := bundle.Program
 		handles.Hold(into, p)
-		return map[string]any{
-			"methods": schema.Collect(len(p.Methods), func(i int) any { return describeMethod(p.Methods[i]) }),
-			"cases": schema.Collect(len(bundle.Cases), func(i int) any {
-				c := bundle.Cases[i]
-				return map[string]any{"method": c.Method, "inputs": describeValues(c.Inputs), "expected": describeValues(c.Expected)}
-			}),
-			"range": toWire(p.File),
-		}, nil
+		message = programMessage{Range: describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: mapped(bundle.Cases, describeCase)}
+		for number, method := range p.Methods {
+			message.Methods = append(message.Methods, describeMethod(number, method))
+		}
+		if main := weights.MainMethod(p); main != nil {
+			message.Main = &main.Name
+		}
+		return message, nil
 	})
 }
 
 // CheckData fails with every key that some methods, given by number, need and a map lacks.
 func CheckData(handle, data int64, methods string) (string, error) {
-	return answerRequest(methods, func(numbers []int) (any, error) {
+	return answerRequest(methods, func(numbers []int) (nothing, error) {
 		p := handles.Get[*program.Program](handle)
-		chosen := schema.Collect(len(numbers), func(i int) *program.Method { return p.Methods[numbers[i]] })
+		chosen := mapped(numbers, func(number int) *program.Method { return p.Methods[number] })
 		if err := program.CheckData(handles.Get[*datamap.Map](data), chosen...); err != nil {
 			return nil, fault.CodeOf(err).Errorf("the data does not fit %q:\n%w", p.File.Source.Name(), err)
 		}

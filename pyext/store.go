@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,7 @@ import (
 
 // NewStore makes an empty store.
 func NewStore(into, alignment int64) (string, error) {
-	return answer(func() (any, error) {
+	return answer(func() (nothing, error) {
 		store, err := datamap.NewStore(alignment)
 		if err != nil {
 			return nil, err
@@ -30,9 +31,9 @@ func NewStore(into, alignment int64) (string, error) {
 	})
 }
 
-// wireItem is an entry of a file, or else Size bytes of Python's memory, with ByteStrides if it has a layout.
-type wireItem struct {
-	wireEntry
+// itemMessage is an entry of a file, or else Size bytes of Python's memory, with ByteStrides if it has a layout.
+type itemMessage struct {
+	entryMessage
 	Address     uintptr `json:"address"`
 	Size        int64   `json:"size"`
 	ByteStrides []int64 `json:"byte_strides"`
@@ -42,18 +43,18 @@ type wireItem struct {
 
 // StoreAdd adds an item, whose memory Python keeps alive.
 func StoreAdd(handle int64, item string) (string, error) {
-	return answerRequest(item, func(wire wireItem) (any, error) {
-		item := datamap.Item{Key: wire.Key, Layout: wire.Layout, Size: wire.Size, Alignment: wire.Alignment, Tag: wire.Tag}
+	return answerRequest(item, func(given itemMessage) (nothing, error) {
+		item := datamap.Item{Key: given.Key, Layout: given.Layout, Size: given.Size, Alignment: given.Alignment, Tag: given.Tag}
 		switch {
-		case wire.Range != nil:
-			item.Data, item.Size = wire.Range.inLoader(), wire.Range.inLoader().Size
-		case wire.Layout == nil || wire.Size == 0:
-			item.Data = bytes.NewReader(foreign.Slice[byte](wire.Address, wire.Size))
+		case given.Range != nil:
+			item.Data, item.Size = given.Range.inLoader(), given.Range.inLoader().Size
+		case given.Layout == nil || given.Size == 0:
+			item.Data = bytes.NewReader(foreign.Slice[byte](given.Address, given.Size))
 		default:
-			if err := wire.Layout.Check(); err != nil {
-				return nil, fault.InvalidArgument.Errorf("key %q: %w", wire.Key, err)
+			if err := given.Layout.Check(); err != nil {
+				return nil, fault.InvalidArgument.Errorf("key %q: %w", given.Key, err)
 			}
-			item.Data = stridedAt(wire.Address, *wire.Layout, wire.ByteStrides)
+			item.Data = stridedAt(given.Address, *given.Layout, given.ByteStrides)
 		}
 		return nil, handles.Get[*datamap.Store](handle).Add(item)
 	})
@@ -117,7 +118,7 @@ func (r saveRequest) run(ctx context.Context, store *datamap.Store, progress dat
 
 // NewSave makes a save, which starts at the first AwaitSave. Releasing its handle cancels it.
 func NewSave(into, handle int64, request string) (string, error) {
-	return answerRequest(request, func(request saveRequest) (any, error) {
+	return answerRequest(request, func(request saveRequest) (nothing, error) {
 		store := handles.Get[*datamap.Store](handle)
 		ctx, cancel := context.WithCancel(context.Background())
 		s := &saving{cancel: cancel, done: make(chan struct{})}
@@ -131,16 +132,23 @@ func NewSave(into, handle int64, request string) (string, error) {
 	})
 }
 
+type progressMessage struct {
+	Done    bool  `json:"done"`
+	Written int64 `json:"written"`
+	// Files has the names of what a save to a folder wrote.
+	Files []string `json:"files,omitempty"`
+}
+
 // AwaitSave waits for up to some milliseconds, and says how far a save is.
 func AwaitSave(handle, milliseconds int64) (string, error) {
-	return answer(func() (any, error) {
+	return answer(func() (progressMessage, error) {
 		s := handles.Get[*saving](handle)
 		s.started.Do(func() { go s.work() })
 		select {
 		case <-s.done:
-			return map[string]any{"done": true, "written": s.written.Load(), "paths": s.paths}, s.err
+			return progressMessage{Done: true, Written: s.written.Load(), Files: mapped(s.paths, filepath.Base)}, s.err
 		case <-time.After(time.Duration(milliseconds) * time.Millisecond):
-			return map[string]any{"done": false, "written": s.written.Load()}, nil
+			return progressMessage{Written: s.written.Load()}, nil
 		}
 	})
 }
@@ -154,7 +162,7 @@ func writeFile(path string, data []byte) error {
 
 // WriteFile replaces a file with Python's memory.
 func WriteFile(path string, address uintptr, size int64) (string, error) {
-	return answerRequest(path, func(path []byte) (any, error) {
+	return answerRequest(path, func(path []byte) (nothing, error) {
 		return nil, writeFile(string(path), foreign.Slice[byte](address, size))
 	})
 }
@@ -166,7 +174,7 @@ type etdumpRequest struct {
 
 // WriteETDump replaces a file with a profile.
 func WriteETDump(request string) (string, error) {
-	return answerRequest(request, func(request etdumpRequest) (any, error) {
+	return answerRequest(request, func(request etdumpRequest) (nothing, error) {
 		return nil, writeFile(string(request.Path), etdump.Encode(request.Runs))
 	})
 }

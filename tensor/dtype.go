@@ -15,20 +15,46 @@ const (
 	Int64    DType = 4
 	Float16  DType = 5
 	Float32  DType = 6
+	Float64  DType = 7
 	Bool     DType = 11
 	BFloat16 DType = 15
 )
 
+// dtypes is in the order of the codes.
 var dtypes = [...]struct {
-	name string
-	size int64
+	name, executorchName string
+	size                 int64
 }{
-	{"uint8", 1}, {"int8", 1}, {"int16", 2}, {"int32", 4}, {"int64", 8},
-	{"float16", 2}, {"float32", 4}, {"float64", 8}, {"complex32", 4}, {"complex64", 8},
-	{"complex128", 16}, {"bool", 1}, {"qint8", 1}, {"quint8", 1}, {"qint32", 4},
-	{"bfloat16", 2}, {"quint4x2", 1}, {"quint2x4", 1}, {"bits1x8", 1}, {"bits2x4", 1},
-	{"bits4x2", 1}, {"bits8", 1}, {"bits16", 2}, {"float8_e5m2", 1}, {"float8_e4m3fn", 1},
-	{"float8_e5m2fnuz", 1}, {"float8_e4m3fnuz", 1}, {"uint16", 2}, {"uint32", 4}, {"uint64", 8},
+	{"uint8", "Byte", 1},
+	{"int8", "Char", 1},
+	{"int16", "Short", 2},
+	{"int32", "Int", 4},
+	{"int64", "Long", 8},
+	{"float16", "Half", 2},
+	{"float32", "Float", 4},
+	{"float64", "Double", 8},
+	{"complex32", "ComplexHalf", 4},
+	{"complex64", "ComplexFloat", 8},
+	{"complex128", "ComplexDouble", 16},
+	{"bool", "Bool", 1},
+	{"qint8", "QInt8", 1},
+	{"quint8", "QUInt8", 1},
+	{"qint32", "QInt32", 4},
+	{"bfloat16", "BFloat16", 2},
+	{"quint4x2", "QUInt4x2", 1},
+	{"quint2x4", "QUInt2x4", 1},
+	{"bits1x8", "Bits1x8", 1},
+	{"bits2x4", "Bits2x4", 1},
+	{"bits4x2", "Bits4x2", 1},
+	{"bits8", "Bits8", 1},
+	{"bits16", "Bits16", 2},
+	{"float8_e5m2", "Float8_e5m2", 1},
+	{"float8_e4m3fn", "Float8_e4m3fn", 1},
+	{"float8_e5m2fnuz", "Float8_e5m2fnuz", 1},
+	{"float8_e4m3fnuz", "Float8_e4m3fnuz", 1},
+	{"uint16", "UInt16", 2},
+	{"uint32", "UInt32", 4},
+	{"uint64", "UInt64", 8},
 }
 
 // Valid reports whether the file formats define this type.
@@ -49,6 +75,9 @@ func (d DType) String() string {
 	}
 	return dtypes[d].name
 }
+
+// ExecuTorchName is ExecuTorch's name for a valid type, such as "Half".
+func (d DType) ExecuTorchName() string { return dtypes[d].executorchName }
 
 // MarshalText writes the type's name.
 func (d DType) MarshalText() ([]byte, error) { return []byte(d.String()), nil }

@@ -18,7 +18,7 @@ import torch
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
-from executorch_go import _native
+from executorch_go._native import go
 
 JOINT = "train_with_mutated_buffer"
 OTHER_THREAD = concurrent.futures.ThreadPoolExecutor(1)
@@ -127,7 +127,7 @@ def main(folder, count):
     storm_saves(Path(folder), int(count))
     storm_adapters(int(count))
     gc.collect()
-    assert not dropped and _native.call("HandleCount") == 0
+    assert not dropped and go.handle_count() == 0
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from support import FORMATS, assert_same, files, inputs
 
 import executorch_go as eg
 from executorch_go._engine import executorch_runtime
-from executorch_go._model.naming import find_renaming
 
 PHI3 = "phi3_lora_split"
 TOKENS = inputs(PHI3)[0]
@@ -122,14 +121,6 @@ def test_what_is_not_plain_lora(trained, tmp_path):
     with pytest.raises(eg.Error, match="DoRA"):
         trained.save_peft(tmp_path, 16, use_dora=True)
     assert not list(tmp_path.iterdir())
-
-
-def test_renaming():
-    assert find_renaming(["model.a.w", "model.b.w"], {"net.x.a.w", "net.x.b.w", "a.w"})("model.b.w") == "net.x.b.w"
-    assert find_renaming(["model.a.w"], {"a.w", "b.w"})("model.a.w") == "a.w"
-    assert find_renaming(["a.w", "b.w"], {"net.a.w", "other.b.w"}) is None
-    with pytest.raises(eg.Error, match="ambiguous"):
-        find_renaming(["model.w"], {"student.w", "teacher.w"})
 
 
 def test_an_adapter_replaces_the_last_one(tmp_path):

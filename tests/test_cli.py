@@ -95,7 +95,8 @@ def test_it_starts_without_torch(tmp_path):
         """
         import runpy, pytest
         program, base, adapter, out = sys.argv[1:]
-        for sys.argv[1:] in (["inspect", program], ["verify", program, base, adapter], ["convert", base, out]):
+        inspections = (["inspect", program], ["inspect", "--plan", program])
+        for sys.argv[1:] in (*inspections, ["verify", program, base, adapter], ["convert", base, out]):
             with pytest.raises(SystemExit, match="0"):
                 runpy.run_module("executorch_go", run_name="__main__")
         assert "torch" not in sys.modules

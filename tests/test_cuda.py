@@ -9,7 +9,7 @@ from make_programs import Fn, R, infer
 from support import PROGRAMS, calls, files, inputs
 
 import executorch_go as eg
-from executorch_go import _regression
+from executorch_go import _planning, _regression
 from executorch_go._engine import cuda_graph
 from executorch_go._files.loaders import source_of, sources_of
 from executorch_go._files.program import Program
@@ -99,7 +99,8 @@ def test_static_plans_read_nothing_on_the_host():
     for name in {folder.name for folder in PROGRAMS.iterdir()} - {"delegated_xnnpack", "view_of_map_operand"}:
         path, data = files(name)
         program, call = Program(source_of(path), sources_of(data)), calls(name)[0]
-        if program.lower(program.method(call["method"]))["static"]:
+        method = program.method(call["method"])
+        if program.plan(method, _planning.options_for([method])).static:
             static.add(name)
             eg.load(path, data, device="meta").run_method(call["method"], call["inputs"])
     assert "phi3_lora" in static and "train_conv_maxpool" not in static

@@ -16,6 +16,7 @@ from torch import nn
 from torch.export import Dim, export
 
 import executorch_go as eg
+from executorch_go._native import go
 
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128 uint16 uint32"
 
@@ -302,9 +303,9 @@ def test_large_products(dtype, monkeypatch):
     used, multiply = [], products.multiply
     monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
     check_export(made)
-    assert bool(used) == bool(eg._native.call("InstructionSet"))
+    assert bool(used) == bool(go.instruction_set())
     used.clear()
-    monkeypatch.setenv(products.SWITCH, "0")
+    monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
     check_export(made)
     assert not used
 
@@ -321,7 +322,7 @@ def test_a_large_linear_that_the_export_preserved(shape, bias, monkeypatch):
     monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
     assert_same(module(arguments[: 2 + bias]), [expected])
     few_rows = 0 < expected.numel() // 1100 <= 64
-    assert bool(used) == (few_rows and bool(eg._native.call("InstructionSet")))
+    assert bool(used) == (few_rows and bool(go.instruction_set()))
 
 
 def test_writing_into_a_copy_of_overlapping_elements():

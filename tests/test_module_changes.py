@@ -44,6 +44,11 @@ def called_with_others(model):
     return model
 
 
+def with_new_submodule(model):
+    model.net = nn.Linear(*reversed(model.net.weight.shape))
+    return model
+
+
 def with_new_data(model):
     model.net.weight.data = model.net.weight.data + 1
     return model
@@ -64,6 +69,7 @@ CHANGES = {
     "deepcopy": copy.deepcopy,
     "copy": copy.copy,
     "assign": assigned,
+    "new submodule": with_new_submodule,
     "functional_call": called_with_others,
     "deepcopy after functional_call": lambda model: copy.deepcopy(called_with_others(model)),
     "data": with_new_data,
@@ -82,6 +88,7 @@ def assigned_zeros(model):
 @pytest.mark.parametrize("change", CHANGES)
 def test_it_works_after(change):
     model = eg.load(*files(NAME))
+    assert_trains(model)
     assert_trains(CHANGES[change](model))
     assert_trains(model)
 

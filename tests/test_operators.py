@@ -8,8 +8,8 @@ from make_programs import Fn, R, T, infer
 from support import assert_same, check_export, files, run_isolated, single_operator
 
 import executorch_go as eg
-from executorch_go import _verify
 from executorch_go._engine import executorch_runtime, operators
+from executorch_go._native import go
 
 # Importing the runtime registers the out variants, which the exporter needs.
 RUNTIME = executorch_runtime.find()
@@ -20,8 +20,8 @@ def test_every_operator_of_the_wheel_binds():
     theirs = set(RUNTIME._get_operator_names())
     assert len(theirs) > 250
     assert theirs - set(eg._get_operator_names()) == set()
-    assert theirs - _verify.common_operators() == set()
-    assert operators.missing(_verify.common_operators()) == []
+    assert theirs - set(go.tables().common_operators) == set()
+    assert operators.missing(set(go.tables().common_operators)) == []
 
 
 def test_a_wide_sample_of_operators():

@@ -14,8 +14,6 @@ from support import FORMATS, assert_same, files, inputs
 from torch import nn
 
 import executorch_go as eg
-from executorch_go._model.naming import find_renaming, moves_weights
-from executorch_go._model.peft_config import Config
 
 TOKENS = torch.arange(2, 8)[None]
 
@@ -201,10 +199,11 @@ def test_refused_in_both_directions(fields, message, plain, tmp_path):
     assert not (tmp_path / "ours").exists()
 
 
-def test_every_field_of_lora_config_is_known():
+@pytest.mark.filterwarnings("error:.*which this release does not know", "ignore:.*rescaled")
+def test_every_field_of_lora_config_is_known(plain, tmp_path):
     for field in dataclasses.fields(peft.LoraConfig):
         try:
-            assert Config({field.name: ["set"], "peft_type": "LORA"}, "it").doubts() == []
+            plain.save_peft(tmp_path, **{"lora_alpha": 6, field.name: ["set"]})
         except eg.Error as failure:
             assert field.name in str(failure)
 
@@ -230,27 +229,6 @@ def test_an_adapter_stays_on_its_modules(theirs, named, exported, tmp_path):
     for path in (tmp_path, tmp_path / "bare.ptd"):
         with pytest.raises(eg.Error, match="no replaceable weight"):
             model.load_adapter(path)
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "others", "moves"),
-    [
-        ("model.encoder.q", "net.encoder.q", [], False),
-        ("trainer.model.q", "outer.net.q", ["outer.net.q.weight"], False),
-        ("q", "0.q", [], False),
-        ("base_model.model.layers.0.q", "net.layers.0.q", [], False),
-        ("base_model.model.model.layers.0.q", "net.layers.0.q", [], False),
-        ("base_model.model.encoder.0.q", "decoder.0.q", [], True),
-        ("encoder.0.q", "net.base_model.model.decoder.0.q", [], True),
-        ("model.encoder.q", "model.decoder.q", ["model.decoder.q.weight"], True),
-        ("model.encoder.q", "net.decoder.q", [], True),
-        ("encoder.q", "decoder.q", ["encoder.q.weight"], True),
-        ("0.q", "1.q", [], True),
-    ],
-)
-def test_a_wrapper_is_told_from_a_module(old, new, others, moves):
-    names, targets = [f"{old}.lora_A.weight"], [f"{new}.lora_A.weight"]
-    assert moves_weights(find_renaming(names, targets), names, targets + others) == moves
 
 
 def test_a_changed_base_weight_is_refused(exported, tmp_path):

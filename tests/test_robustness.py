@@ -11,6 +11,8 @@ from support import FORMATS, assert_same, calls, files, replay, run_isolated
 from torch import nn
 
 import executorch_go as eg
+from executorch_go._cli import main
+from executorch_go._native import go
 
 PHI3 = "phi3_lora_split"
 
@@ -94,7 +96,7 @@ def wide_export(kept_export):
 
 
 def test_a_fault_inside_our_kernels_is_an_error(wide_export, tmp_path):
-    if not eg._native.call("InstructionSet"):
+    if not go.instruction_set():
         pytest.skip("no kernels for this processor")
     run_isolated(
         """
@@ -193,7 +195,7 @@ def test_nothing_leaks():
     run_isolated(
         """
         import gc, os, re, torch, support, executorch_go as eg
-        from executorch_go import _native
+        from executorch_go._native import go
         name = "train_external_mutable"
         paths, given = support.files(name), support.inputs(name)
 
@@ -208,7 +210,7 @@ def test_nothing_leaks():
                 eg.load_ptd(paths[1])
             del model
             maps = open("/proc/self/maps").read()
-            counts = len(os.listdir("/proc/self/fd")), maps.count(name), _native.call("HandleCount")
+            counts = len(os.listdir("/proc/self/fd")), maps.count(name), go.handle_count()
             closed.clear()
             gc.collect()
             return counts, int(re.search(r"RssAnon:\\s+(\\d+)", open("/proc/self/status").read())[1])
@@ -221,7 +223,7 @@ def test_nothing_leaks():
     )
 
 
-def test_names_from_a_file_stay_text(tmp_path):
+def test_names_from_a_file_stay_text(tmp_path, capsys):
     hostile = "<b>\x1b[2J\n"
     made = train(Fn(lambda s, x: s.AAAAAAAA(x).sum(), AAAAAAAA=nn.Linear(2, 1)), (R(2),))
     write(made, tmp_path)
@@ -234,3 +236,6 @@ def test_names_from_a_file_stay_text(tmp_path):
         assert "\x1b" not in text and r"<i>\x1b" in text
     assert "&lt;b&gt;" in report._repr_html_() and not {"<b>", "<i>"} & set(re.findall("<.>", report._repr_html_()))
     assert f"{hostile}.weight" in model.state_dict()
+    assert main(["inspect", "--plan", str(path)]) == 0
+    plan = capsys.readouterr().out
+    assert "\x1b" not in plan and r"<i>\x1b" in plan and r"<b>\x1b[2J\n" in plan

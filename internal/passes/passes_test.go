@@ -63,7 +63,7 @@ var examples = map[string]func(b *methods.Builder){
 	"choose_products": func(b *methods.Builder) {
 		large, small, double := b.Weight("large", 1024, 512), b.Weight("small", 1024, 8), b.Weight("double", 1024, 512)
 		few, some := b.Input(b.Tensor(4, 1024)), b.Input(b.Dynamic(2, 100, 512))
-		b.Declared(double).DType = 7
+		b.Declared(double).DType = tensor.Float64
 		b.Outputs = []int{
 			b.Call("aten::mm.out", b.Tensor(4, 512), few, large),
 			b.Call("aten::linear.out", b.Dynamic(2, 100, 1024), some, large, b.Add(program.Value{Kind: program.KindNull})),

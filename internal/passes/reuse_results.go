@@ -49,7 +49,8 @@ func (r *reuser) region(region *ir.Region) {
 
 // setKey writes down all that a node's results depend on.
 func (r *reuser) setKey(node *ir.Node) {
-	key := append(r.key[:0], node.Kind...)
+	key := r.key[:0]
+	key = append(key, node.Kind...)
 	key = binary.AppendUvarint(key, uint64(len(node.Operator)))
 	key = append(key, node.Operator...)
 	key = binary.AppendUvarint(key, uint64(len(node.Args())))

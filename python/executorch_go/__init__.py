@@ -46,7 +46,6 @@ if TYPE_CHECKING:
     from executorch_go._errors import Error as Error
     from executorch_go._files.datamap import DataMap as DataMap
     from executorch_go._files.datamap import load_ptd as load_ptd
-    from executorch_go._files.layout import TensorLayout as TensorLayout
     from executorch_go._files.loaders import BufferDataLoader as BufferDataLoader
     from executorch_go._files.loaders import FileDataLoader as FileDataLoader
     from executorch_go._files.loaders import MmapDataLoader as MmapDataLoader
@@ -57,8 +56,9 @@ if TYPE_CHECKING:
     from executorch_go._inspect import inspect as inspect
     from executorch_go._install import install as install
     from executorch_go._install import uninstall as uninstall
+    from executorch_go._layout import TensorLayout as TensorLayout
+    from executorch_go._model.loading import load as load
     from executorch_go._model.model import Model as Model
-    from executorch_go._model.model import load as load
 
 _EXPORTS = {
     "_compat.bundled": (
@@ -93,12 +93,13 @@ _EXPORTS = {
     ),
     "_errors": ("Error",),
     "_files.datamap": ("DataMap", "load_ptd"),
-    "_files.layout": ("TensorLayout",),
+    "_layout": ("TensorLayout",),
     "_files.loaders": ("BufferDataLoader", "FileDataLoader", "MmapDataLoader", "MmapMode", "PyDataLoader"),
     "_files.store": ("NamedDataStore", "save_ptd"),
     "_inspect": ("inspect",),
     "_install": ("install", "uninstall"),
-    "_model.model": ("Model", "load"),
+    "_model.loading": ("load",),
+    "_model.model": ("Model",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

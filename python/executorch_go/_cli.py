@@ -20,6 +20,9 @@ _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
 
 
 def _run_inspect(args: argparse.Namespace) -> int:
+    if args.plan:
+        print(_inspect.plan_text(args.file, args.method), end="")
+        return 0
     report = _inspect.inspect(args.file)
     print(json.dumps(report, indent=2) if args.json else report)
     return 0
@@ -56,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
 
     inspect = commands.add_parser("inspect", help="describe a .pte, .bpte, .ptd or .safetensors file")
     inspect.add_argument("file")
-    inspect.add_argument("--json", action="store_true", help="print data instead of tables")
+    form = inspect.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print data instead of tables")
+    form.add_argument("--plan", action="store_true", help="print the steps that a program's methods run")
+    inspect.add_argument("--method", metavar="NAME", help="with --plan, print only this method")
     inspect.set_defaults(run=_run_inspect)
 
     verify = commands.add_parser("verify", help="exit with 0 if a program and its data load together, and else with 1")
@@ -73,7 +79,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(arguments)
+    parser = _parser()
+    args = parser.parse_args(arguments)
+    if args.run is _run_inspect and args.method is not None and not args.plan:
+        parser.error("--method needs --plan")
     try:
         # `convert *.ptd` would otherwise write over the last file.
         if args.run is _run_convert and args.output.exists() and not args.force:

@@ -60,6 +60,7 @@ def differences(
     """One line for each name whose values differ, or that only one side has."""
     lines = [f"{name!r}: missing from the program's results" for name in expected if name not in actual]
     for name, value in actual.items():
-        if line := difference(value, expected[name], rtol, atol) if name in expected else "not expected":
+        line = difference(value, expected[name], rtol, atol) if name in expected else "not expected"
+        if line:
             lines.append(f"{name!r}: {line}")
     return lines

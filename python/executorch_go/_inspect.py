@@ -8,12 +8,15 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
+from executorch_go import _planning
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import read_entries
-from executorch_go._files.layout import TensorLayout
-from executorch_go._files.program import Method, Program, Value
+from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, StrPath
-from executorch_go._text import printable, shaped
+from executorch_go._layout import TensorLayout
+from executorch_go._native import go
+from executorch_go._native.messages import Method, PlanRequest, Value
+from executorch_go._text import printable, quoted, shaped
 
 
 def _tensor(layout: TensorLayout | None, size: int) -> dict[str, Any]:
@@ -28,14 +31,15 @@ def _value(value: Value) -> dict[str, Any]:
 
 
 def _method(program: Program, method: Method) -> dict[str, Any]:
+    parameters = zip(method.parameters, method.outputs[method.first_parameter :], strict=True)
     return {
         "name": method.name,
         "inputs": [_value(value) for value in method.inputs],
         "outputs": [_value(value) for value in method.outputs[: method.user_outputs]],
-        "trainable": [{"name": name} | _tensor(v.layout, v.nbytes) for name, v in method.declared_parameters().items()],
+        "trainable": [{"name": name} | _tensor(value.layout, value.nbytes) for name, value in parameters],
         "keys_needed": [{"name": value.name} | _tensor(value.layout, value.nbytes) for value in method.external],
         "operators": method.operators,
-        "backends": method.backends,
+        "backends": list(method.backends),
         "instructions": method.instructions,
         "arena_bytes": method.arena_bytes,
         "test_cases": sum(case.method == method.name for case in program.cases),
@@ -97,7 +101,8 @@ class Report(dict[str, Any]):
 def inspect(path: StrPath) -> Report:
     """Describes a .pte, .bpte, .ptd or .safetensors file."""
     source = FileSource(path)
-    extension, words = source.identify()
+    kind = source.identify()
+    extension = kind.extension
     report = Report(path=source.name, format=extension, bytes=source.size)
     if extension in ("pte", "bpte"):
         program = Program(source, bundled=extension == "bpte")
@@ -106,5 +111,24 @@ def inspect(path: StrPath) -> Report:
         entries = read_entries(source, safetensors=True)
         report["keys"] = [{"name": key} | _tensor(entry.layout, entry.range.size) for key, entry in entries.items()]
     else:
-        raise Error(f"cannot inspect {source.name!r}: it is {words}", Code.INVALID_PROGRAM)
+        raise Error(f"cannot inspect {source.name!r}: it is {kind.words}", Code.INVALID_PROGRAM)
     return report
+
+
+def plan_text(path: StrPath, method_name: str | None) -> str:
+    """The steps of one method, or of all. It needs neither torch nor the data files."""
+    source = FileSource(path)
+    program = Program(source, bundled=source.identify().extension == "bpte")
+    if program.delegated:
+        raise Error(
+            f"{program.name!r} has delegates, so ExecuTorch's runtime runs it, with no plan", Code.NOT_SUPPORTED
+        )
+    sections = []
+    for method in program.user_methods() if method_name is None else [program.method(method_name)]:
+        request = PlanRequest(writes={}, kernels=_planning.uses_kernels("cpu"), method=method.number)
+        text = f"method {printable(method.name)}\n{go.print_plan(program.handle, request)}"
+        uncommon = _planning.uncommon_operators([method])
+        if uncommon:
+            text += f"If the schemas of {quoted(sorted(uncommon))} mark writes, the plan that runs has more copies.\n"
+        sections.append(text)
+    return "\n".join(sections)

@@ -97,9 +97,11 @@ class PteRegression:
         results = _regression.results_of(session, method, _regression.as_list(inputs))
         if self._regenerate:
             _regression.write_golden(results, golden)
-        elif not golden.exists():
+            return
+        if not golden.exists():
             pytest.fail(f"there is no golden file {str(golden)!r}; run pytest with --pte-regen to write it")
-        elif problems := _regression.compare_golden(results, golden, rtol, atol):
+        problems = _regression.compare_golden(results, golden, rtol, atol)
+        if problems:
             heading = f"{session.program.name!r} differs from {str(golden)!r}:"
             pytest.fail("\n".join([heading, *problems, "If the change is intended, run pytest with --pte-regen."]))
 

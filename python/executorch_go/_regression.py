@@ -17,7 +17,7 @@ from executorch_go._errors import BadTypeError
 from executorch_go._files import store
 from executorch_go._files.datamap import read_entries
 from executorch_go._files.loaders import DataPaths, source_of, sources_of
-from executorch_go._files.program import Program
+from executorch_go._files.program import Program, output_names
 from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
 
@@ -34,8 +34,7 @@ def session_of(program: Subject, data: DataPaths) -> Session:
         raise BadTypeError("a module that is loaded already takes no data")
     if isinstance(loaded, Model):
         with loaded._session.lock:
-            loaded._session.usable_program()
-            loaded._adopt_members()
+            loaded._lend_members()
     return loaded._session
 
 
@@ -68,7 +67,7 @@ def results_of(session: Session, name: str, inputs: list[Any]) -> dict[str, Any]
     method = session.program.method(name)
     copies = [_copy_of(x) for x in tree_leaves(inputs)]
     outputs = with_fixed_seed(lambda: session.run(name, copies), [session.weights.device])
-    return dict(zip(method.output_names(), outputs[: method.user_outputs + len(method.parameters)], strict=False))
+    return dict(zip(output_names(method), outputs[: method.first_parameter], strict=False))
 
 
 def _as_tensor(value: Any) -> Tensor:

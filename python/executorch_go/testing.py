@@ -11,15 +11,14 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from executorch_go._compare import differences
 from executorch_go._compat import bundled
-from executorch_go._engine.grad_mode import keeping_grad_mode
-from executorch_go._engine.runner import Runner
+from executorch_go._engine.modes import keeping_grad_mode
 from executorch_go._engine.session import Session
 from executorch_go._errors import Code, Error
 from executorch_go._files.loaders import DataPaths, source_of, sources_of
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import StrPath
-from executorch_go._model.naming import find_renaming, unmatched
+from executorch_go._native import go, messages
 from executorch_go._regression import Subject, as_list, results_of, session_of, with_fixed_seed
 from executorch_go._text import printable, quoted
 
@@ -51,11 +50,12 @@ def assert_matches_eager(
     after = [x.clone() if isinstance(x, Tensor) else x for x in before]
 
     named = dict(module.named_parameters(remove_duplicate=False))
-    renaming = find_renaming(declared.parameters, named)
-    if renaming is None:
-        raise AssertionError(f"the eager module has no parameters {quoted(unmatched(declared.parameters, named))}")
-    parameters = [named[renaming(name)] for name in declared.parameters]
-    if frozen := [name for name, p in zip(declared.parameters, parameters, strict=True) if not p.requires_grad]:
+    renaming = go.rename(messages.RenamingRequest(list(declared.parameters), list(named)))
+    if renaming.unmatched:
+        raise AssertionError(f"the eager module has no parameters {quoted(renaming.unmatched)}")
+    parameters = [named[name] for name in renaming.renamed]
+    frozen = [name for name, p in zip(declared.parameters, parameters, strict=True) if not p.requires_grad]
+    if frozen:
         raise AssertionError(f"the program trains {quoted(frozen)}, which the eager module has frozen")
 
     def run_eager() -> tuple[list[Any], Sequence[Tensor]]:
@@ -79,7 +79,8 @@ def assert_matches_eager(
         outputs = [x for x in after if isinstance(x, Tensor) and x._version] + outputs
     expected = {f"output.{position}": value for position, value in enumerate(outputs)}
     expected |= {f"grad.{name}": gradient for name, gradient in zip(declared.parameters, gradients, strict=True)}
-    if problems := differences(actual, expected, rtol, atol):
+    problems = differences(actual, expected, rtol, atol)
+    if problems:
         raise AssertionError("\n".join([f"{session.program.name!r} differs from the eager module:", *problems]))
 
 
@@ -99,11 +100,11 @@ class BundledTestCase:
         __tracebackhide__ = True
         session = Session(self._program)
         cases = [case for case in self._program.cases if case.method == self.method]
-        runner = session.prepare(self.method)
-        if not isinstance(runner, Runner) or any(variable.is_buffer for variable in runner.variables):
+        if session.runner(self.method).may_have_buffers:
             for earlier in cases[: self.index]:
                 session.run(self.method, bundled.loaded(self._program, earlier.inputs))
-        if problems := bundled.run_case(session, cases[self.index], rtol, atol)[1]:
+        _, problems = bundled.run_case(session, cases[self.index], rtol, atol)
+        if problems:
             raise AssertionError("\n".join([f"test case {self} of {self._program.name!r} failed:", *problems]))
 
 

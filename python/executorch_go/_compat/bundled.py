@@ -9,14 +9,14 @@ from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError, Error, type_name
 from executorch_go._files.loaders import DataPaths, sources_of, whole_number
 from executorch_go._files.memory import BytesLike
-from executorch_go._files.program import BundledCase, Program, Value
+from executorch_go._files.program import Program, output_names
 from executorch_go._files.source import BufferSource
+from executorch_go._native.messages import BundledCase, Value
 
 
 def loaded(program: Program, values: Sequence[Value]) -> list[Any]:
-    return [
-        entry.tensor() if value.stored and (entry := program.entry_of(value)) else value.literal for value in values
-    ]
+    entries = [program.entry_of(value) if value.stored else None for value in values]
+    return [entry.tensor() if entry else value.literal for value, entry in zip(values, entries, strict=True)]
 
 
 def run_case(
@@ -27,9 +27,10 @@ def run_case(
     outputs = session.run(case.method, loaded(program, case.inputs))
     if len(case.expected) > len(outputs):
         return outputs, [f"it expects {len(case.expected)} outputs, and the method has {len(outputs)}"]
-    names = program.method(case.method).output_names()
+    names = output_names(program.method(case.method))
     pairs = zip(names, outputs, loaded(program, case.expected), strict=False)
-    return outputs, [f"{name!r}: {line}" for name, got, want in pairs if (line := difference(got, want, rtol, atol))]
+    lines = {name: difference(got, want, rtol, atol) for name, got, want in pairs}
+    return outputs, [f"{name!r}: {line}" for name, line in lines.items() if line]
 
 
 class BundledModule:

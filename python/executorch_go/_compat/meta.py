@@ -1,14 +1,12 @@
 """What a method declares."""
 
 import enum
+from collections.abc import Sequence
 
 from executorch_go._errors import BadIndexError
 from executorch_go._files.loaders import whole_number
-from executorch_go._files.program import Method, Value
-
-_DTYPE_NAMES = """Byte Char Short Int Long Half Float Double ComplexHalf ComplexFloat ComplexDouble Bool QInt8 QUInt8
-QInt32 BFloat16 QUInt4x2 QUInt2x4 Bits1x8 Bits2x4 Bits4x2 Bits8 Bits16 Float8_e5m2 Float8_e4m3fn Float8_e5m2fnuz
-Float8_e4m3fnuz UInt16 UInt32 UInt64""".split()
+from executorch_go._native import go
+from executorch_go._native.messages import Method, Value
 
 
 class Verification(enum.Enum):
@@ -31,7 +29,8 @@ class TensorInfo:
         return self._value.layout.sizes
 
     def dtype(self) -> int:
-        return self._value.dtype_code
+        assert self._value.layout is not None
+        return [dtype.name for dtype in go.tables().dtypes].index(self._value.layout.dtype)
 
     def is_memory_planned(self) -> bool:
         return self._value.planned
@@ -41,7 +40,7 @@ class TensorInfo:
 
     def __repr__(self) -> str:
         return (
-            f"TensorInfo(sizes={list(self.sizes())}, dtype={_DTYPE_NAMES[self.dtype()]}, "
+            f"TensorInfo(sizes={list(self.sizes())}, dtype={go.tables().dtypes[self.dtype()].title}, "
             f"is_memory_planned={self.is_memory_planned()}, nbytes={self.nbytes()})"
         )
 
@@ -71,7 +70,7 @@ class MethodMeta:
     def attribute_tensor_meta(self, index: int) -> TensorInfo:
         return self._tensor("attribute", self._method.attributes, index)
 
-    def _tensor(self, role: str, values: list[Value], index: int) -> TensorInfo:
+    def _tensor(self, role: str, values: Sequence[Value], index: int) -> TensorInfo:
         if not 0 <= whole_number(index, "the index") < len(values):
             raise BadIndexError(f"method {self.name()!r} has no {role} {index}: it has {len(values)}")
         if values[index].layout is None:

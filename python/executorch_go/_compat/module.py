@@ -37,7 +37,7 @@ class Loaded(Closing):
         return MethodMeta(self._session.program.method(method_name))
 
     def has_etdump(self) -> bool:
-        return self._session.recorder is not None
+        return self._session.records
 
     def write_etdump_result_to_file(self, path: StrPath, debug_buffer_path: StrPath | None = None) -> None:
         """Writes the events since the last write, for ExecuTorch's Inspector."""
@@ -59,8 +59,8 @@ class ExecuTorchModule(Loaded):
         return list(self._session.program.methods)
 
     def run_method(self, method_name: str, inputs: Sequence[Any] = (), clone_outputs: bool = True) -> list[Any]:
-        """With `clone_outputs=False`, an output that is a parameter or a buffer is the live tensor."""
-        outputs = self._session.run(method_name, inputs, live_from=None if clone_outputs else 0)
+        """With `clone_outputs=False`, an output that is a parameter or a buffer is that tensor itself."""
+        outputs = self._session.run(method_name, inputs, uncopied_from=None if clone_outputs else 0)
         self._last_inputs[method_name] = list(inputs)
         return outputs
 

@@ -8,7 +8,7 @@ import torch
 from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._compat.module import Loaded, as_sequence, new_recorder
 from executorch_go._engine.session import Session
-from executorch_go._engine.weights import State
+from executorch_go._engine.weights import Variables
 from executorch_go._errors import Code, Error
 from executorch_go._files.loaders import DataPaths, sources_of, whole_number
 from executorch_go._files.memory import BytesLike
@@ -20,11 +20,12 @@ class ExecuTorchMethod:
     """A method with state of its own, apart from the buffers that the program's methods share."""
 
     def __init__(self, session: Session, name: str) -> None:
-        self._session, self._method = session, session.program.method(name)
-        self._state: State = {}
+        self._session = session
+        self._method = session.program.method(name)
+        self._variables: Variables = {}
         self._inputs: list[Any] | None = None if self._method.inputs else []
         self._outputs: list[Any] | None = None
-        session.prepare(name, own_state=self._state)
+        session.runner(name, own=self._variables)
 
     def set_inputs(self, inputs: Sequence[Any]) -> None:
         """Planned inputs are copied, and the others borrowed."""
@@ -37,7 +38,7 @@ class ExecuTorchMethod:
     def execute(self) -> None:
         if self._inputs is None:
             raise Error(f"method {self._method.name!r} has no inputs yet; call set_inputs first", Code.INVALID_STATE)
-        self._outputs = self._session.run(self._method.name, self._inputs, live_from=0, own_state=self._state)
+        self._outputs = self._session.run(self._method.name, self._inputs, uncopied_from=0, own=self._variables)
 
     def get_outputs(self, clone_outputs: bool = True) -> list[Any]:
         if self._outputs is None:
@@ -53,8 +54,8 @@ class ExecuTorchMethod:
     __call__ = call
 
     def get_attribute(self, name: str) -> torch.Tensor:
-        """A named buffer or parameter, live. A constant comes as a private copy."""
-        return self._session.attribute(self._method.name, name, self._state)
+        """A named buffer or parameter itself. A constant comes as a private copy."""
+        return self._session.attribute(self._method.name, name, self._variables)
 
     def method_meta(self) -> MethodMeta:
         return MethodMeta(self._method)

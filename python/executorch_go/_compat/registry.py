@@ -29,7 +29,8 @@ def _unsafe_reset_threadpool(num_threads: int) -> None:
         raise Error(f"num_threads must not be negative, and is {num_threads}")
     if num_threads:
         torch.set_num_threads(num_threads)
-        if runtime := executorch_runtime.in_use():
+        runtime = executorch_runtime.in_use()
+        if runtime:
             runtime._unsafe_reset_threadpool(num_threads)
 
 

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 
 from executorch_go._compat.module import ExecuTorchModule, _load_for_executorch, _load_for_executorch_from_buffer
-from executorch_go._engine.grad_mode import keeping_grad_mode
-from executorch_go._engine.runner import Runner
+from executorch_go._engine.modes import keeping_grad_mode
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.memory import BytesLike
-from executorch_go._files.program import Method
 from executorch_go._files.source import StrPath
+from executorch_go._native.messages import Method
 from executorch_go._text import quoted, shaped
 
 
@@ -40,8 +39,8 @@ class TrainingModule:
     def forward_backward(self, method_name: str, inputs: Sequence[Any]) -> list[Any]:
         """Returns the user outputs, and replaces the gradients."""
         method = self._joint(method_name)
-        first_parameter = method.user_outputs + len(method.parameters)
-        outputs = self.model._session.run(method_name, inputs, live_from=first_parameter)
+        first_parameter = method.first_parameter
+        outputs = self.model._session.run(method_name, inputs, uncopied_from=first_parameter)
         self.named_grads = dict(zip(method.parameters, outputs[method.user_outputs : first_parameter], strict=True))
         self.named_params = dict(zip(method.parameters, outputs[first_parameter:], strict=True))
         return outputs[: method.user_outputs]
@@ -52,16 +51,10 @@ class TrainingModule:
         return self.named_grads
 
     def named_parameters(self, method_name: str | None = None) -> dict[str, Tensor]:
-        """The live weights of a method: by default the one that ran last, or the main one before any step."""
+        """The very weights of a method: by default the one that ran last, or the main one before any step."""
         if method_name is None and self.named_params is not None:
             return self.named_params
-        method = self._joint(method_name)
-        runner = self.model._session.prepare(method.name)
-        if not isinstance(runner, Runner):
-            raise Error("a delegated program gives its parameters only after forward_backward", Code.INVALID_STATE)
-        weights = self.model._session.weights
-        live = {variable.name: weights.current(variable) for variable in runner.variables if variable.trainable}
-        return {name: live[name] for name in method.parameters}
+        return self.model._session.runner(self._joint(method_name).name).parameters()
 
 
 class ExecuTorchSGD:

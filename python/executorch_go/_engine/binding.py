@@ -1,38 +1,51 @@
 """Turns a plan's steps into Python callables. It decides nothing about aliasing, state or lifetimes."""
 
+import dataclasses
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
 
-from executorch_go._engine import guards, operators, ownership, products
+from executorch_go._engine import builtin_steps, guards, operators, ownership
+from executorch_go._engine.kernels import KERNELS
 from executorch_go._engine.operators import Kernel
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
-from executorch_go._files.layout import from_wire
+from executorch_go._native import go
+from executorch_go._native.messages import Plan, Step
 from executorch_go._text import printable
 
-WireStep: TypeAlias = dict[str, Any]
 Function: TypeAlias = Callable[..., Any]
-# A function, its arguments' getter, the result's slot and dtype, the slots to free, and the plan's step.
-# A plain tuple unpacks faster than a named one.
-Step: TypeAlias = tuple[Function, Function, int, torch.dtype | None, Sequence[int], WireStep]
 
 
-class Block(NamedTuple):
-    """Steps that run one after another, and the jump that ends them."""
+@dataclasses.dataclass(slots=True)
+class Call:
+    """One call of the step loop."""
 
-    steps: list[Step]
-    jump: WireStep | None
+    function: Function
+    # Takes the slot table, and gives the function's arguments.
+    arguments: Function
+    result: int
+    # What the result is converted to, if it is a tensor of another dtype.
+    dtype: torch.dtype | None
+    free: Sequence[int]
+    step: Step
+
+
+@dataclasses.dataclass(slots=True)
+class Block:
+    """Calls that run one after another, and the jump that ends them."""
+
+    calls: list[Call]
+    jump: Step | None
+    # The number of the block that the jump goes to.
     target: int
 
 
 # Python bindings that take these operators' positional arguments, at half the cost of a call through torch.ops.
-# Each always gives new tensors, or views where the step asks for those, so its results are not checked.
 _DIRECT: dict[str, Function] = {
     f"aten::{name}": getattr(torch, name.partition(".")[0].removesuffix("_copy"))
     for name in """_log_softmax.out _softmax.out add.out addmm.out bmm.out cat.out cos.out div.out embedding.out
@@ -40,53 +53,24 @@ _DIRECT: dict[str, Function] = {
     sigmoid.out sin.out slice_scatter.out split_with_sizes_copy.out sub.out sum.IntList_out tanh.out
     where.self_out""".split()
 }
-_ENUMS: dict[str, dict[int, object]] = {
-    "ScalarType": dict(
-        enumerate(
-            map(
-                tensors.dtype_named,
-                """uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool
-                qint8 quint8 qint32 bfloat16 quint4x2 quint2x4 bits1x8 bits2x4 bits4x2 bits8 bits16 float8_e5m2
-                float8_e4m3fn float8_e5m2fnuz float8_e4m3fnuz uint16 uint32 uint64""".split(),
-            )
-        )
-    ),
-    "Layout": {0: torch.strided},
-    # Strides do not matter inside a plan.
-    "MemoryFormat": {0: torch.contiguous_format, **dict.fromkeys((1, 2, 3), torch.preserve_format)},
-}
+
+
+@functools.cache
+def _enum_members(kind: str) -> Sequence[object]:
+    """What each code of a file stands for."""
+    if kind == "ScalarType":
+        return [tensors.dtype_named(dtype.name) for dtype in go.tables().dtypes]
+    if kind == "Layout":
+        return [torch.strided]
+    # A memory format, which does not matter inside a plan.
+    return [torch.contiguous_format, *[torch.preserve_format] * 3]
 
 
 def _getter(slots: Sequence[int]) -> Function:
     if len(slots) > 1:
         return operator.itemgetter(*slots)
+    # With fewer indices, itemgetter would not give a sequence.
     return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
-
-
-def _gather(*items: object) -> tuple[object, ...]:
-    return items
-
-
-def _gather_within(limit: int, *sizes: int) -> tuple[int, ...]:
-    if max(map(abs, sizes)) > limit:
-        raise ValueError(f"sizes {list(sizes)} are far past the shapes that it declares")
-    return sizes
-
-
-def _same(value: object) -> object:
-    return value
-
-
-def _append_row(limit: int, stack: Tensor, row: Tensor, number: int) -> tuple[Tensor, Tensor]:
-    if number == 0:
-        stack = row.new_empty((limit, *row.shape))
-    stack[number] = row
-    return stack, stack[: number + 1]
-
-
-def _commit(*tensors: Tensor) -> None:
-    # One call, so that Ctrl-C cannot leave some state old and some new.
-    torch._foreach_copy_(tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :])
 
 
 def _checked(check: Function, function: Function) -> Function:
@@ -103,157 +87,147 @@ def _with_keywords(function: Function, names: Sequence[str]) -> Function:
     return lambda *values: function(*values[:-count], **dict(zip(names, values[-count:], strict=True)))
 
 
+@dataclasses.dataclass
+class _Arguments:
+    """A step's arguments, sorted as its kernel takes them."""
+
+    positional: list[int] = dataclasses.field(default_factory=list)
+    # Keyword arguments: the slots of those that are computed, and the values of the rest.
+    computed: dict[str, int] = dataclasses.field(default_factory=dict)
+    known: dict[str, object] = dataclasses.field(default_factory=dict)
+
+
 class Binder:
-    """Binds the steps of one plan. It appends slots of its own to the table."""
+    """Binds the steps of one plan."""
 
-    def __init__(self, table: list[Any], literals: set[int], kernels: dict[str, Kernel], device: torch.device) -> None:
-        self._table, self._literals, self._kernels, self._device = table, literals, kernels, device
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        # Holds the plan's literals, and any that binding adds.
+        self.table: list[Any] = [None] * plan.slot_count
+        for literal in plan.literals:
+            self.table[literal.slot] = literal.literal
+        self._literals = {literal.slot for literal in plan.literals}
+        self._device = device
         self._scratch = self._new_slot(None)
+        self._kernels: dict[str, Kernel | None] = {}
 
-    def blocks(self, steps: list[WireStep]) -> list[Block]:
-        jumps = {position: step for position, step in enumerate(steps) if step["kind"] == "jump"}
-        starts = sorted({0, len(steps), *(p + 1 for p in jumps), *(j.get("target", 0) for j in jumps.values())})
-        number = {start: index for index, start in enumerate(starts)}
+    def blocks(self, steps: list[Step]) -> list[Block]:
+        starts = {0, len(steps)}
+        for position, step in enumerate(steps):
+            if step.kind == "jump":
+                starts |= {position + 1, step.target}
+        number_at = {start: number for number, start in enumerate(sorted(starts))}
+
         blocks = []
-        for start, end in itertools.pairwise(starts):
-            jump = jumps.get(end - 1)
-            bound = [item for step in steps[start : end - bool(jump)] for item in self._bind(step)]
-            blocks.append(Block(bound, jump, number[jump.get("target", 0)] if jump else 0))
+        for start, end in itertools.pairwise(number_at):
+            jump = steps[end - 1] if steps[end - 1].kind == "jump" else None
+            calls = [call for step in steps[start:end] if step is not jump for call in self._calls(step)]
+            blocks.append(Block(calls, jump, number_at[jump.target] if jump else 0))
         return blocks
 
     def _new_slot(self, value: object) -> int:
-        self._table.append(value)
-        self._literals.add(len(self._table) - 1)
-        return len(self._table) - 1
+        self.table.append(value)
+        self._literals.add(len(self.table) - 1)
+        return len(self.table) - 1
 
-    def _bind(self, step: WireStep) -> list[Step]:
-        results, free = step.get("results", ()), step.get("free", ())
-        dtypes = [tensors.dtype_named(name) if name else None for name in step.get("dtypes", [""] * len(results))]
-        function, arguments = self._function(step, dtypes)
-        if len(results) == 1 and not step.get("spread"):
-            return [(function, _getter(arguments), results[0], dtypes[0], free, step)]
+    def _calls(self, step: Step) -> list[Call]:
+        dtypes = [tensors.dtype_named(name) if name else None for name in step.dtypes] or [None] * len(step.results)
+        function, slots = self._function(step, dtypes[0] if dtypes else None)
+        if len(step.results) == 1 and not step.spread:
+            return [Call(function, _getter(slots), step.results[0], dtypes[0], step.free, step)]
 
         # Other steps leave a sequence in the scratch slot, which is then taken apart.
-        scratch, part = _getter([self._scratch]), step | {"kind": "part"}
-        bound: list[Step] = [(function, _getter(arguments), self._scratch, None, (), step)]
-        for position, (slot, dtype) in enumerate(zip(results, dtypes, strict=True)):
-            bound.append((functools.partial(_part, position, len(results), dtype), scratch, slot, None, (), part))
-        bound[-1] = (*bound[-1][:4], (*free, self._scratch), bound[-1][5])
-        return bound
+        calls = [Call(function, _getter(slots), self._scratch, None, (), step)]
+        taking = Step("part", step.instruction, step.operator)
+        for position, (result, dtype) in enumerate(zip(step.results, dtypes, strict=True)):
+            take = functools.partial(builtin_steps.part, position, len(step.results), dtype)
+            calls.append(Call(take, _getter([self._scratch]), result, None, (), taking))
+        calls[-1].free = (*step.free, self._scratch)
+        return calls
 
-    def _function(self, step: WireStep, dtypes: list[torch.dtype | None]) -> tuple[Function, list[int]]:
-        arguments: list[int] = step.get("args", [])
-        match step["kind"]:
+    def _function(self, step: Step, dtype: torch.dtype | None) -> tuple[Function, Sequence[int]]:
+        """Returns a function, and the slots of its arguments."""
+        match step.kind:
             case "operator" | "scalar":
-                return self._operator(step, self._kernels.get(step["operator"]), dtypes)
+                if step.operator not in self._kernels:
+                    self._kernels[step.operator] = operators.find(step.operator, self._device.type)
+                return self._operator(step, self._kernels[step.operator], dtype)
             case "alias":
-                return self._operator(step, operators.view_form(step["operator"]), dtypes)
-            case "reshape":
-                return torch.reshape, arguments
-            case "list":
-                return functools.partial(_gather_within, step["limit"]) if "limit" in step else _gather, arguments
-            case "convert":
-                return functools.partial(Tensor.to, dtype=dtypes[0], copy=True), arguments
-            case "copy" | "dense":
-                return _densifier(step["layouts"][0]["dim_order"], copy=step["kind"] == "copy"), arguments
-            case "append_row":
-                return functools.partial(_append_row, step["limit"]), arguments
-            case "commit":
-                return _commit, arguments
+                return self._operator(step, operators.view_form(step.operator), dtype)
+            case "kernel":
+                return KERNELS[step.kernel](step), step.args
             case _:
-                return _same, arguments
+                return builtin_steps.function_for(step, dtype), step.args
 
-    def _operator(
-        self, step: WireStep, kernel: Kernel | None, dtypes: list[torch.dtype | None]
-    ) -> tuple[Function, list[int]]:
-        name, arguments = step["operator"], list(step.get("args", ()))
+    def _operator(self, step: Step, kernel: Kernel | None, dtype: torch.dtype | None) -> tuple[Function, Sequence[int]]:
         if kernel is None:
             raise _misfit(step, "PyTorch has no such operator")
-        values = {"dtype": dtypes[0] if dtypes else None, "device": self._device}
-        keywords = {key: values.get(key, values["dtype"]) for key in kernel.options}
-        if kernel.parameters is None:
-            return functools.partial(kernel.function, **keywords) if keywords else kernel.function, arguments
-        if len(arguments) != len(kernel.parameters):
-            raise _misfit(step, f"it has {len(arguments)} arguments, and PyTorch's takes {len(kernel.parameters)}")
-        if step.get("large") and self._device.type == "cpu":
-            return products.KERNELS[name], arguments
+        arguments = self._arrange(step, kernel)
+        for option in kernel.options:
+            arguments.known[option] = self._device if option == "device" else dtype
 
-        positional, named = self._arrange(step, kernel, keywords)
-        function = _DIRECT.get(name, kernel.function)
-        if keywords:
-            function = functools.partial(function, **keywords)
+        function = _DIRECT.get(step.operator, kernel.function)
+        if arguments.known:
+            function = functools.partial(function, **arguments.known)
         if kernel.outs:
             function = self._with_outs(function, kernel.outs, step)
-        if named:
-            function = _with_keywords(function, list(named))
-        if step["kind"] == "operator" and step.get("results") and name not in _DIRECT and not kernel.outs:
-            function = ownership.unaliased(function) if name.startswith("aten::") else ownership.copied(function)
-        check = guards.range_within(step["limit"]) if "limit" in step else guards.CHECKS.get(name.partition(".")[0])
-        return _checked(check, function) if check else function, [*positional, *named.values()]
+        if arguments.computed:
+            function = _with_keywords(function, list(arguments.computed))
+        if step.copies and step.results and not kernel.outs:
+            function = ownership.copied(function) if step.copies == "all" else ownership.unaliased(function)
+        check = guards.range_within(step.limit) if step.limit else guards.CHECKS.get(step.operator.partition(".")[0])
+        if check:
+            function = _checked(check, function)
+        return function, [*arguments.positional, *arguments.computed.values()]
 
-    def _arrange(self, step: WireStep, kernel: Kernel, keywords: dict[str, Any]) -> tuple[list[int], dict[str, int]]:
-        """Sorts a step's slots into positional and named. Literal keyword arguments go into `keywords`."""
-        positional: list[int] = []
-        named: dict[str, int] = {}
-        for parameter, slot in zip(kernel.parameters or (), step.get("args", ()), strict=True):
-            if parameter.enum:
-                slot = self._enum(step, parameter.enum, slot)
+    def _arrange(self, step: Step, kernel: Kernel) -> _Arguments:
+        if kernel.parameters is None:
+            return _Arguments(list(step.args))
+        if len(step.args) != len(kernel.parameters):
+            raise _misfit(step, f"it has {len(step.args)} arguments, and PyTorch's takes {len(kernel.parameters)}")
+        arguments = _Arguments()
+        for parameter, given in zip(kernel.parameters, step.args, strict=True):
+            slot = self._enum(step, parameter.enum, given) if parameter.enum else given
             if not parameter.keyword:
-                positional.append(slot)
+                arguments.positional.append(slot)
             elif slot not in self._literals:
-                named[parameter.name] = slot
-            elif not parameter.has_default or not _identical(self._table[slot], parameter.default):
-                keywords[parameter.name] = self._table[slot]
-        return positional, named
+                arguments.computed[parameter.name] = slot
+            elif not parameter.is_default(self.table[slot]):
+                arguments.known[parameter.name] = self.table[slot]
+        return arguments
 
-    def _enum(self, step: WireStep, kind: str, slot: int) -> int:
+    def _enum(self, step: Step, kind: str, slot: int) -> int:
         """ATen takes any number for a dtype or a layout, and crashes on most."""
         if kind == "Device":
             return self._new_slot(self._device)
-        code = self._table[slot]
-        if slot not in self._literals or not (code is None or (type(code) is int and code in _ENUMS[kind])):
+        code, members = self.table[slot], _enum_members(kind)
+        if slot in self._literals and code is None:
+            return slot
+        if type(code) is not int or not 0 <= code < len(members):
             raise _misfit(step, f"it gives {code!r} for a {kind}")
-        return slot if code is None else self._new_slot(_ENUMS[kind][code])
+        return self._new_slot(members[code])
 
-    def _with_outs(self, function: Function, names: Sequence[str], step: WireStep) -> Function:
-        layouts, device = [from_wire(layout) for layout in step.get("layouts", ()) if layout], self._device
+    def _with_outs(self, function: Function, names: Sequence[str], step: Step) -> Function:
+        layouts = [layout for layout in step.layouts if layout]
+        device = self._device
         if len(names) not in (1, len(layouts)) or not layouts:
             raise _misfit(step, f"it has {len(layouts)} results, and PyTorch's has {len(names)}")
 
         def call(*arguments: object, **keywords: object) -> object:
             outs = [tensors.allocate(layout, device) for layout in layouts]
-            result = outs if step.get("spread") else outs[0]
+            result = outs if step.spread else outs[0]
             function(*arguments, **keywords, **dict(zip(names, outs if len(names) > 1 else [result], strict=True)))
             return result
 
         return call
 
 
-def _identical(value: object, default: object) -> bool:
-    return type(value) is type(default) and value == default
+def name_of(step: Step) -> str:
+    return printable(step.operator or step.kind)
 
 
-def _part(position: int, count: int, dtype: torch.dtype | None, results: Sequence[Any]) -> object:
-    if len(results) != count:
-        raise ValueError(f"it gave {len(results)} results, and {count} were declared")
-    result = results[position]
-    # A gradient that was not asked for is None.
-    return result if dtype is None or result is None else result.to(dtype)
+def describe(step: Step) -> str:
+    return f"instruction {step.instruction} ({name_of(step)})"
 
 
-def _densifier(dim_order: list[int], *, copy: bool) -> Function:
-    if dim_order != sorted(dim_order):
-        return functools.partial(tensors.dense, dim_order=dim_order, copy=copy)
-    return functools.partial(torch.clone, memory_format=torch.contiguous_format) if copy else Tensor.contiguous
-
-
-def name_of(step: WireStep) -> str:
-    return printable(step.get("operator") or step["kind"])
-
-
-def describe(step: WireStep) -> str:
-    return f"instruction {step['instruction']} ({name_of(step)})"
-
-
-def _misfit(step: WireStep, reason: str) -> Error:
+def _misfit(step: Step, reason: str) -> Error:
     return Error(f"{describe(step)}: {reason}", Code.INVALID_PROGRAM)

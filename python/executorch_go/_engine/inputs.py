@@ -10,7 +10,7 @@ import torch
 
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory, tensors
-from executorch_go._files.program import Method, Value
+from executorch_go._native.messages import Method, Value
 from executorch_go._text import shaped
 
 _SCALAR_TYPES = {"None": type(None), "Int": int, "Bool": bool, "Double": float, "String": str}

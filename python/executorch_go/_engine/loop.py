@@ -4,42 +4,53 @@ from typing import Any
 
 import torch
 
-from executorch_go._engine.binding import Block, WireStep, describe
+from executorch_go._engine.binding import Block, Call, describe
 from executorch_go._errors import Code, Error
+from executorch_go._native.messages import Step
 
 
 def run(blocks: list[Block], slots: list[Any], where: str) -> None:
     """Runs steps on a slot table. `where` names the file and the method, for errors."""
-    position, passes = 0, [0] * len(blocks)
-    origin: WireStep = {}
+    passes = [0] * len(blocks)
+    number = 0
+    call: Call | None = None
     try:
-        while position < len(blocks):
-            steps, jump, target = blocks[position]
-            for function, arguments, result, dtype, free, origin in steps:  # noqa: B007 (read on failure)
-                value = function(*arguments(slots))
-                if dtype is not None and value.dtype is not dtype:
-                    value = value.to(dtype)
-                slots[result] = value
-                for slot in free:
+        while number < len(blocks):
+            block = blocks[number]
+            for call in block.calls:
+                value = call.function(*call.arguments(slots))
+                if call.dtype is not None and value.dtype is not call.dtype:
+                    value = value.to(call.dtype)
+                slots[call.result] = value
+                for slot in call.free:
                     slots[slot] = None
-            if jump is not None:
-                origin = jump
-                if not _holds(slots[jump["args"][0]]):
-                    passes[position] += target <= position
-                    if target <= position and passes[position] >= jump["limit"]:
-                        raise ValueError(f"its loop ran past the limit of {jump['limit']} passes")
-                    position = target
-                    continue
-                passes[position] = 0
-                for slot in jump.get("free", ()):
-                    slots[slot] = None
-            position += 1
+            call = None
+            if block.jump is None:
+                number += 1
+            else:
+                number = _follow(block.jump, number, block.target, slots, passes)
     except BaseException as failure:
         # The traceback outlives the call in a notebook, and must not keep its tensors.
         slots.clear()
         if not isinstance(failure, Exception):
             raise
-        raise Error(f"{where} failed at {describe(origin)}: {failure}", _code_of(failure)) from failure
+        step = call.step if call else blocks[number].jump
+        assert step is not None
+        raise Error(f"{where} failed at {describe(step)}: {failure}", _code_of(failure)) from failure
+
+
+def _follow(jump: Step, number: int, target: int, slots: list[Any], passes: list[int]) -> int:
+    """Returns the number of the next block. `passes` counts, for each block, how often in a row it has jumped back."""
+    if _holds(slots[jump.args[0]]):
+        passes[number] = 0
+        for slot in jump.free:
+            slots[slot] = None
+        return number + 1
+    if target <= number:
+        passes[number] += 1
+        if passes[number] >= jump.limit:
+            raise ValueError(f"its loop ran past the limit of {jump.limit} passes")
+    return target
 
 
 def _holds(condition: object) -> bool:

@@ -44,7 +44,11 @@ def detached(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(value.detach() if isinstance(value, Tensor) else value for value in values)
 
 
-class Refuse(torch.autograd.Function):
+def joined(outputs: list[Any], tracked: Sequence[Tensor], where: str) -> Any:
+    return _Refuse.apply(where, outputs, *tracked)  # type: ignore[no-untyped-call]
+
+
+class _Refuse(torch.autograd.Function):
     """Joins outputs to the tensors that they came from, and fails if a gradient ever comes that way."""
 
     @staticmethod
@@ -58,7 +62,7 @@ class Refuse(torch.autograd.Function):
         raise refusal(ctx.where)
 
 
-class _RefuseInPlace(Refuse):
+class _RefuseInPlace(_Refuse):
     @staticmethod
     def forward(ctx: Any, where: str, written: Any, *_: Tensor) -> Any:
         ctx.where = where

@@ -8,20 +8,12 @@ from typing import Any
 
 import torch
 
-from executorch_go import _native
 from executorch_go._engine import quantized, scalars
+from executorch_go._native import go
 
 _NAME = re.compile(r"(\w+)::(\w+)(?:\.(\w+))?", re.ASCII)
 _FACTORY_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory"})
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
-# These reach files, the process, other processes or raw storage.
-_REFUSED = re.compile(
-    r"(prim|prims|debugprims|profiler|inductor|inductor_prims|_?c10d\w*|_dtensor|symm_mem|fsdp|streams|export)::"
-    r"|aten::(from_file|save|_print|set|resize|_resize|as_strided_$|_reshape_alias|_unsafe_(index|masked)|_cufft"
-    r"|record_stream|_backward|_test_|_nested_|_?sparse_|_?mkldnn_)"
-)
-# This kernel writes its running statistics although its schema does not say so.
-_UNDECLARED_WRITES = {"aten::native_batch_norm.out": (3, 4)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +24,9 @@ class Parameter:
     keyword: bool
     has_default: bool
     default: object
+
+    def is_default(self, value: object) -> bool:
+        return self.has_default and type(value) is type(self.default) and value == self.default
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,24 +119,31 @@ def _functional_form(out_variant: Any, candidates: Iterable[Any], device_type: s
     return None
 
 
+def _by_name_alone(overload: str, functional: dict[str, Any], device_type: str) -> Kernel | None:
+    """For an out variant that is not registered: the functional overload of the same name, less "out"."""
+    words = overload.lower().split("_")
+    stem = "_".join(word for word in words if word != "out")
+    for name, candidate in functional.items():
+        if "out" in words and name.lower() == stem and _is_implemented(candidate, device_type):
+            return _kernel(candidate, _inputs(candidate))
+    return None
+
+
 def _search(operator: str, device_type: str) -> Kernel | None:
-    if not (parts := _NAME.fullmatch(operator)) or _REFUSED.match(operator):
+    parts = _NAME.fullmatch(operator)
+    if parts is None or go.refuses(operator):
         return None
-    namespace, name, overload = parts.group(1), parts.group(2), parts.group(3) or ""
+    namespace, name, overload = parts.groups(default="")
     overloads = _overloads(namespace, name)
-    named = overloads.get("" if overload == "default" else overload)
     functional = {key: candidate for key, candidate in overloads.items() if not _has_outs(candidate)}
+    named = overloads.get("" if overload == "default" else overload)
     if named is None:
-        # Only the functional form is registered, so its name must decide.
-        words = overload.lower().split("_")
-        stem = "_".join(word for word in words if word != "out")
-        match = next((candidate for key, candidate in functional.items() if key.lower() == stem), None)
-        usable = match and "out" in words and _is_implemented(match, device_type)
-        return _kernel(match, _inputs(match)) if usable else None
-    if _has_outs(named) and (kernel := _functional_form(named, functional.values(), device_type)):
-        return dataclasses.replace(kernel, writes=_UNDECLARED_WRITES.get(operator, kernel.writes))
-    outs = tuple(a.name for a in named._schema.arguments[len(_inputs(named)) :])
-    return _kernel(named, _inputs(named), outs=outs) if _is_implemented(named, device_type) else None
+        return _by_name_alone(overload, functional, device_type)
+    kernel = _functional_form(named, functional.values(), device_type) if _has_outs(named) else None
+    if kernel is None and _is_implemented(named, device_type):
+        outs = tuple(argument.name for argument in named._schema.arguments[len(_inputs(named)) :])
+        return _kernel(named, _inputs(named), outs=outs)
+    return kernel
 
 
 def find(operator: str, device_type: str = "cpu") -> Kernel | None:
@@ -162,23 +164,22 @@ def view_form(operator: str) -> Kernel | None:
     return out_variant and _functional_form(out_variant, views, "cpu")
 
 
-@functools.cache
-def builtin() -> frozenset[str]:
-    return frozenset(_native.call("BuiltinOperators"))
+def _needing_no_kernel() -> set[str]:
+    return {name for name, operator in go.tables().common_operators.items() if not operator.needs_kernel}
 
 
 def missing(operators: Iterable[str], device_type: str = "cpu") -> list[str]:
-    return sorted(name for name in operators if name not in builtin() and find(name, device_type) is None)
+    return sorted(name for name in set(operators) - _needing_no_kernel() if find(name, device_type) is None)
 
 
 def all_names() -> list[str]:
     """Every out variant and in-place operator that can run now."""
-    registered = [
-        name
-        for name in torch._C._dispatch_get_all_op_names()
-        if (kernel := find(name)) and (kernel.writes or _has_outs(_overload_named(name)))
-    ]
-    return sorted({*builtin(), *_OURS, *registered})
+    names = {*_needing_no_kernel(), *_OURS}
+    for name in torch._C._dispatch_get_all_op_names():
+        kernel = find(name)
+        if kernel and (kernel.writes or _has_outs(_overload_named(name))):
+            names.add(name)
+    return sorted(names)
 
 
 def _overload_named(operator: str) -> Any:

@@ -1,18 +1,31 @@
-"""Sends products with a large weight to the kernels of package matmul, where those are faster than ATen."""
+"""The kernel "product": a matrix product with a large weight, by whoever the pass choose_products chose."""
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go import _native
+from executorch_go._files import tensors
+from executorch_go._native import go, runtime
+from executorch_go._native.messages import Message, Step
 
-SWITCH = "EXECUTORCH_GO_KERNELS"
-_DTYPE_CODES = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}
+Provider = Literal["ours", "onednn", "aten"]
+
+
+class _Providers(Message, frozen=True):
+    few: Provider
+    limit: int
+    many: Provider
+
+
+class _Settings(Message, frozen=True):
+    dtype: str
+    row_major: _Providers
+    transposed: _Providers
 
 
 @functools.cache
@@ -25,54 +38,69 @@ def _openmp() -> int:
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
     """x @ weight in float32, for a weight that is contiguous or the transpose of a contiguous one."""
     x = x.float().contiguous()
-    y = x.new_empty((x.shape[0], weight.shape[1]))
-    addresses = y.data_ptr(), x.data_ptr(), weight.data_ptr()
-    _native.call("Multiply", *addresses, *_problem(x, weight), _openmp(), torch.get_num_threads())
+    rows, (depth, width) = x.shape[0], weight.shape
+    y = x.new_empty((rows, width))
+    go.multiply(
+        y=y.data_ptr(),
+        x=x.data_ptr(),
+        weight=weight.data_ptr(),
+        dtype=tensors.name_of(weight.dtype),
+        sizes=(rows, depth, width),
+        transposed=not weight.is_contiguous(),
+        openmp=_openmp(),
+        threads=torch.get_num_threads(),
+    )
     return y
 
 
-def _problem(x: Tensor, weight: Tensor) -> tuple[int, ...]:
-    return _DTYPE_CODES[weight.dtype], x.shape[0], *weight.shape, not weight.is_contiguous()
+def _provider(settings: _Settings, x: Tensor, weight: Tensor) -> Provider:
+    # Go reads through pointers, so operands that are not as a damaged file declared them go to ATen, for its error.
+    are_matrices = x.dim() == weight.dim() == 2 and x.shape[1] == weight.shape[0] and x.numel() and weight.numel()
+    if not (are_matrices and x.dtype is weight.dtype is tensors.dtype_named(settings.dtype) and runtime.reachable()):
+        return "aten"
+    if weight.is_contiguous():
+        providers = settings.row_major
+    elif weight.stride() == (1, weight.shape[0]):
+        providers = settings.transposed
+    else:
+        return "aten"
+    return providers.few if x.shape[0] <= providers.limit else providers.many
 
 
-def _product(x: Tensor, weight: Tensor) -> Tensor | None:
-    """None if ATen should compute the product, or say what is wrong with it."""
-    suits = (
-        x.dim() == 2 == weight.dim()
-        and x.shape[1] == weight.shape[0]
-        and x.dtype is weight.dtype
-        and x.dtype in _DTYPE_CODES
-        and (weight.is_contiguous() or weight.stride() == (1, weight.shape[0]))
-        and os.environ.get(SWITCH) != "0"
-        and _native.reachable()
-    )
-    provider = _native.call("ChooseProvider", *_problem(x, weight)) if suits else "aten"
+def _product(settings: _Settings, x: Tensor, weight: Tensor) -> Tensor | None:
+    """None if ATen should compute the product."""
+    provider = _provider(settings, x, weight)
     if provider == "onednn" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
         y: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight.T, None, "none", [], "")
         return y
     return multiply(x, weight) if provider == "ours" else None
 
 
-def _mm(x: Tensor, weight: Tensor) -> Tensor:
-    y = _product(x, weight)
+def _mm(settings: _Settings, x: Tensor, weight: Tensor) -> Tensor:
+    y = _product(settings, x, weight)
     return torch.mm(x, weight) if y is None else y
 
 
-def _addmm(bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
-    y = _product(x, weight) if beta == 1 == alpha else None
+def _addmm(settings: _Settings, bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
+    y = _product(settings, x, weight) if beta == 1 == alpha else None
     return torch.addmm(bias, x, weight, beta=beta, alpha=alpha) if y is None else y.add_(bias)
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    y = _product(x.reshape(-1, x.shape[-1]), weight.t()) if x.numel() else None
+def _linear(settings: _Settings, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    y = _product(settings, x.reshape(-1, x.shape[-1]), weight.t()) if x.numel() else None
     if y is None:
         return torch.nn.functional.linear(x, weight, bias)
-    return (y if bias is None else y.add_(bias)).reshape(*x.shape[:-1], y.shape[1])
+    if bias is not None:
+        y.add_(bias)
+    return y.reshape(*x.shape[:-1], y.shape[1])
 
 
-# The step loop rounds a float32 result to the declared dtype.
-KERNELS: dict[str, Callable[..., Tensor]] = {
+_BY_OPERATOR: dict[str, Callable[..., Tensor]] = {
     "aten::mm.out": _mm,
     "aten::addmm.out": _addmm,
     "aten::linear.out": _linear,
 }
+
+
+def kernel_for(step: Step) -> Callable[..., Tensor]:
+    return functools.partial(_BY_OPERATOR[step.operator], msgspec.json.decode(step.settings, type=_Settings))

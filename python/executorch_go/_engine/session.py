@@ -1,49 +1,26 @@
-"""A loaded program: its weights, its runners, and the lock that makes calls take turns."""
+"""A loaded program: its plans, its weights, and the lock that makes calls take turns."""
 
 import copy
-import functools
 import threading
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from executorch_go import _fork
-from executorch_go._engine import delegates, executorch_runtime, inputs, no_gradient, operators
+from executorch_go._engine import executorch_runtime, inputs, no_gradient
+from executorch_go._engine.bound_plan import Plans
+from executorch_go._engine.delegates import DelegatedProgram, DelegatedRunner
 from executorch_go._engine.observers import Recorder
-from executorch_go._engine.runner import Runner, where_is
-from executorch_go._engine.weights import State, Weights, require_fit
+from executorch_go._engine.plan_runner import PlanRunner
+from executorch_go._engine.runner import Runner
+from executorch_go._engine.support import require_kernels
+from executorch_go._engine.weights import Variables, Weights
 from executorch_go._errors import Code, Error
-from executorch_go._files.program import Method, Program
+from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath
-from executorch_go._text import quoted
-
-
-def require_kernels(program: Program, method: Method, device_type: str = "cpu") -> ModuleType | None:
-    """Raises one error with all that a method lacks. Returns ExecuTorch's runtime if the method goes there."""
-    runtime = executorch_runtime.find() if program.delegated else None
-    if runtime:
-        lacking, backends = delegates.lacks(runtime, method)
-    else:
-        lacking, backends = operators.missing(method.operators, device_type), method.backends
-    problems = []
-    if backends:
-        remedy = (
-            "which this build of ExecuTorch lacks"
-            if runtime
-            else f"which need ExecuTorch's runtime ({executorch_runtime.INSTALL_ADVICE})"
-        )
-        problems.append(f"it delegates to the backends {quoted(backends)}, {remedy}")
-    if lacking:
-        unregistered = f"are refused, or not registered with torch.library for device {device_type!r}"
-        remedy = "ExecuTorch's runtime lacks" if runtime else unregistered
-        problems.append(f"it needs {len(lacking)} operators that {remedy}: {quoted(lacking)}")
-    if problems:
-        code = Code.OPERATOR_MISSING if lacking else Code.NOT_FOUND
-        raise Error(f"{where_is(program, method)} cannot run: {'; and '.join(problems)}", code)
-    return runtime
+from executorch_go._native.messages import Method
 
 
 class Session:
@@ -51,30 +28,30 @@ class Session:
         self,
         program: Program | Error,
         *,
-        device: str | torch.device = "cpu",
+        plans: Plans | None = None,
+        weights: Weights | None = None,
         recorder: Recorder | None = None,
         by_method: bool = False,
-        cuda_graphs: bool = False,
     ) -> None:
         """An error in place of the program is raised at first use, as ExecuTorch's modules do."""
-        self._program, self.recorder, self._by_method, self._cuda_graphs = program, recorder, by_method, cuda_graphs
-        self.weights = Weights(torch.device(device))
+        self._program = program
+        self._plans = plans
+        self._weights = weights or Weights(torch.device("cpu"))
+        self._recorder = recorder
+        self._by_method = by_method
         self._lock = _fork.ProcessLock()
-        # By method, and whether only the user outputs are wanted.
-        self._runners: dict[tuple[str, bool], Runner | delegates.Delegated] = {}
-        self._delegated: delegates.Delegated | None = None
+        self._delegated: DelegatedProgram | None = None
+        self._delegated_runners: dict[str, DelegatedRunner] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         if self._delegated is not None and any(method.trains for method in self.program.methods.values()):
             raise Error("the weights that ExecuTorch's runtime is training cannot be pickled", Code.NOT_SUPPORTED)
-        return self.__dict__ | {"_runners": {}, "_delegated": None}
+        return self.__dict__ | {"_delegated": None, "_delegated_runners": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
-        """The copy is bound already, so it can be made and called in a forked child."""
         twin = Session.__new__(Session)
         with self.lock:
             twin.__dict__ = copy.deepcopy(self.__getstate__(), memo)
-            twin._runners = {key: runner.twin() for key, runner in self._runners.items() if isinstance(runner, Runner)}
         return twin
 
     @property
@@ -82,9 +59,24 @@ class Session:
         return self._lock.get()
 
     @property
+    def weights(self) -> Weights:
+        return self._weights
+
+    @property
+    def records(self) -> bool:
+        return self._recorder is not None
+
+    @property
     def program(self) -> Program:
-        if isinstance(program := self._program, Error):
-            raise Error(str(program), program.code)
+        if isinstance(self._program, Error):
+            raise Error(str(self._program), self._program.code)
+        return self._program
+
+    def usable_program(self) -> Program:
+        """The program, if its files are open and unchanged. Hold the lock while using it."""
+        _fork.settle_threads()
+        program = self.program
+        program.sources.check_unchanged()
         return program
 
     def is_open(self) -> bool:
@@ -95,115 +87,92 @@ class Session:
         with self.lock:
             if isinstance(self._program, Program):
                 self._program = Error(f"the module of {self._program.name!r} is closed", Code.INVALID_STATE)
-            self.weights.release()
-            self._runners, self._delegated = {}, None
+            self._weights.release()
+            self._plans = None
+            self._delegated = None
+            self._delegated_runners = {}
 
-    def usable_program(self) -> Program:
-        """The program, if its files are open and unchanged. Hold the lock while using it."""
-        _fork.settle_threads()
-        program = self.program
-        program.sources.check_unchanged()
-        return program
-
-    def unbind(self, method_name: str | None = None) -> None:
-        """Makes later calls bind anew, because a constant is about to change."""
-        self._runners = {key: runner for key, runner in self._runners.items() if method_name not in (None, key[0])}
-
-    def prepare(
-        self, name: str, *, own_state: State | None = None, user_outputs_only: bool = False
-    ) -> Runner | delegates.Delegated:
-        """Binds a method, and makes its state. `own_state` keeps apart what methods do not share."""
+    def runner(self, name: str, *, own: Variables | None = None, user_outputs_only: bool = False) -> Runner:
+        """Plans and binds a method at its first use. `own` holds the variables that methods do not share."""
         with self.lock:
             program = self.usable_program()
-            method, key = program.method(name), (name, user_outputs_only)
-            runner = self._runners.get(key) or self._bind(program, method, user_outputs_only)
-            if isinstance(runner, Runner) and (key not in self._runners or own_state == {}):
-                for variable in runner.variables:
-                    require_fit(self.weights.current(variable, own_state), variable.layout, variable.name)
-            self._runners[key] = runner
-            return runner
+            method = program.method(name)
+            if program.delegated and executorch_runtime.find():
+                return self._delegated_runner(program, method)
+            if self._plans is None:
+                self._plans = Plans(program)
+            return PlanRunner(self._plans.get(method, user_outputs_only, self._weights.device), self._weights, own)
 
-    def _bind(self, program: Program, method: Method, user_outputs_only: bool) -> Runner | delegates.Delegated:
-        runtime = require_kernels(program, method, self.weights.device.type)
-        if runtime is None:
-            # Tensors made in inference mode could not be used with autograd outside it.
-            with torch._C._InferenceMode(False):
-                return Runner(
-                    program, method, self.weights, user_outputs_only=user_outputs_only, cuda_graphs=self._cuda_graphs
-                )
-        program.check_data([method])
-        if self._delegated is None:
-            self._delegated = delegates.Delegated(runtime, program, self._by_method)
-        return self._delegated
+    def _delegated_runner(self, program: Program, method: Method) -> DelegatedRunner:
+        if method.name not in self._delegated_runners:
+            require_kernels(program, method)
+            program.check_data([method])
+            if self._delegated is None:
+                runtime = executorch_runtime.find()
+                assert runtime is not None
+                self._delegated = DelegatedProgram(runtime, program, self._by_method)
+            self._delegated_runners[method.name] = DelegatedRunner(self._delegated, method)
+        return self._delegated_runners[method.name]
 
     def check_inputs(self, name: str, given: Sequence[Any]) -> list[Any]:
-        program = self.program
-        return inputs.checked(program.method(name), given, where_is(program, program.method(name)))
+        method = self.program.method(name)
+        return inputs.checked(method, given, self.program.where(method))
 
     def run(
         self,
         name: str,
         given: Sequence[Any],
         *,
-        live_from: int | None = None,
-        own_state: State | None = None,
+        uncopied_from: int | None = None,
+        own: Variables | None = None,
         user_outputs_only: bool = False,
     ) -> list[Any]:
-        """Outputs that are state are copies, except from position `live_from` on."""
+        """An output that is a parameter or a buffer is a copy, except from position `uncopied_from` on."""
         with self.lock:
-            runner = self.prepare(name, own_state=own_state, user_outputs_only=user_outputs_only)
-            method = self.program.method(name)
-            where = where_is(self.program, method)
+            runner = self.runner(name, own=own, user_outputs_only=user_outputs_only)
+            method = self.program.methods[name]
+            where = self.program.where(method)
             checked = inputs.checked(method, given, where)
-            if isinstance(runner, Runner):
-                variables = [self.weights.current(variable, own_state) for variable in runner.variables]
-                buffers = [x for x, variable in zip(variables, runner.variables, strict=True) if variable.is_buffer]
-                written = runner.written_inputs
-                # A joint graph's own gradients treat its buffers as constants.
-                changed = [
-                    x for x, v in zip(variables, runner.variables, strict=True) if v.written and not method.trains
-                ]
-                call = functools.partial(runner.run, checked, variables, live_from, self.recorder)
-            else:
-                variables, buffers, changed, written = [], [], [], method.mutable_inputs
-                call = functools.partial(runner.run, method, checked, live_from)
-
-            tracked = no_gradient.requiring_gradients([*checked, *buffers])
-            no_gradient.refuse_tangents([*checked, *variables], where)
+            state = runner.state
+            tracked = no_gradient.requiring_gradients([*checked, *state.buffers])
+            no_gradient.refuse_tangents([*checked, *state.all], where)
             if tracked:
                 no_gradient.refuse_transforms(where)
-            for position in written:
+            for position in runner.written_inputs:
                 inputs.require_writable(given[position], f"{where}: input {position}")
-            outputs = self.recorder.call(call) if self.recorder else call()
-            for position in written:
-                inputs.write_back(given[position], checked[position])
-        if tracked:
-            no_gradient.mark_written([*changed, *(given[position] for position in written)], tracked, where)
-            users = method.user_outputs
-            outputs[:users] = no_gradient.Refuse.apply(where, outputs[:users], *tracked)  # type: ignore[no-untyped-call]
-        return outputs
 
-    def attribute(self, name: str, key: str, own_state: State | None = None) -> Tensor:
-        """Live state, or a private copy of a constant."""
+            if self._recorder:
+                outputs = self._recorder.call(lambda: runner.run(checked, uncopied_from, self._recorder))
+            else:
+                outputs = runner.run(checked, uncopied_from, None)
+
+            for position in runner.written_inputs:
+                inputs.write_back(given[position], checked[position])
+            if tracked:
+                written = [given[position] for position in runner.written_inputs]
+                # A joint graph's own gradients treat its buffers as constants.
+                no_gradient.mark_written(written if method.trains else [*written, *state.written], tracked, where)
+                outputs[: method.user_outputs] = no_gradient.joined(outputs[: method.user_outputs], tracked, where)
+            return outputs
+
+    def attribute(self, method_name: str, name: str, own: Variables | None = None) -> Tensor:
+        """A parameter or a buffer itself, or a private copy of a constant."""
         with self.lock:
-            runner = self.prepare(name, own_state=own_state)
+            variable = self.runner(method_name, own=own).attribute(name)
+            if variable is not None:
+                return variable
             program = self.program
-            method = program.method(name)
-            declared = method.named_tensors.get(key)
-            if not isinstance(runner, Runner):
-                return runner.attribute(method, key)
-            for variable in runner.variables:
-                if key and variable.name == key:
-                    return self.weights.current(variable, own_state)
+            method = program.method(method_name)
+            declared = attribute_named(method, name)
             if declared is None:
-                raise Error(f"{where_is(program, method)} has no attribute {key!r}", Code.NOT_FOUND)
+                raise Error(f"{program.where(method)} has no attribute {name!r}", Code.NOT_FOUND)
             entry = program.entry_of(declared)
             if entry is None:
-                raise Error(f"attribute {key!r} of {where_is(program, method)} has no lasting value", Code.NOT_FOUND)
+                raise Error(f"attribute {name!r} of {program.where(method)} has no lasting value", Code.NOT_FOUND)
             return entry.tensor()
 
     def write_etdump(self, path: StrPath, debug_buffer_path: StrPath | None) -> None:
-        if self.recorder is None:
+        if self._recorder is None:
             raise Error("there is no ETDump to write; load with enable_etdump=True", Code.INVALID_STATE)
         with self.lock:
-            self.recorder.write(path, debug_buffer_path)
+            self._recorder.write(path, debug_buffer_path)

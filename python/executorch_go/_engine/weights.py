@@ -1,126 +1,158 @@
-"""The tensors that a loaded program keeps between calls."""
+"""The one owner of a loaded program's tensors."""
 
+import copy
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from executorch_go._engine import loop
+from executorch_go._engine.bound_plan import BoundPlan
+from executorch_go._engine.cuda_graph import Replayer
+from executorch_go._engine.modes import NoAutocast, NoAutograd, outside_inference_mode
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
-from executorch_go._files.layout import TensorLayout, from_wire
-from executorch_go._files.program import Program, literal_of
-from executorch_go._files.source import Range
+from executorch_go._files.source import Range, Sources
+from executorch_go._layout import TensorLayout
+from executorch_go._native.messages import Constant, Member, Variable
 from executorch_go._text import shaped
 
-# A method's name with a value's index, or None with an offset in the shared arena.
-StateKey: TypeAlias = tuple[str | None, int]
-State: TypeAlias = dict[StateKey, Tensor]
+# Parameters and buffers, by the keys that Go gives them.
+Variables: TypeAlias = dict[str, Tensor]
+
+
+def initial_value(declared: Variable | Member, sources: Sources, device: torch.device | str = "cpu") -> Tensor:
+    """A private copy of what the files hold, or zeros."""
+    with outside_inference_mode():
+        tensor = tensors.allocate(declared.layout)
+        if declared.start is None:
+            tensors.bytes_under(tensor).fill(0)
+        else:
+            start = sources.range(declared.start)
+            start.source.load_into(start.offset, tensors.bytes_under(tensor))
+        return tensor.to(device)
 
 
 @dataclasses.dataclass(frozen=True)
-class Variable:
-    """A slot that is filled anew for each call: a parameter, a buffer, or a constant that one of those replaces."""
+class Table:
+    """A plan's slots with the constants filled in and the setup run. Each call works on a copy."""
 
-    slot: int
-    name: str
-    layout: TensorLayout
-    # None for a replaced constant.
-    key: StateKey | None
-    trainable: bool
-    written: bool
-    # Where the files hold its first value, if they do.
-    start: Range | None
-
-    @property
-    def is_buffer(self) -> bool:
-        return self.key is not None and not self.trainable
-
-    def initial_value(self) -> Tensor:
-        """A private CPU copy of what the files hold, or zeros."""
-        tensor = tensors.allocate(self.layout)
-        if self.start is None:
-            tensors.bytes_under(tensor).fill(0)
-        else:
-            self.start.source.load_into(self.start.offset, tensors.bytes_under(tensor))
-        return tensor
-
-
-def variable_of(program: Program, method_name: str, number: int, slot: dict[str, Any]) -> Variable:
-    key = (None, slot["shared"]) if "shared" in slot else (method_name, slot.get("value", 0))
-    return Variable(
-        slot=number,
-        name=slot.get("name", ""),
-        layout=from_wire(slot["layout"]),
-        key=key if slot["kind"] == "state" else None,
-        trainable=slot.get("trainable", False),
-        written=slot.get("written", False),
-        start=program.sources.range(slot["range"]) if "range" in slot else None,
-    )
+    slots: list[Any]
+    # A CUDA graph holds the addresses of the constants, so it lasts as long as they do.
+    replayer: Replayer | None
 
 
 class Weights:
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.state: State = {}
-        # These stand in for the constants and parameters of their names. Live ones change between calls.
-        self.live: dict[str, Tensor] = {}
-        self.replaced: dict[str, Tensor] = {}
+    """Each change drops the tables that it outdates, so nothing else needs to be told."""
+
+    def __init__(self, device: torch.device, *, cuda_graphs: bool = False) -> None:
+        self._device = device
+        self._cuda_graphs = cuda_graphs
+        self._variables: Variables = {}
+        # A Model keeps its tensors in its modules, and lends them for each call.
+        self._lent: Mapping[str, Tensor] | None = None
+        self._adapter: Mapping[str, Tensor] = {}
         self._constants: dict[tuple[Range, TensorLayout], Tensor] = {}
+        self._tables: dict[BoundPlan, Table] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_constants": {}}
+        return self.__dict__ | {"_lent": None, "_constants": {}, "_tables": {}}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Weights":
+        """Constants never change, so the copy shares them. That also lets a forked child make one."""
+        twin = copy.copy(self)
+        twin._variables = copy.deepcopy(self._variables, memo)
+        twin._constants = dict(self._constants)
+        twin._tables = {plan: twin._new_table(plan, table.slots) for plan, table in self._tables.items()}
+        return twin
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    @property
+    def adapter(self) -> Mapping[str, Tensor]:
+        """The tensors that stand in for the constants of their names."""
+        return self._adapter
+
+    def lend(self, variables: Mapping[str, Tensor]) -> None:
+        self._lent = variables
+
+    def set_adapter(self, adapter: Mapping[str, Tensor], targets: list[Tensor], sources: list[Tensor]) -> None:
+        """Replaces constants, and copies into variables. Ctrl-C leaves all of that done, or none."""
+        if adapter is not self._adapter and (adapter or self._adapter):
+            self._tables = {}
+        self._adapter = adapter
+        if targets:
+            torch._foreach_copy_(targets, sources)
+
+    def move(self, device: torch.device) -> None:
+        """Moves the constants. Whoever lends the variables moves those."""
+        if device != self._device:
+            adapter = {name: tensor.to(device) for name, tensor in self._adapter.items()}
+            self._tables = {}
+            self._constants = {}
+            self._adapter = adapter
+            self._device = device
 
     def release(self) -> None:
         """Keeps only an adapter, which may still be saved."""
-        self.state, self.live, self._constants = {}, {}, {}
+        self._tables = {}
+        self._constants = {}
+        self._variables = {}
+        self._lent = None
 
-    def move(self, device: torch.device) -> None:
-        """Moves the constants. Whoever owns the state moves that."""
-        moved = {name: tensor.to(device) for name, tensor in self.replaced.items()}
-        self.device, self.replaced, self._constants = device, moved, {}
+    def variables(self, plan: BoundPlan, own: Variables | None) -> list[Tensor]:
+        """A plan's variables, which are made at first use. `own` holds those that methods do not share."""
+        if self._lent is not None:
+            return [self._lent[variable.key] for variable in plan.variables]
+        found = []
+        for variable in plan.variables:
+            holder = self._variables if own is None or variable.shared else own
+            if variable.key not in holder:
+                holder[variable.key] = initial_value(variable, plan.sources, self._device)
+            found.append(holder[variable.key])
+        return found
 
-    def varies(self, slot: dict[str, Any]) -> bool:
-        kind = slot.get("kind")
-        return kind == "state" or (kind == "constant" and slot.get("name") in self.live)
+    def table(self, plan: BoundPlan, own: Variables | None) -> Table:
+        if plan not in self._tables:
+            for variable, tensor in zip(plan.variables, self.variables(plan, own), strict=True):
+                _require_fit(tensor, variable)
+            slots = list(plan.literals)
+            with outside_inference_mode():
+                for constant in plan.constants:
+                    slots[constant.slot] = self._constant(constant, plan.sources)
+                with NoAutocast(), NoAutograd():
+                    loop.run(plan.setup, slots, plan.where)
+            self._tables[plan] = self._new_table(plan, slots)
+        return self._tables[plan]
 
-    def fill(self, program: Program, slot: dict[str, Any]) -> object:
-        """What a plan's slot holds before its first step, unless it varies."""
-        if slot["kind"] == "literal":
-            return literal_of(slot)
-        layout, name = from_wire(slot["layout"]), slot.get("name", "")
-        if slot["kind"] == "empty":
-            return tensors.allocate(layout, self.device)
-        if name in self.replaced:
-            require_fit(self.replaced[name], layout, name)
-            return self.replaced[name].reshape(layout.sizes)
-        return self._constant(program.sources.range(slot["range"]), layout)
+    def _new_table(self, plan: BoundPlan, slots: list[Any]) -> Table:
+        replays = self._cuda_graphs and self._device.type == "cuda" and plan.is_replayable
+        return Table(slots, Replayer(self._device, plan.where) if replays else None)
 
-    def current(self, variable: Variable, own_state: State | None = None) -> Tensor:
-        """A variable's tensor, which is made at first use. `own_state` holds what methods do not share."""
-        key = variable.key
-        if key is None or (variable.trainable and variable.name in self.live):
-            return self.live[variable.name]
-        state = self.state if own_state is None or key[0] is None else own_state
-        if key not in state:
-            # A tensor made in inference mode could not be updated outside it.
-            with torch._C._InferenceMode(False):
-                state[key] = variable.initial_value().to(self.device)
-        return state[key]
-
-    def _constant(self, stored: Range, layout: TensorLayout) -> Tensor:
+    def _constant(self, constant: Constant, sources: Sources) -> Tensor:
         """A view of the read-only mapping, or a copy made straight from it on a GPU."""
+        layout = constant.layout
+        if constant.start is None:
+            return tensors.allocate(layout, self._device)
+        if constant.name in self._adapter:
+            _require_fit(self._adapter[constant.name], constant)
+            return self._adapter[constant.name].reshape(layout.sizes)
+        stored = sources.range(constant.start)
         if (stored, layout) not in self._constants:
             alignment = tensors.dtype_named(layout.dtype).itemsize
             data = stored.source.load(stored.offset, stored.size, private=False, alignment=alignment)
-            self._constants[stored, layout] = tensors.over(data, layout).to(self.device)
+            self._constants[stored, layout] = tensors.over(data, layout).to(self._device)
         return self._constants[stored, layout]
 
 
-def require_fit(tensor: Tensor, layout: TensorLayout, name: str) -> None:
+def _require_fit(tensor: Tensor, declared: Constant) -> None:
     """A method may mention a shared tensor only through a view of it, so the shapes need not be equal."""
+    layout = declared.layout
     if tensor.dtype is not tensors.dtype_named(layout.dtype) or tensor.numel() != torch.Size(layout.sizes).numel():
+        name = declared.name or "a shared buffer"
         other = shaped(tensor.dtype, tensor.shape)
-        raise Error(
-            f"{name or 'a shared buffer'!r} is {layout} in one method and {other} in another", Code.INVALID_PROGRAM
-        )
+        raise Error(f"{name!r} is {layout} in one method and {other} in another", Code.INVALID_PROGRAM)

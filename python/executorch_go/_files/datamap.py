@@ -1,16 +1,17 @@
 """Reads named data."""
 
 import collections
-import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from executorch_go import _native
 from executorch_go._errors import BadKeyError, Code, Error
 from executorch_go._files import memory
-from executorch_go._files.layout import TensorLayout, from_wire
+from executorch_go._files.destination import writable_bytes
 from executorch_go._files.loaders import Closing, DataPaths, sources_of
 from executorch_go._files.source import Range, Source, Sources
+from executorch_go._layout import TensorLayout
+from executorch_go._native import go, messages
+from executorch_go._native.runtime import Handle
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +29,8 @@ class Entry(NamedTuple):
         return self.over(source.load(offset, size, private=True, alignment=self.alignment()))
 
     def tensor(self) -> "torch.Tensor":
-        if isinstance(value := self.load(), memoryview):
+        value = self.load()
+        if isinstance(value, memoryview):
             raise Error(
                 f"{self.range.source.name!r} holds an opaque blob where a tensor is needed", Code.INVALID_EXTERNAL_DATA
             )
@@ -49,19 +51,16 @@ class Entry(NamedTuple):
         return tensors.over(data, self.layout)
 
 
-def open_map(sources: Sequence[Source], *, safetensors: bool = False) -> _native.Handle:
+def open_map(sources: Sequence[Source], *, safetensors: bool = False) -> Handle:
     numbers = [source.handle.number for source in sources]
-    handle = _native.Handle(*sources)
-    _native.call("OpenData", handle.number, _native.request(sources=numbers, safetensors=safetensors))
+    handle = Handle(*sources)
+    go.open_data(handle, messages.DataRequest(numbers, safetensors))
     return handle
 
 
-def entries_of(handle: _native.Handle, sources: Sequence[Source]) -> dict[str, Entry]:
+def entries_of(handle: Handle, sources: Sequence[Source]) -> dict[str, Entry]:
     ranges = Sources(sources)
-    return {
-        item["key"]: Entry(item["layout"] and from_wire(item["layout"]), ranges.range(item["range"]))
-        for item in _native.call("DataEntries", handle.number)
-    }
+    return {entry.key: Entry(entry.layout, ranges.range(entry.range)) for entry in go.data_entries(handle)}
 
 
 def read_entries(paths: DataPaths | Source, *, safetensors: bool = False) -> dict[str, Entry]:
@@ -76,17 +75,19 @@ class DataMap(Closing):
         sources = sources_of(paths)
         handle = open_map(sources)
         self._names = [source.name for source in sources]
-        self._opened: tuple[_native.Handle, dict[str, Entry]] | None = handle, entries_of(handle, sources)
+        self._opened: tuple[Handle, dict[str, Entry]] | None = handle, entries_of(handle, sources)
 
-    def _open(self) -> tuple[_native.Handle, dict[str, Entry]]:
-        if (opened := self._opened) is None:
+    def _open(self) -> tuple[Handle, dict[str, Entry]]:
+        opened = self._opened
+        if opened is None:
             raise Error(f"{self!r} is closed", Code.INVALID_STATE)
         return opened
 
     def _entry(self, key: str) -> Entry:
-        if not isinstance(key, str) or (entry := self._open()[1].get(key)) is None:
+        _, entries = self._open()
+        if not isinstance(key, str) or key not in entries:
             raise BadKeyError(f"key {key!r} is not in {self!r}", Code.NOT_FOUND)
-        return entry
+        return entries[key]
 
     def keys(self) -> list[str]:
         return list(self._open()[1])
@@ -102,8 +103,9 @@ class DataMap(Closing):
     def load_into(self, key: str, destination: memory.BytesLike) -> None:
         """Reads a key's bytes, as they are stored, into the start of a contiguous buffer or CPU tensor."""
         self._entry(key)
-        handle, target = self._open()[0], memory.writable(destination)
-        _native.call("DataLoadInto", handle.number, json.dumps(key), memory.address_of(target), target.size)
+        handle, _ = self._open()
+        target = writable_bytes(destination)
+        go.data_load_into(handle, key, memory.address_of(target), target.size)
 
     def close(self) -> None:
         """Lets go of the files. Values that were loaded stay valid."""

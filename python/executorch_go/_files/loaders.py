@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
+from executorch_go._files.destination import writable_bytes
 from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ class PyDataLoader(Closing):
         self._source: Source | None = source
 
     def _open(self) -> Source:
-        if (source := self._source) is None:
+        source = self._source
+        if source is None:
             raise Error(f"the loader of {self._name!r} is closed", Code.INVALID_STATE)
         return source
 
@@ -73,7 +75,7 @@ class PyDataLoader(Closing):
 
     def load_into(self, offset: int, destination: memory.BytesLike) -> None:
         """Fills a writable, contiguous buffer or CPU tensor."""
-        self._open().load_into(whole_number(offset, "the offset"), memory.writable(destination))
+        self._open().load_into(whole_number(offset, "the offset"), writable_bytes(destination))
 
     def close(self) -> None:
         """Lets go of the source. Views and modules made from the loader stay valid."""

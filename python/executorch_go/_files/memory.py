@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 import numpy as np
 import numpy.typing as npt
 
-from executorch_go._errors import BadTypeError, Error, type_name
+from executorch_go._errors import BadTypeError, type_name
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +37,7 @@ def is_tensor(value: object) -> TypeGuard["torch.Tensor"]:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _view(data: BytesLike, role: str) -> memoryview:
+def view_of(data: BytesLike, role: str) -> memoryview:
     try:
         return memoryview(data)
     except (TypeError, ValueError, BufferError):
@@ -46,21 +46,5 @@ def _view(data: BytesLike, role: str) -> memoryview:
 
 def readable(data: BytesLike, role: str) -> ByteArray:
     """Views any bytes-like object. Only a strided one is copied."""
-    view = _view(data, role)
+    view = view_of(data, role)
     return np.frombuffer(view if view.c_contiguous and view.nbytes else view.tobytes(), np.uint8)
-
-
-def writable(destination: BytesLike) -> ByteArray:
-    """Views the bytes of a contiguous buffer or CPU tensor, or refuses it."""
-    if is_tensor(destination):
-        from executorch_go._files import tensors
-
-        return tensors.writable_bytes(destination)
-    view = _view(destination, "the destination")
-    if view.readonly:
-        raise Error("the destination is read-only")
-    if not view.c_contiguous:
-        raise Error(f"the destination must be contiguous, but has strides {view.strides}")
-    if isinstance(destination, np.ndarray) and destination.dtype.hasobject:
-        raise BadTypeError("the destination holds Python objects, not numbers")
-    return np.frombuffer(view if view.nbytes else bytearray(), np.uint8)

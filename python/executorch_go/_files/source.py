@@ -1,14 +1,14 @@
 """A Go loader, which stays open for as long as anything refers to it."""
 
-import base64
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from executorch_go import _native
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
+from executorch_go._native import go, messages
+from executorch_go._native.runtime import Handle
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -23,32 +23,29 @@ def expanded(path: StrPath) -> str:
     return os.path.expanduser(text)
 
 
-def wire_path(path: StrPath) -> str:
-    """Paths cross as base64, since they need not be UTF-8."""
-    return base64.b64encode(os.fsencode(expanded(path))).decode()
+def wire_path(path: StrPath) -> bytes:
+    return os.fsencode(expanded(path))
 
 
 class Source:
     name: str
     size: int
-    handle: _native.Handle
+    handle: Handle
 
     def check_unchanged(self) -> None:
         """Raises if the bytes are known to differ from those that were loaded."""
 
     def load(self, offset: int, size: int, *, private: bool, alignment: int = 1) -> memory.ByteArray:
         """Only private bytes may be written to, or handed to a user."""
-        buffer = _native.Handle(self._memory())
-        address = _native.call("Load", buffer.number, self.handle.number, offset, size, alignment, private)
+        buffer = Handle(self._memory())
+        address = go.load(buffer, self.handle, offset, size, alignment=alignment, private=private)
         return memory.at_address(address, size, buffer)
 
     def load_into(self, offset: int, destination: memory.ByteArray) -> None:
-        _native.call("LoadInto", self.handle.number, offset, memory.address_of(destination), destination.size)
+        go.load_into(self.handle, offset, memory.address_of(destination), destination.size)
 
-    def identify(self) -> tuple[str, str]:
-        """The format's extension, empty if it is none of ours, and words for what the source is."""
-        extension, words = _native.call("Identify", self.handle.number)
-        return extension, words
+    def identify(self) -> messages.Format:
+        return go.identify(self.handle)
 
     def _memory(self) -> object:
         return None
@@ -56,18 +53,19 @@ class Source:
 
 class FileSource(Source):
     def __init__(self, path: StrPath, mmap_mode: int | None = 0) -> None:
-        request = _native.request(path=wire_path(path), mode=mmap_mode)
-        self.handle = _native.Handle()
-        opened = _native.call("OpenFile", self.handle.number, request)
-        self.name, self.size = os.fsdecode(path), opened["size"]
-        self.path, self._mode = os.path.realpath(expanded(path)), mmap_mode
-        self._descriptor, self._modified = opened["descriptor"], opened["modified"]
+        request = messages.OpenRequest(wire_path(path), mmap_mode)
+        self.handle = Handle()
+        self._opened = go.open_file(self.handle, request)
+        self._mode = mmap_mode
+        self.name = os.fsdecode(path)
+        self.size = self._opened.size
+        self.path = os.path.realpath(expanded(path))
 
     def check_unchanged(self) -> None:
         # This stays out of Go so that it works in a forked child. Windows denies writers while a file is open.
         if sys.platform != "win32":
-            now = os.fstat(self._descriptor)
-            if now.st_size != self.size or now.st_mtime_ns != self._modified:
+            now = os.fstat(self._opened.descriptor)
+            if now.st_size != self.size or now.st_mtime_ns != self._opened.modified:
                 raise Error(f"{self.name!r} changed since it was loaded; load it again", Code.INVALID_STATE)
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
@@ -78,9 +76,10 @@ class FileSource(Source):
 class BufferSource(Source):
     def __init__(self, data: memory.BytesLike, name: str = "<buffer>") -> None:
         self._data = memory.readable(data, "the buffer")
-        self.name, self.size = name, self._data.size
-        self.handle = _native.Handle(self._data)
-        _native.call("OpenMemory", self.handle.number, name, memory.address_of(self._data), self.size)
+        self.name = name
+        self.size = self._data.size
+        self.handle = Handle(self._data)
+        go.open_memory(self.handle, name, memory.address_of(self._data), self.size)
 
     def _memory(self) -> object:
         return self._data
@@ -101,12 +100,18 @@ class Range(NamedTuple):
 class Sources:
     """Finds the source of a range that Go describes."""
 
-    def __init__(self, sources: Iterable[Source]) -> None:
-        self._by_handle = {source.handle.number: source for source in sources}
+    def __init__(self, sources: Sequence[Source], handles: Sequence[int] | None = None) -> None:
+        self._sources = sources
+        self.handles = handles or [source.handle.number for source in sources]
+        self._by_handle = dict(zip(self.handles, sources, strict=True))
 
-    def range(self, wire: list[int]) -> Range:
-        return Range(self._by_handle[wire[0]], wire[1], wire[2])
+    def under(self, handles: Sequence[int]) -> "Sources":
+        """For ranges that were described before pickling, when the sources had other handles."""
+        return Sources(self._sources, handles)
+
+    def range(self, described: messages.Range) -> Range:
+        return Range(self._by_handle[described.source], described.offset, described.size)
 
     def check_unchanged(self) -> None:
-        for source in self._by_handle.values():
+        for source in self._sources:
             source.check_unchanged()

@@ -1,32 +1,28 @@
 """Writes named data."""
 
-import dataclasses
-import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 
-from executorch_go import _fork, _native
+from executorch_go import _fork
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
 from executorch_go._files.datamap import Entry
-from executorch_go._files.layout import TensorLayout, memory_order
 from executorch_go._files.loaders import whole_number
 from executorch_go._files.source import StrPath, expanded, wire_path
+from executorch_go._layout import TensorLayout, memory_order
+from executorch_go._native import go, messages
+from executorch_go._native.runtime import Handle
 
 if TYPE_CHECKING:
     import torch
 
 _POLL_MILLISECONDS = 50
-
-
-class TextFile(NamedTuple):
-    path: StrPath
-    text: str
 
 
 def make_folder(folder: StrPath) -> None:
@@ -37,43 +33,48 @@ def make_folder(folder: StrPath) -> None:
         raise Error(f"cannot create the folder {os.fspath(folder)!r}: {failure.strerror}", Code.ACCESS_FAILED) from None
 
 
-def _strided(dtype: str, sizes: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> dict[str, Any]:
-    """`strides` count bytes."""
-    layout = TensorLayout(dtype, sizes, memory_order(sizes, [stride // itemsize for stride in strides]))
-    return {"layout": dataclasses.asdict(layout), "byte_strides": strides}
-
-
-def _describe_tensor(key: str, tensor: "torch.Tensor") -> tuple[dict[str, Any], object]:
+def _describe_tensor(key: str, tensor: "torch.Tensor") -> tuple[messages.Item, object]:
     from executorch_go._files import tensors
 
     tensors.require_memory(tensor, f"key {key!r}")
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
-    item = _strided(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), strides, tensor.itemsize)
-    return item | {"address": tensor.data_ptr(), "size": tensor.numel() * tensor.itemsize}, tensor
+    item = messages.Item(
+        key,
+        layout=tensors.layout_of(tensor),
+        address=tensor.data_ptr(),
+        size=tensor.numel() * tensor.itemsize,
+        byte_strides=tuple(stride * tensor.itemsize for stride in tensor.stride()),
+    )
+    return item, tensor
 
 
-def _describe_array(key: str, array: npt.NDArray[Any]) -> tuple[dict[str, Any], object]:
+def _describe_array(key: str, array: npt.NDArray[Any]) -> tuple[messages.Item, object]:
     if array.dtype.kind in "OSUMm" or array.dtype.names:
         raise BadTypeError(f"key {key!r} has NumPy dtype {array.dtype}, which a .ptd cannot hold")
-    # The view pins the shape and the memory, whatever later happens to the array object.
+    # The view keeps the shape and the memory, whatever later happens to the array object.
     array = array.astype(array.dtype.newbyteorder("="), copy=False).view()
-    item = _strided(array.dtype.name, array.shape, array.strides, array.itemsize)
-    return item | {"address": memory.address_of(array), "size": array.nbytes}, array
+    dim_order = memory_order(array.shape, [stride // array.itemsize for stride in array.strides])
+    item = messages.Item(
+        key,
+        layout=TensorLayout(array.dtype.name, array.shape, dim_order),
+        address=memory.address_of(array),
+        size=array.nbytes,
+        byte_strides=array.strides,
+    )
+    return item, array
 
 
-def _describe(key: str, value: object) -> tuple[dict[str, Any], object]:
+def _describe(key: str, value: object) -> tuple[messages.Item, object]:
     """Tells Go where a value is, and returns what must stay alive for that to hold."""
     if isinstance(value, Entry):
         source, offset, size = value.range
-        layout = value.layout and dataclasses.asdict(value.layout)
-        return {"layout": layout, "range": [source.handle.number, offset, size]}, source
+        return messages.Item(key, value.layout, messages.Range(source.handle.number, offset, size)), source
     if memory.is_tensor(value):
         return _describe_tensor(key, value)
     if isinstance(value, np.ndarray | np.generic):
         return _describe_array(key, np.asarray(value))
     data = memory.readable(value, f"key {key!r} is not a tensor or an array, so it")
-    return {"address": memory.address_of(data), "size": data.size}, data
+    return messages.Item(key, address=memory.address_of(data), size=data.size), data
 
 
 class NamedDataStore:
@@ -83,8 +84,8 @@ class NamedDataStore:
     """
 
     def __init__(self, alignment: int = 128) -> None:
-        self._handle = _native.Handle()
-        _native.call("NewStore", self._handle.number, whole_number(alignment, "the alignment"))
+        self._handle = Handle()
+        go.new_store(self._handle, whole_number(alignment, "the alignment"))
         self._values: dict[str, tuple[object, int]] = {}
         self._lock = _fork.ProcessLock()
 
@@ -101,17 +102,16 @@ class NamedDataStore:
         with self._lock.get():
             self._check_unmoved(key)
             try:
-                request = _native.request(key=key, alignment=int(alignment), tag=tag, **item)
-                _native.call("StoreAdd", self._handle.number, request)
+                go.store_add(self._handle, msgspec.structs.replace(item, alignment=int(alignment), tag=tag))
             except Error as failure:
                 named = str(failure).startswith("key ")
                 raise Error(str(failure) if named else f"key {key!r}: {failure}", failure.code) from None
-            self._values.setdefault(key, (owner, item.get("address", 0)))
+            self._values.setdefault(key, (owner, item.address))
 
     def save(self, folder: StrPath) -> list[Path]:
         """Writes `<tag>.ptd` files into a folder, each atomically, and returns their paths."""
         make_folder(folder)
-        return [Path(path) for path in self._save(folder, "folder")]
+        return [Path(expanded(folder), name) for name in self._save(folder, "folder")]
 
     def _check_unmoved(self, *keys: str) -> None:
         for key in keys:
@@ -124,22 +124,21 @@ class NamedDataStore:
         path: StrPath,
         form: str,
         progress: Callable[[int], object] | None = None,
-        companion: TextFile | None = None,
-    ) -> list[str]:
-        wire_companion = companion and {"path": wire_path(companion.path), "text": companion.text}
-        request = _native.request(path=wire_path(path), format=form, companion=wire_companion)
+        companion: messages.TextFile | None = None,
+    ) -> Sequence[str]:
+        request = messages.SaveRequest(wire_path(path), form, companion)
         with self._lock.get():
             self._check_unmoved(*self._values)
-            saving = _native.Handle(self)
-            _native.call("NewSave", saving.number, self._handle.number, request)
+            saving = Handle(self)
+            go.new_save(saving, self._handle, request)
             try:
                 # Returning to Python now and then lets it see Ctrl-C.
                 while True:
-                    status = _native.call("AwaitSave", saving.number, _POLL_MILLISECONDS)
+                    status = go.await_save(saving, _POLL_MILLISECONDS)
                     if progress:
-                        progress(status["written"])
-                    if status["done"]:
-                        return [os.path.join(expanded(path), os.path.basename(name)) for name in status["paths"] or []]
+                        progress(status.written)
+                    if status.done:
+                        return status.files
             finally:
                 saving.release()
 
@@ -151,7 +150,7 @@ def save_file(
     *,
     alignment: int = 128,
     progress: Callable[[int], object] | None = None,
-    companion: TextFile | None = None,
+    companion: messages.TextFile | None = None,
 ) -> None:
     """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far.
 
@@ -172,4 +171,4 @@ def save_ptd(mapping: Mapping[str, object], path: StrPath, *, alignment: int = 1
 
 def write_bytes(data: memory.BytesLike, path: StrPath) -> None:
     view = memory.readable(data, "the data")
-    _native.call("WriteFile", json.dumps(wire_path(path)), memory.address_of(view), view.size)
+    go.write_file(wire_path(path), memory.address_of(view), view.size)

@@ -6,7 +6,7 @@ import torch
 
 from executorch_go._errors import Code, Error
 from executorch_go._files import memory
-from executorch_go._files.layout import TensorLayout, strides_of
+from executorch_go._layout import TensorLayout, memory_order, strides_of
 
 # Quantized tensors need a scale that the files do not hold, so their integers are used.
 _STORED_AS = {"qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2": "uint8", "quint2x4": "uint8"}
@@ -15,6 +15,16 @@ _STORED_AS = {"qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2":
 def dtype_named(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, _STORED_AS.get(name, name))
     return dtype
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def layout_of(tensor: torch.Tensor) -> TensorLayout:
+    """The layout that a tensor is stored in."""
+    sizes = tuple(tensor.shape)
+    return TensorLayout(name_of(tensor.dtype), sizes, memory_order(sizes, tensor.stride()))
 
 
 def allocate(layout: TensorLayout, device: torch.device | str = "cpu") -> torch.Tensor:

@@ -9,26 +9,28 @@ from torch import Tensor
 
 from executorch_go._engine import no_gradient
 from executorch_go._errors import Code, Error
+from executorch_go._native.messages import Method
 from executorch_go._text import quoted, shaped
 
 
 @dataclasses.dataclass(frozen=True)
 class JointCall:
+    method: Method
     where: str
     loss_index: int
     # The model's other methods that have read trained weights, with autograd on, since the last backward pass.
     cut_off: set[str]
 
 
-def differentiable(call: JointCall, outputs: list[Any], parameters: dict[str, Tensor]) -> Any:
+def differentiable(call: JointCall, outputs: list[Any], parameters: list[Tensor]) -> Any:
     """Takes all of a joint graph's outputs, and returns the user's, joined to the parameters."""
-    users = len(outputs) - 2 * len(parameters)
-    gradients = outputs[users : users + len(parameters)]
-    for (name, parameter), gradient in zip(parameters.items(), gradients, strict=True):
+    users = call.method.user_outputs
+    gradients = outputs[users : call.method.first_parameter]
+    for name, parameter, gradient in zip(call.method.parameters, parameters, gradients, strict=True):
         if not isinstance(gradient, Tensor) or gradient.shape != parameter.shape or gradient.dtype != parameter.dtype:
             expected = shaped(parameter.dtype, parameter.shape)
             raise Error(f"{call.where} gave a gradient for {name!r} that is not {expected}", Code.INVALID_PROGRAM)
-    return _JointStep.apply(call, gradients, *parameters.values(), *outputs[:users])  # type: ignore[no-untyped-call]
+    return _JointStep.apply(call, gradients, *parameters, *outputs[:users])  # type: ignore[no-untyped-call]
 
 
 class _JointStep(torch.autograd.Function):

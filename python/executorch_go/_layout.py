@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from executorch_go._text import shaped
 
@@ -17,10 +16,6 @@ class TensorLayout:
 
     def __str__(self) -> str:
         return shaped(self.dtype, self.sizes)
-
-
-def from_wire(layout: dict[str, Any]) -> TensorLayout:
-    return TensorLayout(layout["dtype"], tuple(layout["sizes"]), tuple(layout["dim_order"]))
 
 
 def strides_of(sizes: Sequence[int], dim_order: Sequence[int]) -> list[int]:

@@ -1,25 +1,15 @@
-"""The one way into Go. Go starts at the first call, and cannot be entered in a child forked after that."""
+"""Starts Go at its first use. Go cannot be entered in a child that was forked after that."""
 
 import ctypes
 import functools
-import importlib
 import itertools
-import json
 import os
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
-from executorch_go import _room
 from executorch_go._errors import Code, Error
+from executorch_go._native import room
 
-
-class _Go(NamedTuple):
-    extension: ModuleType
-    release: Callable[[int], None]
-
-
-_go: _Go | None = None
 _go_process: int | None = None
 _handle_numbers = itertools.count(1)
 
@@ -28,8 +18,8 @@ def reachable() -> bool:
     return _go_process is None or _go_process == os.getpid()
 
 
-def _started() -> _Go:
-    global _go, _go_process
+def _start() -> None:
+    global _go_process
     if not reachable():
         raise Error(
             "this needs executorch_go's Go runtime, which does not survive a fork. Load files and methods before "
@@ -37,30 +27,34 @@ def _started() -> _Go:
             "DataLoader(multiprocessing_context='spawn')",
             Code.INVALID_STATE,
         )
-    if _go is None:
-        if _go_process is None:
-            _room.require_for_go()
+    if _go_process is None:
+        room.require_for_go()
         _go_process = os.getpid()
-        extension = importlib.import_module("executorch_go._pyext")
-        address = json.loads(extension.pyext_Finalizer())
-        _go = _Go(extension, release=ctypes.CFUNCTYPE(None, ctypes.c_int64)(address))
-    return _go
 
 
-def call(function: str, *arguments: object) -> Any:
-    """Calls a function of package pyext, which releases the GIL, and decodes its answer."""
-    entry = getattr(_started().extension, f"pyext_{function}")
-    try:
-        answer = entry(*arguments)
-    except RuntimeError as failure:
-        code, _, message = str(failure).partition("|")
-    else:
-        return json.loads(answer)
-    raise Error(message, int(code))
+class _Extension:
+    """Stands for the extension module, whose import starts Go."""
+
+    def __getattr__(self, name: str) -> object:
+        if not name.startswith("pyext_"):
+            raise AttributeError(name)
+        _start()
+        import executorch_go._pyext
+
+        return getattr(executorch_go._pyext, name)
 
 
-def request(**fields: object) -> str:
-    return json.dumps(fields)
+if TYPE_CHECKING:
+    from executorch_go import _pyext as extension
+else:
+    extension = _Extension()
+
+__all__ = ["Handle", "extension", "reachable"]
+
+
+@functools.cache
+def _finalizer() -> Callable[[int], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(int(extension.pyext_Finalizer()))
 
 
 class _Release(functools.partial[None]):
@@ -75,7 +69,7 @@ class Handle:
     def __init__(self, *needs: object) -> None:
         """`needs` holds what the Go object reads."""
         self.number = next(_handle_numbers)
-        self.release = _Release(_started().release, self.number)
+        self.release = _Release(_finalizer(), self.number)
         # Held by the release itself, so that they outlast it.
         vars(self.release)["needs"] = needs
 

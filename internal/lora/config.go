@@ -1,0 +1,237 @@
+package lora
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"executorch_go/fault"
+	"executorch_go/internal/jsonobject"
+	"executorch_go/internal/quote"
+)
+
+// Config is an adapter_config.json of plain LoRA. Modules are given to it by their paths in the base model.
+type Config struct {
+	// Warnings name the fields that a later PEFT may have given a meaning.
+	Warnings []string
+	// ModulesToSave includes the heads of the task.
+	ModulesToSave []string
+
+	rank, alpha      setting
+	rankStabilized   bool
+	targets          selection
+	excluded         selection
+	layers           layerChoice
+	targetParameters []string
+	hasBias          bool
+	tiesWeights      bool
+	// startsAtRandom means that a layer which has no weights in the file changes the model all the same.
+	startsAtRandom bool
+}
+
+// setting is a number that the first fitting pattern overrides.
+type setting struct {
+	usual    float64
+	patterns []*pattern
+	values   []float64
+}
+
+func (s setting) of(module string) (float64, error) {
+	for position, pattern := range s.patterns {
+		if fits, err := pattern.fits(module); fits || err != nil {
+			return s.values[position], err
+		}
+	}
+	return s.usual, nil
+}
+
+// ParseConfig refuses anything but plain LoRA. origin names the configuration in messages.
+func ParseConfig(text []byte, origin string) (*Config, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	r := configReader{origin: origin}
+	if err == nil {
+		err = json.Unmarshal(text, &r.fields)
+	}
+	if err != nil {
+		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", origin, err)
+	}
+	if err := r.refuseVariants(); err != nil {
+		return nil, err
+	}
+	task, _ := r.value("task_type").(string)
+	config := &Config{
+		Warnings:         r.warnings(),
+		ModulesToSave:    append(r.names("modules_to_save"), taskHeads[task]...),
+		rank:             r.setting("r", "rank_pattern", defaultRank),
+		alpha:            r.setting("lora_alpha", "alpha_pattern", defaultAlpha),
+		rankStabilized:   r.isSet("use_rslora"),
+		targets:          r.selection("target_modules"),
+		excluded:         r.selection("exclude_modules"),
+		layers:           r.layerChoice(),
+		targetParameters: r.names("target_parameters"),
+		hasBias:          r.isSet("lora_bias"),
+		tiesWeights:      r.isSet("ensure_weight_tying"),
+		startsAtRandom:   r.value("init_lora_weights") == false,
+	}
+	return config, r.err
+}
+
+// scale is what PEFT multiplies a module's update by.
+func (c *Config) scale(module string, rank float64) (float64, error) {
+	alpha, err := c.alpha.of(module)
+	if c.rankStabilized {
+		return alpha / math.Sqrt(rank), err
+	}
+	return alpha / rank, err
+}
+
+// configReader keeps the first error, so that its methods can be used in one expression.
+type configReader struct {
+	origin string
+	fields map[string]json.RawMessage
+	err    error
+}
+
+func (r *configReader) value(field string) (value any) {
+	_ = json.Unmarshal(r.fields[field], &value) // an absent field is nil
+	return value
+}
+
+// isSet is Python's truth of a field.
+func (r *configReader) isSet(field string) bool {
+	switch value := r.value(field).(type) {
+	case []any:
+		return len(value) > 0
+	case map[string]any:
+		return len(value) > 0
+	default:
+		return value != nil && value != false && value != "" && value != 0.0
+	}
+}
+
+func (r *configReader) refuse(field, expected string) {
+	if r.err == nil {
+		r.err = fault.InvalidExternalData.Errorf("in %s, %s must be %s, but is %.200q", r.origin, field, expected, r.fields[field])
+	}
+}
+
+func (r *configReader) decode(field string, target any, expected string) {
+	if text := r.fields[field]; text != nil && json.Unmarshal(text, target) != nil {
+		r.refuse(field, expected)
+	}
+}
+
+func (r *configReader) refuseVariants() error {
+	unsupported := func(format string, args ...any) error {
+		return fault.NotSupported.Errorf("only plain LoRA is supported, and %s %s", r.origin, fmt.Sprintf(format, args...))
+	}
+	if kind, _ := r.value("peft_type").(string); kind != "LORA" {
+		return unsupported("has peft_type %s", quote.Name(kind))
+	}
+	for _, variant := range variants {
+		// An empty table asks for a variant with its defaults.
+		if _, isTable := r.value(variant.field).(map[string]any); isTable || r.isSet(variant.field) {
+			return unsupported("sets %s, for %s", variant.field, variant.name)
+		}
+	}
+	switch start := r.value("init_lora_weights").(type) {
+	case nil, bool:
+		return nil
+	default:
+		if slices.Contains(startsThatKeepTheBase, strings.ToLower(fmt.Sprint(start))) {
+			return nil
+		}
+		return unsupported("has init_lora_weights=%s, so its weights belong to a changed base, as with PiSSA and OLoRA. "+
+			"PEFT's save_pretrained(path_initial_model_for_weight_conversion=...) makes plain LoRA of most of these",
+			quote.Name(fmt.Sprint(start)))
+	}
+}
+
+func (r *configReader) warnings() []string {
+	known := slices.Concat(understood, harmless)
+	for _, variant := range variants {
+		known = append(known, variant.field)
+	}
+	var unknown []string
+	for field := range r.fields {
+		if r.isSet(field) && !slices.Contains(known, field) {
+			unknown = append(unknown, field)
+		}
+	}
+	if len(unknown) == 0 {
+		return nil
+	}
+	slices.Sort(unknown)
+	return []string{fmt.Sprintf("%s sets %s, which this release does not know; results may not be PEFT's", r.origin, quote.Names(unknown))}
+}
+
+func (r *configReader) names(field string) (names []string) {
+	if name, isOne := r.value(field).(string); isOne && name != "" {
+		return []string{name}
+	}
+	if r.isSet(field) {
+		r.decode(field, &names, "a list of names")
+	}
+	return names
+}
+
+func (r *configReader) pattern(field, expression string) *pattern {
+	compiled, err := compilePattern(expression)
+	if err != nil {
+		r.refuse(field, "made of regular expressions")
+	}
+	return compiled
+}
+
+func (r *configReader) setting(field, patternField string, usual float64) setting {
+	const expected = "made of finite numbers"
+	s := setting{usual: usual}
+	r.decode(field, &s.usual, expected)
+	var special jsonobject.Object
+	r.decode(patternField, &special, "a table")
+	for _, member := range special {
+		var value float64
+		if json.Unmarshal(member.Value, &value) != nil {
+			r.refuse(patternField, expected)
+		}
+		s.patterns = append(s.patterns, r.pattern(patternField, endingPattern(member.Key)))
+		s.values = append(s.values, value)
+	}
+	return s
+}
+
+func (r *configReader) selection(field string) selection {
+	switch value := r.value(field).(type) {
+	case nil:
+		return selection{isAbsent: true}
+	case string:
+		if value == "all-linear" {
+			return selection{isAllLinear: true}
+		}
+		return selection{pattern: r.pattern(field, value)}
+	default:
+		return selection{names: r.names(field)}
+	}
+}
+
+func (r *configReader) layerChoice() layerChoice {
+	const field = "layers_to_transform"
+	var choice layerChoice
+	if index, isOne := r.value(field).(float64); isOne {
+		choice.indices = []int{int(index)}
+	} else {
+		r.decode(field, &choice.indices, "a number or a list of them")
+	}
+	for _, list := range r.names("layers_pattern") {
+		choice.patterns = append(choice.patterns, r.pattern("layers_pattern", layerPattern(`(?:.*?\.)??(?:`+list+`)`)))
+	}
+	if len(choice.patterns) == 0 {
+		choice.patterns = []*pattern{r.pattern(field, layerPattern(`.*?\.[^.]*`))}
+	}
+	return choice
+}

@@ -1,0 +1,25 @@
+// Package quote shows names in messages as Python does, with all that a terminal would act on escaped.
+package quote
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Name quotes one name.
+func Name(name string) string {
+	quoted := strconv.Quote(name)
+	if strings.ContainsAny(name, `'"`) {
+		return quoted
+	}
+	return "'" + quoted[1:len(quoted)-1] + "'"
+}
+
+// Names quotes several, with commas between.
+func Names(names []string) string {
+	quoted := make([]string, len(names))
+	for position, name := range names {
+		quoted[position] = Name(name)
+	}
+	return strings.Join(quoted, ", ")
+}

@@ -1,0 +1,56 @@
+package weights
+
+import (
+	"slices"
+
+	"executorch_go/internal/ir"
+	"executorch_go/internal/lora"
+	"executorch_go/program"
+	"executorch_go/tensor"
+)
+
+// Record is all that saving needs to know of a model. It is plain data, so it outlasts the model's files.
+type Record struct {
+	Members []*Member
+	// Frozen holds the main method's named constants, and FrozenAdapter those of them that belong to its adapter.
+	Frozen        []Named
+	FrozenAdapter []string
+	// DataKeys are the keys that the program reads, and any others in its data files.
+	DataKeys []string
+	LoRA     lora.Usage
+}
+
+// Named is a tensor, or a blob if it has no layout.
+type Named struct {
+	Name   string         `json:"name"`
+	Layout *tensor.Layout `json:"layout"`
+}
+
+// Record takes a graph of each method that has one, in which it looks for LoRA.
+func (m *Model) Record(graphs map[*program.Method]*ir.Graph) (*Record, error) {
+	record := &Record{Members: m.Members, DataKeys: append(neededKeys(m.program), m.data.Keys()...)}
+	if main := MainMethod(m.program); main != nil {
+		constants := namedConstants(main)
+		for _, name := range constants.names {
+			record.Frozen = append(record.Frozen, Named{Name: name, Layout: &constants.byName[name].Layout})
+		}
+		record.FrozenAdapter = frozenAdapter(main).names
+	}
+	for _, method := range m.program.Methods {
+		if graphs[method] == nil || !slices.ContainsFunc(namedTensors(method).names, lora.IsFactor) {
+			continue
+		}
+		if err := record.LoRA.Read(graphs[method], m.data); err != nil {
+			return nil, err
+		}
+	}
+	return record, nil
+}
+
+func neededKeys(p *program.Program) []string {
+	return mapped(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
+}
+
+func namesOf(items []Named) []string {
+	return mapped(items, func(item Named) string { return item.Name })
+}

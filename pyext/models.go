@@ -1,0 +1,120 @@
+package pyext
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"executorch_go/datamap"
+	"executorch_go/internal/ir"
+	"executorch_go/internal/weights"
+	"executorch_go/program"
+	"executorch_go/pyext/internal/handles"
+	"executorch_go/tensor"
+)
+
+type memberMessage struct {
+	Name      string        `json:"name"`
+	Layout    tensor.Layout `json:"layout"`
+	Trainable bool          `json:"trainable"`
+	Aliases   []string      `json:"aliases,omitempty"`
+	Keys      []weights.Key `json:"keys"`
+	Start     *rangeMessage `json:"start"`
+}
+
+func describeMember(member *weights.Member) memberMessage {
+	return memberMessage{
+		Name:      member.Name,
+		Layout:    member.Layout,
+		Trainable: member.Trainable,
+		Aliases:   member.Aliases,
+		Keys:      member.Keys,
+		Start:     describeRange(member.Start),
+	}
+}
+
+type modelMessage struct {
+	Members []memberMessage `json:"members"`
+	Blind   []string        `json:"blind,omitempty"`
+	Varying []string        `json:"varying,omitempty"`
+	Plans   []*planMessage  `json:"plans,omitempty"`
+	// Record is a weights.Record, which Python only keeps and hands back. Unlike a handle, it can be pickled.
+	Record string `json:"record"`
+}
+
+// LoadModel decides all that `load` needs, and makes each plan that a call may ask for, once.
+func LoadModel(handle, data int64, options string) (string, error) {
+	return answerRequest(options, func(options runnerOptions) (*modelMessage, error) {
+		p, dataMap := handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data)
+		model, err := weights.Describe(p, dataMap, options.Writes)
+		if err != nil {
+			return nil, err
+		}
+		message := &modelMessage{
+			Members: mapped(model.Members, describeMember),
+			Blind:   model.Blind,
+			Varying: slices.Sorted(maps.Keys(model.Varying())),
+		}
+		graphs := map[*program.Method]*ir.Graph{}
+		for _, request := range requestsFor(p, options, message.Varying) {
+			plan, err := request.plan(p)
+			if err != nil {
+				return nil, err
+			}
+			described, err := describePlan(request, p, plan, dataMap)
+			if err != nil {
+				return nil, err
+			}
+			message.Plans = append(message.Plans, described)
+			graphs[p.Methods[request.Method]] = plan.Graph
+		}
+		record, err := model.Record(graphs)
+		if err != nil {
+			return nil, err
+		}
+		text, err := json.Marshal(record)
+		message.Record = string(text)
+		return message, err
+	})
+}
+
+// requestsFor lists the plans that a model needs. The last one for a method has only its forward pass.
+func requestsFor(p *program.Program, options runnerOptions, varying []string) (requests []planRequest) {
+	if weights.IsDelegated(p) {
+		return nil
+	}
+	for number, method := range p.Methods {
+		if method.DescribesTraining() {
+			continue
+		}
+		request := planRequest{Method: number, Varying: varying, runnerOptions: options}
+		requests = append(requests, request)
+		if method.Training != nil {
+			request.UserOutputsOnly = true
+			requests = append(requests, request)
+		}
+	}
+	return requests
+}
+
+type renamingRequest struct {
+	Names   []string `json:"names"`
+	Targets []string `json:"targets"`
+}
+
+// renamingMessage has the target for each name, or else the names that have none.
+type renamingMessage struct {
+	Renamed   []string `json:"renamed,omitempty"`
+	Unmatched []string `json:"unmatched,omitempty"`
+}
+
+// Rename matches names that differ by the attribute of a wrapper.
+func Rename(request string) (string, error) {
+	return answerRequest(request, func(request renamingRequest) (renamingMessage, error) {
+		renaming, err := weights.FindRenaming(request.Names, request.Targets)
+		if renaming == nil {
+			return renamingMessage{Unmatched: weights.Unmatched(request.Names, request.Targets)}, err
+		}
+		return renamingMessage{Renamed: mapped(request.Names, renaming.Apply)}, nil
+	})
+}

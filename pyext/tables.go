@@ -1,0 +1,43 @@
+package pyext
+
+import (
+	"executorch_go/internal/ops"
+	"executorch_go/tensor"
+)
+
+type dtypeMessage struct {
+	Name string `json:"name"`
+	// Title is ExecuTorch's name for it.
+	Title string `json:"title"`
+}
+
+type operatorMessage struct {
+	NeedsKernel bool  `json:"needs_kernel"`
+	Writes      []int `json:"writes,omitempty"`
+}
+
+type tablesMessage struct {
+	// DTypes is in the order of their codes.
+	DTypes          []dtypeMessage             `json:"dtypes"`
+	CommonOperators map[string]operatorMessage `json:"common_operators"`
+}
+
+// Tables returns what both sides must know, so that only Go states it.
+func Tables() (string, error) {
+	return answer(func() (tablesMessage, error) {
+		tables := tablesMessage{CommonOperators: map[string]operatorMessage{}}
+		for dtype := tensor.DType(0); dtype.Valid(); dtype++ {
+			tables.DTypes = append(tables.DTypes, dtypeMessage{Name: dtype.String(), Title: dtype.ExecuTorchName()})
+		}
+		for _, name := range ops.Common() {
+			op := ops.Lookup(name)
+			tables.CommonOperators[name] = operatorMessage{NeedsKernel: op.NeedsKernel(), Writes: op.Writes}
+		}
+		return tables, nil
+	})
+}
+
+// Refuses says whether an operator may never run. Its name comes as JSON.
+func Refuses(operator string) (string, error) {
+	return answerRequest(operator, func(operator string) (bool, error) { return ops.Refused(operator), nil })
+}

@@ -1,0 +1,67 @@
+"""Plans with their steps bound to torch. They hold no weights, so all copies of a model share them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from executorch_go import _planning
+from executorch_go._engine.binding import Binder
+from executorch_go._engine.support import require_kernels
+from executorch_go._errors import Error
+from executorch_go._files.program import Program
+from executorch_go._native import messages
+
+
+class BoundPlan:
+    def __init__(self, program: Program, plan: messages.Plan, device: torch.device) -> None:
+        self.method = program.methods[plan.method]
+        self.where = program.where(self.method)
+        self.sources = program.sources
+        self.constants = plan.constants
+        self.variables = plan.variables
+        self.weight_names = plan.weight_names
+        self.inputs = plan.inputs
+        self.outputs = plan.outputs
+        self.written_inputs = [given.position for given in plan.inputs if given.written]
+        self.state_outputs = [position for position, output in enumerate(plan.outputs) if output.is_state]
+        self.is_replayable = plan.static and bool(plan.steps) and not self.written_inputs
+
+        binder = Binder(plan, device)
+        try:
+            self.setup = binder.blocks(plan.setup)
+            self.blocks = binder.blocks(plan.steps)
+        except Error as failure:
+            raise Error(f"{self.where} cannot run: {failure}", failure.code) from None
+        # A slot table that holds only the literals.
+        self.literals: Sequence[Any] = binder.table
+
+
+class Plans:
+    """Makes each plan of a program once."""
+
+    def __init__(self, program: Program, varying: tuple[str, ...] = ()) -> None:
+        """`varying` names the constants that a model's parameters and buffers stand in for."""
+        self._program = program
+        self._varying = varying
+        # By method, whether only the user outputs are wanted, and device.
+        self._bound: dict[tuple[str, bool, torch.device], BoundPlan] = {}
+
+    def __deepcopy__(self, memo: object) -> "Plans":
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Plans, (self._program, self._varying)
+
+    def add(self, plans: Iterable[messages.Plan], device: torch.device) -> None:
+        for plan in plans:
+            self._bound[plan.method, plan.user_outputs_only, device] = BoundPlan(self._program, plan, device)
+
+    def get(self, method: messages.Method, user_outputs_only: bool, device: torch.device) -> BoundPlan:
+        key = (method.name, user_outputs_only, device)
+        if key not in self._bound:
+            require_kernels(self._program, method, device.type)
+            options = _planning.options_for([method], device.type)
+            plan = self._program.plan(method, options, user_outputs_only=user_outputs_only, varying=self._varying)
+            self.add([plan], device)
+        return self._bound[key]

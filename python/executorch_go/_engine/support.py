@@ -1,0 +1,31 @@
+"""Says whether this process has all that a method needs."""
+
+from executorch_go._engine import executorch_runtime, operators
+from executorch_go._errors import Code, Error
+from executorch_go._files.program import Program
+from executorch_go._native.messages import Method
+from executorch_go._text import quoted
+
+
+def require_kernels(program: Program, method: Method, device_type: str = "cpu") -> None:
+    """Raises one error with all that a method lacks."""
+    runtime = executorch_runtime.find() if program.delegated else None
+    if runtime is None:
+        lacking = operators.missing(method.operators, device_type)
+        why_lacking = f"are refused, or not registered with torch.library for device {device_type!r}"
+        backends = list(method.backends)
+        why_no_backends = f"need ExecuTorch's runtime ({executorch_runtime.INSTALL_ADVICE})"
+    else:
+        lacking = sorted(method.operators.keys() - set(runtime._get_operator_names()))
+        why_lacking = "ExecuTorch's runtime lacks"
+        backends = [name for name in method.backends if "\0" in name or not runtime._is_available(name)]
+        why_no_backends = "this build of ExecuTorch lacks"
+
+    problems = []
+    if backends:
+        problems.append(f"it delegates to the backends {quoted(backends)}, which {why_no_backends}")
+    if lacking:
+        problems.append(f"it needs {len(lacking)} operators that {why_lacking}: {quoted(lacking)}")
+    if problems:
+        code = Code.OPERATOR_MISSING if lacking else Code.NOT_FOUND
+        raise Error(f"{program.where(method)} cannot run: {'; and '.join(problems)}", code)

@@ -1,0 +1,173 @@
+"""One function for each of package pyext's. Each releases the GIL, and raises Error for any failure."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeVar
+
+import msgspec
+
+from executorch_go._errors import Error
+from executorch_go._native import messages
+from executorch_go._native.runtime import Handle, extension
+
+Arguments = ParamSpec("Arguments")
+Reply = TypeVar("Reply")
+
+
+def _call(function: Callable[Arguments, str], *arguments: Arguments.args, **keywords: Arguments.kwargs) -> str:
+    try:
+        return function(*arguments, **keywords)
+    except RuntimeError as failure:
+        code, _, message = str(failure).partition("|")
+    raise Error(message, int(code))
+
+
+def _ask(
+    reply: type[Reply], function: Callable[Arguments, str], *arguments: Arguments.args, **keywords: Arguments.kwargs
+) -> Reply:
+    return msgspec.json.decode(_call(function, *arguments, **keywords), type=reply)
+
+
+def _text(request: object) -> str:
+    try:
+        return msgspec.json.encode(request).decode()
+    except UnicodeEncodeError as failure:
+        raise Error(f"{failure.object!r} is not valid Unicode") from None
+
+
+@functools.cache
+def tables() -> messages.Tables:
+    """Opening a program asks for these, so a forked child has them too."""
+    return _ask(messages.Tables, extension.pyext_Tables)
+
+
+def refuses(operator: str) -> bool:
+    return _ask(bool, extension.pyext_Refuses, _text(operator))
+
+
+def handle_count() -> int:
+    return _ask(int, extension.pyext_HandleCount)
+
+
+# Files
+
+
+def open_file(into: Handle, request: messages.OpenRequest) -> messages.OpenFile:
+    return _ask(messages.OpenFile, extension.pyext_OpenFile, into.number, _text(request))
+
+
+def open_memory(into: Handle, name: str, address: int, size: int) -> None:
+    _call(extension.pyext_OpenMemory, into.number, name, address, size)
+
+
+def load(into: Handle, source: Handle, offset: int, size: int, *, alignment: int, private: bool) -> int:
+    """Returns the address of the bytes."""
+    return _ask(int, extension.pyext_Load, into.number, source.number, offset, size, alignment, private)
+
+
+def load_into(source: Handle, offset: int, address: int, size: int) -> None:
+    _call(extension.pyext_LoadInto, source.number, offset, address, size)
+
+
+def identify(source: Handle) -> messages.Format:
+    return _ask(messages.Format, extension.pyext_Identify, source.number)
+
+
+def open_data(into: Handle, request: messages.DataRequest) -> None:
+    _call(extension.pyext_OpenData, into.number, _text(request))
+
+
+def data_entries(data: Handle) -> list[messages.Entry]:
+    return _ask(list[messages.Entry], extension.pyext_DataEntries, data.number)
+
+
+def data_load_into(data: Handle, key: str, address: int, size: int) -> None:
+    _call(extension.pyext_DataLoadInto, data.number, _text(key), address, size)
+
+
+def new_store(into: Handle, alignment: int) -> None:
+    _call(extension.pyext_NewStore, into.number, alignment)
+
+
+def store_add(store: Handle, item: messages.Item) -> None:
+    _call(extension.pyext_StoreAdd, store.number, _text(item))
+
+
+def new_save(into: Handle, store: Handle, request: messages.SaveRequest) -> None:
+    _call(extension.pyext_NewSave, into.number, store.number, _text(request))
+
+
+def await_save(save: Handle, milliseconds: int) -> messages.Progress:
+    return _ask(messages.Progress, extension.pyext_AwaitSave, save.number, milliseconds)
+
+
+def write_file(path: bytes, address: int, size: int) -> None:
+    _call(extension.pyext_WriteFile, _text(path), address, size)
+
+
+def write_etdump(dump: messages.ETDump) -> None:
+    _call(extension.pyext_WriteETDump, _text(dump))
+
+
+# Programs and plans
+
+
+def open_program(into: Handle, source: Handle, *, bundled: bool) -> messages.Program:
+    tables()
+    return _ask(messages.Program, extension.pyext_OpenProgram, into.number, source.number, bundled)
+
+
+def check_data(program: Handle, data: Handle, methods: Sequence[int]) -> None:
+    _call(extension.pyext_CheckData, program.number, data.number, _text(methods))
+
+
+def plan(program: Handle, data: Handle, request: messages.PlanRequest) -> messages.Plan:
+    return _ask(messages.Plan, extension.pyext_Plan, program.number, data.number, _text(request))
+
+
+def print_plan(program: Handle, request: messages.PlanRequest) -> str:
+    return _ask(str, extension.pyext_PrintPlan, program.number, _text(request))
+
+
+# Models and adapters
+
+
+def load_model(program: Handle, data: Handle, options: messages.RunnerOptions) -> messages.Model:
+    return _ask(messages.Model, extension.pyext_LoadModel, program.number, data.number, _text(options))
+
+
+def rename(request: messages.RenamingRequest) -> messages.Renaming:
+    return _ask(messages.Renaming, extension.pyext_Rename, _text(request))
+
+
+def locate_adapter(path: bytes) -> messages.AdapterFiles:
+    return _ask(messages.AdapterFiles, extension.pyext_LocateAdapter, _text(path))
+
+
+def fit_adapter(
+    program: Handle, data: Handle, adapter: Handle, record: str, files: messages.AdapterFiles
+) -> messages.Transfers:
+    handles = program.number, data.number, adapter.number
+    return _ask(messages.Transfers, extension.pyext_FitAdapter, *handles, record, _text(files))
+
+
+def plan_peft(record: str, request: messages.PeftRequest) -> messages.PeftFolder:
+    return _ask(messages.PeftFolder, extension.pyext_PlanPEFT, record, _text(request))
+
+
+def plan_save(record: str, request: messages.ModelSaveRequest) -> messages.Transfers:
+    return _ask(messages.Transfers, extension.pyext_PlanSave, record, _text(request))
+
+
+# Kernels
+
+
+def instruction_set() -> str:
+    return _ask(str, extension.pyext_InstructionSet)
+
+
+def multiply(
+    *, y: int, x: int, weight: int, dtype: str, sizes: tuple[int, int, int], transposed: bool, openmp: int, threads: int
+) -> None:
+    """Takes addresses. `sizes` are the rows, the depth and the width."""
+    _call(extension.pyext_Multiply, y, x, weight, dtype, *sizes, transposed, openmp, threads)

@@ -1,0 +1,341 @@
+"""What crosses the border. Each class has a twin in package pyext, where its fields are explained."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from executorch_go._layout import TensorLayout
+
+
+class Message(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+# Tables
+
+
+class DType(Message, frozen=True):
+    name: str
+    title: str
+
+
+class CommonOperator(Message, frozen=True):
+    needs_kernel: bool
+    writes: tuple[int, ...] = ()
+
+
+class Tables(Message, frozen=True):
+    dtypes: list[DType]
+    common_operators: dict[str, CommonOperator]
+
+
+# Files
+
+
+class OpenRequest(Message, frozen=True):
+    path: bytes
+    mode: int | None
+
+
+class OpenFile(Message, frozen=True):
+    size: int
+    descriptor: int
+    modified: int
+
+
+class Format(Message, frozen=True):
+    extension: str
+    words: str
+
+
+class Range(Message, frozen=True):
+    source: int
+    offset: int
+    size: int
+
+
+class DataRequest(Message, frozen=True):
+    sources: list[int]
+    safetensors: bool
+
+
+class Entry(Message, frozen=True):
+    key: str
+    layout: TensorLayout | None
+    range: Range
+
+
+class Item(Message, frozen=True):
+    key: str
+    layout: TensorLayout | None = None
+    range: Range | None = None
+    address: int = 0
+    size: int = 0
+    byte_strides: tuple[int, ...] = ()
+    alignment: int = 1
+    tag: str | None = None
+
+
+class TextFile(Message, frozen=True):
+    path: bytes
+    text: str
+
+
+class SaveRequest(Message, frozen=True):
+    path: bytes
+    format: str
+    companion: TextFile | None
+
+
+class Progress(Message, frozen=True):
+    done: bool
+    written: int
+    files: tuple[str, ...] = ()
+
+
+class Timing(Message, frozen=True):
+    name: str
+    instruction: int
+    start: int
+    end: int
+
+
+class DumpedTensor(Message, frozen=True):
+    instruction: int
+    dtype: str
+    sizes: tuple[int, ...]
+    offset: int
+
+
+class DumpedRun(Message, frozen=True):
+    timings: list[Timing]
+    tensors: list[DumpedTensor]
+
+
+class ETDump(Message, frozen=True):
+    path: bytes
+    runs: list[DumpedRun]
+
+
+# Programs
+
+
+class MayBeLiteral(Message, frozen=True, kw_only=True):
+    plain: Any = None
+    floats: str | list[str] | None = None
+
+    @property
+    def literal(self) -> Any:
+        if self.floats is None:
+            return self.plain
+        return float(self.floats) if isinstance(self.floats, str) else [float(text) for text in self.floats]
+
+
+class Value(MayBeLiteral, frozen=True):
+    """An input, output or attribute as the file declares it. Only a tensor has a layout."""
+
+    kind: str
+    name: str = ""
+    layout: TensorLayout | None = None
+    stored: Range | None = None
+    nbytes: int = 0
+    planned: bool = False
+    dynamic: bool = False
+    unbounded: bool = False
+
+    def __str__(self) -> str:
+        if self.layout is not None:
+            return f"{self.layout} at most" if self.dynamic and not self.unbounded else str(self.layout)
+        return self.kind if self.literal is None else f"{self.kind} {self.literal!r}"
+
+
+class Method(Message, frozen=True):
+    number: int
+    name: str
+    inputs: list[Value]
+    outputs: list[Value]
+    external: list[Value]
+    operators: dict[str, int]
+    instructions: int
+    arena_bytes: int
+    frozen_elements: int
+    trains: bool
+    describes_training: bool
+    attributes: tuple[Value, ...] = ()
+    mutable_inputs: tuple[int, ...] = ()
+    backends: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+
+    @property
+    def user_outputs(self) -> int:
+        """The outputs after these are a gradient for each parameter, and then the parameters."""
+        return len(self.outputs) - 2 * len(self.parameters)
+
+    @property
+    def first_parameter(self) -> int:
+        return len(self.outputs) - len(self.parameters)
+
+
+class BundledCase(Message, frozen=True):
+    method: str
+    inputs: list[Value]
+    expected: list[Value]
+
+
+class Program(Message, frozen=True):
+    range: Range
+    main: str | None
+    delegated: bool
+    cases: list[BundledCase]
+    methods: tuple[Method, ...] = ()
+
+
+# Plans
+
+
+class RunnerOptions(Message, frozen=True):
+    writes: dict[str, tuple[int, ...]]
+    kernels: bool
+
+
+class PlanRequest(RunnerOptions, frozen=True):
+    method: int
+    user_outputs_only: bool = False
+    varying: tuple[str, ...] = ()
+
+
+class LiteralSlot(MayBeLiteral, frozen=True):
+    slot: int
+
+
+class Constant(Message, frozen=True):
+    slot: int
+    name: str
+    layout: TensorLayout
+    start: Range | None
+
+
+class Variable(Constant, frozen=True):
+    key: str
+    role: Literal["parameter", "buffer", "stand_in"]
+    shared: bool
+    written: bool
+
+
+class InputSlot(Message, frozen=True):
+    position: int
+    slot: int
+    written: bool
+
+
+class OutputSlot(Message, frozen=True):
+    slot: int
+    is_state: bool
+
+
+class Step(Message, frozen=True):
+    kind: str
+    instruction: int
+    operator: str = ""
+    kernel: str = ""
+    settings: msgspec.Raw = msgspec.Raw()
+    args: tuple[int, ...] = ()
+    results: tuple[int, ...] = ()
+    free: tuple[int, ...] = ()
+    spread: bool = False
+    writes: tuple[int, ...] = ()
+    limit: int = 0
+    target: int = 0
+    dtypes: tuple[str, ...] = ()
+    layouts: tuple[TensorLayout | None, ...] = ()
+    copies: Literal["", "aliased", "all"] = ""
+
+
+class Plan(Message, frozen=True):
+    method: str
+    user_outputs_only: bool
+    slot_count: int
+    weight_names: dict[int, str]
+    setup: list[Step]
+    steps: list[Step]
+    static: bool
+    literals: tuple[LiteralSlot, ...] = ()
+    constants: tuple[Constant, ...] = ()
+    variables: tuple[Variable, ...] = ()
+    inputs: tuple[InputSlot, ...] = ()
+    outputs: tuple[OutputSlot, ...] = ()
+
+
+# Models and adapters
+
+
+class Member(Message, frozen=True):
+    """A parameter or a buffer of a model."""
+
+    name: str
+    layout: TensorLayout
+    trainable: bool
+    keys: list[str]
+    start: Range | None
+    aliases: tuple[str, ...] = ()
+
+
+class Model(Message, frozen=True):
+    members: list[Member]
+    record: str
+    blind: tuple[str, ...] = ()
+    varying: tuple[str, ...] = ()
+    plans: tuple[Plan, ...] = ()
+
+
+class RenamingRequest(Message, frozen=True):
+    names: list[str]
+    targets: list[str]
+
+
+class Renaming(Message, frozen=True):
+    renamed: tuple[str, ...] = ()
+    unmatched: tuple[str, ...] = ()
+
+
+class AdapterFiles(Message, frozen=True):
+    path: bytes
+    weights: bytes
+    config: bytes
+
+
+class Named(Message, frozen=True):
+    name: str
+    layout: TensorLayout | None
+
+
+class Transfer(Message, frozen=True):
+    name: str
+    key: str
+    layout: TensorLayout | None
+    factor: float
+
+
+class Transfers(Message, frozen=True, kw_only=True):
+    weights: tuple[Transfer, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class PeftRequest(Message, frozen=True):
+    replaced: list[Named]
+    submodule: str
+    options: msgspec.Raw
+
+
+class PeftFolder(Transfers, frozen=True):
+    config: str
+    weights_file: str
+    config_file: str
+
+
+class ModelSaveRequest(Message, frozen=True):
+    path: bytes
+    trained: list[Named]
+    complete: bool
+    others: list[Named]
+    target: int | None

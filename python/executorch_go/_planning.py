@@ -1,0 +1,31 @@
+"""What planning is told of this process. Running, verifying and printing a plan all ask here, so they get the same one.
+
+It imports torch only for a program with operators that are not common.
+"""
+
+import os
+from collections.abc import Iterable
+
+from executorch_go._native import go
+from executorch_go._native.messages import Method, RunnerOptions
+
+KERNELS_SWITCH = "EXECUTORCH_GO_KERNELS"
+
+
+def uncommon_operators(methods: Iterable[Method]) -> set[str]:
+    return {name for method in methods for name in method.operators} - go.tables().common_operators.keys()
+
+
+def uses_kernels(device_type: str) -> bool:
+    return device_type == "cpu" and os.environ.get(KERNELS_SWITCH) != "0"
+
+
+def options_for(methods: Iterable[Method], device_type: str = "cpu") -> RunnerOptions:
+    writes = {}
+    for name in uncommon_operators(methods):
+        from executorch_go._engine import operators
+
+        kernel = operators.find(name, device_type)
+        if kernel is not None:
+            writes[name] = kernel.writes
+    return RunnerOptions(writes, kernels=uses_kernels(device_type))
