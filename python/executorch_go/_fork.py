@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 
-_threads_unsettled = False
+_just_forked = False
 
 
 class ProcessLock:
@@ -22,17 +22,17 @@ class ProcessLock:
         return ProcessLock, ()
 
 
-def settle_threads() -> None:
+def use_one_thread_after_fork() -> None:
     """The first call in a child sets one thread: a parallel region would wait for ever for OpenMP's workers."""
-    global _threads_unsettled
-    if _threads_unsettled:
+    global _just_forked
+    if _just_forked:
         sys.modules["torch"].set_num_threads(1)
-        _threads_unsettled = False
+        _just_forked = False
 
 
 def _after_fork() -> None:
-    global _threads_unsettled
-    _threads_unsettled = "torch" in sys.modules
+    global _just_forked
+    _just_forked = "torch" in sys.modules
 
 
 if sys.platform != "win32":

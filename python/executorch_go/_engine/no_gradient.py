@@ -40,7 +40,7 @@ def refuse_transforms(where: str) -> None:
 
 
 def detached(values: Sequence[Any]) -> tuple[Any, ...]:
-    """New tensors over the same memory, to which autograd can give a history without touching a live buffer's."""
+    """New tensors over the same memory, to which autograd can give a history without touching a buffer's own."""
     return tuple(value.detach() if isinstance(value, Tensor) else value for value in values)
 
 

@@ -74,7 +74,7 @@ class Session:
 
     def usable_program(self) -> Program:
         """The program, if its files are open and unchanged. Hold the lock while using it."""
-        _fork.settle_threads()
+        _fork.use_one_thread_after_fork()
         program = self.program
         program.sources.check_unchanged()
         return program
