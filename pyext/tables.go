@@ -18,14 +18,15 @@ type operatorMessage struct {
 
 type tablesMessage struct {
 	// DTypes is in the order of their codes.
-	DTypes          []dtypeMessage             `json:"dtypes"`
-	CommonOperators map[string]operatorMessage `json:"common_operators"`
+	DTypes           []dtypeMessage             `json:"dtypes"`
+	CommonOperators  map[string]operatorMessage `json:"common_operators"`
+	RefusedOperators string                     `json:"refused_operators"`
 }
 
 // Tables returns what both sides must know, so that only Go states it.
 func Tables() (string, error) {
 	return answer(func() (tablesMessage, error) {
-		tables := tablesMessage{CommonOperators: map[string]operatorMessage{}}
+		tables := tablesMessage{CommonOperators: map[string]operatorMessage{}, RefusedOperators: ops.Refused}
 		for dtype := tensor.DType(0); dtype.Valid(); dtype++ {
 			tables.DTypes = append(tables.DTypes, dtypeMessage{Name: dtype.String(), Title: dtype.ExecuTorchName()})
 		}
@@ -35,9 +36,4 @@ func Tables() (string, error) {
 		}
 		return tables, nil
 	})
-}
-
-// Refuses says whether an operator may never run. Its name comes as JSON.
-func Refuses(operator string) (string, error) {
-	return answerRequest(operator, func(operator string) (bool, error) { return ops.Refused(operator), nil })
 }

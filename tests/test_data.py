@@ -147,6 +147,14 @@ def test_random_stores_round_trip(seed, tmp_path):
             )
 
 
+def test_keys_may_be_numpys_strings(path):
+    (key,) = np.array(["a"])
+    eg.save_ptd({key: torch.ones(2)}, path)
+    target = torch.zeros(2)
+    eg.DataMap(path).load_into(key, target)
+    assert target.tolist() == [1, 1] and list(eg.load_ptd(path)) == ["a"]
+
+
 def test_a_pending_conjugation_is_stored(path):
     eg.save_ptd({"z": torch.tensor([1 + 2j]).conj()}, path)
     assert eg.load_ptd(path)["z"].tolist() == [1 - 2j]

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -148,3 +149,47 @@ def test_copies_of_a_method_keep_their_state():
     shallow, deep = copy.copy(method), copy.deepcopy(method)
     del method
     assert [twin(torch.ones(2))[0].tolist() for twin in (shallow, deep)] == [[14, 14]] * 2
+
+
+def test_a_pickle_takes_its_first_values_from_the_file_that_it_finds(tmp_path):
+    program, (data,) = files("train_external_mutable", tmp_path)
+    pickled, stored = pickle.dumps(eg.load(program, data)), eg.load_ptd(data)
+    expected = {name: stored[name] + 1 for name in reversed(stored)}
+    eg.save_ptd(expected, data, alignment=4096)
+    model = pickle.loads(pickled)
+    model.reset_state(parameters=True)
+    torch.testing.assert_close(dict(model.state_dict()), expected)
+
+
+def test_work_on_some_members_ignores_the_others(tmp_path):
+    model = eg.load(*files(NAME))
+    (calls,) = model.buffers()
+    model(X, Y)
+    prune.l1_unstructured(model.net, "weight", 0.5)
+    model.reset_state()
+    assert calls.item() == 0
+
+    model = eg.load(*files(NAME))
+    next(model.buffers()).data = torch.zeros(7)
+    model.save(tmp_path / "trained.ptd", complete=True)
+    model.load_adapter(tmp_path / "trained.ptd")
+    assert set(eg.load_ptd(tmp_path / "trained.ptd")) == {"net.weight", "net.bias"}
+
+
+def test_close_drops_the_tensors_of_a_functional_call():
+    model = eg.load(*files(NAME))
+    weight = torch.zeros_like(model.net.weight)
+    functional_call(model, {"net.weight": weight}, (X, Y))
+    reference = weakref.ref(weight)
+    del weight
+    model.close()
+    assert reference() is None
+
+
+def test_operators_can_be_listed_in_a_forked_child():
+    eg.load(*files(NAME))
+
+    def work():
+        assert "aten::mm.out" in eg._get_operator_names()
+
+    in_a_forked_child(work)

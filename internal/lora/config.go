@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -55,7 +57,7 @@ func ParseConfig(text []byte, origin string) (*Config, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	r := configReader{origin: origin}
 	if err == nil {
-		err = json.Unmarshal(text, &r.fields)
+		err = json.Unmarshal(quoteNonFinite(text), &r.fields)
 	}
 	if err != nil {
 		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", origin, err)
@@ -79,6 +81,18 @@ func ParseConfig(text []byte, origin string) (*Config, error) {
 		startsAtRandom:   r.value("init_lora_weights") == false,
 	}
 	return config, r.err
+}
+
+var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
+
+// quoteNonFinite makes strings of the numbers that Python writes, and JSON does not allow.
+func quoteNonFinite(text []byte) []byte {
+	return stringOrNonFinite.ReplaceAllFunc(text, func(token []byte) []byte {
+		if token[0] == '"' {
+			return token
+		}
+		return fmt.Appendf(nil, "%q", token)
+	})
 }
 
 // scale is what PEFT multiplies a module's update by.
@@ -116,12 +130,24 @@ func (r *configReader) isSet(field string) bool {
 
 func (r *configReader) refuse(field, expected string) {
 	if r.err == nil {
-		r.err = fault.InvalidExternalData.Errorf("in %s, %s must be %s, but is %.200q", r.origin, field, expected, r.fields[field])
+		r.err = fault.InvalidExternalData.Errorf("in %s, %s must be %s, but is %.200s", r.origin, field, expected, r.shown(field))
 	}
 }
 
+// shown is a field as JSON on one line, with nothing that a terminal would obey.
+func (r *configReader) shown(field string) string {
+	text, _ := json.Marshal(r.fields[field]) // it was parsed, and an absent field is null
+	return strings.Map(func(letter rune) rune {
+		if strconv.IsPrint(letter) {
+			return letter
+		}
+		return '?'
+	}, string(text))
+}
+
+// decode leaves the target alone if the field is not set.
 func (r *configReader) decode(field string, target any, expected string) {
-	if text := r.fields[field]; text != nil && json.Unmarshal(text, target) != nil {
+	if r.isSet(field) && json.Unmarshal(r.fields[field], target) != nil {
 		r.refuse(field, expected)
 	}
 }
@@ -130,7 +156,10 @@ func (r *configReader) refuseVariants() error {
 	unsupported := func(format string, args ...any) error {
 		return fault.NotSupported.Errorf("only plain LoRA is supported, and %s %s", r.origin, fmt.Sprintf(format, args...))
 	}
-	if kind, _ := r.value("peft_type").(string); kind != "LORA" {
+	switch kind, isText := r.value("peft_type").(string); {
+	case !isText:
+		return unsupported("has peft_type %.200s", r.shown("peft_type"))
+	case kind != "LORA":
 		return unsupported("has peft_type %s", quote.Name(kind))
 	}
 	for _, variant := range variants {
@@ -174,8 +203,15 @@ func (r *configReader) names(field string) (names []string) {
 	if name, isOne := r.value(field).(string); isOne && name != "" {
 		return []string{name}
 	}
-	if r.isSet(field) {
-		r.decode(field, &names, "a list of names")
+	const expected = "a list of names"
+	var items []any
+	r.decode(field, &items, expected)
+	for _, item := range items {
+		name, isName := item.(string)
+		if !isName {
+			r.refuse(field, expected)
+		}
+		names = append(names, name)
 	}
 	return names
 }
@@ -188,19 +224,26 @@ func (r *configReader) pattern(field, expression string) *pattern {
 	return compiled
 }
 
+// number reads a field, or a value in its table.
+func (r *configReader) number(field string, text json.RawMessage) float64 {
+	var number *float64
+	if json.Unmarshal(text, &number) != nil || number == nil || math.Abs(*number) >= 1<<63 {
+		r.refuse(field, "made of finite numbers")
+		return 0
+	}
+	return *number
+}
+
 func (r *configReader) setting(field, patternField string, usual float64) setting {
-	const expected = "made of finite numbers"
 	s := setting{usual: usual}
-	r.decode(field, &s.usual, expected)
+	if text, isGiven := r.fields[field]; isGiven {
+		s.usual = r.number(field, text)
+	}
 	var special jsonobject.Object
 	r.decode(patternField, &special, "a table")
 	for _, member := range special {
-		var value float64
-		if json.Unmarshal(member.Value, &value) != nil {
-			r.refuse(patternField, expected)
-		}
 		s.patterns = append(s.patterns, r.pattern(patternField, endingPattern(member.Key)))
-		s.values = append(s.values, value)
+		s.values = append(s.values, r.number(patternField, member.Value))
 	}
 	return s
 }
@@ -223,7 +266,7 @@ func (r *configReader) layerChoice() layerChoice {
 	const field = "layers_to_transform"
 	var choice layerChoice
 	if index, isOne := r.value(field).(float64); isOne {
-		choice.indices = []int{int(index)}
+		choice.indices = []float64{index}
 	} else {
 		r.decode(field, &choice.indices, "a number or a list of them")
 	}

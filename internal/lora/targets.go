@@ -1,6 +1,7 @@
 package lora
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +19,15 @@ type pattern struct{ *regexp2.Regexp }
 
 const patternTimeLimit = time.Second
 
+// upTo is Python's x{,2}, which regexp2 would take for plain text.
+var upTo = regexp.MustCompile(`([^\\])\{,(\d*)\}`)
+
 func compilePattern(expression string) (*pattern, error) {
+	expression = upTo.ReplaceAllString(expression, `${1}{0,${2}}`)
+	// Alone first, since the group below would balance "a)|(b".
+	if _, err := regexp2.Compile(expression, regexp2.RE2); err != nil {
+		return nil, err
+	}
 	compiled, err := regexp2.Compile(`\A(?:`+expression+`)\z`, regexp2.RE2)
 	if err != nil {
 		return nil, err
@@ -62,7 +71,7 @@ func (s selection) has(module string) (bool, error) {
 
 // layerChoice is layers_to_transform, with the patterns that find a layer's index in a path.
 type layerChoice struct {
-	indices  []int
+	indices  []float64
 	patterns []*pattern
 }
 
@@ -76,7 +85,7 @@ func (l layerChoice) has(module string) (bool, error) {
 			return false, err
 		}
 		if found != nil {
-			index, err := strconv.Atoi(found.GroupByName("index").String())
+			index, err := strconv.ParseFloat(found.GroupByName("index").String(), 64)
 			return err == nil && slices.Contains(l.indices, index), nil
 		}
 	}

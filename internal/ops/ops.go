@@ -2,7 +2,6 @@
 package ops
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -207,10 +206,7 @@ func Common() []string {
 	return names
 }
 
-var refused = regexp.MustCompile(
-	`^(prim|prims|debugprims|profiler|inductor|inductor_prims|_?c10d\w*|_dtensor|symm_mem|fsdp|streams|export)::` +
-		`|^aten::(from_file|save|_print|set|resize|_resize|as_strided_$|_reshape_alias|_unsafe_(index|masked)|_cufft` +
-		`|record_stream|_backward|_test_|_nested_|_?sparse_|_?mkldnn_)`)
-
-// Refused is true of the operators that reach files, the process, other processes or raw storage.
-func Refused(name string) bool { return refused.MatchString(name) }
+// Refused is a regular expression for the operators that reach files, the process, other processes or raw storage.
+const Refused = `^(prim|prims|debugprims|profiler|inductor|inductor_prims|_?c10d\w*|_dtensor|symm_mem|fsdp|streams|export)::` +
+	`|^aten::(from_file|save|_print|set|resize|_resize|as_strided_$|_reshape_alias|_unsafe_(index|masked)|_cufft` +
+	`|record_stream|_backward|_test_|_nested_|_?sparse_|_?mkldnn_)`

@@ -1,4 +1,4 @@
-"""What planning is told of this process. Running, verifying and printing a plan all ask here, so they get the same one.
+"""What planning is told of this process. Running and verifying both ask here, so they get the same plan.
 
 It imports torch only for a program with operators that are not common.
 """

@@ -1,8 +1,10 @@
 """Plans with their steps bound to torch. They hold no weights, so all copies of a model share them."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import torch
 
 from executorch_go import _planning
@@ -10,7 +12,7 @@ from executorch_go._engine.binding import Binder
 from executorch_go._engine.support import require_kernels
 from executorch_go._errors import Error
 from executorch_go._files.program import Program
-from executorch_go._native import messages
+from executorch_go._native import go, messages
 
 
 class BoundPlan:
@@ -40,10 +42,9 @@ class BoundPlan:
 class Plans:
     """Makes each plan of a program once."""
 
-    def __init__(self, program: Program, varying: tuple[str, ...] = ()) -> None:
-        """`varying` names the constants that a model's parameters and buffers stand in for."""
+    def __init__(self, program: Program) -> None:
         self._program = program
-        self._varying = varying
+        self._model: messages.Model | None = None
         # By method, whether only the user outputs are wanted, and device.
         self._bound: dict[tuple[str, bool, torch.device], BoundPlan] = {}
 
@@ -51,17 +52,31 @@ class Plans:
         return self
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Plans, (self._program, self._varying)
+        return Plans, (self._program,)
 
-    def add(self, plans: Iterable[messages.Plan], device: torch.device) -> None:
-        for plan in plans:
-            self._bound[plan.method, plan.user_outputs_only, device] = BoundPlan(self._program, plan, device)
+    def as_model(self, device: torch.device) -> messages.Model:
+        """Plans all methods as those of one model, which share their weights. It must come before any `get`."""
+        if self._model is None:
+            program = self._program
+            problems = program.problems(functools.partial(require_kernels, program, device_type=device.type))
+            if problems:
+                raise Error("\n".join(map(str, problems)), problems[0].code)
+            options = _planning.options_for(program.user_methods(), device.type)
+            model = go.load_model(program.handle, program.data_map(), options)
+            for plan in model.plans:
+                self._bind(plan, device)
+            self._model = msgspec.structs.replace(model, plans=())
+        return self._model
+
+    def _bind(self, plan: messages.Plan, device: torch.device) -> None:
+        self._bound[plan.method, plan.user_outputs_only, device] = BoundPlan(self._program, plan, device)
 
     def get(self, method: messages.Method, user_outputs_only: bool, device: torch.device) -> BoundPlan:
         key = (method.name, user_outputs_only, device)
         if key not in self._bound:
             require_kernels(self._program, method, device.type)
             options = _planning.options_for([method], device.type)
-            plan = self._program.plan(method, options, user_outputs_only=user_outputs_only, varying=self._varying)
-            self.add([plan], device)
+            varying = self._model.varying if self._model else ()
+            plan = self._program.plan(method, options, user_outputs_only=user_outputs_only, varying=varying)
+            self._bind(plan, device)
         return self._bound[key]

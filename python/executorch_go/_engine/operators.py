@@ -131,7 +131,7 @@ def _by_name_alone(overload: str, functional: dict[str, Any], device_type: str) 
 
 def _search(operator: str, device_type: str) -> Kernel | None:
     parts = _NAME.fullmatch(operator)
-    if parts is None or go.refuses(operator):
+    if parts is None or re.match(go.tables().refused_operators, operator):
         return None
     namespace, name, overload = parts.groups(default="")
     overloads = _overloads(namespace, name)

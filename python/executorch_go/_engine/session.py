@@ -20,7 +20,7 @@ from executorch_go._engine.weights import Variables, Weights
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath
-from executorch_go._native.messages import Method
+from executorch_go._native.messages import Method, Model
 
 
 class Session:
@@ -28,14 +28,13 @@ class Session:
         self,
         program: Program | Error,
         *,
-        plans: Plans | None = None,
         weights: Weights | None = None,
         recorder: Recorder | None = None,
         by_method: bool = False,
     ) -> None:
         """An error in place of the program is raised at first use, as ExecuTorch's modules do."""
         self._program = program
-        self._plans = plans
+        self._plans: Plans | None = None
         self._weights = weights or Weights(torch.device("cpu"))
         self._recorder = recorder
         self._by_method = by_method
@@ -99,9 +98,17 @@ class Session:
             method = program.method(name)
             if program.delegated and executorch_runtime.find():
                 return self._delegated_runner(program, method)
-            if self._plans is None:
-                self._plans = Plans(program)
-            return PlanRunner(self._plans.get(method, user_outputs_only, self._weights.device), self._weights, own)
+            plan = self._program_plans().get(method, user_outputs_only, self._weights.device)
+            return PlanRunner(plan, self._weights, own)
+
+    def as_model(self) -> Model:
+        """Plans all methods to share their weights, and describes those. Hold the lock."""
+        return self._program_plans().as_model(self._weights.device)
+
+    def _program_plans(self) -> Plans:
+        if self._plans is None:
+            self._plans = Plans(self.program)
+        return self._plans
 
     def _delegated_runner(self, program: Program, method: Method) -> DelegatedRunner:
         if method.name not in self._delegated_runners:

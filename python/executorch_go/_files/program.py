@@ -120,10 +120,16 @@ class Program:
                 found.setdefault(str(failure), Error(str(failure), failure.code))
         return list(found.values())
 
-    def plan(self, method: Method, options: messages.RunnerOptions, **choices: Any) -> messages.Plan:
-        """`choices` are the other fields of a PlanRequest."""
+    def plan(
+        self,
+        method: Method,
+        options: messages.RunnerOptions,
+        *,
+        user_outputs_only: bool = False,
+        varying: tuple[str, ...] = (),
+    ) -> messages.Plan:
         self.check_data([method])
         # A bad data file must not stop a method that needs none.
         data = self.data_map() if method.external else datamap.open_map([])
-        request = messages.PlanRequest(options.writes, options.kernels, method.number, **choices)
+        request = messages.PlanRequest(options.writes, options.kernels, method.number, user_outputs_only, varying)
         return go.plan(self.handle, data, request)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from executorch_go._errors import BadTypeError, Code, Error, type_name
@@ -100,18 +100,12 @@ class Range(NamedTuple):
 class Sources:
     """Finds the source of a range that Go describes."""
 
-    def __init__(self, sources: Sequence[Source], handles: Sequence[int] | None = None) -> None:
-        self._sources = sources
-        self.handles = handles or [source.handle.number for source in sources]
-        self._by_handle = dict(zip(self.handles, sources, strict=True))
-
-    def under(self, handles: Sequence[int]) -> "Sources":
-        """For ranges that were described before pickling, when the sources had other handles."""
-        return Sources(self._sources, handles)
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self._by_handle = {source.handle.number: source for source in sources}
 
     def range(self, described: messages.Range) -> Range:
         return Range(self._by_handle[described.source], described.offset, described.size)
 
     def check_unchanged(self) -> None:
-        for source in self._sources:
+        for source in self._by_handle.values():
             source.check_unchanged()

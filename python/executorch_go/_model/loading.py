@@ -1,13 +1,8 @@
 """`load`, which makes a Model of some files."""
 
-import functools
-
 import torch
 
-from executorch_go import _planning
-from executorch_go._engine.bound_plan import Plans
 from executorch_go._engine.session import Session
-from executorch_go._engine.support import require_kernels
 from executorch_go._engine.weights import Weights
 from executorch_go._errors import Code, Error
 from executorch_go._files.loaders import DataPaths, PyDataLoader, source_of, sources_of, whole_number
@@ -15,7 +10,6 @@ from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
-from executorch_go._native import go
 
 
 def load(
@@ -32,18 +26,9 @@ def load(
     With `cuda_graphs`, a static method on a GPU is captured at its second call, and replayed from then on.
     """
     program = Program(source_of(path), sources_of(data_path))
-    device = _usable(device)
-    problems = program.problems(functools.partial(require_kernels, program, device_type=device.type))
-    if problems:
-        raise Error("\n".join(map(str, problems)), problems[0].code)
+    weights = Weights(_usable(device), cuda_graphs=cuda_graphs)
     _require_a_loss(program, loss_index)
-
-    options = _planning.options_for(program.user_methods(), device.type)
-    described = go.load_model(program.handle, program.data_map(), options)
-    plans = Plans(program, described.varying)
-    plans.add(described.plans, device)
-    session = Session(program, plans=plans, weights=Weights(device, cuda_graphs=cuda_graphs))
-    return Model(session, described, loss_index)
+    return Model(Session(program, weights=weights), loss_index)
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -30,19 +30,17 @@ from executorch_go._text import printable
 class Model(nn.Module, Closing):
     """A loaded program. Its parameters and buffers are the tensors that the program computes with."""
 
-    def __init__(self, session: Session, described: messages.Model, loss_index: int) -> None:
+    def __init__(self, session: Session, loss_index: int) -> None:
         super().__init__()
         self._session = session
         self._loss_index = loss_index
-        self._members = described.members
-        self._source_handles = session.program.sources.handles
-        self._blind = described.blind
-        self._record = described.record
+        # Saving needs this after the files are closed or changed.
+        self._described = session.as_model()
         self._snapshot: members.Snapshot | None = None
         # The methods that have read trained weights with autograd on, but have no gradients to give.
         self._cut_off: set[str] = set()
         with outside_inference_mode():
-            for member in self._members:
+            for member in self._described.members:
                 members.attach(self, member, initial_value(member, session.program.sources, session.weights.device))
         self._prepare()
 
@@ -56,29 +54,39 @@ class Model(nn.Module, Closing):
         with contextlib.suppress(Error):
             self._prepare()
 
+    def _describe_again(self) -> None:
+        """A pickle opens whatever is at its paths, where keys and offsets may differ. Hold the lock."""
+        described = self._session.as_model()
+        if described is not self._described:
+            self._snapshot = None
+            self._described = described
+
     def _lend_members(self) -> Mapping[str, Tensor]:
         """Gives the session the tensors that the modules now hold, and returns them by name. Hold the lock."""
+        self._describe_again()
         weights = self._session.weights
         snapshot = self._snapshot
         if snapshot is None or not snapshot.still_holds(self):
-            snapshot = members.Snapshot(self, self._members)
+            snapshot = members.Snapshot(self, self._described.members)
             snapshot.require_device(weights.device)
             self._snapshot = snapshot
         weights.lend(snapshot.by_key)
         return snapshot.by_name
 
-    def _current_members(self) -> Mapping[str, Tensor]:
-        """The tensors that the modules now hold, on any device. It works after `close`."""
-        return members.Snapshot(self, self._members).by_name
+    def _held(self, chosen: Callable[[messages.Member], object]) -> Mapping[str, Tensor]:
+        """The tensors that the modules now hold for some members, on any device. It works after `close`."""
+        return members.Snapshot(self, filter(chosen, self._described.members)).by_name
 
     def _prepare(self) -> None:
-        """Readies all that a call may need, so that calls work in a forked child."""
         with self._session.lock:
-            methods = self._session.program.user_methods()
             self._lend_members()
-            for method in methods:
-                self._session.runner(method.name)
-                self._session.runner(method.name, user_outputs_only=method.trains)
+            self._ready_runners()
+
+    def _ready_runners(self) -> None:
+        """Readies all that a call may need, so that calls work in a forked child."""
+        for method in self._session.program.user_methods():
+            self._session.runner(method.name)
+            self._session.runner(method.name, user_outputs_only=method.trains)
 
     def forward(self, *inputs: Any) -> Any:
         """Runs "forward", or the main method if there is no such name."""
@@ -90,7 +98,7 @@ class Model(nn.Module, Closing):
         with self._session.lock:
             method = self._session.program.method(name)
             current = self._lend_members()
-            if name in self._blind:
+            if name in self._described.blind:
                 warnings.warn(
                     f"method {name!r} names none of the trained weights, so it runs on the initial ones; "
                     "export it with external_constants to share them",
@@ -112,7 +120,7 @@ class Model(nn.Module, Closing):
         return autograd.differentiable(call, outputs, parameters)
 
     def _note_if_cut_off(self, method: messages.Method) -> None:
-        if method.trains or not torch.is_grad_enabled() or not self._members:
+        if method.trains or not torch.is_grad_enabled() or not self._described.members:
             return
         if no_gradient.requiring_gradients(self._session.runner(method.name).state.all):
             self._cut_off.add(method.name)
@@ -134,7 +142,7 @@ class Model(nn.Module, Closing):
 
     def _destination(self, fn: Callable[[Tensor], Tensor]) -> torch.device:
         """The device that a function of `_apply` moves tensors to."""
-        dtypes = {tensors.dtype_named(member.layout.dtype) for member in self._members} or {torch.float32}
+        dtypes = {tensors.dtype_named(member.layout.dtype) for member in self._described.members} or {torch.float32}
         try:
             probes = {dtype: fn(torch.empty(0, dtype=dtype, device=self._session.weights.device)) for dtype in dtypes}
         except NotImplementedError:
@@ -147,8 +155,9 @@ class Model(nn.Module, Closing):
     def reset_state(self, *, parameters: bool = False) -> None:
         """Gives the buffers, and on request the parameters and any adapter, the values that they had when loaded."""
         with self._session.lock:
-            sources = self._session.usable_program().sources.under(self._source_handles)
-            chosen = [member for member in self._members if parameters or not member.trainable]
+            sources = self._session.usable_program().sources
+            self._describe_again()
+            chosen = [member for member in self._described.members if parameters or not member.trainable]
             initial = {member.name: initial_value(member, sources) for member in chosen}
             self._set_weights(initial, {} if parameters else self._session.weights.adapter)
             for buffer in self.buffers():
@@ -162,17 +171,19 @@ class Model(nn.Module, Closing):
             program = self._session.usable_program()
             if program.delegated:
                 raise Error("a delegate holds its own weights, so an adapter cannot be swapped in", Code.NOT_SUPPORTED)
-            fitted = transfers.read_adapter(program, self._record, path)
-            for_members = {member.name: fitted.pop(member.name) for member in self._members if member.name in fitted}
+            self._describe_again()
+            fitted = transfers.read_adapter(program, self._described.record, path)
+            names = [member.name for member in self._described.members if member.name in fitted]
+            for_members = {name: fitted.pop(name) for name in names}
             with outside_inference_mode():
                 constants = {name: tensor.to(self._session.weights.device) for name, tensor in fitted.items()}
             self._set_weights(for_members, constants)
 
     def _set_weights(self, for_members: Mapping[str, Tensor], adapter: Mapping[str, Tensor]) -> None:
-        current = self._lend_members()
-        targets = [current[name].detach() for name in for_members]
+        held = self._held(lambda member: member.name in for_members)
+        targets = [held[name].detach() for name in for_members]
         self._session.weights.set_adapter(adapter, targets, list(for_members.values()))
-        self._prepare()
+        self._ready_runners()
 
     def save(self, path: StrPath, *, complete: bool = False, target: StrPath | BytesLike | None = None) -> None:
         """Writes the trainable weights, or a loaded adapter, as a .ptd.
@@ -182,16 +193,15 @@ class Model(nn.Module, Closing):
         """
         expanded(path)
         with self._session.lock:
-            current = self._current_members()
             # These need no file, so they can be saved after one was overwritten.
-            trained = {member.name: current[member.name] for member in self._members if member.trainable}
-            trained |= self._session.weights.adapter
+            trained = {**self._held(lambda member: member.trainable), **self._session.weights.adapter}
             others: dict[str, Tensor | Entry] | None = None
             if complete:
                 others = dict(self._session.usable_program().entries())
-                others |= {alias: current[member.name] for member in self._members for alias in member.aliases}
+                held = self._held(lambda member: member.aliases)
+                others |= {alias: held[member.name] for member in self._described.members for alias in member.aliases}
             other_export = None if target is None else Program(source_of(target))
-            transfers.save(self._record, path, trained, others, other_export)
+            transfers.save(self._described.record, path, trained, others, other_export)
 
     def save_peft(self, folder: StrPath, lora_alpha: float, *, submodule: str = "", **config: Any) -> None:
         """Writes a folder that PEFT loads as the same model, or says why it cannot.
@@ -206,13 +216,17 @@ class Model(nn.Module, Closing):
             raise BadTypeError(f"submodule must be a str, not {type_name(submodule)}")
         with self._session.lock:
             adapter = self._session.weights.adapter
-            in_memory = {**adapter, **self._current_members()}
+            by_name = {member.name: member for member in self._described.members}
 
             def weight_named(name: str) -> Tensor:
-                return in_memory[name] if name in in_memory else self._frozen_weight(name)
+                if name in by_name:
+                    return members.Snapshot(self, [by_name[name]]).by_name[name]
+                return adapter[name] if name in adapter else self._frozen_weight(name)
 
             options = config | {"lora_alpha": lora_alpha}
-            transfers.save_peft(self._record, folder, adapter, weight_named, submodule=submodule, options=options)
+            transfers.save_peft(
+                self._described.record, folder, adapter, weight_named, submodule=submodule, options=options
+            )
 
     def _frozen_weight(self, name: str) -> Tensor:
         program = self._session.usable_program()
@@ -225,6 +239,7 @@ class Model(nn.Module, Closing):
     def close(self) -> None:
         """Releases the files. The parameters stay valid, and can still be saved."""
         self._session.close()
+        self._snapshot = None
 
     def __repr__(self) -> str:
         if not self._session.is_open():

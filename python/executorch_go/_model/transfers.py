@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ from executorch_go._native import go, messages
 
 def read_adapter(program: Program, record: str, path: StrPath) -> dict[str, Tensor]:
     """Returns private tensors under the program's names, in its dtypes and dim orders."""
-    files = go.locate_adapter(wire_path(path))
+    files = go.locate_adapter(os.fsencode(Path(expanded(path))))
     sources = [FileSource(os.fsdecode(files.weights))]
     adapter = datamap.open_map(sources, safetensors=True)
     transfers = go.fit_adapter(program.handle, program.data_map(), adapter, record, files)

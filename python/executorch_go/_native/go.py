@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar
 
 import msgspec
 
-from executorch_go._errors import Error
+from executorch_go._errors import BadTypeError, Error, type_name
 from executorch_go._native import messages
 from executorch_go._native.runtime import Handle, extension
 
@@ -28,9 +28,18 @@ def _ask(
     return msgspec.json.decode(_call(function, *arguments, **keywords), type=reply)
 
 
+def _plain(value: object) -> str | int:
+    """msgspec takes no subclass of str or int, such as NumPy's strings."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    raise BadTypeError(f"{type_name(value)} is not allowed here")
+
+
 def _text(request: object) -> str:
     try:
-        return msgspec.json.encode(request).decode()
+        return msgspec.json.encode(request, enc_hook=_plain).decode()
     except UnicodeEncodeError as failure:
         raise Error(f"{failure.object!r} is not valid Unicode") from None
 
@@ -39,10 +48,6 @@ def _text(request: object) -> str:
 def tables() -> messages.Tables:
     """Opening a program asks for these, so a forked child has them too."""
     return _ask(messages.Tables, extension.pyext_Tables)
-
-
-def refuses(operator: str) -> bool:
-    return _ask(bool, extension.pyext_Refuses, _text(operator))
 
 
 def handle_count() -> int:

@@ -27,6 +27,8 @@ class CommonOperator(Message, frozen=True):
 class Tables(Message, frozen=True):
     dtypes: list[DType]
     common_operators: dict[str, CommonOperator]
+    # A regular expression.
+    refused_operators: str
 
 
 # Files
@@ -286,6 +288,9 @@ class Model(Message, frozen=True):
     blind: tuple[str, ...] = ()
     varying: tuple[str, ...] = ()
     plans: tuple[Plan, ...] = ()
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
 
 
 class RenamingRequest(Message, frozen=True):
