@@ -4,14 +4,16 @@ import (
 	"executorch_go/internal/ir"
 	"executorch_go/internal/passes"
 	"executorch_go/internal/schedule"
+	"executorch_go/program"
 	"executorch_go/tensor"
 )
 
 // planOf copies a schedule into this package's types, which stay as they are while the graph behind them changes.
-func planOf(scheduled *schedule.Plan) *Plan {
+func planOf(scheduled *schedule.Plan, method *program.Method) *Plan {
 	p := &Plan{Static: scheduled.Static}
+	indexOf := indexFinder(method)
 	for _, slot := range scheduled.Slots {
-		p.Slots = append(p.Slots, slotOf(slot))
+		p.Slots = append(p.Slots, slotOf(slot, indexOf(slot.Value)))
 	}
 	for position, slot := range scheduled.Inputs {
 		input := scheduled.Graph.Inputs[position]
@@ -29,14 +31,31 @@ func planOf(scheduled *schedule.Plan) *Plan {
 	return p
 }
 
-func slotOf(scheduled schedule.Slot) Slot {
+// indexFinder returns a function that gives a value's index in the method, or 0 for one that lowering made up.
+func indexFinder(method *program.Method) func(*ir.Value) int {
+	byTensor := map[*program.Tensor]int{}
+	for index, value := range method.Values {
+		if value.Tensor != nil {
+			byTensor[value.Tensor] = index
+		}
+	}
+	return func(value *ir.Value) int {
+		if value.Kept != nil {
+			return value.Kept.Index
+		}
+		if node := value.Maker(ir.Scalar); node != nil {
+			args := method.Instructions[node.Instruction].Args
+			return args[len(args)-1]
+		}
+		return byTensor[value.Tensor]
+	}
+}
+
+func slotOf(scheduled schedule.Slot, index int) Slot {
 	value := scheduled.Value
-	slot := Slot{Literal: value.Literal, Tensor: value.Tensor, Weight: scheduled.Weight}
+	slot := Slot{Literal: value.Literal, Tensor: value.Tensor, Value: index, Weight: scheduled.Weight}
 	if !scheduled.IsTemporary() {
 		slot.Kind = SlotKind(value.Origin)
-	}
-	if value.Kept != nil {
-		slot.Value = value.Kept.Index
 	}
 	if value.Origin == ir.State {
 		slot.Shared = value.Kept.Shared
@@ -61,8 +80,10 @@ func (p *Plan) stepOf(scheduled schedule.Step) Step {
 		Target:      scheduled.Target,
 		Instruction: node.Instruction,
 	}
+	// A loop's stack starts as nothing.
+	movesNoTensor := scheduled.Kind == schedule.Move && p.Slots[step.Args[0]].Tensor == nil
 	for position, slot := range step.Results {
-		if declared := p.Slots[slot].Tensor; declared != nil {
+		if declared := p.Slots[slot].Tensor; declared != nil && !movesNoTensor {
 			step.Layouts[position] = &declared.Layout
 		}
 	}

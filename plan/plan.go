@@ -145,7 +145,7 @@ func Lower(method *program.Method, options Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return planOf(scheduled), nil
+	return planOf(scheduled, method), nil
 }
 
 // Builtin lists the operators that lower to steps of other kinds, so that a runner needs no kernel for them.

@@ -137,6 +137,20 @@ func TestAPlanThatReadsOnTheHostIsNotStatic(t *testing.T) {
 	}
 }
 
+func TestAResultsSlotLeadsBackToTheFile(t *testing.T) {
+	method := forward(t, "train_dynamic_batch")
+	p := fixtures.Must(Lower(method, Options{}))
+	for _, step := range p.Steps {
+		if step.Kind != Operator && step.Kind != Scalar {
+			continue
+		}
+		args := method.Instructions[step.Instruction].Args
+		if got := p.Slots[step.Results[0]].Value; got != args[len(args)-1] {
+			t.Errorf("instruction %d sets value %d, not %d", step.Instruction, args[len(args)-1], got)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	var runaway methods.Builder
 	runaway.Outputs = []int{runaway.Call("aten::ones.out", runaway.Tensor(2), runaway.Ints(1<<40))}

@@ -87,7 +87,7 @@ func requestsFor(p *program.Program, options runnerOptions, varying []string) (r
 		if method.DescribesTraining() {
 			continue
 		}
-		request := planRequest{Method: number, Varying: varying, runnerOptions: options}
+		request := planRequest{Method: number, Varying: varying, Runner: options}
 		requests = append(requests, request)
 		if method.Training != nil {
 			request.UserOutputsOnly = true

@@ -16,8 +16,8 @@ type planRequest struct {
 	Method          int  `json:"method"`
 	UserOutputsOnly bool `json:"user_outputs_only"`
 	// Varying names the constants that a model's members stand in for.
-	Varying []string `json:"varying"`
-	runnerOptions
+	Varying []string      `json:"varying"`
+	Runner  runnerOptions `json:"runner"`
 }
 
 // runnerOptions is what planning must know of PyTorch and the device.
@@ -25,14 +25,15 @@ type runnerOptions struct {
 	// Writes has the written arguments of the operators that are not common, by their schemas.
 	Writes  map[string][]int `json:"writes"`
 	Kernels bool             `json:"kernels"`
+	Plain   bool             `json:"plain"`
 }
 
 func (r planRequest) plan(p *program.Program) (*schedule.Plan, error) {
-	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Writes, Varying: map[string]bool{}}
+	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Runner.Writes, Varying: map[string]bool{}}
 	for _, name := range r.Varying {
 		options.Varying[name] = true
 	}
-	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{Options: options, Kernels: r.Kernels})
+	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{Options: options, Kernels: r.Runner.Kernels, Plain: r.Runner.Plain})
 	if err != nil {
 		return nil, weights.InFile(p, err)
 	}

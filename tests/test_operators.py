@@ -127,6 +127,12 @@ def test_a_custom_operator_that_writes_a_cache():
         model = Fn(lambda s, x: s.cache.t().clone() + torch.ops.caching.push(x, s.cache), cache=torch.zeros(2, 2))
         check_export(infer(model, (R(2, 2),), (R(2, 2),)))
 
+        def with_scratch_space(s, x):
+            a, b = torch.zeros(2, 2), torch.zeros(2, 2)
+            return torch.ops.caching.push(x, a) + a, torch.ops.caching.push(x * 10, b) + b
+
+        check_export(infer(Fn(with_scratch_space), (R(2, 2),), (R(2, 2),)))
+
 
 def floats_at(x):
     """Reads and writes through the pointer, as a C kernel does."""

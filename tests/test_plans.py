@@ -72,7 +72,7 @@ def test_verify_checks_the_plan_that_runs(monkeypatch, tmp_path):
         assert main(["verify", str(path)]) == 0
         eg._load_for_executorch(path)(x)
     verified, run = requests
-    assert verified == run and run.writes == {"caching::fill.out": (0,)}
+    assert verified == run and run.runner.writes == {"caching::fill.out": (0,)}
 
 
 def test_inspect_shows_shapes_and_weight_names_without_data(capsys):
@@ -83,6 +83,12 @@ def test_inspect_shows_shapes_and_weight_names_without_data(capsys):
         r'float32\[5, 8\] = aten::addmm.out\(\$\d+ "net.0.bias", \$\d+, \$\d+ "net.0.weight", 1, 1\)', text
     )
     assert re.search(r'aten::mm.out\(\$\d+, \$\d+ "[\w.]+qkv_proj[\w.]+"\)', shown(capsys, files(PHI3)[0]))
+
+
+def test_a_switch_selects_the_plain_plan(monkeypatch, capsys):
+    assert "once, at load" in shown(capsys, files(PHI3)[0])
+    monkeypatch.setenv("EXECUTORCH_GO_PASSES", "0")
+    assert "once, at load" not in shown(capsys, files(PHI3)[0])
 
 
 def test_inspect_shows_one_method_or_all(capsys):

@@ -15,6 +15,12 @@ def test_from_files(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_without_passes(name, monkeypatch):
+    monkeypatch.setenv("EXECUTORCH_GO_PASSES", "0")
+    replay(eg._load_for_executorch(*files(name)), calls(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_from_misaligned_buffers(name):
     program, data = files(name)
     views = [memoryview(b"x" + path.read_bytes() + bytes(37))[1:] for path in (program, *data)]

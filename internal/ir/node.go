@@ -23,7 +23,7 @@ const (
 	Convert Kind = "convert"
 	// Copy makes a dense copy in the result's dim order.
 	Copy Kind = "copy"
-	// Dense is Copy, unless the tensor is dense in that order already.
+	// Dense is Copy, unless the tensor is dense in that order already. Then its result is that very tensor.
 	Dense Kind = "dense"
 	// AppendRow takes a stack, a row and its number. At row 0 it starts a stack of Limit rows.
 	// Its results are the stack and its rows so far.
@@ -44,9 +44,10 @@ const (
 // Node is one computation.
 type Node struct {
 	Kind Kind
-	// Operator is the full name of what an Operator, Alias or Scalar calls. For a Kernel it is only a label.
+	// Operator is the full name of what an Operator, Alias or Scalar calls. A Kernel has it only if it takes the
+	// same arguments as that operator and gives the same results, so that patterns may treat the two alike.
 	Operator string
-	// Kernel names the runner's kernel, and Settings is what that is made with.
+	// Kernel names the runner's kernel, and Settings is what that is made with. Python gets it as JSON.
 	Kernel   string
 	Settings any
 	Results  []*Value

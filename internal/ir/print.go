@@ -109,7 +109,14 @@ func (n *Node) Title() string {
 	case Alias:
 		return "view " + escaped(n.Operator)
 	case Kernel:
-		return fmt.Sprintf("kernel %s{%v} for %s", n.Kernel, n.Settings, escaped(n.Operator))
+		title := "kernel " + n.Kernel
+		if n.Settings != nil {
+			title += fmt.Sprintf("{%v}", n.Settings)
+		}
+		if n.Operator != "" {
+			title += " for " + escaped(n.Operator)
+		}
+		return title
 	default:
 		return string(n.Kind)
 	}

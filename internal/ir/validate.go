@@ -43,7 +43,7 @@ type validator struct {
 	// open holds the regions around the node that is being checked.
 	open map[*Region]bool
 	uses map[*Value]int
-	// memory holds, for a view or a list, the values whose memory it shows.
+	// memory holds, for a view, a list or a Dense, the values whose memory it may show.
 	memory  map[*Value][]*Value
 	written map[*Value]bool
 	// writeLog lists the keys of written, so that a branch's writes can be hidden from the other.
@@ -125,6 +125,9 @@ func (v *validator) noteMemory(result *Value, node *Node) {
 	if node.IsView() {
 		v.memory[result] = v.memoryOf(node.args[0])
 	}
+	if node.Kind == Dense {
+		v.memory[result] = append([]*Value{result}, v.memoryOf(node.args[0])...)
+	}
 	if node.Kind == List {
 		var shown []*Value
 		for _, item := range node.args {
@@ -194,14 +197,16 @@ func (v *validator) place(node *Node) error {
 func (v *validator) writes(node *Node) error {
 	for _, write := range node.Writes {
 		target := node.args[write.Position]
-		if target.Viewed() != nil || target.Node == nil && (target.Kept == nil || !target.Kept.Written) {
-			return fmt.Errorf("it writes to argument %d, whose memory is not its own", write.Position)
+		for _, memory := range v.memoryOf(target) {
+			if target.Viewed() != nil || memory.Node == nil && (memory.Kept == nil || !memory.Kept.Written) {
+				return fmt.Errorf("it writes to argument %d, whose memory is not its own", write.Position)
+			}
+			if loop := innermostLoop(node.region); loop != nil && !isWithin(v.setIn[memory], loop) {
+				return fmt.Errorf("it writes to argument %d, which the next pass of its loop reads", write.Position)
+			}
+			v.written[memory] = true
+			v.writeLog = append(v.writeLog, memory)
 		}
-		if loop := innermostLoop(node.region); loop != nil && !isWithin(v.setIn[target], loop) {
-			return fmt.Errorf("it writes to argument %d, which the next pass of its loop reads", write.Position)
-		}
-		v.written[target] = true
-		v.writeLog = append(v.writeLog, target)
 		if err := v.set(write.Updated, node, node.region); err != nil {
 			return err
 		}

@@ -59,6 +59,21 @@ func TestValidateFindsWhatAPassCanBreak(t *testing.T) {
 	}
 }
 
+func TestADenseResultMayBeItsArgument(t *testing.T) {
+	s := newSample()
+	y := s.sin.Results[0]
+	dense := NewNode(Dense, 0, y)
+	dense.InsertBefore(s.write)
+	s.write.SetArg(0, s.AddResult(dense, y.Tensor))
+	if err := s.Validate(); err != nil || !y.Escapes() {
+		t.Errorf("got %v, and Escapes is %v", err, y.Escapes())
+	}
+	s.cos.InsertBefore(s.Body.Last())
+	if err := s.Validate(); err == nil || !strings.Contains(err.Error(), "read after a write") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestUsesFollowEdits(t *testing.T) {
 	s := newSample()
 	x, view := s.Inputs[0], s.view.Results[0]

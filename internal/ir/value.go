@@ -96,6 +96,9 @@ func (v *Value) Escapes() bool {
 		switch use.Node.Kind {
 		case Return, Yield, Loop:
 			return true
+		case Dense:
+			// Its result may be this very tensor.
+			return slices.ContainsFunc(use.Node.Results, (*Value).Escapes)
 		default:
 			return use.Node.WritesTo(use.Position)
 		}

@@ -144,7 +144,7 @@ type SizeRule struct {
 type Product struct {
 	// Left is the position of the first factor. The second follows it.
 	Left int
-	// Matrix is true for the products of two matrices, for which package matmul has kernels.
+	// Matrix is true for the products of two matrices, which the kernel "product" in _engine/products.py can stand in for.
 	Matrix bool
 	// Transposed means that the second factor is given as its transpose.
 	Transposed bool
@@ -170,7 +170,8 @@ func Lookup(name string) Op {
 	op.IsCommon = slices.Contains(op.Common, overload)
 
 	namespace, _, _ := strings.Cut(base, "::")
-	op.Foreign = !op.IsCommon && namespace != "aten" && namespace != "dim_order_ops"
+	isATen := namespace == "aten" || namespace == "dim_order_ops"
+	op.Foreign = !op.IsCommon && !isATen
 	if namespace == "executorch_prim" && op.Form == Compute {
 		op.Form = Scalar
 	}
@@ -179,10 +180,11 @@ func Lookup(name string) Op {
 	if op.InPlace && op.Writes == nil {
 		op.Writes = []int{0}
 	}
+	// PyTorch has dozens of pooling operators, and keeps to this naming.
 	if strings.Contains(base, "_pool") && !strings.Contains(base, "adaptive") {
 		op.Sizes.Window = true
 	}
-	if namespace != "aten" && namespace != "dim_order_ops" {
+	if !isATen {
 		op.Sizes.Unlimited = true
 	}
 	return op

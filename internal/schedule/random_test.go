@@ -17,11 +17,13 @@ import (
 // A plan shares memory instead, and must give the same outputs and leave the same state.
 
 const (
-	opAdd       = "aten::add.out"
-	opClone     = "aten::clone.out"
-	opTranspose = "aten::t_copy.out"
-	opOnes      = "aten::ones.out"
-	opIsEven    = "aten::_local_scalar_dense"
+	opAdd              = "aten::add.out"
+	opClone            = "aten::clone.out"
+	opTranspose        = "aten::t_copy.out"
+	opOnes             = "aten::ones.out"
+	opIncrement        = "aten::add_.Scalar"
+	opForeignIncrement = "custom::add_.Scalar"
+	opIsEven           = "aten::_local_scalar_dense"
 )
 
 type generator struct {
@@ -45,7 +47,7 @@ func (g *generator) block(visible []int, depth int) []int {
 		case choice == 4:
 			visible = append(visible, g.Call(opOnes, g.Tensor(1, 1), g.Ints(1, 1)))
 		case choice == 5 || depth == 0:
-			g.Increment(a)
+			g.Instruction([]string{opIncrement, opForeignIncrement}[g.chance.IntN(2)], a, g.Int(1), g.Int(1), a)
 		case choice == 6:
 			g.Assign(g.pick(g.buffers), g.Call(opClone, g.Tensor(1, 1), a))
 		case choice == 7:
@@ -112,7 +114,7 @@ func interpret(method *program.Method, buffers []int64) []int64 {
 func compute(operator string, first, second int64) int64 {
 	truth := map[bool]int64{true: 1}
 	switch operator {
-	case opAdd, "aten::add_.Scalar", "executorch_prim::add.Scalar":
+	case opAdd, opIncrement, opForeignIncrement, "executorch_prim::add.Scalar":
 		return first + second
 	case "executorch_prim::eq.Scalar":
 		// A loop inside another goes on counting where it stopped.
@@ -184,7 +186,7 @@ func TestPlansOfRandomMethodsKeepTheirMeaning(t *testing.T) {
 	for seed := range uint64(3000) {
 		method := randomMethod(seed)
 		checkStages(t, method, lower.Options{})
-		checkPlan(t, method, Of(fixtures.Must(lower.Method(method, lower.Options{}))))
+		checkPlan(t, method, fixtures.Must(Method(method, Options{Plain: true})))
 		checkPlan(t, method, fixtures.Must(Method(method, Options{})))
 	}
 }

@@ -65,6 +65,8 @@ type Options struct {
 	lower.Options
 	// Kernels says that the runner has our own kernels, which need a CPU.
 	Kernels bool
+	// Plain leaves out the passes. Such a plan is the oracle for them.
+	Plain bool
 }
 
 // Method takes a method through every stage: lowering, the passes and scheduling.
@@ -73,7 +75,9 @@ func Method(method *program.Method, options Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	passes.Run(graph, options.Kernels)
+	if !options.Plain {
+		passes.Run(graph, options.Kernels)
+	}
 	return Of(graph), nil
 }
 

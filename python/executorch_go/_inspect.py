@@ -125,10 +125,13 @@ def plan_text(path: StrPath, method_name: str | None) -> str:
         )
     sections = []
     for method in program.user_methods() if method_name is None else [program.method(method_name)]:
-        request = PlanRequest(writes={}, kernels=_planning.uses_kernels("cpu"), method=method.number)
+        request = PlanRequest(_planning.options_with(writes={}), method.number)
         text = f"method {printable(method.name)}\n{go.print_plan(program.handle, request)}"
         uncommon = _planning.uncommon_operators([method])
         if uncommon:
-            text += f"If the schemas of {quoted(sorted(uncommon))} mark writes, the plan that runs has more copies.\n"
+            text += (
+                f"This plan was made without the schemas of {quoted(sorted(uncommon))}. If those write to an argument, "
+                "the plan that runs has other steps.\n"
+            )
         sections.append(text)
     return "\n".join(sections)

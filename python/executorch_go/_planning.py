@@ -1,6 +1,6 @@
 """What planning is told of this process. Running and verifying both ask here, so they get the same plan.
 
-It imports torch only for a program with operators that are not common.
+It imports torch only for the schemas of operators that are not common.
 """
 
 import os
@@ -10,14 +10,19 @@ from executorch_go._native import go
 from executorch_go._native.messages import Method, RunnerOptions
 
 KERNELS_SWITCH = "EXECUTORCH_GO_KERNELS"
+PASSES_SWITCH = "EXECUTORCH_GO_PASSES"
 
 
 def uncommon_operators(methods: Iterable[Method]) -> set[str]:
     return {name for method in methods for name in method.operators} - go.tables().common_operators.keys()
 
 
-def uses_kernels(device_type: str) -> bool:
-    return device_type == "cpu" and os.environ.get(KERNELS_SWITCH) != "0"
+def options_with(writes: dict[str, tuple[int, ...]], device_type: str = "cpu") -> RunnerOptions:
+    return RunnerOptions(
+        writes,
+        kernels=device_type == "cpu" and os.environ.get(KERNELS_SWITCH) != "0",
+        plain=os.environ.get(PASSES_SWITCH) == "0",
+    )
 
 
 def options_for(methods: Iterable[Method], device_type: str = "cpu") -> RunnerOptions:
@@ -28,4 +33,4 @@ def options_for(methods: Iterable[Method], device_type: str = "cpu") -> RunnerOp
         kernel = operators.find(name, device_type)
         if kernel is not None:
             writes[name] = kernel.writes
-    return RunnerOptions(writes, kernels=uses_kernels(device_type))
+    return options_with(writes, device_type)

@@ -222,7 +222,7 @@ class Binder:
 
 
 def name_of(step: Step) -> str:
-    return printable(step.operator or step.kind)
+    return printable(step.operator or step.kernel or step.kind)
 
 
 def describe(step: Step) -> str:

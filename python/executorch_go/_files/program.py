@@ -131,5 +131,5 @@ class Program:
         self.check_data([method])
         # A bad data file must not stop a method that needs none.
         data = self.data_map() if method.external else datamap.open_map([])
-        request = messages.PlanRequest(options.writes, options.kernels, method.number, user_outputs_only, varying)
+        request = messages.PlanRequest(options, method.number, user_outputs_only, varying)
         return go.plan(self.handle, data, request)

@@ -198,9 +198,11 @@ class Program(Message, frozen=True):
 class RunnerOptions(Message, frozen=True):
     writes: dict[str, tuple[int, ...]]
     kernels: bool
+    plain: bool
 
 
-class PlanRequest(RunnerOptions, frozen=True):
+class PlanRequest(Message, frozen=True):
+    runner: RunnerOptions
     method: int
     user_outputs_only: bool = False
     varying: tuple[str, ...] = ()
