@@ -50,15 +50,6 @@ func answerRequest[Request, Reply any](text string, work func(Request) (Reply, e
 	})
 }
 
-// mapped never returns nil, which would cross as null and not as a list.
-func mapped[From, To any](items []From, change func(From) To) []To {
-	changed := make([]To, len(items))
-	for position, item := range items {
-		changed[position] = change(item)
-	}
-	return changed
-}
-
 // Finalizer returns the address of the C function that releases a handle.
 func Finalizer() (string, error) {
 	return answer(func() (uintptr, error) { return handles.Finalizer(), nil })

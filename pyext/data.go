@@ -3,6 +3,7 @@ package pyext
 import (
 	"executorch_go/datamap"
 	"executorch_go/internal/foreign"
+	"executorch_go/internal/lists"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
@@ -46,7 +47,7 @@ type entryMessage struct {
 // DataEntries lists a map.
 func DataEntries(data int64) (string, error) {
 	return answer(func() ([]entryMessage, error) {
-		return mapped(handles.Get[*datamap.Map](data).Entries(), func(entry datamap.Entry) entryMessage {
+		return lists.Map(handles.Get[*datamap.Map](data).Entries(), func(entry datamap.Entry) entryMessage {
 			return entryMessage{Key: entry.Key, Layout: entry.Layout, Range: describeRange(entry.Data)}
 		}), nil
 	})

@@ -7,6 +7,7 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/internal/ir"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
@@ -51,7 +52,7 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			return nil, err
 		}
 		message := &modelMessage{
-			Members: mapped(model.Members, describeMember),
+			Members: lists.Map(model.Members, describeMember),
 			Blind:   model.Blind,
 			Varying: slices.Sorted(maps.Keys(model.Varying())),
 		}
@@ -115,6 +116,6 @@ func Rename(request string) (string, error) {
 		if renaming == nil {
 			return renamingMessage{Unmatched: weights.Unmatched(request.Names, request.Targets)}, err
 		}
-		return renamingMessage{Renamed: mapped(request.Names, renaming.Apply)}, nil
+		return renamingMessage{Renamed: lists.Map(request.Names, renaming.Apply)}, nil
 	})
 }

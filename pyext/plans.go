@@ -3,6 +3,7 @@ package pyext
 import (
 	"executorch_go/datamap"
 	"executorch_go/internal/ir"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/ops"
 	"executorch_go/internal/schedule"
@@ -118,8 +119,8 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 		UserOutputsOnly: request.UserOutputsOnly,
 		SlotCount:       len(plan.Slots),
 		WeightNames:     map[int]string{},
-		Setup:           mapped(plan.Setup, describeStep),
-		Steps:           mapped(plan.Steps, describeStep),
+		Setup:           lists.Map(plan.Setup, describeStep),
+		Steps:           lists.Map(plan.Steps, describeStep),
 		Static:          plan.Static,
 	}
 	for number, slot := range plan.Slots {
@@ -210,12 +211,12 @@ func describeStep(step schedule.Step) stepMessage {
 	}
 	switch step.Kind {
 	case ir.Copy, ir.Dense:
-		message.Layouts = mapped(node.Results, layoutOf)
+		message.Layouts = lists.Map(node.Results, layoutOf)
 	case ir.Convert:
-		message.DTypes = mapped(node.Results, dtypeOf)
+		message.DTypes = lists.Map(node.Results, dtypeOf)
 	case ir.Operator, ir.Kernel:
-		message.DTypes = mapped(node.Results, dtypeOf)
-		message.Writes = mapped(node.Writes, func(write ir.Write) int { return write.Position })
+		message.DTypes = lists.Map(node.Results, dtypeOf)
+		message.Writes = lists.Map(node.Writes, func(write ir.Write) int { return write.Position })
 	}
 	if step.Kind == ir.Operator {
 		message.addWhatUncommonOperatorsNeed(node)
@@ -229,7 +230,7 @@ func (m *stepMessage) addWhatUncommonOperatorsNeed(node *ir.Node) {
 		return
 	}
 	// PyTorch may have only the out variant, whose results must be allocated.
-	m.Layouts = mapped(node.Results, layoutOf)
+	m.Layouts = lists.Map(node.Results, layoutOf)
 	m.Copies = "aliased"
 	if op.Foreign {
 		m.Copies = "all"

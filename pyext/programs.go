@@ -6,6 +6,7 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
@@ -24,7 +25,7 @@ func describeLiteral(literal any) literalMessage {
 	case float64:
 		return literalMessage{Floats: text(literal)}
 	case []float64:
-		return literalMessage{Floats: mapped(literal, text)}
+		return literalMessage{Floats: lists.Map(literal, text)}
 	default:
 		return literalMessage{Plain: literal}
 	}
@@ -87,9 +88,9 @@ func describeMethod(number int, method *program.Method) methodMessage {
 	message := methodMessage{
 		Number:            number,
 		Name:              method.Name,
-		Inputs:            mapped(method.Inputs, describeAt),
-		Outputs:           mapped(method.Outputs, describeAt),
-		External:          mapped(program.ExternalTensors(method), describeTensor),
+		Inputs:            lists.Map(method.Inputs, describeAt),
+		Outputs:           lists.Map(method.Outputs, describeAt),
+		External:          lists.Map(program.ExternalTensors(method), describeTensor),
 		MutableInputs:     mutableInputs(method),
 		Operators:         map[string]int{},
 		Backends:          slices.Compact(slices.Sorted(slices.Values(method.Backends))),
@@ -139,7 +140,7 @@ type caseMessage struct {
 }
 
 func describeCase(c program.TestCase) caseMessage {
-	return caseMessage{Method: c.Method, Inputs: mapped(c.Inputs, describeValue), Expected: mapped(c.Expected, describeValue)}
+	return caseMessage{Method: c.Method, Inputs: lists.Map(c.Inputs, describeValue), Expected: lists.Map(c.Expected, describeValue)}
 }
 
 type programMessage struct {
@@ -165,7 +166,7 @@ func OpenProgram(into, handle int64, bundled bool) (string, error) {
 		}
 		p := bundle.Program
 		handles.Hold(into, p)
-		message = programMessage{Range: describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: mapped(bundle.Cases, describeCase)}
+		message = programMessage{Range: describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: lists.Map(bundle.Cases, describeCase)}
 		for number, method := range p.Methods {
 			message.Methods = append(message.Methods, describeMethod(number, method))
 		}
@@ -180,7 +181,7 @@ func OpenProgram(into, handle int64, bundled bool) (string, error) {
 func CheckData(handle, data int64, methods string) (string, error) {
 	return answerRequest(methods, func(numbers []int) (nothing, error) {
 		p := handles.Get[*program.Program](handle)
-		chosen := mapped(numbers, func(number int) *program.Method { return p.Methods[number] })
+		chosen := lists.Map(numbers, func(number int) *program.Method { return p.Methods[number] })
 		if err := program.CheckData(handles.Get[*datamap.Map](data), chosen...); err != nil {
 			return nil, fault.CodeOf(err).Errorf("the data does not fit %q:\n%w", p.File.Source.Name(), err)
 		}

@@ -15,6 +15,7 @@ import (
 	"executorch_go/internal/etdump"
 	"executorch_go/internal/foreign"
 	"executorch_go/internal/guard"
+	"executorch_go/internal/lists"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
@@ -47,7 +48,7 @@ func StoreAdd(handle int64, item string) (string, error) {
 		item := datamap.Item{Key: given.Key, Layout: given.Layout, Size: given.Size, Alignment: given.Alignment, Tag: given.Tag}
 		switch {
 		case given.Range != nil:
-			item.Data, item.Size = given.Range.inLoader(), given.Range.inLoader().Size
+			item.Data, item.Size = given.Range.inLoader(), given.Range.Size
 		case given.Layout == nil || given.Size == 0:
 			item.Data = bytes.NewReader(foreign.Slice[byte](given.Address, given.Size))
 		default:
@@ -146,7 +147,7 @@ func AwaitSave(handle, milliseconds int64) (string, error) {
 		s.started.Do(func() { go s.work() })
 		select {
 		case <-s.done:
-			return progressMessage{Done: true, Written: s.written.Load(), Files: mapped(s.paths, filepath.Base)}, s.err
+			return progressMessage{Done: true, Written: s.written.Load(), Files: lists.Map(s.paths, filepath.Base)}, s.err
 		case <-time.After(time.Duration(milliseconds) * time.Millisecond):
 			return progressMessage{Written: s.written.Load()}, nil
 		}

@@ -13,7 +13,6 @@ import (
 
 // Graph is one method.
 type Graph struct {
-	Name string
 	// Inputs has an entry for each of the method's inputs. A scalar is traced into the graph, and its entry is nil.
 	Inputs []*Value
 	// State lists the parameters and buffers in the file's order, even those that nothing uses.
@@ -34,8 +33,8 @@ type Output struct {
 }
 
 // New returns a graph with no nodes.
-func New(name string) *Graph {
-	return &Graph{Name: name, Setup: &Region{}, Body: &Region{}, literals: map[any]*Value{}}
+func New() *Graph {
+	return &Graph{Setup: &Region{}, Body: &Region{}, literals: map[any]*Value{}}
 }
 
 // ValueCount bounds the IDs of the graph's values, so that a slice can hold something for each.

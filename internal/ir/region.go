@@ -27,11 +27,6 @@ func (r *Region) Nodes() iter.Seq[*Node] {
 	}
 }
 
-// Walk is Nodes, with the nodes inside each branch and loop visited before that.
-func (r *Region) Walk() iter.Seq[*Node] {
-	return func(visit func(*Node) bool) { r.walk(visit) }
-}
-
 func (r *Region) walk(visit func(*Node) bool) bool {
 	for node := range r.Nodes() {
 		for _, inner := range node.Regions {
@@ -46,7 +41,8 @@ func (r *Region) walk(visit func(*Node) bool) bool {
 	return true
 }
 
-// Walk visits the nodes of the setup, and then those of the body.
+// Walk visits the nodes of the setup, and then those of the body, as Nodes does.
+// The nodes inside a branch or a loop come before that.
 func (g *Graph) Walk() iter.Seq[*Node] {
 	return func(visit func(*Node) bool) {
 		if g.Setup.walk(visit) {

@@ -15,7 +15,7 @@ type sample struct {
 }
 
 func newSample() sample {
-	g := New("sample")
+	g := New()
 	declared := &program.Tensor{Layout: tensor.Contiguous(tensor.Float32, 2)}
 	x := g.NewValue(Input, declared)
 	x.Kept = &Kept{}

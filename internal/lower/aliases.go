@@ -121,9 +121,7 @@ func haveOneStaticShape(a, b *program.Tensor) bool {
 }
 
 func (b *builder) view(c *call, limit int64) {
-	node := b.add(ir.Alias, b.readOperands(c, limit)...)
-	node.Operator = c.operator
-	node.Spread = c.spread
+	node := b.addCall(ir.Alias, c, b.readOperands(c, limit))
 	for _, index := range c.results {
 		b.graph.AddResult(node, b.declared(index))
 	}

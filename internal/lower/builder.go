@@ -51,7 +51,7 @@ func newBuilder(method *program.Method, options Options) (*builder, error) {
 		return nil, err
 	}
 
-	graph := ir.New(method.Name)
+	graph := ir.New()
 	b := &builder{
 		method:    method,
 		options:   options,
@@ -94,6 +94,14 @@ func (b *builder) declared(index int) *program.Tensor {
 func (b *builder) add(kind ir.Kind, args ...*ir.Value) *ir.Node {
 	node := ir.NewNode(kind, b.position, args...)
 	b.region.Append(node)
+	return node
+}
+
+// addCall is add for a node that carries out a call's operator.
+func (b *builder) addCall(kind ir.Kind, c *call, args []*ir.Value) *ir.Node {
+	node := b.add(kind, args...)
+	node.Operator = c.operator
+	node.Spread = c.spread
 	return node
 }
 
@@ -204,9 +212,7 @@ func (b *builder) operator(c *call) error {
 		}
 	}
 	if c.op.Form == ops.Scalar {
-		node := b.add(ir.Scalar, b.readAll(c.args, 0)...)
-		node.Operator = c.operator
-		node.Spread = c.spread
+		node := b.addCall(ir.Scalar, c, b.readAll(c.args, 0))
 		for _, index := range c.results {
 			b.set(index, b.graph.AddResult(node, b.declared(index)))
 		}
@@ -228,9 +234,7 @@ func (b *builder) kernel(c *call, limit int64) {
 	for _, position := range c.writes {
 		b.prepareWrite(c.args[position], c.op.Foreign)
 	}
-	node := b.add(ir.Operator, b.readOperands(c, limit)...)
-	node.Operator = c.operator
-	node.Spread = c.spread
+	node := b.addCall(ir.Operator, c, b.readOperands(c, limit))
 	if c.op.Sizes.Range {
 		node.Limit = limit
 	}

@@ -4,6 +4,8 @@ package quote
 import (
 	"strconv"
 	"strings"
+
+	"executorch_go/internal/lists"
 )
 
 // Name quotes one name.
@@ -17,9 +19,5 @@ func Name(name string) string {
 
 // Names quotes several, with commas between.
 func Names(names []string) string {
-	quoted := make([]string, len(names))
-	for position, name := range names {
-		quoted[position] = Name(name)
-	}
-	return strings.Join(quoted, ", ")
+	return strings.Join(lists.Map(names, Name), ", ")
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"executorch_go/internal/ir"
+	"executorch_go/internal/lists"
 )
 
 // Print shows a plan's steps, with the shapes of their results and the names of their weights.
@@ -69,11 +70,7 @@ func (p *printer) action(step Step) string {
 }
 
 func (p *printer) list(slots []int, show func(slot int) string) string {
-	texts := make([]string, len(slots))
-	for position, slot := range slots {
-		texts[position] = show(slot)
-	}
-	return strings.Join(texts, ", ")
+	return strings.Join(lists.Map(slots, show), ", ")
 }
 
 func (p *printer) name(slot int) string {

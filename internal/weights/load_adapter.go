@@ -7,6 +7,7 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/lora"
 	"executorch_go/internal/numbers"
 	"executorch_go/internal/quote"
@@ -182,7 +183,7 @@ func (f *fitter) matchMethod(method *program.Method, given []string) error {
 	// The names as they are come first, since a program may hold two adapters that PEFT would name alike.
 	asItIs := func(name string) string { return name }
 	for _, spell := range []func(string) string{asItIs, lora.FileForm} {
-		spelledTargets, spelledGuides := mapped(targets.names, spell), mapped(guides, spell)
+		spelledTargets, spelledGuides := lists.Map(targets.names, spell), lists.Map(guides, spell)
 		nameFor := map[string]string{}
 		for position, spelled := range spelledTargets {
 			nameFor[spelled] = targets.names[position]
@@ -274,9 +275,9 @@ func (f *fitter) isInBase(method *program.Method, entry datamap.Entry, declared 
 
 func (f *fitter) strays(method *program.Method, given []string) []string {
 	if len(f.keys) == 0 {
-		return Unmatched(mapped(given, lora.FileForm), mapped(replaceable(method).names, lora.FileForm))
+		return Unmatched(lists.Map(given, lora.FileForm), lists.Map(replaceable(method).names, lora.FileForm))
 	}
-	taken := setOf(mapped(f.found.names, func(name string) string { return f.keys[name] }))
+	taken := setOf(lists.Map(f.found.names, func(name string) string { return f.keys[name] }))
 	return slices.DeleteFunc(slices.Clone(given), func(key string) bool { return taken[key] || f.unused[key] })
 }
 
@@ -306,7 +307,7 @@ func (f *fitter) layoutProblems() (problems []string) {
 func isFloating(dtype tensor.DType) bool { return strings.Contains(dtype.String(), "float") }
 
 func (f *fitter) loraWeights() []lora.Weight {
-	return mapped(f.found.names, func(name string) lora.Weight {
+	return lists.Map(f.found.names, func(name string) lora.Weight {
 		_, path := lora.SplitRoot(f.keys[name])
 		return lora.Weight{Name: name, Path: path, Layout: f.found.byName[name].Layout}
 	})

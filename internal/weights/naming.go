@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"executorch_go/fault"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/lora"
 	"executorch_go/internal/quote"
 )
@@ -20,18 +21,9 @@ func (r Renaming) Apply(name string) string {
 	return name
 }
 
-// leftOver lists the names that the renaming does not turn into targets, up to a limit.
-func (r Renaming) leftOver(names []string, targets map[string]bool, limit int) []string {
-	var left []string
-	for _, name := range names {
-		if len(left) < limit && !targets[r.Apply(name)] {
-			left = append(left, name)
-		}
-		if len(left) == limit {
-			break
-		}
-	}
-	return left
+// leftOver lists the names that the renaming does not turn into targets.
+func (r Renaming) leftOver(names []string, targets map[string]bool) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return targets[r.Apply(name)] })
 }
 
 // renamingsOf lists the ways to turn a name into a target by dropping its first bytes, up to a dot.
@@ -61,7 +53,9 @@ func partStarts(name string) []int {
 // Two such changes are an error.
 func FindRenaming(names, targets []string) (*Renaming, error) {
 	isTarget := setOf(targets)
-	misfits := func(renaming Renaming) bool { return len(renaming.leftOver(names, isTarget, 1)) > 0 }
+	misfits := func(renaming Renaming) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return !isTarget[renaming.Apply(name)] })
+	}
 	if !misfits(Renaming{}) {
 		return &Renaming{}, nil
 	}
@@ -75,7 +69,7 @@ func FindRenaming(names, targets []string) (*Renaming, error) {
 			return &fitting[0], nil
 		}
 		if len(fitting) > 1 {
-			meanings := mapped(fitting, func(renaming Renaming) string { return renaming.Apply(first) })
+			meanings := lists.Map(fitting, func(renaming Renaming) string { return renaming.Apply(first) })
 			return nil, fault.InvalidArgument.Errorf("%s is ambiguous: it could be %s", quote.Name(first), quote.Names(meanings))
 		}
 	}
@@ -85,7 +79,7 @@ func FindRenaming(names, targets []string) (*Renaming, error) {
 // Unmatched lists the names to blame when there is no renaming: those that the most promising one leaves over.
 func Unmatched(names, targets []string) []string {
 	isTarget := setOf(targets)
-	fewest := Renaming{}.leftOver(names, isTarget, len(names))
+	fewest := Renaming{}.leftOver(names, isTarget)
 	// Any name may be the odd one out, so a few are tried.
 	for position := 0; position < len(names); position += max(len(names)/3, 1) {
 		for _, dropped := range partStarts(names[position]) {
@@ -93,7 +87,7 @@ func Unmatched(names, targets []string) []string {
 			if len(renamings) == 0 {
 				continue
 			}
-			if left := renamings[0].leftOver(names, isTarget, len(names)); len(left) < len(fewest) {
+			if left := renamings[0].leftOver(names, isTarget); len(left) < len(fewest) {
 				fewest = left
 			}
 			break
@@ -160,11 +154,3 @@ func differingParts(oldName, newName string) (dropped, added, kept []string) {
 }
 
 func isNumber(part string) bool { return part != "" && strings.Trim(part, "0123456789") == "" }
-
-func mapped[From, To any](items []From, change func(From) To) []To {
-	changed := make([]To, len(items))
-	for position, item := range items {
-		changed[position] = change(item)
-	}
-	return changed
-}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/ir"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/lora"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -48,9 +49,9 @@ func (m *Model) Record(graphs map[*program.Method]*ir.Graph) (*Record, error) {
 }
 
 func neededKeys(p *program.Program) []string {
-	return mapped(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
+	return lists.Map(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
 }
 
 func namesOf(items []Named) []string {
-	return mapped(items, func(item Named) string { return item.Name })
+	return lists.Map(items, func(item Named) string { return item.Name })
 }

@@ -10,6 +10,7 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/container"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/quote"
 	"executorch_go/internal/sniff"
 	"executorch_go/loader"
@@ -35,7 +36,7 @@ func (r *Record) PlanSave(request SaveRequest) (*Transfers, error) {
 		return nil, fault.NotFound.Errorf("the model has no trainable weights and no adapter to save")
 	}
 	precious := setOf(r.DataKeys)
-	transfers := mapped(pool.names, func(name string) Transfer { return Transfer{Name: name, Key: name, Factor: 1} })
+	transfers := lists.Map(pool.names, func(name string) Transfer { return Transfer{Name: name, Key: name, Factor: 1} })
 	if request.Target != nil {
 		var err error
 		if transfers, err = forTarget(request, pool); err != nil {
@@ -125,7 +126,7 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 func renamedFor(target *program.Program, guides, names []string) (map[string]string, error) {
 	nameFor := map[string]string{}
 	for _, method := range target.Methods {
-		keys := mapped(program.ExternalTensors(method), func(t *program.Tensor) string { return t.Name })
+		keys := lists.Map(program.ExternalTensors(method), func(t *program.Tensor) string { return t.Name })
 		renaming, err := FindRenaming(guides, keys)
 		if err != nil {
 			return nil, err

@@ -9,6 +9,7 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/jsonobject"
+	"executorch_go/internal/lists"
 	"executorch_go/internal/lora"
 	"executorch_go/internal/quote"
 )
@@ -177,14 +178,14 @@ func weightsUnder(root string, named []Named) ([]lora.Weight, error) {
 
 // unsavedModules finds what PEFT would fail on: a module in modules_to_save whose weights are not in the file.
 func (r *Record) unsavedModules(config *lora.Config, root string, weights []lora.Weight) []string {
-	isSaved := setOf(mapped(weights, func(weight lora.Weight) string { return weight.Name }))
+	isSaved := setOf(lists.Map(weights, func(weight lora.Weight) string { return weight.Name }))
 	lacking := namesOf(r.frozenWhere(func(name string) bool {
 		inBase, isUnderRoot := strings.CutPrefix(name, root)
 		module := inBase[:max(strings.LastIndex(inBase, "."), 0)]
 		return isUnderRoot && !isSaved[name] && !strings.Contains(name, ".original_module.") && config.SavesWhole(module)
 	}))
 	if len(r.Frozen) == 0 {
-		lacking = config.ModulesWithoutWeights(mapped(weights, func(weight lora.Weight) string { return weight.Path }))
+		lacking = config.ModulesWithoutWeights(lists.Map(weights, func(weight lora.Weight) string { return weight.Path }))
 	}
 	if len(lacking) == 0 {
 		return nil

@@ -1,6 +1,6 @@
 """A program cannot be differentiated by its inputs or buffers. This makes trying an error, and never a silent zero."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ def refusal(where: str) -> Error:
     )
 
 
-def requiring_gradients(values: Sequence[Any]) -> list[Tensor]:
+def requiring_gradients(values: Iterable[Any]) -> list[Tensor]:
     if not torch.is_grad_enabled():
         return []
     return [value for value in values if isinstance(value, Tensor) and value.requires_grad]

@@ -14,34 +14,27 @@ from executorch_go._files import tensors
 
 def unaliased(function: Callable[..., Any]) -> Callable[..., Any]:
     """Copies the results that share memory with an argument."""
-
-    def call(*arguments: object) -> object:
-        result = function(*arguments)
-        if isinstance(result, list | tuple):
-            return [_apart_from(arguments, item) for item in result]
-        return _apart_from(arguments, result)
-
-    return call
+    return _copying(function, _shares_memory)
 
 
 def copied(function: Callable[..., Any]) -> Callable[..., Any]:
     """Copies every result. A user's kernel may also return a table that it keeps, or a tensor over a pointer."""
+    return _copying(function, lambda result, arguments: True)
+
+
+def _copying(
+    function: Callable[..., Any], needs_copy: Callable[[Tensor, Sequence[object]], bool]
+) -> Callable[..., Any]:
+    def own(result: object, arguments: Sequence[object]) -> object:
+        return result.clone() if isinstance(result, Tensor) and needs_copy(result, arguments) else result
 
     def call(*arguments: object) -> object:
         result = function(*arguments)
         if isinstance(result, list | tuple):
-            return [_copy(item) for item in result]
-        return _copy(result)
+            return [own(item, arguments) for item in result]
+        return own(result, arguments)
 
     return call
-
-
-def _copy(value: object) -> object:
-    return value.clone() if isinstance(value, Tensor) else value
-
-
-def _apart_from(arguments: Sequence[object], result: object) -> object:
-    return result.clone() if isinstance(result, Tensor) and _shares_memory(result, arguments) else result
 
 
 def _shares_memory(result: Tensor, arguments: Sequence[object]) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -96,8 +97,9 @@ class Session:
         with self.lock:
             program = self.usable_program()
             method = program.method(name)
-            if program.delegated and executorch_runtime.find():
-                return self._delegated_runner(program, method)
+            runtime = executorch_runtime.find() if program.delegated else None
+            if runtime:
+                return self._delegated_runner(runtime, program, method)
             plan = self._program_plans().get(method, user_outputs_only, self._weights.device)
             return PlanRunner(plan, self._weights, own)
 
@@ -110,13 +112,11 @@ class Session:
             self._plans = Plans(self.program)
         return self._plans
 
-    def _delegated_runner(self, program: Program, method: Method) -> DelegatedRunner:
+    def _delegated_runner(self, runtime: ModuleType, program: Program, method: Method) -> DelegatedRunner:
         if method.name not in self._delegated_runners:
             require_kernels(program, method)
             program.check_data([method])
             if self._delegated is None:
-                runtime = executorch_runtime.find()
-                assert runtime is not None
                 self._delegated = DelegatedProgram(runtime, program, self._by_method)
             self._delegated_runners[method.name] = DelegatedRunner(self._delegated, method)
         return self._delegated_runners[method.name]

@@ -86,7 +86,8 @@ class Model(nn.Module, Closing):
         """Readies all that a call may need, so that calls work in a forked child."""
         for method in self._session.program.user_methods():
             self._session.runner(method.name)
-            self._session.runner(method.name, user_outputs_only=method.trains)
+            if method.trains:
+                self._session.runner(method.name, user_outputs_only=True)
 
     def forward(self, *inputs: Any) -> Any:
         """Runs "forward", or the main method if there is no such name."""
@@ -109,7 +110,7 @@ class Model(nn.Module, Closing):
                 outputs = self._run_with_gradients(method, inputs, parameters)
             else:
                 outputs = self._session.run(name, inputs, user_outputs_only=method.trains)
-                self._note_if_cut_off(method)
+                self._note_if_cut_off(method, current)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _run_with_gradients(self, method: messages.Method, inputs: Sequence[Any], parameters: list[Tensor]) -> Any:
@@ -119,8 +120,8 @@ class Model(nn.Module, Closing):
         call = autograd.JointCall(method, where, self._loss_index, self._cut_off)
         return autograd.differentiable(call, outputs, parameters)
 
-    def _note_if_cut_off(self, method: messages.Method) -> None:
-        if method.trains or not torch.is_grad_enabled() or not self._described.members:
+    def _note_if_cut_off(self, method: messages.Method, current: Mapping[str, Tensor]) -> None:
+        if method.trains or not no_gradient.requiring_gradients(current.values()):
             return
         if no_gradient.requiring_gradients(self._session.runner(method.name).state.all):
             self._cut_off.add(method.name)
