@@ -48,6 +48,7 @@ fuzz:
 	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenProgram $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenBundle $(FUZZ_FLAGS)
+	go test ./internal/pytree -run '^$$' -fuzz FuzzParse $(FUZZ_FLAGS)
 	go test ./internal/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
 
 bench: dev

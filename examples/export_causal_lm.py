@@ -1,29 +1,37 @@
-"""Exports a Hugging Face causal language model with PEFT LoRA as a joint graph of dynamic length.
+"""Exports a Hugging Face causal language model with PEFT LoRA as three files that need no checkpoint.
 
 It writes train.pte, whose forward(tokens, labels) gives the loss, with base.ptd and adapter.ptd.
-Labels of -100 are ignored. The exporter holds several copies of the weights, which are 15 GB for the default.
+Labels of -100 are ignored. `executorch-go export` suits most uses better: it masks padding, and copies no weights.
 """
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import torch
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge
-from peft import LoraConfig, get_peft_model
-from torch.export.experimental import _export_forward_backward
-from transformers import AutoModelForCausalLM
+
+import executorch_go
+from executorch_go._export import adapted, frozen, graph, options, screen
+from executorch_go._export.checkpoint import Checkpoint
+from executorch_go._export.loss import NextTokenLoss
 
 
-class NextTokenLoss(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
+class Unpadded(torch.nn.Module):
+    def __init__(self, model: NextTokenLoss) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, tokens: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        logits = self.model(input_ids=tokens, use_cache=False).logits
-        # Shifting the labels, and not the logits, keeps every shape a function of one length.
-        following = torch.nn.functional.pad(labels, (0, 1), value=-100)[:, 1:]
-        return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), following.flatten())
+        loss: torch.Tensor = self.model(tokens, None, labels)["loss"]
+        return loss
+
+
+def convert_base(model: adapted.Adapted, scratch: Path) -> None:
+    """Converts into files, so that the weights need not fit in memory."""
+    for number, (weight, wanted) in enumerate(model.frozen.items()):
+        if weight.dtype != wanted.dtype:
+            file = torch.from_file(str(scratch / str(number)), shared=True, size=weight.numel(), dtype=wanted.dtype)
+            weight.data = file.view(weight.shape).copy_(weight)
 
 
 def export(
@@ -36,22 +44,38 @@ def export(
     max_length: int = 512,
     dtype: str = "float32",
 ) -> None:
-    base = AutoModelForCausalLM.from_pretrained(model_name, dtype=dtype, attn_implementation="eager")
-    lora = LoraConfig(r=rank, lora_alpha=lora_alpha, target_modules="all-linear")
-    model = NextTokenLoss(get_peft_model(base, lora)).eval()
-
-    tokens = torch.ones(batch_size, max_length, dtype=torch.long)
-    shapes = {1: torch.export.Dim("length", min=2, max=max_length)}
-    forward = torch.export.export(model, (tokens, tokens.clone()), dynamic_shapes=(shapes, shapes))
-    # Backward graphs hold a few operators outside the core ATen set, which the validity check refuses.
-    edge = to_edge(_export_forward_backward(forward), compile_config=EdgeCompileConfig(_check_ir_validity=False))
-    program = edge.to_executorch(
-        ExecutorchBackendConfig(external_constants=lambda node: "adapter" if "lora_" in node.name else "base")
+    chosen = options.Options(
+        rank=rank,
+        alpha=lora_alpha,
+        target_modules=options.ALL_LINEAR,
+        dropout=0.0,
+        dtype=dtype,
+        max_length=max_length,
+        max_batch=batch_size,
+        seed=int(torch.randint(2**31, ())),
     )
+    model = adapted.adapt(Checkpoint.find(model_name), options.checked(chosen))
     out.mkdir(parents=True, exist_ok=True)
-    with open(out / "train.pte", "wb") as file:
-        program.write_to_file(file)
-    program.write_tensor_data_to_file(str(out))
+    with tempfile.TemporaryDirectory(dir=out, ignore_cleanup_errors=True) as scratch:
+        convert_base(model, Path(scratch))
+        module = Unpadded(NextTokenLoss(model.model, model.frozen))
+        weights = dict(frozen.named_tensors(module))
+        with screen.stages(graph.STAGES, shown=True) as begin, screen.without_logs():
+            program = graph.joint_program(
+                module,
+                inputs=["tokens", "labels"],
+                keys={name: name for name in weights},
+                rows=range(batch_size, batch_size + 1),
+                max_length=max_length,
+                begin=begin,
+            )
+        (out / "train.pte").write_bytes(program)
+
+        needed = [key["name"] for key in executorch_go.inspect(out / "train.pte")["methods"][0]["keys_needed"]]
+        store = executorch_go.NamedDataStore()
+        for name in needed:
+            store.add(name, weights[name], tag="adapter" if weights[name].requires_grad else "base")
+        store.save(out)
 
 
 def main() -> None:

@@ -29,6 +29,10 @@ func decodeMethod(table *pte.Method) (*Method, error) {
 	if err := checkNames(slices.Concat(m.Operators, m.Backends, []string{m.Name})...); err != nil {
 		return nil, err
 	}
+	if trees := table.Pytrees(nil); trees != nil {
+		m.InputTree = string(trees.Inputs())
+		m.OutputTree = string(trees.Outputs())
+	}
 	arenas := schema.Collect(table.ArenaSizesLength(), table.ArenaSizes)
 	m.arenaSizes = arenas
 	for _, size := range arenas[min(1, len(arenas)):] {

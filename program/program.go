@@ -47,6 +47,8 @@ type Method struct {
 	Operators []string
 	// Backends has one name for each delegate.
 	Backends []string
+	// InputTree and OutputTree say how the exported module nested and named those, in the exporter's own text.
+	InputTree, OutputTree string
 	// ArenaBytes is the memory that the file's own memory plan asks for.
 	ArenaBytes int64
 	// SharedArena is the arena whose buffers all methods share, by offset. It is 0 if they share none.

@@ -8,22 +8,12 @@ import (
 	"executorch_go/tensor"
 )
 
-type dataRequest struct {
-	Sources []int64 `json:"sources"`
-	// Safetensors admits that format too.
-	Safetensors bool `json:"safetensors"`
-}
-
-// OpenData merges data files into a map.
-func OpenData(into int64, request string) (string, error) {
-	return answerRequest(request, func(request dataRequest) (nothing, error) {
-		open := datamap.Open
-		if request.Safetensors {
-			open = datamap.OpenAny
-		}
+// OpenData merges data files, given by their handles, into a map.
+func OpenData(into int64, sources string) (string, error) {
+	return answerRequest(sources, func(sources []int64) (nothing, error) {
 		var parts []*datamap.Map
-		for _, handle := range request.Sources {
-			part, err := open(handles.Get[*source](handle))
+		for _, handle := range sources {
+			part, err := datamap.OpenAny(handles.Get[*source](handle))
 			if err != nil {
 				return nil, err
 			}

@@ -13,9 +13,15 @@ import (
 	"executorch_go/tensor"
 )
 
-type planRequest struct {
-	Method          int  `json:"method"`
+// variant tells the plans of one method apart.
+type variant struct {
 	UserOutputsOnly bool `json:"user_outputs_only"`
+	WithoutDropout  bool `json:"without_dropout"`
+}
+
+type planRequest struct {
+	Method int `json:"method"`
+	variant
 	// Varying names the constants that a model's members stand in for.
 	Varying []string      `json:"varying"`
 	Runner  runnerOptions `json:"runner"`
@@ -34,7 +40,12 @@ func (r planRequest) plan(p *program.Program) (*schedule.Plan, error) {
 	for _, name := range r.Varying {
 		options.Varying[name] = true
 	}
-	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{Options: options, Kernels: r.Runner.Kernels, Plain: r.Runner.Plain})
+	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{
+		Options:        options,
+		Kernels:        r.Runner.Kernels,
+		Plain:          r.Runner.Plain,
+		WithoutDropout: r.WithoutDropout,
+	})
 	if err != nil {
 		return nil, weights.InFile(p, err)
 	}
@@ -65,18 +76,18 @@ func PrintPlan(handle int64, request string) (string, error) {
 }
 
 type planMessage struct {
-	Method          string         `json:"method"`
-	UserOutputsOnly bool           `json:"user_outputs_only"`
-	SlotCount       int            `json:"slot_count"`
-	Literals        []literalSlot  `json:"literals,omitempty"`
-	Constants       []constantSlot `json:"constants,omitempty"`
-	Variables       []variableSlot `json:"variables,omitempty"`
-	WeightNames     map[int]string `json:"weight_names"`
-	Inputs          []inputSlot    `json:"inputs,omitempty"`
-	Outputs         []outputSlot   `json:"outputs,omitempty"`
-	Setup           []stepMessage  `json:"setup"`
-	Steps           []stepMessage  `json:"steps"`
-	Static          bool           `json:"static"`
+	Method string `json:"method"`
+	variant
+	SlotCount   int            `json:"slot_count"`
+	Literals    []literalSlot  `json:"literals,omitempty"`
+	Constants   []constantSlot `json:"constants,omitempty"`
+	Variables   []variableSlot `json:"variables,omitempty"`
+	WeightNames map[int]string `json:"weight_names"`
+	Inputs      []inputSlot    `json:"inputs,omitempty"`
+	Outputs     []outputSlot   `json:"outputs,omitempty"`
+	Setup       []stepMessage  `json:"setup"`
+	Steps       []stepMessage  `json:"steps"`
+	Static      bool           `json:"static"`
 }
 
 type literalSlot struct {
@@ -115,13 +126,13 @@ type outputSlot struct {
 func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, data *datamap.Map) (*planMessage, error) {
 	method := p.Methods[request.Method]
 	message := &planMessage{
-		Method:          method.Name,
-		UserOutputsOnly: request.UserOutputsOnly,
-		SlotCount:       len(plan.Slots),
-		WeightNames:     map[int]string{},
-		Setup:           lists.Map(plan.Setup, describeStep),
-		Steps:           lists.Map(plan.Steps, describeStep),
-		Static:          plan.Static,
+		Method:      method.Name,
+		variant:     request.variant,
+		SlotCount:   len(plan.Slots),
+		WeightNames: map[int]string{},
+		Setup:       lists.Map(plan.Setup, describeStep),
+		Steps:       lists.Map(plan.Steps, describeStep),
+		Static:      plan.Static,
 	}
 	for number, slot := range plan.Slots {
 		if slot.Weight != "" {

@@ -7,6 +7,7 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/lists"
+	"executorch_go/internal/pytree"
 	"executorch_go/internal/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
@@ -65,12 +66,13 @@ func describeTensor(t *program.Tensor) valueMessage {
 }
 
 type methodMessage struct {
-	Number     int            `json:"number"`
-	Name       string         `json:"name"`
-	Inputs     []valueMessage `json:"inputs"`
-	Outputs    []valueMessage `json:"outputs"`
-	Attributes []valueMessage `json:"attributes,omitempty"`
-	External   []valueMessage `json:"external"`
+	Number     int              `json:"number"`
+	Name       string           `json:"name"`
+	Inputs     []valueMessage   `json:"inputs"`
+	Outputs    []valueMessage   `json:"outputs"`
+	Signature  pytree.Signature `json:"signature"`
+	Attributes []valueMessage   `json:"attributes,omitempty"`
+	External   []valueMessage   `json:"external"`
 	// MutableInputs are those that the method may write to, as far as that shows without lowering it.
 	MutableInputs     []int          `json:"mutable_inputs,omitempty"`
 	Operators         map[string]int `json:"operators"`
@@ -90,6 +92,7 @@ func describeMethod(number int, method *program.Method) methodMessage {
 		Name:              method.Name,
 		Inputs:            lists.Map(method.Inputs, describeAt),
 		Outputs:           lists.Map(method.Outputs, describeAt),
+		Signature:         pytree.SignatureOf(method),
 		External:          lists.Map(program.ExternalTensors(method), describeTensor),
 		MutableInputs:     mutableInputs(method),
 		Operators:         map[string]int{},

@@ -1,7 +1,9 @@
 package pyext
 
 import (
+	"executorch_go/internal/export"
 	"executorch_go/internal/ops"
+	"executorch_go/internal/weights"
 	"executorch_go/tensor"
 )
 
@@ -16,17 +18,36 @@ type operatorMessage struct {
 	Writes      []int `json:"writes,omitempty"`
 }
 
+type exportFiles struct {
+	Record    string `json:"record"`
+	Program   string `json:"program"`
+	Adapter   string `json:"adapter"`
+	Constants string `json:"constants"`
+}
+
 type tablesMessage struct {
 	// DTypes is in the order of their codes.
 	DTypes           []dtypeMessage             `json:"dtypes"`
 	CommonOperators  map[string]operatorMessage `json:"common_operators"`
 	RefusedOperators string                     `json:"refused_operators"`
+	ExportFiles      exportFiles                `json:"export_files"`
+	AlphaKey         string                     `json:"alpha_key"`
 }
 
 // Tables returns what both sides must know, so that only Go states it.
 func Tables() (string, error) {
 	return answer(func() (tablesMessage, error) {
-		tables := tablesMessage{CommonOperators: map[string]operatorMessage{}, RefusedOperators: ops.Refused}
+		tables := tablesMessage{
+			CommonOperators:  map[string]operatorMessage{},
+			RefusedOperators: ops.Refused,
+			ExportFiles: exportFiles{
+				Record:    export.RecordFile,
+				Program:   export.ProgramFile,
+				Adapter:   export.AdapterFile,
+				Constants: export.ConstantsFile,
+			},
+			AlphaKey: weights.AlphaKey,
+		}
 		for dtype := tensor.DType(0); dtype.Valid(); dtype++ {
 			tables.DTypes = append(tables.DTypes, dtypeMessage{Name: dtype.String(), Title: dtype.ExecuTorchName()})
 		}

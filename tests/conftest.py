@@ -39,3 +39,11 @@ def kept_export(request):
         return folder
 
     return export
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_graphs(request):
+    """Keeps the graphs of `export` between runs, and out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EXECUTORCH_GO_CACHE", str(request.config.cache.mkdir("executorch_go")))
+        yield

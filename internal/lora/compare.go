@@ -107,6 +107,21 @@ func Compare(config *Config, weights []Weight, usage Usage) (*Comparison, error)
 	return c, nil
 }
 
+// CompareAlpha is Compare for an adapter of which only the alpha is known.
+func CompareAlpha(alpha float64, weights []Weight, usage Usage) (*Comparison, error) {
+	config := &Config{alpha: setting{usual: alpha}}
+	c := &Comparison{Ratios: map[string]float64{}}
+	for _, l := range layersOf(weights, usage) {
+		if !l.isWhole() || l.update == nil {
+			continue
+		}
+		if err := c.compareScales(config, l); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
 func (c *Comparison) addProblem(format string, args ...any) {
 	c.Problems = append(c.Problems, fmt.Sprintf(format, args...))
 }

@@ -153,6 +153,8 @@ type Product struct {
 // The operators that lowering and passes make or look for.
 const (
 	Add       = "aten::add.out"
+	Dropout   = "aten::native_dropout.out"
+	Embedding = "aten::embedding.out"
 	Expand    = "aten::expand_copy.out"
 	Mul       = "aten::mul.out"
 	MulScalar = "aten::mul.Scalar_out"

@@ -54,7 +54,27 @@ func chooseProducts(graph *ir.Graph) {
 			node.Kind = ir.Kernel
 			node.Kernel = "product"
 			node.Settings = settings
+			readWeightAsStored(node)
 		}
+	}
+}
+
+// readWeightAsStored skips the widening of a 16-bit weight, which our kernels do as they read.
+func readWeightAsStored(node *ir.Node) {
+	position := ops.Lookup(node.Operator).Product.Left + 1
+	weight := node.Args()[position]
+	widening := weight.Maker(ir.Convert)
+	if widening == nil || weight.Tensor.DType != tensor.Float32 || len(weight.Uses()) > 1 {
+		return
+	}
+	stored := widening.Args()[0]
+	source := stored
+	for source.Viewed() != nil {
+		source = source.Viewed()
+	}
+	// Anything but a constant may have been written to since.
+	if dtype := stored.Tensor.DType; source.Origin == ir.Constant && (dtype == tensor.BFloat16 || dtype == tensor.Float16) {
+		node.SetArg(position, stored)
 	}
 }
 

@@ -19,6 +19,7 @@ var All = []Pass{
 	{Name: "relate_sizes", Run: relateSizes},
 	{Name: "merge_views", Run: mergeViews},
 	{Name: "reuse_results", Run: reuseResults},
+	{Name: "convert_at_use", Run: convertAtUse},
 	// A fusion goes here: it sees merged views, and what it replaces is dropped next.
 	{Name: "choose_products", Run: chooseProducts, MakesKernels: true},
 	{Name: "drop_dead_nodes", Run: dropDeadNodes},

@@ -60,15 +60,32 @@ var examples = map[string]func(b *methods.Builder){
 		}
 		b.Outputs = []int{b.Call("aten::cat.out", b.Tensor(20), b.List(program.KindTensorList, made...))}
 	},
+	"convert_at_use": func(b *methods.Builder) {
+		table, short := b.Weight("table", 300, 4), b.Weight("short", 4)
+		b.Declared(table).DType = tensor.BFloat16
+		b.Declared(short).DType = tensor.BFloat16
+		widened := func(weight int) int {
+			return b.Call("aten::_to_copy.out", b.Tensor(b.Declared(weight).Sizes...), weight)
+		}
+		tokens := b.Input(b.Dynamic(6))
+		wide, written := widened(table), widened(table)
+		b.Increment(written)
+		x := b.Call(ops.Mul, b.Dynamic(6, 4), b.Call(ops.Embedding, b.Dynamic(6, 4), wide, tokens), widened(short))
+		y := b.Call("aten::mm.out", b.Dynamic(6, 300), x, b.Call(ops.Permute, b.Tensor(4, 300), wide, b.Ints(1, 0)))
+		b.Outputs = []int{b.Call("aten::mm.out", b.Dynamic(6, 4), y, wide), written}
+	},
 	"choose_products": func(b *methods.Builder) {
 		large, small, double := b.Weight("large", 1024, 512), b.Weight("small", 1024, 8), b.Weight("double", 1024, 512)
 		few, some := b.Input(b.Tensor(4, 1024)), b.Input(b.Dynamic(2, 100, 512))
 		b.Declared(double).DType = tensor.Float64
+		narrow := b.Weight("narrow", 1024, 512)
+		b.Declared(narrow).DType = tensor.BFloat16
 		b.Outputs = []int{
 			b.Call("aten::mm.out", b.Tensor(4, 512), few, large),
 			b.Call("aten::linear.out", b.Dynamic(2, 100, 1024), some, large, b.Add(program.Value{Kind: program.KindNull})),
 			b.Call("aten::mm.out", b.Tensor(4, 8), few, small),
 			b.Call("aten::mm.out", b.Tensor(4, 512), few, double),
+			b.Call("aten::mm.out", b.Tensor(4, 512), few, b.Call("aten::_to_copy.out", b.Tensor(1024, 512), narrow)),
 		}
 	},
 	"drop_dead_nodes": func(b *methods.Builder) {

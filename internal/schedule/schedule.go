@@ -67,6 +67,8 @@ type Options struct {
 	Kernels bool
 	// Plain leaves out the passes. Such a plan is the oracle for them.
 	Plain bool
+	// WithoutDropout is for evaluating one of our exports. See passes.SkipDropout.
+	WithoutDropout bool
 }
 
 // Method takes a method through every stage: lowering, the passes and scheduling.
@@ -74,6 +76,9 @@ func Method(method *program.Method, options Options) (*Plan, error) {
 	graph, err := lower.Method(method, options.Options)
 	if err != nil {
 		return nil, err
+	}
+	if options.WithoutDropout {
+		passes.SkipDropout(graph)
 	}
 	if !options.Plain {
 		passes.Run(graph, options.Kernels)

@@ -24,8 +24,7 @@ type Head [64]byte
 var otherProgramFormat = regexp.MustCompile(`^ET\d\d$`)
 
 var advice = map[Kind]string{
-	Bundle:      "; open it with _load_bundled_program_from_buffer",
-	Safetensors: "; `executorch-go convert` makes a .ptd of it",
+	Bundle: "; open it with _load_bundled_program_from_buffer",
 }
 
 // Advice follows a refusal of this kind of file with what to do instead, if there is anything.

@@ -15,6 +15,9 @@ import (
 	"executorch_go/tensor"
 )
 
+// AlphaKey holds, in a file that a model of our exports saved, the lora_alpha that its weights were trained with.
+const AlphaKey = "__lora_alpha__"
+
 // Adapter is a file of weights that are to go into a program.
 type Adapter struct {
 	// Name is what the user called it.
@@ -49,8 +52,8 @@ func FitAdapter(p *program.Program, data *datamap.Map, usage lora.Usage, adapter
 		return nil, err
 	}
 	comparison := &lora.Comparison{}
-	if len(problems) == 0 && adapter.Config != nil {
-		if comparison, err = lora.Compare(adapter.Config, f.loraWeights(), usage); err != nil {
+	if len(problems) == 0 {
+		if comparison, err = f.compare(usage); err != nil {
 			return nil, err
 		}
 		problems = comparison.Problems
@@ -125,7 +128,8 @@ func (f *fitter) candidates() []*program.Method {
 }
 
 func (f *fitter) match() (problems []string, err error) {
-	methods, given := f.candidates(), f.adapter.Weights.Keys()
+	methods := f.candidates()
+	given := slices.DeleteFunc(f.adapter.Weights.Keys(), func(key string) bool { return key == AlphaKey })
 	if len(methods) == 0 {
 		return []string{"the program names no weights; export it with external_constants"}, nil
 	}
@@ -305,6 +309,25 @@ func (f *fitter) layoutProblems() (problems []string) {
 }
 
 func isFloating(dtype tensor.DType) bool { return strings.Contains(dtype.String(), "float") }
+
+// compare checks what the adapter says of itself, if anything, against the graph.
+func (f *fitter) compare(usage lora.Usage) (*lora.Comparison, error) {
+	if f.adapter.Config != nil {
+		return lora.Compare(f.adapter.Config, f.loraWeights(), usage)
+	}
+	if !slices.Contains(f.adapter.Weights.Keys(), AlphaKey) {
+		return &lora.Comparison{}, nil
+	}
+	entry := f.entry(AlphaKey)
+	if entry.Layout == nil || entry.Layout.Count() != 1 || !isFloating(entry.Layout.DType) {
+		return &lora.Comparison{Problems: []string{quote.Name(AlphaKey) + " must be one floating number"}}, nil
+	}
+	alpha, err := numbers.First(entry.Data, entry.Layout.DType)
+	if err != nil {
+		return nil, err
+	}
+	return lora.CompareAlpha(alpha, f.loraWeights(), usage)
+}
 
 func (f *fitter) loraWeights() []lora.Weight {
 	return lists.Map(f.found.names, func(name string) lora.Weight {

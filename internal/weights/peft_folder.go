@@ -6,6 +6,7 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/lora"
+	"executorch_go/internal/paths"
 	"executorch_go/internal/quote"
 )
 
@@ -16,23 +17,30 @@ const (
 	peftPickle  = "adapter_model.bin"
 )
 
+// What transformers' Trainer saves of one of our models.
+const (
+	trainerWeights   = "model.safetensors"
+	trainerArguments = "training_args.bin"
+)
+
 // LocateAdapter finds an adapter's weights, and its configuration if the path is a PEFT folder or the weights in one.
 // Otherwise config is "".
 func LocateAdapter(path string) (weights, config string, err error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+	if !paths.IsFolder(path) {
 		folder, name := filepath.Split(path)
-		if name == PEFTWeights && exists(folder+PEFTConfig) {
+		if name == PEFTWeights && paths.Exists(folder+PEFTConfig) {
 			return path, folder + PEFTConfig, nil
 		}
 		return path, "", nil
 	}
-	// Join would drop "link/..", which need not lead back.
-	folder := path + string(filepath.Separator)
-	if exists(folder + PEFTWeights) {
-		return folder + PEFTWeights, folder + PEFTConfig, nil
+	if paths.Exists(paths.In(path, PEFTWeights)) {
+		return paths.In(path, PEFTWeights), paths.In(path, PEFTConfig), nil
+	}
+	if paths.Exists(paths.In(path, trainerWeights)) && paths.Exists(paths.In(path, trainerArguments)) {
+		return paths.In(path, trainerWeights), "", nil
 	}
 	hint := ""
-	if exists(folder + peftPickle) {
+	if paths.Exists(paths.In(path, peftPickle)) {
 		hint = "; " + peftPickle + " is a pickle, so save it with safe_serialization=True"
 	}
 	return "", "", fault.AccessFailed.Errorf("%s has no %s%s", quote.Name(path), PEFTWeights, hint)
@@ -45,9 +53,4 @@ func ReadConfig(path string) (*lora.Config, error) {
 		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", quote.Name(path), err)
 	}
 	return lora.ParseConfig(text, quote.Name(path))
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     )
     from executorch_go._compat.training import get_sgd_optimizer as get_sgd_optimizer
     from executorch_go._errors import Error as Error
+    from executorch_go._export.command import export as export
     from executorch_go._files.datamap import DataMap as DataMap
     from executorch_go._files.datamap import load_ptd as load_ptd
     from executorch_go._files.loaders import BufferDataLoader as BufferDataLoader
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from executorch_go._install import install as install
     from executorch_go._install import uninstall as uninstall
     from executorch_go._layout import TensorLayout as TensorLayout
+    from executorch_go._model.causal_lm import CausalLM as CausalLM
     from executorch_go._model.loading import load as load
     from executorch_go._model.model import Model as Model
 
@@ -92,12 +94,14 @@ _EXPORTS = {
         "get_sgd_optimizer",
     ),
     "_errors": ("Error",),
+    "_export.command": ("export",),
     "_files.datamap": ("DataMap", "load_ptd"),
     "_layout": ("TensorLayout",),
     "_files.loaders": ("BufferDataLoader", "FileDataLoader", "MmapDataLoader", "MmapMode", "PyDataLoader"),
     "_files.store": ("NamedDataStore", "save_ptd"),
     "_inspect": ("inspect",),
     "_install": ("install", "uninstall"),
+    "_model.causal_lm": ("CausalLM",),
     "_model.loading": ("load",),
     "_model.model": ("Model",),
 }

@@ -12,6 +12,8 @@ from tqdm import tqdm
 
 from executorch_go import _inspect, _verify
 from executorch_go._errors import Error
+from executorch_go._export.command import export
+from executorch_go._export.options import DTYPES, USUAL_MAX_LENGTH
 from executorch_go._files.datamap import read_entries
 from executorch_go._files.source import expanded
 from executorch_go._files.store import save_file
@@ -29,13 +31,18 @@ def _run_inspect(args: argparse.Namespace) -> int:
 
 
 def _run_verify(args: argparse.Namespace) -> int:
-    problems = _verify.problems(args.program, args.data)
-    print("\n".join(problems) or f"ok: {args.program!r} loads with {len(args.data)} data file(s)")
+    try:
+        program = _verify.open_any(args.program, args.data)
+    except Error as failure:
+        print(failure)
+        return 1
+    problems = _verify.problems_of(program)
+    print("\n".join(problems) or f"ok: {args.program!r} loads with {len(program.data)} data file(s)")
     return int(bool(problems))
 
 
 def _run_convert(args: argparse.Namespace) -> int:
-    entries = read_entries(args.inputs, safetensors=True)
+    entries = read_entries(args.inputs)
     total = sum(entry.range.size for entry in entries.values())
     with tqdm(total=total, unit="B", unit_scale=True) as bar:
         form = _FORMATS[args.output.suffix.lower()]
@@ -43,6 +50,41 @@ def _run_convert(args: argparse.Namespace) -> int:
         # Equal tensors are written once.
         bar.update(total - bar.n)
     return 0
+
+
+def _run_export(args: argparse.Namespace) -> int:
+    given = {name: value for name, value in vars(args).items() if name != "run" and value is not None}
+    if args.target_modules:
+        given["target_modules"] = " ".join(args.target_modules).replace(",", " ").split()
+    export(**given)
+    print(f"ok: executorch_go.load({args.folder!r}) gives the model")
+    return 0
+
+
+def _add_export_options(parser: argparse.ArgumentParser) -> None:
+    """Those that are not given are None, and keep the defaults of `export`."""
+    usual = export.__kwdefaults__ or {}
+    parser.add_argument("model", help="a name on the Hugging Face hub, or a checkpoint's folder")
+    parser.add_argument("folder", help="the folder to write")
+    parser.add_argument("--rank", type=int, help=f"LoRA's rank (default: {usual['rank']})")
+    parser.add_argument("--alpha", type=float, help=f"LoRA's alpha (default: {usual['alpha']})")
+    parser.add_argument(
+        "--target-modules",
+        nargs="+",
+        metavar="NAME",
+        help=f"the layers that get LoRA (default: {usual['target_modules']})",
+    )
+    parser.add_argument("--dropout", type=float, help=f"LoRA's dropout (default: {usual['dropout']})")
+    parser.add_argument("--dtype", choices=DTYPES, help="what the model computes in (default: the checkpoint's)")
+    parser.add_argument(
+        "--max-length",
+        type=int,
+        help=f"the most tokens in a row (default: {USUAL_MAX_LENGTH}, or the model's limit if that is less)",
+    )
+    parser.add_argument("--max-batch", type=int, help=f"the most rows in a batch (default: {usual['max_batch']})")
+    parser.add_argument("--seed", type=int, help=f"for LoRA's first values (default: {usual['seed']})")
+    parser.add_argument("-f", "--force", action="store_true", help="replace files that no export wrote")
+    parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
 
 
 def _output_path(text: str) -> Path:
@@ -53,11 +95,15 @@ def _output_path(text: str) -> Path:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="executorch-go", description="Look inside ExecuTorch files, and convert them."
+        prog="executorch-go", description="Make ExecuTorch files, look inside them, and convert them."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    inspect = commands.add_parser("inspect", help="describe a .pte, .bpte, .ptd or .safetensors file")
+    exporting = commands.add_parser("export", help="make a model to train from a Hugging Face checkpoint")
+    _add_export_options(exporting)
+    exporting.set_defaults(run=_run_export)
+
+    inspect = commands.add_parser("inspect", help="describe a program, a data file, a checkpoint or an export")
     inspect.add_argument("file")
     form = inspect.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print data instead of tables")
@@ -70,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("data", nargs="*")
     verify.set_defaults(run=_run_verify)
 
-    convert = commands.add_parser("convert", help="convert or merge .ptd and .safetensors files")
+    convert = commands.add_parser("convert", help="convert or merge data files, checkpoints and an export's data")
     convert.add_argument("inputs", nargs="+", metavar="input")
     convert.add_argument("output", type=_output_path, help="its ending chooses the format")
     convert.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")

@@ -2,15 +2,20 @@
 
 import dataclasses
 import html
+import os
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from tabulate import tabulate
 from tqdm import tqdm
 
 from executorch_go import _planning
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import read_entries
+from executorch_go._files.exports import export_at
+from executorch_go._files.loaders import checkpoint_files
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, StrPath
 from executorch_go._layout import TensorLayout
@@ -35,6 +40,7 @@ def _method(program: Program, method: Method) -> dict[str, Any]:
     return {
         "name": method.name,
         "inputs": [_value(value) for value in method.inputs],
+        "input_names": list(method.signature.keywords.keys) if method.signature.keywords else [],
         "outputs": [_value(value) for value in method.outputs[: method.user_outputs]],
         "trainable": [{"name": name} | _tensor(value.layout, value.nbytes) for name, value in parameters],
         "keys_needed": [{"name": value.name} | _tensor(value.layout, value.nbytes) for value in method.external],
@@ -56,6 +62,10 @@ def _shape(item: dict[str, Any]) -> str:
     return shaped(item["dtype"], item["sizes"]) + (" at most" if item.get("dynamic") else "")
 
 
+def _setting(value: object) -> str:
+    return textwrap.shorten(quoted(value), width=100) if isinstance(value, list) else str(value)
+
+
 def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     return [(item["name"], _shape(item), _size(item["bytes"])) for item in items]
 
@@ -65,6 +75,7 @@ class Report(dict[str, Any]):
 
     def _sections(self) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
         yield self["path"], [("format", self["format"]), ("size", _size(self["bytes"]))]
+        yield "export", [(name, _setting(value)) for name, value in self.get("export", {}).items()]
         yield "keys", _tensor_rows(self.get("keys", []))
         for method in self.get("methods", []):
             title = f"method {method['name']}"
@@ -74,6 +85,7 @@ class Report(dict[str, Any]):
                     for role in ("input", "output")
                     for i, item in enumerate(method[f"{role}s"])
                 ),
+                *([("input names", quoted(method["input_names"]))] if method["input_names"] else []),
                 *(("backend", name) for name in method["backends"]),
                 ("instructions", str(method["instructions"])),
                 ("arenas in ExecuTorch", _size(method["arena_bytes"])),
@@ -99,25 +111,30 @@ class Report(dict[str, Any]):
 
 
 def inspect(path: StrPath) -> Report:
-    """Describes a .pte, .bpte, .ptd or .safetensors file."""
-    source = FileSource(path)
-    kind = source.identify()
+    """Describes a .pte, .bpte, .ptd or .safetensors file, a checkpoint, or an export's folder."""
+    export = export_at(path)
+    sources = [FileSource(file) for file in ([export.program] if export else checkpoint_files(path))]
+    kind = sources[0].identify()
     extension = kind.extension
-    report = Report(path=source.name, format=extension, bytes=source.size)
+    report = Report(path=os.fsdecode(path), format=extension, bytes=sum(source.size for source in sources))
+    if export:
+        report["export"] = {"base": export.settings.base.name, "dtype": export.settings.dtype}
+        report["export"] |= msgspec.structs.asdict(export.settings.lora)
     if extension in ("pte", "bpte"):
-        program = Program(source, bundled=extension == "bpte")
+        program = Program(sources[0], bundled=extension == "bpte")
         report["methods"] = [_method(program, method) for method in program.user_methods()]
     elif extension:
-        entries = read_entries(source, safetensors=True)
+        entries = read_entries(sources)
         report["keys"] = [{"name": key} | _tensor(entry.layout, entry.range.size) for key, entry in entries.items()]
     else:
-        raise Error(f"cannot inspect {source.name!r}: it is {kind.words}", Code.INVALID_PROGRAM)
+        raise Error(f"cannot inspect {sources[0].name!r}: it is {kind.words}", Code.INVALID_PROGRAM)
     return report
 
 
 def plan_text(path: StrPath, method_name: str | None) -> str:
     """The steps of one method, or of all. It needs neither torch nor the data files."""
-    source = FileSource(path)
+    export = export_at(path)
+    source = FileSource(export.program if export else path)
     program = Program(source, bundled=source.identify().extension == "bpte")
     if program.delegated:
         raise Error(

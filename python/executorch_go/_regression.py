@@ -16,8 +16,8 @@ from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError
 from executorch_go._files import store
 from executorch_go._files.datamap import read_entries
-from executorch_go._files.loaders import DataPaths, source_of, sources_of
-from executorch_go._files.program import Program, output_names
+from executorch_go._files.loaders import DataPaths
+from executorch_go._files.program import open_program, output_names
 from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
 
@@ -29,7 +29,7 @@ _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 def session_of(program: Subject, data: DataPaths) -> Session:
     loaded = program.model if isinstance(program, TrainingModule) else program
     if not isinstance(loaded, Model | ExecuTorchModule):
-        return Session(Program(source_of(loaded), sources_of(data)))
+        return Session(open_program(loaded, data))
     if data is not None:
         raise BadTypeError("a module that is loaded already takes no data")
     if isinstance(loaded, Model):
@@ -86,5 +86,5 @@ def write_golden(results: Mapping[str, Any], path: Path) -> None:
 
 
 def compare_golden(results: Mapping[str, Any], path: Path, rtol: float | None, atol: float | None) -> list[str]:
-    golden = {name: entry.tensor() for name, entry in read_entries(path, safetensors=True).items()}
+    golden = {name: entry.tensor() for name, entry in read_entries(path).items()}
     return differences({name: _as_tensor(value) for name, value in results.items()}, golden, rtol, atol)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from executorch_go import _planning
-from executorch_go._errors import Error
+from executorch_go._files.loaders import sources_of, with_export
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, StrPath
 from executorch_go._native.messages import Method
@@ -19,11 +19,12 @@ def _check_method(program: Program, method: Method) -> None:
         program.plan(method, _planning.options_for([method]))
 
 
-def problems(path: StrPath, data_paths: Sequence[StrPath]) -> list[str]:
-    try:
-        source = FileSource(path)
-        data = [FileSource(item) for item in data_paths]
-        program = Program(source, data, bundled=source.identify().extension == "bpte")
-    except Error as failure:
-        return [str(failure)]
+def problems_of(program: Program) -> list[str]:
     return [str(problem) for problem in program.problems(functools.partial(_check_method, program))]
+
+
+def open_any(path: StrPath, data_paths: Sequence[StrPath]) -> Program:
+    """Takes a .pte, a .bpte or an export's folder."""
+    program_path, data = with_export(path, data_paths)
+    source = FileSource(program_path)
+    return Program(source, sources_of(data), bundled=source.identify().extension == "bpte")

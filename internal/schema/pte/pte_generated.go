@@ -692,6 +692,19 @@ func (rcv *Method) Name() []byte {
 	return nil
 }
 
+func (rcv *Method) Pytrees(obj *Pytrees) *Pytrees {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		x := rcv._tab.Indirect(o + rcv._tab.Pos)
+		if obj == nil {
+			obj = new(Pytrees)
+		}
+		obj.Init(rcv._tab.Bytes, x)
+		return obj
+	}
+	return nil
+}
+
 func (rcv *Method) Values(obj *Value, j int) bool {
 	o := flatbuffers.UOffsetT(rcv._tab.Offset(8))
 	if o != 0 {
@@ -856,6 +869,9 @@ func MethodStart(builder *flatbuffers.Builder) {
 func MethodAddName(builder *flatbuffers.Builder, name flatbuffers.UOffsetT) {
 	builder.PrependUOffsetTSlot(0, flatbuffers.UOffsetT(name), 0)
 }
+func MethodAddPytrees(builder *flatbuffers.Builder, pytrees flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(1, flatbuffers.UOffsetT(pytrees), 0)
+}
 func MethodAddValues(builder *flatbuffers.Builder, values flatbuffers.UOffsetT) {
 	builder.PrependUOffsetTSlot(2, flatbuffers.UOffsetT(values), 0)
 }
@@ -899,6 +915,70 @@ func MethodStartArenaSizesVector(builder *flatbuffers.Builder, numElems int) fla
 	return builder.StartVector(8, numElems, 8)
 }
 func MethodEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
+	return builder.EndObject()
+}
+
+type Pytrees struct {
+	_tab flatbuffers.Table
+}
+
+func GetRootAsPytrees(buf []byte, offset flatbuffers.UOffsetT) *Pytrees {
+	n := flatbuffers.GetUOffsetT(buf[offset:])
+	x := &Pytrees{}
+	x.Init(buf, n+offset)
+	return x
+}
+
+func FinishPytreesBuffer(builder *flatbuffers.Builder, offset flatbuffers.UOffsetT) {
+	builder.Finish(offset)
+}
+
+func GetSizePrefixedRootAsPytrees(buf []byte, offset flatbuffers.UOffsetT) *Pytrees {
+	n := flatbuffers.GetUOffsetT(buf[offset+flatbuffers.SizeUint32:])
+	x := &Pytrees{}
+	x.Init(buf, n+offset+flatbuffers.SizeUint32)
+	return x
+}
+
+func FinishSizePrefixedPytreesBuffer(builder *flatbuffers.Builder, offset flatbuffers.UOffsetT) {
+	builder.FinishSizePrefixed(offset)
+}
+
+func (rcv *Pytrees) Init(buf []byte, i flatbuffers.UOffsetT) {
+	rcv._tab.Bytes = buf
+	rcv._tab.Pos = i
+}
+
+func (rcv *Pytrees) Table() flatbuffers.Table {
+	return rcv._tab
+}
+
+func (rcv *Pytrees) Inputs() []byte {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(4))
+	if o != 0 {
+		return rcv._tab.ByteVector(o + rcv._tab.Pos)
+	}
+	return nil
+}
+
+func (rcv *Pytrees) Outputs() []byte {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		return rcv._tab.ByteVector(o + rcv._tab.Pos)
+	}
+	return nil
+}
+
+func PytreesStart(builder *flatbuffers.Builder) {
+	builder.StartObject(2)
+}
+func PytreesAddInputs(builder *flatbuffers.Builder, inputs flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(0, flatbuffers.UOffsetT(inputs), 0)
+}
+func PytreesAddOutputs(builder *flatbuffers.Builder, outputs flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(1, flatbuffers.UOffsetT(outputs), 0)
+}
+func PytreesEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
 	return builder.EndObject()
 }
 

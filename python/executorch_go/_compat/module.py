@@ -10,7 +10,15 @@ from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._engine.observers import Recorder
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError, Code, Error, type_name
-from executorch_go._files.loaders import Closing, DataPaths, PyDataLoader, source_of, sources_of, whole_number
+from executorch_go._files.loaders import (
+    Closing,
+    DataPaths,
+    PyDataLoader,
+    source_of,
+    sources_of,
+    whole_number,
+    with_export,
+)
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
@@ -101,8 +109,9 @@ def _load_for_executorch(
     debug_buffer_size: int = 0,
     program_verification: Verification = Verification.InternalConsistency,
 ) -> ExecuTorchModule:
-    """Maps a .pte and any .ptd files."""
-    return open_module(FileSource(program_path), data_path, enable_etdump, debug_buffer_size)
+    """Maps a .pte and any data files, or an export's folder."""
+    path, data = with_export(program_path, data_path)
+    return open_module(FileSource(path), data, enable_etdump, debug_buffer_size)
 
 
 def _load_for_executorch_from_buffer(

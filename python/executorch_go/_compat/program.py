@@ -10,7 +10,7 @@ from executorch_go._compat.module import Loaded, as_sequence, new_recorder
 from executorch_go._engine.session import Session
 from executorch_go._engine.weights import Variables
 from executorch_go._errors import Code, Error
-from executorch_go._files.loaders import DataPaths, sources_of, whole_number
+from executorch_go._files.loaders import DataPaths, sources_of, whole_number, with_export
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
@@ -75,7 +75,7 @@ class ExecuTorchProgram(Loaded):
         return ExecuTorchMethod(self._session, method_name)
 
 
-def _open(source: Source, data: DataPaths, enable_etdump: bool, debug_buffer_size: int) -> ExecuTorchProgram:
+def _open(source: Source, data: object, enable_etdump: bool, debug_buffer_size: int) -> ExecuTorchProgram:
     recorder = new_recorder(enable_etdump, debug_buffer_size)
     return ExecuTorchProgram(Session(Program(source, sources_of(data)), recorder=recorder, by_method=True))
 
@@ -88,7 +88,8 @@ def _load_program(
     data_path: DataPaths = None,
 ) -> ExecuTorchProgram:
     """Maps and verifies a .pte at once."""
-    return _open(FileSource(path), data_path, enable_etdump, debug_buffer_size)
+    program_path, data = with_export(path, data_path)
+    return _open(FileSource(program_path), data, enable_etdump, debug_buffer_size)
 
 
 def _load_program_from_buffer(

@@ -45,8 +45,7 @@ class Plans:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._model: messages.Model | None = None
-        # By method, whether only the user outputs are wanted, and device.
-        self._bound: dict[tuple[str, bool, torch.device], BoundPlan] = {}
+        self._bound: dict[tuple[str, messages.Variant, torch.device], BoundPlan] = {}
 
     def __deepcopy__(self, memo: object) -> "Plans":
         return self
@@ -69,14 +68,15 @@ class Plans:
         return self._model
 
     def _bind(self, plan: messages.Plan, device: torch.device) -> None:
-        self._bound[plan.method, plan.user_outputs_only, device] = BoundPlan(self._program, plan, device)
+        variant = messages.Variant(plan.user_outputs_only, plan.without_dropout)
+        self._bound[plan.method, variant, device] = BoundPlan(self._program, plan, device)
 
-    def get(self, method: messages.Method, user_outputs_only: bool, device: torch.device) -> BoundPlan:
-        key = (method.name, user_outputs_only, device)
+    def get(self, method: messages.Method, variant: messages.Variant, device: torch.device) -> BoundPlan:
+        key = (method.name, variant, device)
         if key not in self._bound:
             require_kernels(self._program, method, device.type)
             options = _planning.options_for([method], device.type)
             varying = self._model.varying if self._model else ()
-            plan = self._program.plan(method, options, user_outputs_only=user_outputs_only, varying=varying)
+            plan = self._program.plan(method, options, variant=variant, varying=varying)
             self._bind(plan, device)
         return self._bound[key]

@@ -1,11 +1,14 @@
 """Switches torch's modes in ways that Ctrl-C cannot leave in force: torch.no_grad and its kin run Python code."""
 
+import functools
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # Steps run under these two. Unlike inference mode, they leave results ordinary tensors.
@@ -25,3 +28,14 @@ def keeping_grad_mode(work: Callable[[], Result]) -> Result:
         return work()
     finally:
         torch._C._set_grad_enabled(enabled)
+
+
+def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keeps torch.compile out of a function. torch.compiler.disable would import the compiler, which takes a second."""
+    disabled: Callable[Arguments, Result] = torch._compile._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **keywords)
+
+    return call

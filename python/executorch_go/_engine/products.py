@@ -53,10 +53,20 @@ def multiply(x: Tensor, weight: Tensor) -> Tensor:
     return y
 
 
+def _is_narrow(weight: Tensor, x: Tensor) -> bool:
+    """A weight may come as it is stored, for a product in float32."""
+    return x.dtype is torch.float32 and weight.dtype in (torch.bfloat16, torch.float16)
+
+
+def _widened(weight: Tensor, x: Tensor) -> Tensor:
+    return weight.float() if _is_narrow(weight, x) else weight
+
+
 def _provider(settings: _Settings, x: Tensor, weight: Tensor) -> Provider:
     # Go reads through pointers, so operands that are not as a damaged file declared them go to ATen, for its error.
     are_matrices = x.dim() == weight.dim() == 2 and x.shape[1] == weight.shape[0] and x.numel() and weight.numel()
-    if not (are_matrices and x.dtype is weight.dtype is tensors.dtype_named(settings.dtype) and runtime.reachable()):
+    dtypes_fit = x.dtype is tensors.dtype_named(settings.dtype) and (weight.dtype is x.dtype or _is_narrow(weight, x))
+    if not (are_matrices and dtypes_fit and runtime.reachable()):
         return "aten"
     if weight.is_contiguous():
         providers = settings.row_major
@@ -71,25 +81,25 @@ def _product(settings: _Settings, x: Tensor, weight: Tensor) -> Tensor | None:
     """None if ATen should compute the product."""
     provider = _provider(settings, x, weight)
     if provider == "onednn" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight.T, None, "none", [], "")
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), _widened(weight, x).T, None, "none", [], "")
         return y
     return multiply(x, weight) if provider == "ours" else None
 
 
 def _mm(settings: _Settings, x: Tensor, weight: Tensor) -> Tensor:
     y = _product(settings, x, weight)
-    return torch.mm(x, weight) if y is None else y
+    return torch.mm(x, _widened(weight, x)) if y is None else y
 
 
 def _addmm(settings: _Settings, bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
     y = _product(settings, x, weight) if beta == 1 == alpha else None
-    return torch.addmm(bias, x, weight, beta=beta, alpha=alpha) if y is None else y.add_(bias)
+    return torch.addmm(bias, x, _widened(weight, x), beta=beta, alpha=alpha) if y is None else y.add_(bias)
 
 
 def _linear(settings: _Settings, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     y = _product(settings, x.reshape(-1, x.shape[-1]), weight.t()) if x.numel() else None
     if y is None:
-        return torch.nn.functional.linear(x, weight, bias)
+        return torch.nn.functional.linear(x, _widened(weight, x), bias)
     if bias is not None:
         y.add_(bias)
     return y.reshape(*x.shape[:-1], y.shape[1])

@@ -13,6 +13,7 @@ from executorch_go import _fork
 from executorch_go._engine import executorch_runtime, inputs, no_gradient
 from executorch_go._engine.bound_plan import Plans
 from executorch_go._engine.delegates import DelegatedProgram, DelegatedRunner
+from executorch_go._engine.modes import uncompiled
 from executorch_go._engine.observers import Recorder
 from executorch_go._engine.plan_runner import PlanRunner
 from executorch_go._engine.runner import Runner
@@ -21,7 +22,7 @@ from executorch_go._engine.weights import Variables, Weights
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath
-from executorch_go._native.messages import Method, Model
+from executorch_go._native.messages import WHOLE_METHOD, Method, Model, Variant
 
 
 class Session:
@@ -92,7 +93,7 @@ class Session:
             self._delegated = None
             self._delegated_runners = {}
 
-    def runner(self, name: str, *, own: Variables | None = None, user_outputs_only: bool = False) -> Runner:
+    def runner(self, name: str, *, own: Variables | None = None, variant: Variant = WHOLE_METHOD) -> Runner:
         """Plans and binds a method at its first use. `own` holds the variables that methods do not share."""
         with self.lock:
             program = self.usable_program()
@@ -100,7 +101,7 @@ class Session:
             runtime = executorch_runtime.find() if program.delegated else None
             if runtime:
                 return self._delegated_runner(runtime, program, method)
-            plan = self._program_plans().get(method, user_outputs_only, self._weights.device)
+            plan = self._program_plans().get(method, variant, self._weights.device)
             return PlanRunner(plan, self._weights, own)
 
     def as_model(self) -> Model:
@@ -125,6 +126,7 @@ class Session:
         method = self.program.method(name)
         return inputs.checked(method, given, self.program.where(method))
 
+    @uncompiled
     def run(
         self,
         name: str,
@@ -132,11 +134,11 @@ class Session:
         *,
         uncopied_from: int | None = None,
         own: Variables | None = None,
-        user_outputs_only: bool = False,
+        variant: Variant = WHOLE_METHOD,
     ) -> list[Any]:
         """An output that is a parameter or a buffer is a copy, except from position `uncopied_from` on."""
         with self.lock:
-            runner = self.runner(name, own=own, user_outputs_only=user_outputs_only)
+            runner = self.runner(name, own=own, variant=variant)
             method = self.program.methods[name]
             where = self.program.where(method)
             checked = inputs.checked(method, given, where)

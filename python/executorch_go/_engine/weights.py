@@ -14,6 +14,7 @@ from executorch_go._engine.cuda_graph import Replayer
 from executorch_go._engine.modes import NoAutocast, NoAutograd, outside_inference_mode
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
+from executorch_go._files.datamap import Entry
 from executorch_go._files.source import Range, Sources
 from executorch_go._layout import TensorLayout
 from executorch_go._native.messages import Constant, Member, Variable
@@ -143,7 +144,7 @@ class Weights:
             return self._adapter[constant.name].reshape(layout.sizes)
         stored = sources.range(constant.start)
         if (stored, layout) not in self._constants:
-            alignment = tensors.dtype_named(layout.dtype).itemsize
+            alignment = Entry(layout, stored).weight_alignment()
             data = stored.source.load(stored.offset, stored.size, private=False, alignment=alignment)
             self._constants[stored, layout] = tensors.over(data, layout).to(self._device)
         return self._constants[stored, layout]

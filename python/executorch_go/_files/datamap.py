@@ -8,15 +8,16 @@ from executorch_go._errors import BadKeyError, Code, Error
 from executorch_go._files import memory
 from executorch_go._files.destination import writable_bytes
 from executorch_go._files.loaders import Closing, DataPaths, sources_of
-from executorch_go._files.source import Range, Source, Sources
+from executorch_go._files.source import FileSource, Range, Source, Sources
 from executorch_go._layout import TensorLayout
-from executorch_go._native import go, messages
+from executorch_go._native import go
 from executorch_go._native.runtime import Handle
 
 if TYPE_CHECKING:
     import torch
 
 Loaded: TypeAlias = "torch.Tensor | memoryview"
+_WEIGHT_DTYPES = ("float32", "bfloat16", "float16")
 
 
 class Entry(NamedTuple):
@@ -43,6 +44,15 @@ class Entry(NamedTuple):
 
         return tensors.dtype_named(self.layout.dtype).itemsize
 
+    def weight_alignment(self) -> int:
+        """The alignment below which a frozen weight is copied.
+
+        Older safetensors files, such as GPT-2's, align nothing. Products and lookups take their matrices as they lie,
+        as they do under transformers.
+        """
+        is_matrix = self.layout is not None and len(self.layout.sizes) == 2 and self.layout.dtype in _WEIGHT_DTYPES
+        return 1 if is_matrix and isinstance(self.range.source, FileSource) else self.alignment()
+
     def over(self, data: memory.ByteArray) -> Loaded:
         if self.layout is None:
             return data.data
@@ -51,10 +61,9 @@ class Entry(NamedTuple):
         return tensors.over(data, self.layout)
 
 
-def open_map(sources: Sequence[Source], *, safetensors: bool = False) -> Handle:
-    numbers = [source.handle.number for source in sources]
+def open_map(sources: Sequence[Source]) -> Handle:
     handle = Handle(*sources)
-    go.open_data(handle, messages.DataRequest(numbers, safetensors))
+    go.open_data(handle, [source.handle for source in sources])
     return handle
 
 
@@ -63,13 +72,13 @@ def entries_of(handle: Handle, sources: Sequence[Source]) -> dict[str, Entry]:
     return {entry.key: Entry(entry.layout, ranges.range(entry.range)) for entry in go.data_entries(handle)}
 
 
-def read_entries(paths: DataPaths | Source, *, safetensors: bool = False) -> dict[str, Entry]:
+def read_entries(paths: DataPaths | Source | Sequence[Source]) -> dict[str, Entry]:
     sources = sources_of(paths)
-    return entries_of(open_map(sources, safetensors=safetensors), sources)
+    return entries_of(open_map(sources), sources)
 
 
 class DataMap(Closing):
-    """The keys of one or more .ptd files. Data is read only when asked for, and none is kept."""
+    """The keys of one or more data files or checkpoints. Data is read only when asked for, and none is kept."""
 
     def __init__(self, paths: DataPaths) -> None:
         sources = sources_of(paths)
@@ -132,14 +141,15 @@ def load_ptd(path: DataPaths) -> dict[str, Loaded]:
     return load_entries(read_entries(path))
 
 
-def load_entries(entries: dict[str, Entry]) -> dict[str, Loaded]:
+def load_entries(entries: dict[str, Entry], *, weights_in_place: bool = False) -> dict[str, Loaded]:
     # One mapping serves a whole file, since a process may hold only so many. Only one key may own each byte.
     whole: dict[Source, memory.ByteArray] = {}
     claimed: dict[Source, int] = collections.defaultdict(int)
     values: dict[str, Loaded] = {}
     for key, entry in sorted(entries.items(), key=lambda item: item[1].range.offset):
         source, offset, size = entry.range
-        if offset < claimed[source] or offset % entry.alignment():
+        alignment = entry.weight_alignment() if weights_in_place else entry.alignment()
+        if offset < claimed[source] or offset % alignment:
             values[key] = entry.load()
             continue
         if source not in whole:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
 from executorch_go._files.destination import writable_bytes
-from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
+from executorch_go._files.exports import export_at
+from executorch_go._files.source import BufferSource, FileSource, Source, StrPath, wire_path
+from executorch_go._native import go
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -127,8 +129,35 @@ def source_of(item: object) -> Source:
         raise BadTypeError(f"expected a path, a loader or a bytes-like object, not {type_name(item)}") from None
 
 
-def sources_of(data: object) -> list[Source]:
-    """Opens nothing, one item or several."""
+def items_of(data: object) -> list[object]:
     if data is None:
         return []
-    return [source_of(item) for item in (data if isinstance(data, list | tuple | set | Iterator) else [data])]
+    return list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
+
+
+def sources_of(data: object) -> list[Source]:
+    """Opens nothing, one item or several. A checkpoint stands for its shards, and an export for all its data."""
+    return [source_of(file) for item in items_of(data) for file in _files_of(item)]
+
+
+def _files_of(item: object) -> list[object]:
+    if not isinstance(item, str | os.PathLike):
+        return [item]
+    export = export_at(item)
+    if export:
+        return [*export.own_data, *checkpoint_files(export.find_base())]
+    return [*checkpoint_files(item)]
+
+
+def checkpoint_files(path: StrPath) -> list[StrPath]:
+    files = go.checkpoint_files(wire_path(path))
+    # Messages name a single file as the user did.
+    return [path] if files == [wire_path(path)] else list(map(os.fsdecode, files))
+
+
+def with_export(path: Any, data: object) -> tuple[Any, object]:
+    """Turns an export's folder into its program and data. Data that is given with one stands in for its base."""
+    export = export_at(path)
+    if export is None:
+        return path, data
+    return export.program, [*export.own_data, *(items_of(data) or [export.find_base()])]

@@ -6,6 +6,7 @@ from typing import Any
 
 from executorch_go._errors import Code, Error
 from executorch_go._files import datamap
+from executorch_go._files.loaders import source_of, sources_of, with_export
 from executorch_go._files.source import Source, Sources
 from executorch_go._native import go, messages
 from executorch_go._native.messages import Method, Value
@@ -125,11 +126,17 @@ class Program:
         method: Method,
         options: messages.RunnerOptions,
         *,
-        user_outputs_only: bool = False,
+        variant: messages.Variant = messages.WHOLE_METHOD,
         varying: tuple[str, ...] = (),
     ) -> messages.Plan:
         self.check_data([method])
         # A bad data file must not stop a method that needs none.
         data = self.data_map() if method.external else datamap.open_map([])
-        request = messages.PlanRequest(options, method.number, user_outputs_only, varying)
+        request = messages.PlanRequest(options, method.number, **variant._asdict(), varying=varying)
         return go.plan(self.handle, data, request)
+
+
+def open_program(path: object, data: object) -> Program:
+    """Takes whatever `load` does."""
+    path, data = with_export(path, data)
+    return Program(source_of(path), sources_of(data))

@@ -1,15 +1,24 @@
 """`load`, which makes a Model of some files."""
 
+import os
+import warnings
+from collections.abc import Sequence
+
+import msgspec
 import torch
 
 from executorch_go._engine.session import Session
 from executorch_go._engine.weights import Weights
 from executorch_go._errors import Code, Error
-from executorch_go._files.loaders import DataPaths, PyDataLoader, source_of, sources_of, whole_number
+from executorch_go._files.exports import ExportFolder, export_at
+from executorch_go._files.loaders import DataPaths, PyDataLoader, items_of, whole_number
 from executorch_go._files.memory import BytesLike
-from executorch_go._files.program import Program
-from executorch_go._files.source import StrPath
+from executorch_go._files.program import Program, open_program
+from executorch_go._files.source import StrPath, expanded
+from executorch_go._model.causal_lm import CausalLM
 from executorch_go._model.model import Model
+from executorch_go._native import go
+from executorch_go._native.messages import ExportSettings
 
 
 def load(
@@ -20,15 +29,41 @@ def load(
     loss_index: int = 0,
     cuda_graphs: bool = False,
 ) -> Model:
-    """Loads a training or inference program, checking its data and binding all its methods at once.
+    """Loads a program or an export's folder, checking its data and binding all its methods at once.
 
+    With an export's folder, `data_path` is needed only to say where its checkpoint has moved.
     `loss_index` says which user output a joint graph has the gradients of.
     With `cuda_graphs`, a static method on a GPU is captured at its second call, and replayed from then on.
     """
-    program = Program(source_of(path), sources_of(data_path))
+    export = export_at(path)
+    data = items_of(data_path) or ([export.find_base()] if export else [])
+    program = open_program(path, data)
     weights = Weights(_usable(device), cuda_graphs=cuda_graphs)
     _require_a_loss(program, loss_index)
-    return Model(Session(program, weights=weights), loss_index)
+    session = Session(program, weights=weights)
+    if export is None:
+        return Model(session, loss_index)
+    return CausalLM(session, _settings_now(export, program, data))
+
+
+def _settings_now(export: ExportFolder, program: Program, base: Sequence[object]) -> ExportSettings:
+    """Checks the base that was found or given, which adapters must then name."""
+    recorded = export.settings.base
+    try:
+        program.check_data(program.methods.values())
+    except Error as failure:
+        raise Error(f"{export.path!r} was exported from {recorded.name!r}, and {failure}", failure.code) from None
+    changed = go.changed_keys(program.data_map(), os.fsencode(export.path))
+    if changed:
+        warnings.warn(
+            f"{len(changed)} weights, such as {changed[0]!r}, differ from those that {export.path!r} was exported "
+            f"with. The program still has the configuration of {recorded.name!r}; if this is another model, export it",
+            stacklevel=3,
+        )
+        recorded = msgspec.structs.replace(recorded, hub_name="", revision="")
+    if isinstance(base[0], str | os.PathLike) and os.path.isdir(expanded(base[0])):
+        recorded = msgspec.structs.replace(recorded, path=os.path.realpath(expanded(base[0])))
+    return msgspec.structs.replace(export.settings, base=recorded)
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -2,16 +2,17 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from executorch_go._engine import no_gradient
-from executorch_go._engine.modes import keeping_grad_mode, outside_inference_mode
+from executorch_go._engine import no_gradient, operators
+from executorch_go._engine.modes import keeping_grad_mode, outside_inference_mode, uncompiled
 from executorch_go._engine.session import Session
 from executorch_go._engine.support import require_kernels
 from executorch_go._engine.weights import initial_value
@@ -22,13 +23,21 @@ from executorch_go._files.loaders import Closing, source_of
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath, expanded
-from executorch_go._model import autograd, members, transfers
+from executorch_go._model import autograd, keywords, members, transfers
 from executorch_go._native import messages
-from executorch_go._text import printable
+from executorch_go._text import printable, quoted
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Model(nn.Module, Closing):
     """A loaded program. Its parameters and buffers are the tensors that the program computes with."""
+
+    # Or transformers' Trainer would take `**named` to mean that a program has an input num_items_in_batch.
+    accepts_loss_kwargs = False
+    # It reads this when a checkpoint lacks keys.
+    _keys_to_ignore_on_save = None
 
     def __init__(self, session: Session, loss_index: int) -> None:
         super().__init__()
@@ -39,6 +48,7 @@ class Model(nn.Module, Closing):
         self._snapshot: members.Snapshot | None = None
         # The methods that have read trained weights with autograd on, but have no gradients to give.
         self._cut_off: set[str] = set()
+        self._warned_of_eval = False
         with outside_inference_mode():
             for member in self._described.members:
                 members.attach(self, member, initial_value(member, session.program.sources, session.weights.device))
@@ -84,39 +94,73 @@ class Model(nn.Module, Closing):
 
     def _ready_runners(self) -> None:
         """Readies all that a call may need, so that calls work in a forked child."""
+        dropout_choices = {False, self._switches_dropout()}
         for method in self._session.program.user_methods():
-            self._session.runner(method.name)
-            if method.trains:
-                self._session.runner(method.name, user_outputs_only=True)
+            for user_outputs_only, without_dropout in itertools.product({False, method.trains}, dropout_choices):
+                self._session.runner(method.name, variant=messages.Variant(user_outputs_only, without_dropout))
 
-    def forward(self, *inputs: Any) -> Any:
-        """Runs "forward", or the main method if there is no such name."""
+    def _switches_dropout(self) -> bool:
+        """Whether the program has dropout that a plan can leave out."""
+        return False
+
+    def train(self, mode: bool = True) -> "Self":
+        """Turns the dropout of an export on or off. Any other program computes the same in both modes."""
+        if not mode and not self._warned_of_eval and not self._switches_dropout() and self._session.is_open():
+            program = self._session.program
+            used = {name for method in program.user_methods() for name in method.operators}
+            random = sorted(filter(operators.is_random, used))
+            self._warned_of_eval = True
+            if random:
+                warnings.warn(
+                    f"eval() cannot turn off the random steps of {program.name!r}, such as dropout, which were fixed "
+                    f"when it was exported: {quoted(random)}",
+                    stacklevel=3,
+                )
+        return super().train(mode)
+
+    @uncompiled
+    def forward(self, /, *inputs: Any, **named: Any) -> Any:
+        """Runs "forward", or the main method if there is no such name. A keyword call returns outputs by name."""
         program = self._session.program
-        return self.run_method("forward" if "forward" in program.methods else program.main_method().name, inputs)
+        name = "forward" if "forward" in program.methods else program.main_method().name
+        return self._call(name, inputs, named) if named else self.run_method(name, inputs)
 
-    def run_method(self, name: str, inputs: Sequence[Any] = ()) -> Any:
-        """Returns one user output bare, and several as a tuple."""
+    @uncompiled
+    def run_method(self, name: str, inputs: Sequence[Any] | Mapping[str, Any] = ()) -> Any:
+        """Returns one user output bare, and several as a tuple. A mapping of inputs makes it a keyword call."""
+        return self._call(name, (), inputs) if isinstance(inputs, Mapping) else self._call(name, inputs, None)
+
+    def _call(self, name: str, inputs: Sequence[Any], named: Mapping[str, Any] | None) -> Any:
         with self._session.lock:
-            method = self._session.program.method(name)
+            program = self._session.program
+            method = program.method(name)
+            if named is not None:
+                inputs = keywords.flat_inputs(method, inputs, named, program.where(method))
             current = self._lend_members()
             if name in self._described.blind:
                 warnings.warn(
                     f"method {name!r} names none of the trained weights, so it runs on the initial ones; "
                     "export it with external_constants to share them",
-                    stacklevel=2,
+                    stacklevel=1,
                 )
             parameters = [current[parameter] for parameter in method.parameters]
+            without_dropout = not self.training and self._switches_dropout()
             if no_gradient.requiring_gradients(parameters):
-                outputs = self._run_with_gradients(method, inputs, parameters)
+                outputs = self._run_with_gradients(method, inputs, parameters, without_dropout)
             else:
-                outputs = self._session.run(name, inputs, user_outputs_only=method.trains)
+                outputs = self._session.run(name, inputs, variant=messages.Variant(method.trains, without_dropout))
                 self._note_if_cut_off(method, current)
+        if named is not None and method.signature.results:
+            return keywords.named_outputs(method.signature.results, outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _run_with_gradients(self, method: messages.Method, inputs: Sequence[Any], parameters: list[Tensor]) -> Any:
+    def _run_with_gradients(
+        self, method: messages.Method, inputs: Sequence[Any], parameters: list[Tensor], without_dropout: bool
+    ) -> Any:
         where = self._session.program.where(method)
         no_gradient.refuse_transforms(where)
-        outputs = self._session.run(method.name, inputs, uncopied_from=method.first_parameter)
+        variant = messages.Variant(without_dropout=without_dropout)
+        outputs = self._session.run(method.name, inputs, uncopied_from=method.first_parameter, variant=variant)
         call = autograd.JointCall(method, where, self._loss_index, self._cut_off)
         return autograd.differentiable(call, outputs, parameters)
 
@@ -202,15 +246,29 @@ class Model(nn.Module, Closing):
                 held = self._held(lambda member: member.aliases)
                 others |= {alias: held[member.name] for member in self._described.members for alias in member.aliases}
             other_export = None if target is None else Program(source_of(target))
-            transfers.save(self._described.record, path, trained, others, other_export)
+            alpha = self._known_peft_config().get("lora_alpha")
+            transfers.save(self._described.record, path, trained, others, other_export, alpha)
 
-    def save_peft(self, folder: StrPath, lora_alpha: float, *, submodule: str = "", **config: Any) -> None:
+    def _known_peft_config(self) -> dict[str, Any]:
+        """What an export recorded of its adapter."""
+        return {}
+
+    def save_peft(
+        self, folder: StrPath, lora_alpha: float | None = None, *, submodule: str = "", **config: Any
+    ) -> None:
         """Writes a folder that PEFT loads as the same model, or says why it cannot.
 
-        Give the `lora_alpha` of the export. Further keywords, such as `use_rslora`, go into adapter_config.json.
+        Give the `lora_alpha` that the program was exported with, unless it was loaded from an export's folder.
+        Further keywords, such as `use_rslora`, go into adapter_config.json.
         For LoRA that PEFT did not add, `submodule` is the attribute of the exported module that PEFT will wrap.
         """
         expanded(folder)
+        known = self._known_peft_config()
+        if "base_model_name_or_path" in config:
+            known.pop("revision", None)
+        if lora_alpha is None and not known:
+            raise BadTypeError("save_peft needs the lora_alpha that the program was exported with")
+        lora_alpha = known["lora_alpha"] if lora_alpha is None else lora_alpha
         if isinstance(lora_alpha, bool) or not isinstance(lora_alpha, int | float) or not 0 < lora_alpha < math.inf:
             raise Error(f"lora_alpha must be the positive number that the model was exported with, not {lora_alpha!r}")
         if not isinstance(submodule, str):
@@ -224,7 +282,7 @@ class Model(nn.Module, Closing):
                     return members.Snapshot(self, [by_name[name]]).by_name[name]
                 return adapter[name] if name in adapter else self._frozen_weight(name)
 
-            options = config | {"lora_alpha": lora_alpha}
+            options = known | config | {"lora_alpha": lora_alpha}
             transfers.save_peft(
                 self._described.record, folder, adapter, weight_named, submodule=submodule, options=options
             )
@@ -236,6 +294,13 @@ class Model(nn.Module, Closing):
         entry = program.entry_of(declared)
         assert entry is not None
         return entry.tensor()
+
+    def as_peft(self) -> Any:
+        """Only the model of an export's folder knows its checkpoint."""
+        raise Error(
+            "as_peft needs a model that was loaded from an export's folder; for another, use save_peft",
+            Code.NOT_SUPPORTED,
+        )
 
     def close(self) -> None:
         """Releases the files. The parameters stay valid, and can still be saved."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 from torch import Tensor
 
 from executorch_go._engine.modes import outside_inference_mode
@@ -23,7 +24,7 @@ def read_adapter(program: Program, record: str, path: StrPath) -> dict[str, Tens
     """Returns private tensors under the program's names, in its dtypes and dim orders."""
     files = go.locate_adapter(os.fsencode(Path(expanded(path))))
     sources = [FileSource(os.fsdecode(files.weights))]
-    adapter = datamap.open_map(sources, safetensors=True)
+    adapter = datamap.open_map(sources)
     transfers = go.fit_adapter(program.handle, program.data_map(), adapter, record, files)
     _warn(transfers)
 
@@ -44,6 +45,7 @@ def save(
     trained: Mapping[str, Tensor],
     others: Mapping[str, Tensor | Entry] | None,
     target: Program | None,
+    alpha: float | None,
 ) -> None:
     request = messages.ModelSaveRequest(
         path=wire_path(path),
@@ -59,6 +61,8 @@ def save(
         if weight.layout is not None:
             value = tensors.dense(value.tensor() if isinstance(value, Entry) else value, weight.layout.dim_order)
         values[weight.key] = value
+    if alpha is not None:
+        values[go.tables().alpha_key] = torch.tensor(alpha, dtype=torch.float64, device="cpu")
     store.save_ptd(values, path)
 
 

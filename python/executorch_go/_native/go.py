@@ -78,8 +78,12 @@ def identify(source: Handle) -> messages.Format:
     return _ask(messages.Format, extension.pyext_Identify, source.number)
 
 
-def open_data(into: Handle, request: messages.DataRequest) -> None:
-    _call(extension.pyext_OpenData, into.number, _text(request))
+def checkpoint_files(path: bytes) -> list[bytes]:
+    return _ask(list[bytes], extension.pyext_CheckpointFiles, _text(path))
+
+
+def open_data(into: Handle, sources: Sequence[Handle]) -> None:
+    _call(extension.pyext_OpenData, into.number, _text([source.number for source in sources]))
 
 
 def data_entries(data: Handle) -> list[messages.Entry]:
@@ -162,6 +166,27 @@ def plan_peft(record: str, request: messages.PeftRequest) -> messages.PeftFolder
 
 def plan_save(record: str, request: messages.ModelSaveRequest) -> messages.Transfers:
     return _ask(messages.Transfers, extension.pyext_PlanSave, record, _text(request))
+
+
+# Exports
+
+
+def read_export(folder: bytes) -> messages.Export | None:
+    text = _call(extension.pyext_ReadExport, _text(folder))
+    found: messages.Export | None = msgspec.json.decode(text, type=messages.Export | None)
+    return found
+
+
+def changed_keys(data: Handle, folder: bytes) -> list[str]:
+    return _ask(list[str], extension.pyext_ChangedKeys, data.number, _text(folder))
+
+
+def require_replaceable(folder: bytes) -> None:
+    _call(extension.pyext_RequireReplaceable, _text(folder))
+
+
+def publish_export(base: Handle, request: messages.PublishRequest) -> None:
+    _call(extension.pyext_PublishExport, base.number, _text(request))
 
 
 # Kernels

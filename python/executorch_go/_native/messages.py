@@ -1,6 +1,6 @@
 """What crosses the border. Each class has a twin in package pyext, where its fields are explained."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -24,11 +24,20 @@ class CommonOperator(Message, frozen=True):
     writes: tuple[int, ...] = ()
 
 
+class ExportFiles(Message, frozen=True):
+    record: str
+    program: str
+    adapter: str
+    constants: str
+
+
 class Tables(Message, frozen=True):
     dtypes: list[DType]
     common_operators: dict[str, CommonOperator]
     # A regular expression.
     refused_operators: str
+    export_files: ExportFiles
+    alpha_key: str
 
 
 # Files
@@ -54,11 +63,6 @@ class Range(Message, frozen=True):
     source: int
     offset: int
     size: int
-
-
-class DataRequest(Message, frozen=True):
-    sources: list[int]
-    safetensors: bool
 
 
 class Entry(Message, frozen=True):
@@ -151,11 +155,24 @@ class Value(MayBeLiteral, frozen=True):
         return self.kind if self.literal is None else f"{self.kind} {self.literal!r}"
 
 
+class Tree(Message, frozen=True):
+    kind: Literal["leaf", "tuple", "list", "dict"]
+    keys: tuple[str | int, ...] = ()
+    children: tuple["Tree", ...] = ()
+
+
+class Signature(Message, frozen=True):
+    positional: int
+    keywords: Tree | None
+    results: Tree | None
+
+
 class Method(Message, frozen=True):
     number: int
     name: str
     inputs: list[Value]
     outputs: list[Value]
+    signature: Signature
     external: list[Value]
     operators: dict[str, int]
     instructions: int
@@ -195,6 +212,16 @@ class Program(Message, frozen=True):
 # Plans
 
 
+class Variant(NamedTuple):
+    """Tells the plans of one method apart. Its fields cross as those of a request or a plan."""
+
+    user_outputs_only: bool = False
+    without_dropout: bool = False
+
+
+WHOLE_METHOD = Variant()
+
+
 class RunnerOptions(Message, frozen=True):
     writes: dict[str, tuple[int, ...]]
     kernels: bool
@@ -205,6 +232,7 @@ class PlanRequest(Message, frozen=True):
     runner: RunnerOptions
     method: int
     user_outputs_only: bool = False
+    without_dropout: bool = False
     varying: tuple[str, ...] = ()
 
 
@@ -258,6 +286,7 @@ class Step(Message, frozen=True):
 class Plan(Message, frozen=True):
     method: str
     user_outputs_only: bool
+    without_dropout: bool
     slot_count: int
     weight_names: dict[int, str]
     setup: list[Step]
@@ -346,3 +375,46 @@ class ModelSaveRequest(Message, frozen=True):
     complete: bool
     others: list[Named]
     target: int | None
+
+
+# Exports
+
+
+class ExportBase(Message, frozen=True):
+    hub_name: str
+    revision: str
+    path: str
+    config: str
+    generation_config: str
+    relative_path: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.hub_name or self.path
+
+
+class ExportLoRA(Message, frozen=True):
+    r: int
+    lora_alpha: float
+    lora_dropout: float
+    target_modules: list[str]
+    fan_in_fan_out: bool
+
+
+class ExportSettings(Message, frozen=True):
+    base: ExportBase
+    dtype: str
+    lora: ExportLoRA
+    inputs: list[str]
+
+
+class Export(Message, frozen=True):
+    settings: ExportSettings
+    base: bytes | None
+
+
+class PublishRequest(Message, frozen=True):
+    draft: bytes
+    folder: bytes
+    settings: ExportSettings
+    keys: list[str]

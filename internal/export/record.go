@@ -1,0 +1,120 @@
+// Package export reads and publishes the folders that `executorch-go export` makes. docs/export.md has their format.
+package export
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"executorch_go/fault"
+	"executorch_go/internal/checkpoint"
+	"executorch_go/internal/paths"
+	"executorch_go/internal/quote"
+)
+
+// The files of an export.
+const (
+	RecordFile    = "export.json"
+	ProgramFile   = "train.pte"
+	AdapterFile   = "adapter.ptd"
+	ConstantsFile = "constants.ptd"
+)
+
+const (
+	// version is raised when older releases would misread a record. They ignore fields that they do not know.
+	version        = 1
+	maxRecordBytes = 100_000_000
+)
+
+// Record is what a graph cannot show.
+type Record struct {
+	Version int `json:"executorch_go_export"`
+	Settings
+	// Samples has a digest of a part of each weight that the program takes from the base.
+	Samples map[string]string `json:"samples"`
+	// Digests has one for each other file of the folder, as it was exported.
+	Digests map[string]string `json:"digests"`
+}
+
+// Settings is the part of a record that the exporter supplies.
+type Settings struct {
+	Base  Base   `json:"base"`
+	DType string `json:"dtype"`
+	LoRA  LoRA   `json:"lora"`
+	// Inputs repeats the program's names, for those who read the record alone.
+	Inputs []string `json:"inputs"`
+}
+
+// Base says which checkpoint the frozen weights are in.
+type Base struct {
+	// HubName and Revision are empty for a checkpoint that was given as a folder.
+	HubName  string `json:"hub_name"`
+	Revision string `json:"revision"`
+	// Path is where it was. RelativePath leads there from the export, with slashes, for when the two move together.
+	Path         string `json:"path"`
+	RelativePath string `json:"relative_path"`
+	// Config and GenerationConfig are the text of those files. The second may be empty.
+	Config           string `json:"config"`
+	GenerationConfig string `json:"generation_config"`
+}
+
+// LoRA has fields of PEFT's LoraConfig, under its names.
+type LoRA struct {
+	Rank          int64    `json:"r"`
+	Alpha         float64  `json:"lora_alpha"`
+	Dropout       float64  `json:"lora_dropout"`
+	TargetModules []string `json:"target_modules"`
+	FanInFanOut   bool     `json:"fan_in_fan_out"`
+}
+
+// IsFolder reports whether a path is an export's folder.
+func IsFolder(path string) bool { return path != "" && paths.Exists(paths.In(path, RecordFile)) }
+
+// Read reads the record in a folder.
+func Read(folder string) (*Record, error) {
+	path := paths.In(folder, RecordFile)
+	text, err := paths.ReadSmall(path, maxRecordBytes)
+	if err != nil {
+		return nil, err
+	}
+	record, err := parse(text)
+	if err != nil {
+		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", quote.Name(path), err)
+	}
+	return record, nil
+}
+
+func parse(text []byte) (*Record, error) {
+	var record Record
+	// A field of another type does not stop the rest, and a newer version may well have one.
+	err := json.Unmarshal(text, &record)
+	switch {
+	case record.Version > version:
+		return nil, fmt.Errorf("it has version %d, and the newest that this release reads is %d; upgrade executorch_go",
+			record.Version, version)
+	case err != nil:
+		return nil, err
+	case record.Version < 1:
+		return nil, errors.New("it is not the record of an export")
+	case record.LoRA.Rank < 1 || record.LoRA.Alpha <= 0 || len(record.LoRA.TargetModules) == 0:
+		return nil, errors.New("it lacks the rank, the alpha or the targets")
+	case record.DType == "" || len(record.Inputs) == 0 || record.Base.Path == "":
+		return nil, errors.New("it lacks the dtype, the inputs or the base")
+	}
+	return &record, nil
+}
+
+// Find looks for the base of the export in a folder, where it was and then where it would be had the two moved together.
+func (b Base) Find(folder string) (path string, found bool) {
+	places := []string{b.Path}
+	if b.RelativePath != "" {
+		places = append(places, paths.In(folder, filepath.FromSlash(b.RelativePath)))
+	}
+	for _, place := range places {
+		if _, err := checkpoint.Files(place); err == nil && paths.Exists(place) {
+			return place, true
+		}
+	}
+	return "", false
+}

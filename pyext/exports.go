@@ -1,0 +1,80 @@
+package pyext
+
+import (
+	"executorch_go/datamap"
+	"executorch_go/internal/checkpoint"
+	"executorch_go/internal/export"
+	"executorch_go/internal/lists"
+	"executorch_go/pyext/internal/handles"
+)
+
+// CheckpointFiles lists the files that a data path stands for.
+func CheckpointFiles(path string) (string, error) {
+	return answerRequest(path, func(path []byte) ([][]byte, error) {
+		files, err := checkpoint.Files(string(path))
+		return lists.Map(files, func(file string) []byte { return []byte(file) }), err
+	})
+}
+
+type exportMessage struct {
+	Settings export.Settings `json:"settings"`
+	// Base is absent if the checkpoint is in none of the places that the record gives.
+	Base []byte `json:"base"`
+}
+
+// ReadExport describes an export's folder. For any other path it returns null.
+func ReadExport(folder string) (string, error) {
+	return answerRequest(folder, func(folder []byte) (*exportMessage, error) {
+		if !export.IsFolder(string(folder)) {
+			return nil, nil
+		}
+		record, err := export.Read(string(folder))
+		if err != nil {
+			return nil, err
+		}
+		message := &exportMessage{Settings: record.Settings}
+		if base, found := record.Base.Find(string(folder)); found {
+			message.Base = []byte(base)
+		}
+		return message, nil
+	})
+}
+
+// ChangedKeys lists the weights in a map whose values are not those that an export was made with.
+func ChangedKeys(data int64, folder string) (string, error) {
+	return answerRequest(folder, func(folder []byte) ([]string, error) {
+		record, err := export.Read(string(folder))
+		if err != nil {
+			return nil, err
+		}
+		changed, err := record.ChangedKeys(handles.Get[*datamap.Map](data))
+		return append([]string{}, changed...), err
+	})
+}
+
+// RequireReplaceable fails if exporting to a folder would lose something.
+func RequireReplaceable(folder string) (string, error) {
+	return answerRequest(folder, func(folder []byte) (nothing, error) {
+		return nil, export.RequireReplaceable(string(folder))
+	})
+}
+
+type publishRequest struct {
+	Draft    []byte          `json:"draft"`
+	Folder   []byte          `json:"folder"`
+	Settings export.Settings `json:"settings"`
+	Keys     []string        `json:"keys"`
+}
+
+// PublishExport finishes an export whose base is a map.
+func PublishExport(base int64, request string) (string, error) {
+	return answerRequest(request, func(request publishRequest) (nothing, error) {
+		draft := export.Draft{
+			Folder:   string(request.Draft),
+			Settings: request.Settings,
+			Base:     handles.Get[*datamap.Map](base),
+			Keys:     request.Keys,
+		}
+		return nil, draft.Publish(string(request.Folder))
+	})
+}

@@ -1,0 +1,82 @@
+"""The stages of an export, in order."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from executorch_go import _verify
+from executorch_go._errors import Code, Error
+from executorch_go._export import graph, screen
+from executorch_go._export.adapted import Adapted, adapt, explaining_failures
+from executorch_go._export.cache import CachedProgram
+from executorch_go._export.checkpoint import Checkpoint
+from executorch_go._export.destination import Destination
+from executorch_go._export.frozen import named_tensors
+from executorch_go._export.loss import NextTokenLoss
+from executorch_go._export.options import Options
+from executorch_go._files import store
+from executorch_go._files.program import Program
+from executorch_go._files.source import BufferSource
+from executorch_go._native import go, messages
+
+INPUTS = ["input_ids", "attention_mask", "labels"]
+WRITING = "writing and checking"
+
+
+# This also turns gradients on, which the backward pass needs.
+@torch.inference_mode(False)
+def run(checkpoint: Checkpoint, options: Options, destination: Destination, *, progress: bool) -> None:
+    with explaining_failures(checkpoint):
+        adapted = adapt(checkpoint, options)
+        settings = messages.ExportSettings(checkpoint.describe(), adapted.dtype, adapted.lora, INPUTS)
+        module = NextTokenLoss(adapted.model, adapted.frozen)
+    with screen.stages([*graph.STAGES, WRITING], shown=progress) as begin:
+        with explaining_failures(checkpoint), screen.without_logs():
+            program = _program(module, adapted, settings, options.max_batch, begin)
+        begin(WRITING)
+        with destination.draft() as draft:
+            with explaining_failures(checkpoint):
+                written = _write(draft, program, module, adapted)
+            needed = {value.name for value in written.main_method().external}
+            base_keys = sorted(needed & {weight.key for weight in adapted.frozen.values()})
+            destination.publish(draft, settings, written.data_map(), base_keys)
+
+
+def _program(
+    module: NextTokenLoss,
+    adapted: Adapted,
+    settings: messages.ExportSettings,
+    max_batch: int,
+    begin: Callable[[str], None],
+) -> bytes:
+    tensors = dict(named_tensors(module))
+    keys = {name: adapted.frozen[tensor].key if tensor in adapted.frozen else name for name, tensor in tensors.items()}
+    stored_as = [str(tensor.dtype) for tensor in tensors.values()]
+    bounds = [adapted.max_length, max_batch]
+    cached = CachedProgram([settings.base.config, settings.dtype, settings.lora, bounds, keys, stored_as])
+    program = cached.read()
+    if program is None:
+        rows = range(1, max_batch + 1)
+        program = graph.joint_program(module, INPUTS, keys, rows=rows, max_length=adapted.max_length, begin=begin)
+        cached.write(program)
+    return program
+
+
+def _write(draft: Path, program: bytes, module: NextTokenLoss, adapted: Adapted) -> Program:
+    """Writes all but the record, and checks that it loads."""
+    method = Program(BufferSource(program)).main_method()
+    needed = {value.name for value in method.external}
+    own = {name: tensor for name, tensor in named_tensors(module) if name in needed and tensor not in adapted.frozen}
+    trainable = {name: own.pop(name) for name in method.parameters}
+
+    names = go.tables().export_files
+    store.write_bytes(program, draft / names.program)
+    store.save_ptd(trainable, draft / names.adapter)
+    store.save_ptd(own, draft / names.constants)
+    # Windows cannot move a file that is mapped.
+    own_data = [BufferSource((draft / name).read_bytes()) for name in (names.adapter, names.constants)]
+    problems = _verify.problems_of(Program(BufferSource(program, names.program), [*own_data, *adapted.sources]))
+    if problems:
+        raise Error("\n".join(problems), Code.NOT_SUPPORTED)
+    return Program(BufferSource(program), adapted.sources)

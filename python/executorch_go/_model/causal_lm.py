@@ -1,0 +1,131 @@
+"""The Model that `load` makes of an export's folder."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from executorch_go._engine.modes import uncompiled
+from executorch_go._engine.session import Session
+from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._export import extra
+from executorch_go._model import keywords
+from executorch_go._model.model import Model
+from executorch_go._native import messages
+from executorch_go._text import quoted
+
+if TYPE_CHECKING:
+    from peft import PeftModel
+
+IGNORED_LABEL = -100
+# Callers of transformers' models pass these, and they do not change a loss.
+_HARMLESS = ("use_cache", "return_dict")
+
+
+class CausalLM(Model):
+    """A language model with LoRA, from the folder of an export. It gives the loss of predicting each next token."""
+
+    # transformers' Trainer reads these. With them it passes num_items_in_batch, and leaves first tokens out of that.
+    accepts_loss_kwargs = True
+    loss_type = "ForCausalLM"
+
+    def __init__(self, session: Session, settings: messages.ExportSettings) -> None:
+        self._settings = settings
+        super().__init__(session, loss_index=0)
+
+    @uncompiled
+    def forward(
+        self,
+        /,
+        *by_position: Any,
+        input_ids: Any = None,
+        attention_mask: Any = None,
+        labels: Any = None,
+        num_items_in_batch: Tensor | int | None = None,
+        **other_inputs: Any,
+    ) -> Any:
+        """Returns outputs with a `loss`, or that bare if all three inputs are given by position.
+
+        The loss is the mean over the labels other than -100. With `num_items_in_batch`, it is their sum over that.
+        """
+        given = {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}
+        named = {name: value for name, value in given.items() if value is not None}
+        if by_position and not named and num_items_in_batch is None and not other_inputs:
+            return self.run_method("forward", by_position)
+        unknown = [name for name, value in other_inputs.items() if value is not None and name not in _HARMLESS]
+        if unknown:
+            raise BadTypeError(f"the model has no input {quoted(unknown)}; its inputs are {quoted(given)}")
+        if len(by_position) > len(given) or named.keys() & list(given)[: len(by_position)]:
+            raise BadTypeError(f"the model takes {quoted(given)}, each either by position or by name")
+
+        batch = self._checked_batch(**(given | dict(zip(given, by_position, strict=False))))
+        outputs: keywords.Outputs = self.run_method("forward", batch)
+        if num_items_in_batch is not None:
+            counted = (batch["labels"][:, 1:] != IGNORED_LABEL).sum()
+            # Nothing counts here either if nothing does in the whole batch.
+            share = counted.cpu() / torch.as_tensor(num_items_in_batch).cpu().reshape(()).clamp(min=1)
+            outputs["loss"] = outputs["loss"] * share
+        return outputs
+
+    def _checked_batch(self, input_ids: Any, attention_mask: Any, labels: Any) -> dict[str, Tensor]:
+        if input_ids is None or labels is None:
+            raise BadTypeError(
+                "the model computes only a loss, so it needs input_ids and labels; for logits or text, use as_peft()"
+            )
+        ids = _tokens(input_ids, "input_ids")
+        mask = torch.ones_like(ids) if attention_mask is None else _tensor(attention_mask, "attention_mask")
+        batch = {"input_ids": ids, "attention_mask": mask.ne(0).long(), "labels": _tokens(labels, "labels")}
+        if ids.dim() != 2 or not ids.numel() or any(tensor.shape != ids.shape for tensor in batch.values()):
+            shapes = ", ".join(f"{name} is {list(tensor.shape)}" for name, tensor in batch.items())
+            raise Error(f"the inputs must have one shape, of at least one row and one token, but {shapes}")
+
+        layout = self._session.program.method("forward").inputs[0].layout
+        assert layout is not None
+        max_batch, max_length = layout.sizes
+        if ids.shape[0] > max_batch or ids.shape[1] > max_length:
+            raise Error(
+                f"the batch has {ids.shape[0]} rows of {ids.shape[1]} tokens, but the model was exported with "
+                f"--max-batch {max_batch} and --max-length {max_length}; use less, in evaluation too, or export again",
+                Code.NOT_SUPPORTED,
+            )
+        return batch
+
+    def _switches_dropout(self) -> bool:
+        return self._settings.lora.lora_dropout > 0
+
+    def _known_peft_config(self) -> dict[str, Any]:
+        base = self._settings.base
+        return msgspec.structs.asdict(self._settings.lora) | {
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": base.name,
+            "revision": base.revision or None,
+        }
+
+    def as_peft(self) -> "PeftModel":
+        """A PEFT model, in eval mode, on the same mapped checkpoint. Its LoRA weights are this model's parameters."""
+        with extra.importing():
+            from executorch_go._export import peft_view
+
+        with self._session.lock:
+            program = self._session.usable_program()
+            return peft_view.over(self._settings, program, self._lend_members(), self._session.weights.device)
+
+    def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
+        """Trainer calls this for gradient_checkpointing=True, which an exported graph cannot follow."""
+        warnings.warn("gradient checkpointing has no effect on an exported graph", stacklevel=2)
+
+
+def _tensor(given: Any, name: str) -> Tensor:
+    try:
+        return torch.as_tensor(given)
+    except (TypeError, ValueError, RuntimeError):
+        raise BadTypeError(f"{name} must be a tensor, and this {type_name(given)} does not make one") from None
+
+
+def _tokens(given: Any, name: str) -> Tensor:
+    tensor = _tensor(given, name)
+    if tensor.is_floating_point() or tensor.is_complex() or tensor.dtype is torch.bool:
+        raise Error(f"{name} must hold integers, not {tensor.dtype}")
+    return tensor.long()

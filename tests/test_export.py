@@ -1,0 +1,133 @@
+"""What `export` makes: right values, and a program that ExecuTorch trains."""
+
+import json
+import shutil
+
+import checkpoints
+import pytest
+import torch
+from checkpoints import CONFIGS, batch, gradients, peft_twin, randomize
+from support import ROOT, assert_same, run_isolated
+
+import executorch_go as eg
+from executorch_go import _cli
+
+BATCHES = [([16, 3, 9, 16], "right"), ([7, 12, 2], "left"), ([2], "right"), ([11], "right")]
+
+
+def assert_follows(model, twin, inputs):
+    for each in (model, twin):
+        each.zero_grad()
+    loss, expected = model(**inputs).loss, twin(**inputs).loss
+    loss.backward()
+    expected.backward()
+    assert_same(loss, expected)
+    torch.testing.assert_close(gradients(model), gradients(twin), rtol=1e-3, atol=1e-5)
+
+
+def trained_by_executorch(run, tmp_path, inputs):
+    """In a process of its own, since the runtime aborts on what it cannot do."""
+    assert _cli.main(["convert", str(run), str(tmp_path / "all.ptd")]) == 0
+    torch.save(list(inputs.values()), tmp_path / "inputs.pt")
+    code = """
+        import torch
+        from executorch.extension.pybindings.portable_lib import _load_for_executorch
+        from executorch.extension.training.pybindings._training_lib import get_sgd_optimizer
+        from executorch.extension.training.pybindings._training_module import TrainingModule
+
+        program, folder = sys.argv[1:]
+        module = TrainingModule(_load_for_executorch(program, f"{folder}/all.ptd"))
+        for _ in range(3):
+            print(module.forward_backward("forward", torch.load(f"{folder}/inputs.pt"))[0].item())
+            get_sgd_optimizer(module.named_parameters(), 0.1).step(module.named_gradients())
+    """
+    return [float(line) for line in run_isolated(code, run / "train.pte", tmp_path).split()]
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_an_architecture_follows_peft_here_and_in_executorch(name, tmp_path):
+    run = checkpoints.export(name, tmp_path)
+    model = eg.load(run).eval()
+    inputs = batch([5, 9, 7])
+    theirs = trained_by_executorch(run, tmp_path, inputs)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    ours = []
+    for _ in theirs:
+        ours.append(model(**inputs).loss)
+        ours[-1].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    # ExecuTorch has no eval(), so with dropout only the first step, where LoRA adds nothing, is the same.
+    same_steps = 1 if "dropout" in checkpoints.OPTIONS[name] else 3
+    assert theirs[:same_steps] == pytest.approx([loss.item() for loss in ours[:same_steps]], rel=1e-4)
+    assert theirs[2] < theirs[0]
+
+    twin = peft_twin(randomize(model), tmp_path / "adapter")
+    for lengths, side in BATCHES:
+        assert_follows(model, twin, batch(lengths, side))
+
+    prompt = {"input_ids": torch.tensor([[5, 6, 7]]), "max_new_tokens": 6, "do_sample": False}
+    view = model.as_peft()
+    view.set_attn_implementation("eager")
+    assert_same(view(**inputs).logits, twin(**inputs).logits)
+    assert torch.equal(view.generate(**prompt), twin.generate(**prompt))
+
+
+def test_the_dtype_is_the_checkpoints_unless_it_is_given(tmp_path):
+    model = randomize(eg.load(checkpoints.export("qwen", tmp_path, dtype=None, max_batch=1)))
+    assert eg.inspect(tmp_path / "run")["export"]["dtype"] == "bfloat16"
+    twin = peft_twin(model, tmp_path / "adapter", torch.bfloat16)
+    inputs = batch([13])
+    for each in (model, twin):
+        each(**inputs).loss.backward()
+    assert model(**inputs).loss.item() == pytest.approx(twin(**inputs).loss.item(), rel=0.01)
+    ours, theirs = (torch.cat([each.flatten() for each in gradients(m).values()]) for m in (model, twin))
+    assert torch.cosine_similarity(ours, theirs, dim=0) > 0.995
+
+
+def test_dropout_is_pefts_while_training(tmp_path):
+    model = randomize(eg.load(checkpoints.export("gpt2", tmp_path)))
+    twin = peft_twin(model, tmp_path / "adapter")
+    for name, module in twin.named_modules():
+        module.training = "lora_dropout" in name
+    inputs = batch([8, 5])
+    losses = []
+    for each in (model, twin):
+        torch.manual_seed(1)
+        losses.append(each(**inputs).loss)
+        losses[-1].backward()
+    assert_same(*losses)
+    torch.testing.assert_close(gradients(model), gradients(twin), rtol=1e-3, atol=1e-5)
+
+    random_state = torch.get_rng_state()
+    with torch.no_grad():
+        assert model.eval()(**inputs).loss == model(**inputs).loss != losses[0]
+        assert torch.equal(torch.get_rng_state(), random_state)
+        assert model.train()(**inputs).loss != model(**inputs).loss
+
+
+def test_the_folder_holds_only_what_the_checkpoint_lacks(tmp_path):
+    run = checkpoints.export("llama", tmp_path)
+    assert sorted(path.name for path in run.iterdir()) == ["adapter.ptd", "constants.ptd", "export.json", "train.pte"]
+    assert {key.split(".")[3] for key in eg.load_ptd(run / "constants.ptd")} == {"rotary_emb"}
+    assert eg.load_ptd(run / "adapter.ptd").keys() == dict(eg.load(run).named_parameters()).keys()
+    needed = [key["name"] for key in eg.inspect(run)["methods"][0]["keys_needed"]]
+    assert needed.count("model.embed_tokens.weight") == 1 and not any("lm_head" in key for key in needed)
+
+
+def test_a_stored_export_opens(tmp_path):
+    """tests/data/formats/export_1 is never made again. Its record's path is another machine's."""
+    stored = shutil.copytree(ROOT / "tests/data/formats/export_1", tmp_path / "copy")
+    model = eg.load(stored / "run")
+    with pytest.warns(UserWarning, match="rescaled"):
+        model.load_adapter(stored / "alpha_32.ptd")
+    assert_follows(model, peft_twin(model, tmp_path / "adapter"), batch([6, 4]))
+    saved = eg.load_ptd(stored / "alpha_32.ptd")
+    for name, parameter in model.named_parameters():
+        assert_same(parameter.detach(), saved[name] * (2 if "lora_B" in name else 1))
+
+
+def test_a_newer_record_is_refused(tmp_path):
+    (tmp_path / "export.json").write_text(json.dumps({"executorch_go_export": 2, "base": []}))
+    with pytest.raises(eg.Error, match=r"version 2.*upgrade"):
+        eg.load(tmp_path)

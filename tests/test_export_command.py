@@ -1,0 +1,290 @@
+"""How `export` behaves: its messages, its cache, its folder, and finding the base again."""
+
+import gc
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+
+import checkpoints
+import huggingface_hub
+import pytest
+import torch
+import transformers as hf
+from checkpoints import BOUNDS, SIZES, batch
+from safetensors.torch import load_file, save_file
+
+import executorch_go as eg
+from executorch_go._export import graph
+
+
+@pytest.fixture
+def run(tmp_path):
+    return checkpoints.export("llama", tmp_path)
+
+
+@pytest.fixture
+def base(tmp_path):
+    return checkpoints.write("llama", tmp_path / "base")
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Stops an export where it would trace."""
+
+    def stop(*_, **__):
+        raise RuntimeError("it traces")
+
+    return lambda: monkeypatch.setattr(graph, "joint_program", stop)
+
+
+def loss_of(model):
+    torch.manual_seed(0)
+    return model(**batch([6, 4])).loss.item()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
+    monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path / "cache"))
+    options = "--rank 2 --alpha 3 --target-modules q_proj,v_proj up_proj --dtype bfloat16 --max-length 9 --max-batch 2"
+    command = [sys.executable, "-m", "executorch_go", "export", base, tmp_path / "a/b", *options.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    said = {line.split(":", 1)[1][3:].strip() for line in done.stderr.splitlines() if line.strip()}
+    assert said - {""} == {*graph.STAGES, "writing and checking", "done"}
+    assert done.stdout.startswith("ok: ") and done.stdout.count("\n") == 1
+
+    report = eg.inspect(tmp_path / "a/b")
+    assert report["export"]["target_modules"] == ["q_proj", "up_proj", "v_proj"]
+    assert (report["export"]["r"], report["export"]["lora_alpha"]) == (2, 3)
+    assert report["methods"][0]["inputs"][0]["sizes"] == [2, 9]
+    narrowed = hf.AutoModelForCausalLM.from_pretrained(base, dtype="bfloat16")
+    torch.manual_seed(0)
+    assert loss_of(eg.load(tmp_path / "a/b")) == pytest.approx(loss_of(narrowed), rel=0.01)
+
+
+def test_the_process_is_left_as_it_was(base, tmp_path, monkeypatch, capfd):
+    def state():
+        root = logging.getLogger()
+        patched = torch.fx.GraphModule.recompile, torch.fx.Interpreter.call_function
+        return torch.get_rng_state().tolist(), gc.get_threshold(), list(root.handlers), root.manager.disable, patched
+
+    monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path / "cache"))
+    before = state()
+    capfd.readouterr()
+    with torch.inference_mode():
+        run = eg.export(base, tmp_path / "run", target_modules=".*q_proj", max_length=2, max_batch=1, progress=False)
+    assert state() == before and capfd.readouterr() == ("", "")
+    assert eg.load(run)(**batch([2])).loss.requires_grad
+
+
+def test_the_graph_is_reused_for_other_weights_and_seeds(run, tmp_path, traces):
+    traces()
+    other = checkpoints.write("llama", tmp_path / "other", seed=1)
+    again = eg.export(other, tmp_path / "again", seed=1, **BOUNDS)
+    assert loss_of(eg.load(again)) == pytest.approx(loss_of(hf.AutoModelForCausalLM.from_pretrained(other)))
+    assert (again / "adapter.ptd").read_bytes() != (run / "adapter.ptd").read_bytes()
+    before = contents(run)
+    assert contents(eg.export(tmp_path / "base", run, **BOUNDS)) == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"rank": 4},
+        {"alpha": 8},
+        {"dropout": 0.1},
+        {"dtype": "float16"},
+        {"max_length": 15},
+        {"max_batch": 3},
+        {"target_modules": ["q_proj"]},
+        "config",
+        "stored dtype",
+        "keys",
+        "damage",
+    ],
+    ids=str,
+)
+def test_the_graph_is_not_reused_after_a_change(change, run, base, tmp_path, traces, monkeypatch):
+    traces()
+    weights = {key: value.clone() for key, value in load_file(base / "model.safetensors").items()}
+    if change == "config":
+        config = json.loads((base / "config.json").read_text())
+        (base / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
+    elif change == "stored dtype":
+        weights["model.norm.weight"] = weights["model.norm.weight"].half()
+    elif change == "keys":
+        weights = {key.removeprefix("model."): value for key, value in weights.items()}
+    elif change == "damage":
+        cache = shutil.copytree(os.environ["EXECUTORCH_GO_CACHE"], tmp_path / "cache")
+        monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(cache))
+        for path in (cache / "graphs").iterdir():
+            path.write_bytes(path.read_bytes()[:-1])
+    save_file(weights, base / "model.safetensors")
+    before = contents(run)
+    with pytest.raises(eg.Error, match="it traces"):
+        eg.export(base, run, **(BOUNDS | (change if isinstance(change, dict) else {})))
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError(28, "No space left on device")])
+def test_a_failure_while_writing_leaves_nothing(failure, run, tmp_path, monkeypatch):
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr("executorch_go._files.store.save_ptd", fail)
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises((KeyboardInterrupt, eg.Error)):
+        eg.export(tmp_path / "base", tmp_path / "deep/new", **BOUNDS)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_exporting_again_loses_nothing(run, tmp_path):
+    (run / "notes.txt").write_text("mine")
+    checkpoints.randomize(eg.load(run)).save(run / "adapter.ptd")
+    before = contents(run)
+    with pytest.raises(eg.Error, match=r"would replace 'adapter\.ptd'.*--force"):
+        eg.export(tmp_path / "base", run, **BOUNDS)
+    assert contents(run) == before
+    after = contents(eg.export(tmp_path / "base", run, force=True, **BOUNDS))
+    assert [name for name in before if after[name] != before[name]] == ["adapter.ptd"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rank": 0}, "rank must be at least 1"),
+        ({"alpha": "16"}, "alpha must be a number"),
+        ({"dropout": 1}, "under 1"),
+        ({"dtype": torch.int8}, "dtype must be one of"),
+        ({"max_length": 1}, "max_length must be at least 2"),
+        ({"target_modules": []}, "list of names"),
+        ({"target_modules": ["q_proj", "vproj"]}, "no target modules 'vproj'; its linear layers are 'down_proj'"),
+        ({"target_modules": "q_proj"}, "cannot adapt 'q_proj'"),
+    ],
+    ids=str,
+)
+def test_bad_options(options, message, base, tmp_path, traces):
+    traces()
+    with pytest.raises(eg.Error, match=message):
+        eg.export(base, tmp_path / "run", **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["base"]
+
+
+def save(config):
+    return lambda folder: hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+
+
+def llama_with(edit):
+    return lambda folder: edit(checkpoints.write("llama", folder))
+
+
+def with_config(**fields):
+    def edit(folder):
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | fields))
+
+    return llama_with(edit)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda folder: None, "neither a checkpoint's folder nor a name"),
+        (lambda folder: folder.mkdir(), r"no config\.json"),
+        (lambda folder: hf.T5Config().save_pretrained(folder), "type 't5', and only causal"),
+        (lambda folder: hf.BertConfig().save_pretrained(folder), "type 'bert', and only causal"),
+        (with_config(model_type="unheard_of"), r"cannot read its config\.json.*unheard_of"),
+        (with_config(quantization_config={"quant_method": "gptq", "bits": 4}), "quantized"),
+        (with_config(num_hidden_layers=2), r"lacks 'model\.layers\.1\.self_attn\.q_proj\.weight'"),
+        (with_config(intermediate_size=32), r"'model\.layers\.0\.mlp\.up_proj\.weight' should be float32\[32, 16\]"),
+        (llama_with(lambda base: (base / "model.safetensors").rename(base / "pytorch_model.bin")), "pickled"),
+        (lambda folder: checkpoints.write("gpt2", folder), "positions for 24 tokens"),
+        (lambda folder: checkpoints.write("phi3", folder), "change beyond 16 tokens"),
+        (save(hf.MixtralConfig(num_local_experts=2, **SIZES)), "merges or splits .* in place"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_before_tracing(make, message, tmp_path, traces):
+    traces()
+    make(tmp_path / "base")
+    with pytest.raises(eg.Error, match=message):
+        eg.export(tmp_path / "base", tmp_path / "run", max_length=32)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_branch_on_values_is_explained(base, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(hf.models.llama.modeling_llama.LlamaMLP, "forward", lambda _, x: x if x.sum() > 0 else -x)
+    capfd.readouterr()
+    with pytest.raises(eg.Error, match="branches on the values of tensors") as caught:
+        eg.export(base, tmp_path / "run", rank=3, progress=False)
+    assert len(str(caught.value)) < 700 and capfd.readouterr() == ("", "")
+
+
+def test_an_unwritable_folder_is_refused_at_once(base, tmp_path):
+    with pytest.raises(eg.Error, match=r"cannot write the export.*Not a directory"):
+        eg.export(tmp_path / "absent", base / "config.json/run")
+
+
+def test_without_the_extra(base, tmp_path, monkeypatch):
+    monkeypatch.delattr("executorch_go._export.pipeline", raising=False)
+    monkeypatch.setitem(sys.modules, "executorch_go._export.pipeline", None)
+    with pytest.raises(eg.Error, match=r"pip install 'executorch_go\[export\]'"):
+        eg.export(base, tmp_path / "run")
+
+
+def saved_base(model, folder):
+    model.save_peft(folder)
+    config = json.loads((folder / "adapter_config.json").read_text())
+    return config["base_model_name_or_path"], config["revision"]
+
+
+def test_the_base_is_found_after_moves(run, tmp_path):
+    expected = loss_of(eg.load(run))
+    alone = shutil.copytree(run, tmp_path / "deep/alone")
+    assert loss_of(eg.load(alone)) == expected
+
+    moved = tmp_path / "moved"
+    moved.mkdir()
+    for name in ("base", "run"):
+        (tmp_path / name).rename(moved / name)
+    with pytest.raises(eg.Error, match=r"no longer at .*base.*executorch_go\.load\(.*'path/to/checkpoint'\)"):
+        eg.load(alone)
+    for model in (eg.load(moved / "run"), eg.load(alone, moved / "base")):
+        assert loss_of(model) == expected
+        assert saved_base(model, tmp_path / "adapter") == (str(moved / "base"), None)
+
+
+def test_a_wrong_base(run, tmp_path):
+    with pytest.raises(eg.Error, match=r"(?s)was exported from .*q_proj\.weight.*model\.norm\.weight"):
+        eg.load(run, checkpoints.write("gpt2", tmp_path / "gpt2"))
+    with pytest.warns(UserWarning, match=r"11 weights, such as 'model\.embed_tokens\.weight', differ"):
+        eg.load(run, checkpoints.write("llama", tmp_path / "other", seed=1))
+
+
+def test_a_base_from_the_hub_is_fetched_again_on_another_machine(base, tmp_path, monkeypatch):
+    asked = []
+    cache = tmp_path / "here"
+
+    def download(name, revision, allow_patterns):
+        asked.append((name, revision))
+        snapshot = cache / "abc123"
+        snapshot.mkdir(parents=True, exist_ok=True)
+        for pattern in allow_patterns:
+            for path in base.glob(pattern):
+                shutil.copy(path, snapshot)
+        return str(snapshot)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    run = eg.export("maker/tiny", tmp_path / "run", **BOUNDS)
+    expected = loss_of(eg.load(run))
+    assert asked == [("maker/tiny", None), ("maker/tiny", "abc123")]
+
+    shutil.rmtree(cache)
+    cache = tmp_path / "there"
+    model = eg.load(run)
+    assert asked[2:] == [("maker/tiny", "abc123")] and loss_of(model) == expected
+    assert saved_base(model, tmp_path / "adapter") == ("maker/tiny", "abc123")
