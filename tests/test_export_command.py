@@ -224,6 +224,20 @@ def test_a_branch_on_values_is_explained(base, tmp_path, monkeypatch, capfd):
     assert len(str(caught.value)) < 700 and capfd.readouterr() == ("", "")
 
 
+def test_a_deep_model_fails_on_one_layer(tmp_path, monkeypatch):
+    parameters = []
+
+    def fail(joint):
+        parameters.extend(joint.graph_signature.parameters)
+        raise RuntimeError("no such operator")
+
+    monkeypatch.setattr(graph, "_replace_empty_permuted", fail)
+    save(hf.GPT2Config(n_embd=8, n_head=1, n_layer=8, **checkpoints.TOKENS))(tmp_path / "base")
+    with pytest.raises(eg.Error, match=r"cannot export .*no such operator"):
+        eg.export(tmp_path / "base", tmp_path / "run", progress=False)
+    assert {name.split(".")[4] for name in parameters if "lora" in name} == {"0"}
+
+
 def test_an_unwritable_folder_is_refused_at_once(base, tmp_path):
     with pytest.raises(eg.Error, match=r"cannot write the export.*Not a directory"):
         eg.export(tmp_path / "absent", base / "config.json/run")

@@ -1,6 +1,7 @@
 """Takes a module through ExecuTorch's exporter, to a joint graph that holds none of its parameters and buffers."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -46,6 +47,7 @@ def joint_program(
         joint = _export_forward_backward(forward)
         _require_no_state(joint)
         _replace_empty_permuted(joint)
+        _replace_squared_sizes(joint)
         with shortcuts.while_lowering():
             program = _lower(joint, keys, begin)
     _require_bounds(program, (rows[-1], max_length))
@@ -76,6 +78,14 @@ def _replace_empty_permuted(joint: ExportedProgram) -> None:
     for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.empty_permuted.default):
         node.target = torch.ops.aten.full.default
         node.args = (node.args[0], 0)
+
+
+def _replace_squared_sizes(joint: ExportedProgram) -> None:
+    """A .pte has products of sizes, but no powers."""
+    for node in joint.graph.find_nodes(op="call_function", target=operator.pow):
+        if node.args[1] == 2:
+            node.target = operator.mul
+            node.args = (node.args[0], node.args[0])
 
 
 def _lower(joint: ExportedProgram, keys: Mapping[str, str], begin: Callable[[str], object]) -> bytes:

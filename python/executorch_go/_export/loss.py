@@ -39,8 +39,11 @@ class NextTokenLoss(nn.Module):
                 layer.lora_dropout["default"] = SwitchableDropout(layer.lora_dropout["default"].p)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None, labels: Tensor) -> dict[str, Tensor]:
-        stored = dict(named_tensors(self.base_model))
-        converted = {name: stored[name].to(dtype) for name, dtype in self._conversions.items()}
+        converted = {
+            name: tensor.to(self._conversions[name])
+            for name, tensor in named_tensors(self.base_model)
+            if name in self._conversions
+        }
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "use_cache": False, "return_dict": True}
         logits = torch.func.functional_call(self.base_model, converted, kwargs=inputs, tie_weights=False).logits
 

@@ -1,7 +1,9 @@
 """The stages of an export, in order."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -21,7 +23,10 @@ from executorch_go._files.source import BufferSource
 from executorch_go._native import go, messages
 
 INPUTS = ["input_ids", "attention_mask", "labels"]
+TRYING = "trying one layer"
 WRITING = "writing and checking"
+# The number of layers from which a trial is worth its time.
+_DEEP = 8
 
 
 # This also turns gradients on, which the backward pass needs.
@@ -31,7 +36,7 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, *, p
         adapted = adapt(checkpoint, options)
         settings = messages.ExportSettings(checkpoint.describe(), adapted.dtype, adapted.lora, INPUTS)
         module = NextTokenLoss(adapted.model, adapted.frozen)
-    with screen.stages([*graph.STAGES, WRITING], shown=progress) as begin:
+    with screen.stages([TRYING, *graph.STAGES, WRITING], shown=progress) as begin:
         with explaining_failures(checkpoint), screen.without_logs():
             program = _program(module, adapted, settings, options.max_batch, begin)
         begin(WRITING)
@@ -58,9 +63,28 @@ def _program(
     program = cached.read()
     if program is None:
         rows = range(1, max_batch + 1)
-        program = graph.joint_program(module, INPUTS, keys, rows=rows, max_length=adapted.max_length, begin=begin)
+        trace = functools.partial(graph.joint_program, module, INPUTS, keys, rows=rows, max_length=adapted.max_length)
+        _try_one_layer(adapted, trace, begin)
+        program = trace(begin=begin)
         cached.write(program)
     return program
+
+
+def _try_one_layer(adapted: Adapted, trace: Callable[..., bytes], begin: Callable[[str], None]) -> None:
+    """Meets in seconds what would stop the later stages of a deep model after minutes."""
+    depth = getattr(adapted.model.config, "num_hidden_layers", 0)
+    stacks = [each for each in adapted.model.modules() if isinstance(each, torch.nn.ModuleList) and len(each) == depth]
+    if depth < _DEEP or len(stacks) != 1 or not any(each.requires_grad for each in stacks[0][0].parameters()):
+        return
+    begin(TRYING)
+    begun: list[str] = []
+    try:
+        with mock.patch.object(stacks[0], "_modules", {"0": stacks[0][0]}):
+            trace(begin=begun.append)
+    except Exception:
+        # The model's own code may have missed its other layers. A real fault there shows as early in the real run.
+        if begun != [graph.FORWARD]:
+            raise
 
 
 def _write(draft: Path, program: bytes, module: NextTokenLoss, adapted: Adapted) -> Program:
