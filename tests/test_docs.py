@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import checkpoints
 import pytest
 import torch
 import transformers
@@ -29,6 +30,9 @@ def workspace(pytester):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, workspace):
     source = "\n".join(blocks(page, "python"))
+    if '"run/"' in source:
+        checkpoints.export("llama", workspace.path)
+        shutil.copytree(workspace.path / "base", workspace.path / "checkpoint")
     if "def test_" not in source:
         exec(compile(source, str(page), "exec"), {})
         return
@@ -64,9 +68,13 @@ def test_the_export_script_gives_a_dynamic_length(tmp_path, monkeypatch):
 
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
     config = transformers.Phi3Config(vocab_size=40, pad_token_id=0, eos_token_id=1, sliding_window=2047, **sizes)
-    (base := transformers.Phi3ForCausalLM(config).eval()).save_pretrained(tmp_path / "base")
+    transformers.Phi3ForCausalLM(config).bfloat16().save_pretrained(tmp_path / "base")
+    base = transformers.Phi3ForCausalLM.from_pretrained(tmp_path / "base", dtype="float32")
     export(str(tmp_path / "base"), tmp_path, max_length=12)
     model = eg.load(tmp_path / "train.pte", [tmp_path / "base.ptd", tmp_path / "adapter.ptd"])
+    assert "model.base_model.model.model.layers.0.mlp.down_proj.lora_A.default.weight" in model.state_dict()
+    assert eg.DataMap(tmp_path / "base.ptd").layout("model.base_model.model.lm_head.weight").dtype == "float32"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["adapter.ptd", "base", "base.ptd", "train.pte"]
     for length in (12, 5, 2):
         tokens = torch.randint(2, 40, (1, length))
         assert_same(model(tokens, tokens).detach(), base(tokens, labels=tokens).loss.detach())

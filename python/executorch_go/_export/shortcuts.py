@@ -1,4 +1,4 @@
-"""Spares the exporter work that does not change the program. docs/export.md has what each saves."""
+"""Spares the exporter work that does not change the program."""
 
 import contextlib
 import gc
