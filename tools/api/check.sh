@@ -11,7 +11,7 @@ for release in tools/api/*.api; do
     exit 1
   fi
   # apidiff exits with 0 whatever it finds. pyext is the border to Python, and no Go API.
-  if grep -v -e '^Ignoring internal package ' -e '^- \./pyext\.' <<<"$report"; then
+  if grep -v -e '^Ignoring internal package ' -e '^go: downloading ' -e '^- \./pyext\.' <<<"$report"; then
     echo "These changes break programs that use $(basename "$release" .api)." >&2
     exit 1
   fi
