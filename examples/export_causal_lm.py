@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+import transformers
 
 import executorch_go
 from executorch_go._export import adapted, frozen, graph, options, screen
@@ -24,6 +25,17 @@ class Unpadded(torch.nn.Module):
     def forward(self, tokens: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         loss: torch.Tensor = self.model(tokens, None, labels)["loss"]
         return loss
+
+
+def mappable(model_name: str, scratch: Path) -> Checkpoint:
+    """transformers rewrites pickled weights as safetensors."""
+    checkpoint = Checkpoint.find(model_name)
+    try:
+        checkpoint.open_weights()
+    except executorch_go.Error:
+        transformers.AutoModelForCausalLM.from_pretrained(model_name).save_pretrained(scratch / "checkpoint")
+        return Checkpoint.find(scratch / "checkpoint")
+    return checkpoint
 
 
 def convert_base(model: adapted.Adapted, scratch: Path) -> None:
@@ -54,13 +66,13 @@ def export(
         max_batch=batch_size,
         seed=int(torch.randint(2**31, ())),
     )
-    model = adapted.adapt(Checkpoint.find(model_name), options.checked(chosen))
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, ignore_cleanup_errors=True) as scratch:
+        model = adapted.adapt(mappable(model_name, Path(scratch)), options.checked(chosen))
         convert_base(model, Path(scratch))
         module = Unpadded(NextTokenLoss(model.model, model.frozen))
         weights = dict(frozen.named_tensors(module))
-        with screen.stages(graph.STAGES, shown=True) as begin, screen.without_logs():
+        with screen.stages(shown=True) as begin, screen.without_logs():
             program = graph.joint_program(
                 module,
                 inputs=["tokens", "labels"],

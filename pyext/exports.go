@@ -33,22 +33,26 @@ func ReadExport(folder string) (string, error) {
 			return nil, err
 		}
 		message := &exportMessage{Settings: record.Settings}
-		if base, found := record.Base.Find(string(folder)); found {
+		if base, found := record.FindBase(string(folder)); found {
 			message.Base = []byte(base)
 		}
 		return message, nil
 	})
 }
 
-// ChangedKeys lists the weights in a map whose values are not those that an export was made with.
-func ChangedKeys(data int64, folder string) (string, error) {
-	return answerRequest(folder, func(folder []byte) ([]string, error) {
-		record, err := export.Read(string(folder))
+type compareRequest struct {
+	Folder []byte   `json:"folder"`
+	Data   [][]byte `json:"data"`
+}
+
+// CompareBase says how some files differ from the base that an export was made with.
+func CompareBase(request string) (string, error) {
+	return answerRequest(request, func(request compareRequest) (export.Comparison, error) {
+		record, err := export.Read(string(request.Folder))
 		if err != nil {
-			return nil, err
+			return export.Comparison{}, err
 		}
-		changed, err := record.ChangedKeys(handles.Get[*datamap.Map](data))
-		return append([]string{}, changed...), err
+		return record.Compare(lists.Map(request.Data, func(path []byte) string { return string(path) })), nil
 	})
 }
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers as hf
 from checkpoints import batch, peft_twin, randomize
+from safetensors.torch import load_file
 from support import assert_same, run_isolated
 
 import executorch_go as eg
@@ -28,9 +29,11 @@ def test_ways_to_call(model):
     inputs = batch([6, 6])
     ids, mask, labels = inputs.values()
     expected = model(ids, mask, labels)
-    assert isinstance(expected, torch.Tensor)
+    assert isinstance(expected, torch.Tensor) and model(ids, None, labels) == expected
+    with pytest.raises(AttributeError, match=r"no 'generate'; use model\.as_peft"):
+        model.generate(ids)
     for outputs in (
-        model(**inputs, use_cache=False, position_ids=None),
+        model(**inputs, use_cache=False, position_ids=None, output_attentions=False),
         model(ids, labels=labels),
         model(input_ids=ids.int(), attention_mask=mask.bool(), labels=labels.tolist()),
         copy.deepcopy(model)(**inputs),
@@ -117,7 +120,10 @@ def history(trainer):
 
 def test_trainer_follows_peft(model, tmp_path):
     twin = peft_twin(model, tmp_path / "adapter")
-    ours = history(trainer(model, tmp_path / "ours", load_best_model_at_end=True))
+    running = trainer(model, tmp_path / "ours", greater_is_better=True, load_best_model_at_end=True)
+    ours = history(running)
+    best = load_file(f"{running.state.best_model_checkpoint}/model.safetensors")
+    torch.testing.assert_close(dict(model.state_dict()), best, rtol=0, atol=0)
     assert len(ours) == 10 and ours == pytest.approx(history(trainer(twin, tmp_path / "theirs")), rel=1e-3)
 
 
@@ -162,11 +168,12 @@ def test_another_alpha_is_rescaled(model, tmp_path):
     assert model(**inputs).loss == before != expected
 
 
-def test_as_peft_follows_training_and_disturbs_nothing(model, tmp_path):
+def test_as_peft_follows_training_and_disturbs_nothing(tmp_path):
+    model = eg.load(checkpoints.export("gpt2", tmp_path)).eval()
     inputs = batch([9, 4])
     random_state = torch.get_rng_state()
     view = model.as_peft()
-    assert torch.equal(torch.get_rng_state(), random_state) and model.training and not view.training
+    assert torch.equal(torch.get_rng_state(), random_state) and not view.training
     assert {id(each) for each in view.parameters() if each.requires_grad} == set(map(id, model.parameters()))
     randomize(model)
     expected = model(**inputs).loss
@@ -182,7 +189,8 @@ def test_matrices_are_views_of_the_checkpoint(name, tmp_path):
     """One checkpoint is widened, and the other is misaligned."""
     model = eg.load(checkpoints.export(name, tmp_path))
     view = model.as_peft()
-    view(**batch([4]))
+    inputs = batch([4])
+    assert_same(view(**inputs).loss, model.eval()(**inputs).loss)
     with open("/proc/self/maps") as maps:
         spans = [line.split()[0].split("-") for line in maps if str(tmp_path / "base") in line]
     matrices = [each for each in view.parameters() if not each.requires_grad and each.dim() == 2]

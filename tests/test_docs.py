@@ -70,6 +70,10 @@ def test_the_export_script_gives_a_dynamic_length(tmp_path, monkeypatch):
     config = transformers.Phi3Config(vocab_size=40, pad_token_id=0, eos_token_id=1, sliding_window=2047, **sizes)
     transformers.Phi3ForCausalLM(config).bfloat16().save_pretrained(tmp_path / "base")
     base = transformers.Phi3ForCausalLM.from_pretrained(tmp_path / "base", dtype="float32")
+    (tmp_path / "base/model.safetensors").unlink()
+    torch.save(
+        base.state_dict() | {"lm_head.weight": base.lm_head.weight.bfloat16()}, tmp_path / "base/pytorch_model.bin"
+    )
     export(str(tmp_path / "base"), tmp_path, max_length=12)
     model = eg.load(tmp_path / "train.pte", [tmp_path / "base.ptd", tmp_path / "adapter.ptd"])
     assert "model.base_model.model.model.layers.0.mlp.down_proj.lora_A.default.weight" in model.state_dict()

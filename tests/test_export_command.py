@@ -13,11 +13,15 @@ import huggingface_hub
 import pytest
 import torch
 import transformers as hf
-from checkpoints import BOUNDS, SIZES, batch
+from checkpoints import BOUNDS, SIZES, TOKENS, batch
 from safetensors.torch import load_file, save_file
 
 import executorch_go as eg
-from executorch_go._export import graph
+from executorch_go._cli import main
+from executorch_go._export import graph, screen
+from executorch_go._export.adapted import adapt
+from executorch_go._export.checkpoint import Checkpoint
+from executorch_go._export.options import Options
 
 
 @pytest.fixture
@@ -55,7 +59,7 @@ def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
     command = [sys.executable, "-m", "executorch_go", "export", base, tmp_path / "a/b", *options.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     said = {line.split(":", 1)[1][3:].strip() for line in done.stderr.splitlines() if line.strip()}
-    assert said - {""} == {*graph.STAGES, "writing and checking", "done"}
+    assert said - {""} == {*screen.STAGES, "done"} - {screen.TRYING}
     assert done.stdout.startswith("ok: ") and done.stdout.count("\n") == 1
 
     report = eg.inspect(tmp_path / "a/b")
@@ -76,7 +80,7 @@ def test_the_process_is_left_as_it_was(base, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path / "cache"))
     before = state()
     capfd.readouterr()
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.autocast("cpu"):
         run = eg.export(base, tmp_path / "run", target_modules=".*q_proj", max_length=2, max_batch=1, progress=False)
     assert state() == before and capfd.readouterr() == ("", "")
     assert eg.load(run)(**batch([2])).loss.requires_grad
@@ -106,6 +110,8 @@ def test_the_graph_is_reused_for_other_weights_and_seeds(run, tmp_path, traces):
         "stored dtype",
         "keys",
         "damage",
+        "patched class",
+        "patched function",
     ],
     ids=str,
 )
@@ -119,6 +125,10 @@ def test_the_graph_is_not_reused_after_a_change(change, run, base, tmp_path, tra
         weights["model.norm.weight"] = weights["model.norm.weight"].half()
     elif change == "keys":
         weights = {key.removeprefix("model."): value for key, value in weights.items()}
+    elif change == "patched class":
+        monkeypatch.setattr(hf.models.llama.modeling_llama.LlamaMLP, "forward", lambda _, x: x)
+    elif change == "patched function":
+        monkeypatch.setattr(hf.models.llama.modeling_llama, "rotate_half", lambda x: x)
     elif change == "damage":
         cache = shutil.copytree(os.environ["EXECUTORCH_GO_CACHE"], tmp_path / "cache")
         monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(cache))
@@ -204,6 +214,7 @@ def with_config(**fields):
         (with_config(intermediate_size=32), r"'model\.layers\.0\.mlp\.up_proj\.weight' should be float32\[32, 16\]"),
         (llama_with(lambda base: (base / "model.safetensors").rename(base / "pytorch_model.bin")), "pickled"),
         (lambda folder: checkpoints.write("gpt2", folder), "positions for 24 tokens"),
+        (save(hf.GPTJConfig(n_embd=8, n_head=1, n_layer=1, rotary_dim=4, n_positions=8, **TOKENS)), "for 8 tokens"),
         (lambda folder: checkpoints.write("phi3", folder), "change beyond 16 tokens"),
         (save(hf.MixtralConfig(num_local_experts=2, **SIZES)), "merges or splits .* in place"),
     ],
@@ -232,7 +243,7 @@ def test_a_deep_model_fails_on_one_layer(tmp_path, monkeypatch):
         raise RuntimeError("no such operator")
 
     monkeypatch.setattr(graph, "_replace_empty_permuted", fail)
-    save(hf.GPT2Config(n_embd=8, n_head=1, n_layer=8, **checkpoints.TOKENS))(tmp_path / "base")
+    save(hf.GPT2Config(n_embd=8, n_head=1, n_layer=8, **TOKENS))(tmp_path / "base")
     with pytest.raises(eg.Error, match=r"cannot export .*no such operator"):
         eg.export(tmp_path / "base", tmp_path / "run", progress=False)
     assert {name.split(".")[4] for name in parameters if "lora" in name} == {"0"}
@@ -267,16 +278,47 @@ def test_the_base_is_found_after_moves(run, tmp_path):
         (tmp_path / name).rename(moved / name)
     with pytest.raises(eg.Error, match=r"no longer at .*base.*executorch_go\.load\(.*'path/to/checkpoint'\)"):
         eg.load(alone)
-    for model in (eg.load(moved / "run"), eg.load(alone, moved / "base")):
+    for model in (
+        eg.load(moved / "run"),
+        *(eg.load(alone, moved / base) for base in ("base", "base/model.safetensors")),
+    ):
         assert loss_of(model) == expected
         assert saved_base(model, tmp_path / "adapter") == (str(moved / "base"), None)
+    assert main(["convert", str(alone), str(moved / "base"), str(tmp_path / "all.ptd")]) == 0
+    assert loss_of(eg.load(alone / "train.pte", tmp_path / "all.ptd")) == expected
+
+
+def test_a_copy_prefers_its_own_base_to_a_changed_one(tmp_path):
+    run = checkpoints.export("llama", tmp_path / "project")
+    expected = loss_of(eg.load(run))
+    shutil.copytree(tmp_path / "project", tmp_path / "backup")
+    checkpoints.write("llama", tmp_path / "project/base", seed=1)
+    assert loss_of(eg.load(tmp_path / "backup/run")) == expected
 
 
 def test_a_wrong_base(run, tmp_path):
     with pytest.raises(eg.Error, match=r"(?s)was exported from .*q_proj\.weight.*model\.norm\.weight"):
         eg.load(run, checkpoints.write("gpt2", tmp_path / "gpt2"))
-    with pytest.warns(UserWarning, match=r"11 weights, such as 'model\.embed_tokens\.weight', differ"):
-        eg.load(run, checkpoints.write("llama", tmp_path / "other", seed=1))
+    with pytest.raises(eg.Error, match="go to load_adapter"):
+        eg.load(run, run / "adapter.ptd")
+    with pytest.raises(eg.Error, match=r"has no export\.json; `executorch-go export`"):
+        eg.load(tmp_path / "base")
+    with_config(rms_norm_eps=0.5, use_cache=False)(tmp_path / "edited")
+    (tmp_path / "edited/export.json").write_text("{}")
+    with pytest.warns(UserWarning, match=r"in 'rms_norm_eps' in config\.json"):
+        eg.load(run, tmp_path / "edited")
+    checkpoints.write("llama", tmp_path / "base", seed=1)
+    for opening in (eg.load, eg._load_for_executorch, eg.DataMap):
+        with pytest.warns(UserWarning, match=r"11 weights, such as 'model\.embed_tokens\.weight'"):
+            opening(run)
+
+
+def test_a_vision_tower_gets_no_lora(tmp_path):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    save(hf.Gemma3Config(text_config=SIZES | {"head_dim": 8}, vision_config=vision))(tmp_path / "base")
+    asked = Options(2, 2, ["q_proj"], dropout=0, dtype=None, max_length=8, max_batch=1, seed=0)
+    targets = adapt(Checkpoint.find(tmp_path / "base"), asked).lora.target_modules
+    assert targets == ["model.language_model.layers.0.self_attn.q_proj"]
 
 
 def test_a_base_from_the_hub_is_fetched_again_on_another_machine(base, tmp_path, monkeypatch):

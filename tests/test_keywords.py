@@ -7,6 +7,7 @@ import torch
 from executorch.exir import to_edge
 from make_programs import LOOSE, Fn, R, infer
 from support import assert_same, files, inputs
+from torch.utils._pytree import tree_map
 from transformers.modeling_outputs import CausalLMOutput
 
 import executorch_go as eg
@@ -58,6 +59,17 @@ def test_a_class_of_outputs_and_a_mixed_call():
     for outputs in (model(a=a, b=b), model(b, a=a), model.run_method("forward", {"a": a, "b": b})):
         torch.testing.assert_close(outputs, dict(Transformers()(b, a)))
     assert isinstance(model(b, a), tuple)
+    outputs.loss = 1
+    assert outputs["loss"] == 1 and outputs[:1] == (1,) and tree_map(lambda _: 0, outputs).logits == 0
+
+
+def test_positional_inputs_are_nested_too():
+    class Nested(torch.nn.Module):
+        def forward(self, pair, *, y):
+            return pair["a"] - pair["b"] * y
+
+    pair, y = {"a": R(2), "b": R(2)}, R(2)
+    assert_same(exported(Nested(), pair, y=y)(pair, y=y), Nested()(pair, y=y))
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"executorch_go/fault"
-	"executorch_go/internal/checkpoint"
 	"executorch_go/internal/paths"
 	"executorch_go/internal/quote"
 )
@@ -68,8 +66,11 @@ type LoRA struct {
 	FanInFanOut   bool     `json:"fan_in_fan_out"`
 }
 
-// IsFolder reports whether a path is an export's folder.
-func IsFolder(path string) bool { return path != "" && paths.Exists(paths.In(path, RecordFile)) }
+// IsFolder reports whether a path is an export's folder, and not a checkpoint with a file of the record's name.
+func IsFolder(path string) bool {
+	has := func(name string) bool { return paths.Exists(paths.In(path, name)) }
+	return path != "" && has(RecordFile) && (has(ProgramFile) || !has(configFile))
+}
 
 // Read reads the record in a folder.
 func Read(folder string) (*Record, error) {
@@ -103,18 +104,4 @@ func parse(text []byte) (*Record, error) {
 		return nil, errors.New("it lacks the dtype, the inputs or the base")
 	}
 	return &record, nil
-}
-
-// Find looks for the base of the export in a folder, where it was and then where it would be had the two moved together.
-func (b Base) Find(folder string) (path string, found bool) {
-	places := []string{b.Path}
-	if b.RelativePath != "" {
-		places = append(places, paths.In(folder, filepath.FromSlash(b.RelativePath)))
-	}
-	for _, place := range places {
-		if _, err := checkpoint.Files(place); err == nil && paths.Exists(place) {
-			return place, true
-		}
-	}
-	return "", false
 }

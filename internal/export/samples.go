@@ -3,8 +3,6 @@ package export
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"maps"
-	"slices"
 
 	"executorch_go/datamap"
 )
@@ -37,14 +35,4 @@ func samplesOf(base *datamap.Map, keys []string) (map[string]string, error) {
 		}
 	}
 	return samples, nil
-}
-
-// ChangedKeys lists the weights whose values are not those that the export was made with.
-func (r *Record) ChangedKeys(data *datamap.Map) ([]string, error) {
-	keys := slices.Sorted(maps.Keys(r.Samples))
-	now, err := samplesOf(data, keys)
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(keys, func(key string) bool { return now[key] == r.Samples[key] }), nil
 }

@@ -11,7 +11,7 @@ import (
 // maxDepth keeps the walks of a tree, here and in Python, within their stacks.
 const maxDepth = 32
 
-// Kind is what a tree is in Python. Any class with named fields is a Dict, and any other a Tuple.
+// Kind is what a tree is in Python. A class whose fields the file names is a Dict. Any other, a namedtuple too, is a Tuple.
 type Kind string
 
 // The kinds.
@@ -56,8 +56,8 @@ func Parse(text string) *Tree {
 
 // Signature is the names that a method has.
 type Signature struct {
-	// Positional is the number of inputs that come before the named ones.
-	Positional int `json:"positional"`
+	// Positional has the inputs that come before the named ones, if there are such.
+	Positional []*Tree `json:"positional,omitempty"`
 	// Keywords is a Dict of the other inputs. It is nil if there are none.
 	Keywords *Tree `json:"keywords"`
 	// Results nests the last of the user's outputs, which follow any mutated inputs. It is nil if it has no names.
@@ -66,10 +66,10 @@ type Signature struct {
 
 // SignatureOf leaves out what does not fit the method.
 func SignatureOf(method *program.Method) Signature {
-	signature := Signature{Positional: len(method.Inputs)}
+	var signature Signature
 	if call := Parse(method.InputTree); call != nil && len(call.Children) == 2 && call.Leaves() == len(method.Inputs) {
-		if keywords := call.Children[1]; len(keywords.Keys) > 0 {
-			signature.Positional = call.Children[0].Leaves()
+		if keywords := call.Children[1]; len(keywords.Keys) > 0 && call.Children[0].Kind != Leaf {
+			signature.Positional = call.Children[0].Children
 			signature.Keywords = keywords
 		}
 	}

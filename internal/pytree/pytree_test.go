@@ -66,11 +66,11 @@ func TestATreeThatDoesNotFitItsMethodGivesNoNames(t *testing.T) {
 		InputTree:  "T2#1#1(T1#1($),D1#1('mask':$))",
 		OutputTree: "D1#1('loss':$)",
 	}
-	if s := SignatureOf(method); s.Positional != 1 || show(s.Keywords) != `dict("mask":$)` || s.Results == nil {
+	if s := SignatureOf(method); len(s.Positional) != 1 || show(s.Keywords) != `dict("mask":$)` || s.Results == nil {
 		t.Errorf("got %+v", s)
 	}
 	method.Inputs, method.Outputs = []int{0, 1, 2}, nil
-	if s := SignatureOf(method); s != (Signature{Positional: 3}) {
+	if s := SignatureOf(method); s.Positional != nil || s.Keywords != nil || s.Results != nil {
 		t.Errorf("got %+v", s)
 	}
 }

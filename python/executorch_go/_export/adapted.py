@@ -65,12 +65,12 @@ def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
         model = _with_lora(base, options)
 
     applied = model.peft_config["default"]
-    targets = applied.target_modules
+    needs_full_names = isinstance(applied.target_modules, str) or applied.exclude_modules
     lora = ExportLoRA(
         r=options.rank,
         lora_alpha=options.alpha,
         lora_dropout=options.dropout,
-        target_modules=sorted(model.base_model.targeted_module_names if isinstance(targets, str) else targets),
+        target_modules=sorted(model.base_model.targeted_module_names if needs_full_names else applied.target_modules),
         fan_in_fan_out=applied.fan_in_fan_out,
     )
     return Adapted(model=model, frozen=filled, sources=sources, dtype=dtype, max_length=max_length, lora=lora)
@@ -87,7 +87,11 @@ def _bounded_model(
 
 def _with_lora(model: transformers.PreTrainedModel, options: Options) -> PeftModel:
     config = LoraConfig(
-        r=options.rank, lora_alpha=options.alpha, lora_dropout=options.dropout, target_modules=options.target_modules
+        r=options.rank,
+        lora_alpha=options.alpha,
+        lora_dropout=options.dropout,
+        target_modules=options.target_modules,
+        exclude_modules=architecture.outside_the_text_model(model),
     )
     torch.default_generator.manual_seed(options.seed)
     with screen.without_logs():

@@ -53,9 +53,11 @@ def empty_model(
 def bound_length(model: transformers.PreTrainedModel, asked: int | None) -> int:
     """Returns the most tokens in a row, and takes out of the model what would look at the length during a call."""
     config = model.config.get_text_config()
-    trained_for = getattr(config, "max_position_embeddings", None) or USUAL_MAX_LENGTH
+    limit = getattr(config, "max_position_embeddings", None)
+    trained_for = limit or USUAL_MAX_LENGTH
     length = asked or min(trained_for, USUAL_MAX_LENGTH)
-    if length > trained_for and any(_is_position_table(name, module) for name, module in model.named_modules()):
+    computes_positions = any(hasattr(module, "rope_type") for module in model.modules())
+    if limit and length > limit and not computes_positions:
         raise unfit(f"it has positions for {trained_for} tokens, so --max-length cannot be {length}")
 
     for module in model.modules():
@@ -70,8 +72,13 @@ def bound_length(model: transformers.PreTrainedModel, asked: int | None) -> int:
     return length
 
 
-def _is_position_table(name: str, module: torch.nn.Module) -> bool:
-    return isinstance(module, torch.nn.Embedding) and bool(re.search(r"wpe$|position", name))
+def outside_the_text_model(model: transformers.PreTrainedModel) -> str | None:
+    """A pattern for the layers that text never reaches, such as a vision tower's. None if there are none."""
+    if model.config.get_text_config() is model.config:
+        return None
+    parts = (model.get_decoder(), model.get_output_embeddings())
+    paths = [re.escape(name) for name, module in model.named_modules() if any(module is part for part in parts)]
+    return rf"(?!({'|'.join(paths)})\b).*"
 
 
 def with_lora(model: transformers.PreTrainedModel, config: LoraConfig) -> PeftModel:

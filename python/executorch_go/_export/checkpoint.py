@@ -47,6 +47,12 @@ class Checkpoint:
     def open_weights(self) -> list[Source]:
         if self.is_from_hub:
             hub.fetch(self.name, hub.CHECKPOINT_FILES, revision=Path(self.folder).name)
+            if not any(Path(self.folder).glob("*.safetensors")):
+                raise Error(
+                    "it has no safetensors on the hub, and pickled weights cannot be mapped; load the model in "
+                    "transformers, and save_pretrained writes it as safetensors",
+                    Code.NOT_SUPPORTED,
+                )
         return sources_of(self.folder)
 
     def _text(self, name: str) -> str:

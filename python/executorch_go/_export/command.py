@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from executorch_go._errors import Error
-from executorch_go._export import destination, extra, options
+from executorch_go._export import destination, extra, options, screen
 from executorch_go._export.checkpoint import Checkpoint
 from executorch_go._files.source import StrPath
 
@@ -50,8 +50,10 @@ def export(
     checkpoint = Checkpoint.find(model)
     if os.path.realpath(checkpoint.folder) == target.path:
         raise Error(f"{checkpoint.name!r} is the checkpoint's own folder; export to another")
-    with extra.importing():
-        from executorch_go._export import pipeline
+    with screen.stages(shown=progress) as begin:
+        begin(screen.BUILDING)
+        with extra.importing():
+            from executorch_go._export import pipeline
 
-    pipeline.run(checkpoint, asked, target, progress=progress)
+        pipeline.run(checkpoint, asked, target, begin)
     return Path(target.path)

@@ -19,13 +19,6 @@ from executorch_go._export import screen, shortcuts
 from executorch_go._files.program import Program
 from executorch_go._files.source import BufferSource
 
-STAGES = FORWARD, BACKWARD, LOWERING, EMITTING = (
-    "tracing the forward pass",
-    "tracing the backward pass",
-    "lowering to ExecuTorch's operators",
-    "planning memory",
-)
-
 
 def joint_program(
     module: torch.nn.Module,
@@ -41,9 +34,9 @@ def joint_program(
     `keys` has the key in the data files for each name of a parameter or a buffer.
     """
     with screen.without_prints(), shortcuts.while_tracing():
-        begin(FORWARD)
+        begin(screen.FORWARD)
         forward = _trace(module, inputs, rows, max_length)
-        begin(BACKWARD)
+        begin(screen.BACKWARD)
         joint = _export_forward_backward(forward)
         _require_no_state(joint)
         _replace_empty_permuted(joint)
@@ -91,12 +84,12 @@ def _replace_squared_sizes(joint: ExportedProgram) -> None:
 def _lower(joint: ExportedProgram, keys: Mapping[str, str], begin: Callable[[str], object]) -> bytes:
     signature = joint.graph_signature
     external = {*signature.inputs_to_parameters, *signature.inputs_to_buffers}
-    begin(LOWERING)
+    begin(screen.LOWERING)
     # Backward graphs hold a few operators outside the core ATen set, which the validity check refuses.
     config = EdgeCompileConfig(_check_ir_validity=False)
     # This is to_edge without its first step, which would trace the whole graph again to decompose what already is.
     edge = EdgeProgramManager(_generate_edge_program(config, joint), compile_config=config)
-    begin(EMITTING)
+    begin(screen.EMITTING)
     backend = ExecutorchBackendConfig(external_constants=lambda node: "data" if node.target in external else None)
     with _emitting_only_keys(keys):
         return bytes(edge.to_executorch(backend).buffer)

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 import torch
@@ -15,6 +15,9 @@ from executorch_go._export import architecture, frozen, screen
 from executorch_go._files import tensors
 from executorch_go._files.program import Program
 from executorch_go._native.messages import ExportSettings
+
+# A part of a weight this large is still in cache when it has been converted.
+_ELEMENTS_AT_ONCE = 2**19
 
 
 def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tensor], device: torch.device) -> PeftModel:
@@ -50,7 +53,25 @@ def _convert_during_calls(model: nn.Module, filled: Mapping[Tensor, frozen.Froze
             if tensor in filled and filled[tensor].dtype != tensor.dtype
         }
         if dtypes:
-            module.forward = functools.partial(_converted_call, module, dtypes)
+            module.forward = _converting_forward(module, dtypes)
+
+
+def _converting_forward(module: nn.Module, dtypes: Mapping[str, torch.dtype]) -> Callable[..., object]:
+    if type(module) is nn.Embedding:
+        return functools.partial(_converted_rows, module, dtypes["weight"])
+    if type(module) is nn.Linear:
+        return functools.partial(_linear_in_parts, module)
+    return functools.partial(_converted_call, module, dtypes)
+
+
+def _converted_rows(table: nn.Embedding, dtype: torch.dtype, indices: Tensor) -> Tensor:
+    return nn.Embedding.forward(table, indices).to(dtype)
+
+
+def _linear_in_parts(layer: nn.Linear, x: Tensor) -> Tensor:
+    parts = layer.weight.split(max(1, _ELEMENTS_AT_ONCE // layer.in_features))
+    y = torch.cat([nn.functional.linear(x, part.to(x.dtype)) for part in parts], dim=-1)
+    return y if layer.bias is None else y + layer.bias.to(x.dtype)
 
 
 def _converted_call(module: nn.Module, dtypes: Mapping[str, torch.dtype], *args: object, **kwargs: object) -> object:

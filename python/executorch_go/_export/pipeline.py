@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 
 from executorch_go import _verify
+from executorch_go._engine.modes import NoAutocast
 from executorch_go._errors import Code, Error
 from executorch_go._export import graph, screen
 from executorch_go._export.adapted import Adapted, adapt, explaining_failures
@@ -23,29 +24,26 @@ from executorch_go._files.source import BufferSource
 from executorch_go._native import go, messages
 
 INPUTS = ["input_ids", "attention_mask", "labels"]
-TRYING = "trying one layer"
-WRITING = "writing and checking"
 # The number of layers from which a trial is worth its time.
 _DEEP = 8
 
 
 # This also turns gradients on, which the backward pass needs.
 @torch.inference_mode(False)
-def run(checkpoint: Checkpoint, options: Options, destination: Destination, *, progress: bool) -> None:
-    with explaining_failures(checkpoint):
+def run(checkpoint: Checkpoint, options: Options, destination: Destination, begin: Callable[[str], None]) -> None:
+    with explaining_failures(checkpoint), NoAutocast():
         adapted = adapt(checkpoint, options)
         settings = messages.ExportSettings(checkpoint.describe(), adapted.dtype, adapted.lora, INPUTS)
         module = NextTokenLoss(adapted.model, adapted.frozen)
-    with screen.stages([TRYING, *graph.STAGES, WRITING], shown=progress) as begin:
-        with explaining_failures(checkpoint), screen.without_logs():
+        with screen.without_logs():
             program = _program(module, adapted, settings, options.max_batch, begin)
-        begin(WRITING)
-        with destination.draft() as draft:
-            with explaining_failures(checkpoint):
-                written = _write(draft, program, module, adapted)
-            needed = {value.name for value in written.main_method().external}
-            base_keys = sorted(needed & {weight.key for weight in adapted.frozen.values()})
-            destination.publish(draft, settings, written.data_map(), base_keys)
+    begin(screen.WRITING)
+    with destination.draft() as draft:
+        with explaining_failures(checkpoint):
+            written = _write(draft, program, module, adapted)
+        needed = {value.name for value in written.main_method().external}
+        base_keys = sorted(needed & {weight.key for weight in adapted.frozen.values()})
+        destination.publish(draft, settings, written.data_map(), base_keys)
 
 
 def _program(
@@ -59,7 +57,7 @@ def _program(
     keys = {name: adapted.frozen[tensor].key if tensor in adapted.frozen else name for name, tensor in tensors.items()}
     stored_as = [str(tensor.dtype) for tensor in tensors.values()]
     bounds = [adapted.max_length, max_batch]
-    cached = CachedProgram([settings.base.config, settings.dtype, settings.lora, bounds, keys, stored_as])
+    cached = CachedProgram(module, [settings.base.config, settings.dtype, settings.lora, bounds, keys, stored_as])
     program = cached.read()
     if program is None:
         rows = range(1, max_batch + 1)
@@ -76,14 +74,14 @@ def _try_one_layer(adapted: Adapted, trace: Callable[..., bytes], begin: Callabl
     stacks = [each for each in adapted.model.modules() if isinstance(each, torch.nn.ModuleList) and len(each) == depth]
     if depth < _DEEP or len(stacks) != 1 or not any(each.requires_grad for each in stacks[0][0].parameters()):
         return
-    begin(TRYING)
+    begin(screen.TRYING)
     begun: list[str] = []
     try:
         with mock.patch.object(stacks[0], "_modules", {"0": stacks[0][0]}):
             trace(begin=begun.append)
     except Exception:
         # The model's own code may have missed its other layers. A real fault there shows as early in the real run.
-        if begun != [graph.FORWARD]:
+        if begun != [screen.FORWARD]:
             raise
 
 

@@ -5,9 +5,19 @@ import io
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
+
+STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING = (
+    "building the model",
+    "trying one layer",
+    "tracing the forward pass",
+    "tracing the backward pass",
+    "lowering to ExecuTorch's operators",
+    "planning memory",
+    "writing and checking",
+)
 
 
 @contextlib.contextmanager
@@ -35,13 +45,13 @@ def without_prints() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stages(names: Sequence[str], *, shown: bool) -> Iterator[Callable[[str], None]]:
+def stages(*, shown: bool) -> Iterator[Callable[[str], None]]:
     """Gives a function to call as each stage begins."""
     ended = threading.Event()
-    with tqdm(total=len(names), disable=not shown, bar_format="{bar:20} {elapsed} {desc}") as bar:
+    with tqdm(total=len(STAGES), disable=not shown, bar_format="{bar:20} {elapsed} {desc}") as bar:
 
         def begin(name: str) -> None:
-            bar.n = names.index(name)
+            bar.n = STAGES.index(name)
             bar.set_description_str(name)
 
         def keep_the_clock_running() -> None:
@@ -55,5 +65,5 @@ def stages(names: Sequence[str], *, shown: bool) -> Iterator[Callable[[str], Non
         finally:
             ended.set()
             clock.join()
-        bar.n = len(names)
+        bar.n = len(STAGES)
         bar.set_description_str("done")

@@ -2,11 +2,16 @@
 
 import dataclasses
 import os
+import warnings
+from collections.abc import Sequence
+
+import msgspec
 
 from executorch_go._errors import Code, Error
 from executorch_go._files import hub
 from executorch_go._files.source import expanded, wire_path
 from executorch_go._native import go, messages
+from executorch_go._text import quoted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,11 +26,36 @@ class ExportFolder:
         return os.path.join(self.path, go.tables().export_files.program)
 
     @property
-    def own_data(self) -> list[str]:
+    def _own_data(self) -> list[str]:
         names = go.tables().export_files
         return [os.path.join(self.path, name) for name in (names.adapter, names.constants)]
 
-    def find_base(self) -> str:
+    def compare(self, data: Sequence[object]) -> messages.BaseComparison:
+        paths = [wire_path(item) for item in data if isinstance(item, str | os.PathLike)]
+        return go.compare_base(messages.CompareRequest(wire_path(self.path), paths))
+
+    def data_over(self, given: Sequence[object]) -> tuple[list[object], messages.ExportSettings]:
+        """All data of the program, with a warning if its base has changed. What is given stands in for the base.
+
+        The settings name the base that is used, as adapters then must.
+        """
+        data = given or [self._find_base()]
+        base = self.settings.base
+        now = self.compare(data)
+        changes = [f"{len(now.keys)} weights, such as {now.keys[0]!r}"] if now.keys else []
+        changes += [f"{quoted(now.fields)} in config.json"] if now.fields else []
+        if changes:
+            warnings.warn(
+                f"the base differs from the one that {self.path!r} was exported with, in {' and '.join(changes)}. "
+                f"The program still has the configuration of {base.name!r}; if this is another model, export it",
+                stacklevel=3,
+            )
+            base = msgspec.structs.replace(base, hub_name="", revision="")
+        if now.folder:
+            base = msgspec.structs.replace(base, path=os.path.realpath(os.fsdecode(now.folder)))
+        return [*self._own_data, *data], msgspec.structs.replace(self.settings, base=base)
+
+    def _find_base(self) -> str:
         """The checkpoint's folder. One from the hub is fetched again if it must be."""
         if self.local_base is not None:
             return self.local_base

@@ -11,7 +11,7 @@ from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
 from executorch_go._files.destination import writable_bytes
 from executorch_go._files.exports import export_at
-from executorch_go._files.source import BufferSource, FileSource, Source, StrPath, wire_path
+from executorch_go._files.source import BufferSource, FileSource, Source, StrPath, expanded, wire_path
 from executorch_go._native import go
 
 if TYPE_CHECKING:
@@ -137,16 +137,23 @@ def items_of(data: object) -> list[object]:
 
 def sources_of(data: object) -> list[Source]:
     """Opens nothing, one item or several. A checkpoint stands for its shards, and an export for all its data."""
-    return [source_of(file) for item in items_of(data) for file in _files_of(item)]
+    return [source_of(file) for item in _without_exports(items_of(data)) for file in _files_of(item)]
 
 
-def _files_of(item: object) -> list[object]:
-    if not isinstance(item, str | os.PathLike):
-        return [item]
-    export = export_at(item)
-    if export:
-        return [*export.own_data, *checkpoint_files(export.find_base())]
-    return [*checkpoint_files(item)]
+def _without_exports(items: list[object]) -> list[object]:
+    """An export takes its base from the other items if they hold it."""
+    for position, item in enumerate(items):
+        export = export_at(item)
+        if export:
+            before, after = items[:position], _without_exports(items[position + 1 :])
+            if export.compare(before + after).found:
+                return export.data_over(before + after)[0]
+            return [*before, *export.data_over([])[0], *after]
+    return items
+
+
+def _files_of(item: object) -> Sequence[object]:
+    return checkpoint_files(item) if isinstance(item, str | os.PathLike) else [item]
 
 
 def checkpoint_files(path: StrPath) -> list[StrPath]:
@@ -158,6 +165,12 @@ def checkpoint_files(path: StrPath) -> list[StrPath]:
 def with_export(path: Any, data: object) -> tuple[Any, object]:
     """Turns an export's folder into its program and data. Data that is given with one stands in for its base."""
     export = export_at(path)
-    if export is None:
-        return path, data
-    return export.program, [*export.own_data, *(items_of(data) or [export.find_base()])]
+    if export:
+        return export.program, export.data_over(items_of(data))[0]
+    if isinstance(path, str | os.PathLike) and os.path.isdir(expanded(path)):
+        raise Error(
+            f"{expanded(path)!r} is a folder, not a file, and has no {go.tables().export_files.record}; "
+            "`executorch-go export` makes a folder to load of a checkpoint",
+            Code.ACCESS_FAILED,
+        )
+    return path, data

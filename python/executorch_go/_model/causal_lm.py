@@ -1,6 +1,7 @@
 """The Model that `load` makes of an export's folder."""
 
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 IGNORED_LABEL = -100
 # Callers of transformers' models pass these, and they do not change a loss.
 _HARMLESS = ("use_cache", "return_dict")
+_INPUTS = ("input_ids", "attention_mask", "labels")
+# What callers of transformers' models look for, and what to use here.
+_INSTEAD = dict.fromkeys(("config", "generate", "get_input_embeddings", "merge_and_unload"), "as_peft()") | {
+    "save_pretrained": "save_peft(folder)"
+}
 
 
 class CausalLM(Model):
@@ -50,17 +56,12 @@ class CausalLM(Model):
 
         The loss is the mean over the labels other than -100. With `num_items_in_batch`, it is their sum over that.
         """
-        given = {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}
-        named = {name: value for name, value in given.items() if value is not None}
-        if by_position and not named and num_items_in_batch is None and not other_inputs:
-            return self.run_method("forward", by_position)
-        unknown = [name for name, value in other_inputs.items() if value is not None and name not in _HARMLESS]
-        if unknown:
-            raise BadTypeError(f"the model has no input {quoted(unknown)}; its inputs are {quoted(given)}")
-        if len(by_position) > len(given) or named.keys() & list(given)[: len(by_position)]:
-            raise BadTypeError(f"the model takes {quoted(given)}, each either by position or by name")
+        _refuse_others(other_inputs)
+        by_name = dict(zip(_INPUTS, (input_ids, attention_mask, labels), strict=True))
+        batch = self._checked_batch(**_bound(by_position, by_name))
+        if len(by_position) == len(_INPUTS) and num_items_in_batch is None and not other_inputs:
+            return self.run_method("forward", list(batch.values()))
 
-        batch = self._checked_batch(**(given | dict(zip(given, by_position, strict=False))))
         outputs: keywords.Outputs = self.run_method("forward", batch)
         if num_items_in_batch is not None:
             counted = (batch["labels"][:, 1:] != IGNORED_LABEL).sum()
@@ -72,7 +73,8 @@ class CausalLM(Model):
     def _checked_batch(self, input_ids: Any, attention_mask: Any, labels: Any) -> dict[str, Tensor]:
         if input_ids is None or labels is None:
             raise BadTypeError(
-                "the model computes only a loss, so it needs input_ids and labels; for logits or text, use as_peft()"
+                "the model computes only a loss, so it needs input_ids and labels; for logits or text, use as_peft(). "
+                "Trainer withholds the labels for compute_loss_func and for label smoothing, which need logits"
             )
         ids = _tokens(input_ids, "input_ids")
         mask = torch.ones_like(ids) if attention_mask is None else _tensor(attention_mask, "attention_mask")
@@ -91,6 +93,11 @@ class CausalLM(Model):
                 Code.NOT_SUPPORTED,
             )
         return batch
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _INSTEAD:
+            raise AttributeError(f"an exported graph has no {name!r}; use model.{_INSTEAD[name]}")
+        return super().__getattr__(name)
 
     def _switches_dropout(self) -> bool:
         return self._settings.lora.lora_dropout > 0
@@ -115,6 +122,21 @@ class CausalLM(Model):
     def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
         """Trainer calls this for gradient_checkpointing=True, which an exported graph cannot follow."""
         warnings.warn("gradient checkpointing has no effect on an exported graph", stacklevel=2)
+
+
+def _refuse_others(inputs: Mapping[str, object]) -> None:
+    """None and False ask for nothing."""
+    asked = [name for name, value in inputs.items() if value is not None and value is not False]
+    unknown = [name for name in asked if name not in _HARMLESS]
+    if unknown:
+        raise BadTypeError(f"the model has no input {quoted(unknown)}; its inputs are {quoted(_INPUTS)}")
+
+
+def _bound(by_position: Sequence[object], by_name: dict[str, object]) -> dict[str, object]:
+    placed = dict(zip(_INPUTS, by_position, strict=False))
+    if len(by_position) > len(_INPUTS) or any(by_name[name] is not None for name in placed):
+        raise BadTypeError(f"the model takes {quoted(_INPUTS)}, each either by position or by name")
+    return by_name | placed
 
 
 def _tensor(given: Any, name: str) -> Tensor:

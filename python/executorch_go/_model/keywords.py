@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from torch.utils import _pytree
+
 from executorch_go._errors import BadTypeError, type_name
 from executorch_go._native.messages import Method, Tree
 from executorch_go._text import quoted
@@ -16,13 +18,22 @@ class Outputs(dict[Any, Any]):
             raise AttributeError(f"the program has no output {name!r}; its outputs are {quoted(self)}")
         return self[name]
 
-    def __missing__(self, key: object) -> Any:
-        if isinstance(key, int):
-            return list(self.values())[key]
-        raise KeyError(key)
+    def __setattr__(self, name: str, value: object) -> None:
+        self[name] = value
+
+    def __getitem__(self, key: Any) -> Any:
+        is_position = isinstance(key, slice) or (isinstance(key, int) and key not in self)
+        return tuple(self.values())[key] if is_position else super().__getitem__(key)
 
 
-def flat_inputs(method: Method, positional: Sequence[Any], named: Mapping[Any, Any], where: str) -> list[Any]:
+_pytree.register_pytree_node(
+    Outputs,
+    lambda outputs: (list(outputs.values()), list(outputs)),
+    lambda values, names: Outputs(zip(names, values, strict=True)),
+)
+
+
+def flat_inputs(method: Method, given: Sequence[Any], named: Mapping[Any, Any], where: str) -> list[Any]:
     """Puts the named inputs after the positional ones. One that was fixed at export may be left out."""
     keywords = method.signature.keywords
     if keywords is None:
@@ -33,12 +44,18 @@ def flat_inputs(method: Method, positional: Sequence[Any], named: Mapping[Any, A
     unknown = [name for name in named if name not in keywords.keys]
     if unknown:
         raise BadTypeError(f"{where} has no input {quoted(unknown)}; its named inputs are {quoted(keywords.keys)}")
-    if len(positional) < method.signature.positional:
-        count = method.signature.positional
-        raise BadTypeError(f"{where} takes {count} positional inputs before its named ones, but got {len(positional)}")
+    arguments = method.signature.positional
+    if len(given) < len(arguments):
+        raise BadTypeError(
+            f"{where} takes {len(arguments)} positional inputs before its named ones, but got {len(given)}"
+        )
 
+    positional = []
+    for position, tree in enumerate(arguments):
+        positional += _leaves(tree, given[position], f"{where}: input {position}")
+    end = len(positional)
+    positional += given[len(arguments) :]
     inputs = list(positional)
-    end = method.signature.positional
     absent = []
     for name, tree in zip(keywords.keys, keywords.children, strict=True):
         start, end = end, end + _leaf_count(tree)

@@ -1,10 +1,7 @@
 """`load`, which makes a Model of some files."""
 
-import os
-import warnings
 from collections.abc import Sequence
 
-import msgspec
 import torch
 
 from executorch_go._engine.session import Session
@@ -14,10 +11,9 @@ from executorch_go._files.exports import ExportFolder, export_at
 from executorch_go._files.loaders import DataPaths, PyDataLoader, items_of, whole_number
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program, open_program
-from executorch_go._files.source import StrPath, expanded
+from executorch_go._files.source import StrPath
 from executorch_go._model.causal_lm import CausalLM
 from executorch_go._model.model import Model
-from executorch_go._native import go
 from executorch_go._native.messages import ExportSettings
 
 
@@ -36,34 +32,27 @@ def load(
     With `cuda_graphs`, a static method on a GPU is captured at its second call, and replayed from then on.
     """
     export = export_at(path)
-    data = items_of(data_path) or ([export.find_base()] if export else [])
-    program = open_program(path, data)
+    if export is None:
+        program, settings = open_program(path, data_path), None
+    else:
+        program, settings = _open_export(export, items_of(data_path))
     weights = Weights(_usable(device), cuda_graphs=cuda_graphs)
     _require_a_loss(program, loss_index)
     session = Session(program, weights=weights)
-    if export is None:
-        return Model(session, loss_index)
-    return CausalLM(session, _settings_now(export, program, data))
+    return Model(session, loss_index) if settings is None else CausalLM(session, settings)
 
 
-def _settings_now(export: ExportFolder, program: Program, base: Sequence[object]) -> ExportSettings:
-    """Checks the base that was found or given, which adapters must then name."""
-    recorded = export.settings.base
+def _open_export(export: ExportFolder, base: Sequence[object]) -> tuple[Program, ExportSettings]:
+    data, settings = export.data_over(base)
     try:
+        program = open_program(export.program, data)
         program.check_data(program.methods.values())
     except Error as failure:
-        raise Error(f"{export.path!r} was exported from {recorded.name!r}, and {failure}", failure.code) from None
-    changed = go.changed_keys(program.data_map(), os.fsencode(export.path))
-    if changed:
-        warnings.warn(
-            f"{len(changed)} weights, such as {changed[0]!r}, differ from those that {export.path!r} was exported "
-            f"with. The program still has the configuration of {recorded.name!r}; if this is another model, export it",
-            stacklevel=3,
-        )
-        recorded = msgspec.structs.replace(recorded, hub_name="", revision="")
-    if isinstance(base[0], str | os.PathLike) and os.path.isdir(expanded(base[0])):
-        recorded = msgspec.structs.replace(recorded, path=os.path.realpath(expanded(base[0])))
-    return msgspec.structs.replace(export.settings, base=recorded)
+        is_no_base = base and not export.compare(base).found
+        advice = "\nIts data must be that checkpoint. Trained weights go to load_adapter" if is_no_base else ""
+        origin = f"{export.path!r} was exported from {export.settings.base.name!r}"
+        raise Error(f"{origin}, and {failure}{advice}", failure.code) from None
+    return program, settings
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -177,8 +177,8 @@ def read_export(folder: bytes) -> messages.Export | None:
     return found
 
 
-def changed_keys(data: Handle, folder: bytes) -> list[str]:
-    return _ask(list[str], extension.pyext_ChangedKeys, data.number, _text(folder))
+def compare_base(request: messages.CompareRequest) -> messages.BaseComparison:
+    return _ask(messages.BaseComparison, extension.pyext_CompareBase, _text(request))
 
 
 def require_replaceable(folder: bytes) -> None:

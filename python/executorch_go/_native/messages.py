@@ -162,9 +162,9 @@ class Tree(Message, frozen=True):
 
 
 class Signature(Message, frozen=True):
-    positional: int
     keywords: Tree | None
     results: Tree | None
+    positional: tuple[Tree, ...] = ()
 
 
 class Method(Message, frozen=True):
@@ -411,6 +411,18 @@ class ExportSettings(Message, frozen=True):
 class Export(Message, frozen=True):
     settings: ExportSettings
     base: bytes | None
+
+
+class CompareRequest(Message, frozen=True):
+    folder: bytes
+    data: list[bytes]
+
+
+class BaseComparison(Message, frozen=True):
+    folder: bytes | None
+    found: int
+    keys: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
 
 
 class PublishRequest(Message, frozen=True):
