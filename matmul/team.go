@@ -1,10 +1,10 @@
 package matmul
 
 import (
+	"iter"
 	"sync"
-	"sync/atomic"
 
-	"executorch_go/internal/guard"
+	"executorch_go/internal/parallel"
 )
 
 // Team calls work once on each of its threads, at the same time, and returns when all calls have.
@@ -22,23 +22,10 @@ func Goroutines(threads int) Team {
 	}
 }
 
-// parallel hands each task to whichever thread is free, so that a delayed thread holds nothing up.
 func (p *product) parallel(tasks int, work func(task int)) error {
-	var next atomic.Int64
-	var failure atomic.Pointer[error]
-	p.team(func() {
-		err := guard.Run(func() error {
-			for task := int(next.Add(1)) - 1; task < tasks; task = int(next.Add(1)) - 1 {
-				work(task)
-			}
-			return nil
-		})
-		if err != nil {
-			failure.Store(&err)
+	return parallel.Share(p.team, tasks, func(own iter.Seq[int]) {
+		for task := range own {
+			work(task)
 		}
 	})
-	if err := failure.Load(); err != nil {
-		return *err
-	}
-	return nil
 }

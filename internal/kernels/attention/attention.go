@@ -1,0 +1,157 @@
+// Package attention computes softmax(scores)·V, or its gradients, for a block of queries at a time.
+//
+// A block's scores lie with a row for each key and a column for each query, so that every step of the softmax is an
+// operation on whole rows. The backward pass computes the scores again, and needs nothing from the forward pass.
+package attention
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"executorch_go/internal/kernels"
+	"executorch_go/internal/parallel"
+	"executorch_go/internal/vector"
+	"executorch_go/tensor"
+)
+
+// Name is the kernel's name in a plan.
+const Name = "attention"
+
+// MaxMasks is the most masks that one kernel applies.
+const MaxMasks = 2
+
+// blockQueries is as many as the widest tile of a product has columns.
+const blockQueries = 64
+
+// Kernel takes queries, keys and values. Then come the gradient of the output if it is backward, and the masks,
+// expanded to the shape of the scores. Its results are the output, or else the gradients that are asked for.
+// Each tensor is a stack of matrices, one for each head, with a row for each position.
+type Kernel struct {
+	// A score is Scale·q·k. With a Cap, it is Cap·tanh of that.
+	Scale kernels.Number `json:"scale"`
+	Cap   kernels.Number `json:"cap"`
+	// Masks are applied to the scores in order.
+	Masks []Mask `json:"masks"`
+
+	// These ask for gradients, which are then the results in this order.
+	Queries bool `json:"queries"`
+	Keys    bool `json:"keys"`
+	Values  bool `json:"values"`
+	// GradientScale multiplies the gradients of the queries and the keys.
+	GradientScale kernels.Number `json:"gradient_scale"`
+}
+
+// Mask is added to the scores or taken from them, unless it Selects. Then it holds bools, and a score is replaced by
+// Fill, and gets no gradient, where that is HidesIf.
+type Mask struct {
+	Subtracts bool           `json:"subtracts"`
+	Selects   bool           `json:"selects"`
+	HidesIf   bool           `json:"hides_if"`
+	Fill      kernels.Number `json:"fill"`
+}
+
+// IsBackward reports whether the kernel gives gradients.
+func (k *Kernel) IsBackward() bool { return k.Queries || k.Keys || k.Values }
+
+func (k *Kernel) String() string {
+	parts := []string{fmt.Sprintf("scale %v", k.Scale)}
+	if k.Cap != 0 {
+		parts = append(parts, fmt.Sprintf("cap %v", k.Cap))
+	}
+	for _, mask := range k.Masks {
+		parts = append(parts, map[bool]string{false: "added mask", true: "selecting mask"}[mask.Selects])
+	}
+	if k.IsBackward() {
+		parts = append(parts, "backward")
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Effort takes half of the scores to be hidden, if there is a mask.
+func (k *Kernel) Effort(shapes [][]int64) kernels.Effort {
+	queries, keys := shapes[0], shapes[1]
+	keyCount, width := keys[len(keys)-2], queries[len(queries)-1]
+	products, copies := 2.0, int64(2)
+	if k.IsBackward() {
+		products, copies = 5, 4
+	}
+	operations := 2 * products * float64(tensor.Contiguous(tensor.Float32, queries...).Count()) * float64(keyCount)
+	return kernels.Effort{
+		Operations:  operations / float64(1+min(1, len(k.Masks))),
+		ThreadBytes: 4 * keyCount * copies * (width + blockQueries/2),
+	}
+}
+
+// job is one run.
+type job struct {
+	*Kernel
+	queries, keys, values, outputGradient kernels.Tensor
+	masks                                 []kernels.Tensor
+	output                                kernels.Tensor
+	gradients                             struct{ queries, keys, values kernels.Tensor }
+
+	heads, queryCount, keyCount, keyWidth, valueWidth int
+}
+
+// Run implements kernels.Kernel.
+func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
+	j, fits := k.jobFor(tensors)
+	if !fits {
+		return kernels.ErrMisfit
+	}
+	const worthATeam = 1 << 18
+	if j.heads*j.queryCount*j.keyCount*j.keyWidth < worthATeam {
+		team = parallel.Alone
+	}
+	return parallel.Share(team, j.heads, func(heads iter.Seq[int]) {
+		space := vector.NewSpace()
+		defer space.Release()
+		w := newWorker(j, space)
+		for head := range heads {
+			if j.IsBackward() {
+				w.backward(head)
+			} else {
+				w.forward(head)
+			}
+		}
+	})
+}
+
+func (k *Kernel) jobFor(tensors []kernels.Tensor) (j *job, fits bool) {
+	j = &job{
+		Kernel:     k,
+		heads:      tensors[0].CountBefore(-2),
+		queryCount: tensors[0].Size(-2),
+		keyWidth:   tensors[0].Size(-1),
+		keyCount:   tensors[2].Size(-2),
+		valueWidth: tensors[2].Size(-1),
+	}
+	fits = true
+	take := func(isGiven bool, rows, columns int) (taken kernels.Tensor) {
+		if isGiven {
+			taken, tensors = tensors[0], tensors[1:]
+			fits = fits && taken.HasMatrices(j.heads, vector.Extent{Rows: rows, Columns: columns})
+		}
+		return taken
+	}
+	j.queries = take(true, j.queryCount, j.keyWidth)
+	j.keys = take(true, j.keyCount, j.keyWidth)
+	j.values = take(true, j.keyCount, j.valueWidth)
+	j.outputGradient = take(k.IsBackward(), j.queryCount, j.valueWidth)
+	for _, mask := range k.Masks {
+		given := take(true, j.queryCount, j.keyCount)
+		hasItsType := mask.Selects && given.DType == tensor.Bool || !mask.Selects && vector.Converts(given.DType)
+		fits = fits && hasItsType && given.Stride(-1) == 1
+		j.masks = append(j.masks, given)
+	}
+	j.output = take(!k.IsBackward(), j.queryCount, j.valueWidth)
+	j.gradients.queries = take(k.Queries, j.queryCount, j.keyWidth)
+	j.gradients.keys = take(k.Keys, j.keyCount, j.keyWidth)
+	j.gradients.values = take(k.Values, j.keyCount, j.valueWidth)
+
+	operands := []kernels.Tensor{j.queries, j.keys, j.values, j.outputGradient}
+	isOdd := func(t kernels.Tensor) bool { return t.Data != nil && !vector.Converts(t.DType) }
+	return j, fits && !slices.ContainsFunc(operands, isOdd)
+}

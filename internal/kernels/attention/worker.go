@@ -1,0 +1,223 @@
+package attention
+
+import (
+	"iter"
+
+	"executorch_go/internal/vector"
+)
+
+// chunkKeys rows of scores stay in the nearest cache between the steps that are applied to them.
+const chunkKeys = 64
+
+// worker is one thread. It computes a head at a time.
+type worker struct {
+	*job
+	space *vector.Space
+	masking
+
+	// These hold a whole head, with a row for each key.
+	keyRows, valueRows, keyGradients, valueGradients vector.Rows
+	// These have a row for each key too, but only a block's columns. capped is the tanh under a cap.
+	scores, scoreGradients, capped vector.Rows
+	// These have a block's rows.
+	queryRows, gradientRows vector.Rows
+	// These have a block's columns, and a row for each feature.
+	queryColumns, gradientColumns, resultColumns vector.Rows
+	// These have a number for each column of a block.
+	largest, sums, drift vector.Rows
+	chunk                vector.Rows
+
+	one, zero, scale, cap, gradientScale vector.Rows
+}
+
+// block is some queries, and the range of keys that any of them sees.
+type block struct {
+	firstQuery, queries int
+	firstKey, endKey    int
+	// No mask changes a score from plainFirst up to plainEnd.
+	plainFirst, plainEnd int
+}
+
+// chunks gives the first key and the extent of each part of a block's scores.
+func (b block) chunks() iter.Seq2[int, vector.Extent] { return b.chunksOf(b.firstKey, b.endKey) }
+
+func (b block) chunksOf(first, end int) iter.Seq2[int, vector.Extent] {
+	return func(visit func(int, vector.Extent) bool) {
+		for key := first; key < end; key += chunkKeys {
+			if !visit(key, vector.Extent{Rows: min(chunkKeys, end-key), Columns: b.queries}) {
+				return
+			}
+		}
+	}
+}
+
+// columns is the extent of a block's columns in that many rows.
+func (b block) columns(rows int) vector.Extent { return vector.Extent{Rows: rows, Columns: b.queries} }
+
+func newWorker(j *job, space *vector.Space) *worker {
+	queries, widest := min(blockQueries, j.queryCount), max(j.keyWidth, j.valueWidth)
+	w := &worker{
+		job:           j,
+		space:         space,
+		keyRows:       space.Rows(j.keyCount, j.keyWidth),
+		valueRows:     space.Rows(j.keyCount, j.valueWidth),
+		scores:        space.Rows(j.keyCount, queries),
+		queryRows:     space.Rows(queries, widest),
+		queryColumns:  space.Rows(j.keyWidth, queries),
+		resultColumns: space.Rows(widest, queries),
+		largest:       space.Rows(1, queries).Repeated(),
+		sums:          space.Rows(1, queries).Repeated(),
+		chunk:         space.Rows(chunkKeys, queries),
+		one:           space.Number(1),
+		zero:          space.Number(0),
+		scale:         space.Number(float32(j.Scale)),
+		cap:           space.Number(float32(j.Cap)),
+		gradientScale: space.Number(float32(j.GradientScale)),
+	}
+	w.capped = w.scores
+	if j.IsBackward() {
+		w.keyGradients = space.Rows(j.keyCount, j.keyWidth)
+		w.valueGradients = space.Rows(j.keyCount, j.valueWidth)
+		w.scoreGradients = space.Rows(j.keyCount, queries)
+		w.gradientRows = space.Rows(queries, j.valueWidth)
+		w.gradientColumns = space.Rows(j.valueWidth, queries)
+		w.drift = space.Rows(1, queries).Repeated()
+	}
+	if j.IsBackward() && j.Cap != 0 {
+		w.capped = space.Rows(j.keyCount, queries)
+	}
+	return w
+}
+
+// blocks loads a head, and gives each block once its weights are in scores. Their sums are not yet 1, but in sums.
+func (w *worker) blocks(head int) iter.Seq[block] {
+	return func(visit func(block) bool) {
+		w.space.Load(w.keyRows, w.keys.Matrix(head), vector.Extent{Rows: w.keyCount, Columns: w.keyWidth})
+		w.space.Load(w.valueRows, w.values.Matrix(head), vector.Extent{Rows: w.keyCount, Columns: w.valueWidth})
+		w.readMasks(head)
+		for first := 0; first < w.queryCount; first += blockQueries {
+			rows := vector.Extent{Rows: min(blockQueries, w.queryCount-first), Columns: w.keyWidth}
+			w.space.Load(w.queryRows, w.queries.Matrix(head).From(first, 0), rows)
+			b := w.blockAt(first, rows.Rows)
+			vector.Transpose(w.queryColumns, w.queryRows, rows)
+			vector.Multiply.ByRow(w.queryColumns, w.queryColumns, w.scale, b.columns(w.keyWidth))
+			w.score(b)
+			w.weigh(b)
+			if !visit(b) {
+				return
+			}
+		}
+	}
+}
+
+func (w *worker) score(b block) {
+	for key, e := range b.chunks() {
+		scores := w.scores.From(key, 0)
+		vector.Product(scores, w.keyRows.From(key, 0).Factor(), w.queryColumns, e, w.keyWidth)
+		if w.Cap != 0 {
+			vector.Tanh.Apply(w.capped.From(key, 0), scores, e)
+			vector.Multiply.ByRow(scores, w.capped.From(key, 0), w.cap, e)
+		}
+	}
+	w.applyMasks(b)
+}
+
+func (w *worker) weigh(b block) {
+	first := w.scores.From(b.firstKey, 0)
+	vector.Second.ByElement(w.largest, first, first, b.columns(1))
+	vector.Larger.ByElement(w.largest, first, w.largest, b.columns(b.endKey-b.firstKey))
+	vector.Second.ByRow(w.sums, w.sums, w.zero, b.columns(1))
+	for key, e := range b.chunks() {
+		scores := w.scores.From(key, 0)
+		vector.Subtract.ByElement(scores, scores, w.largest, e)
+		vector.Exp.Apply(scores, scores, e)
+		vector.Add.ByElement(w.sums, w.sums, scores, e)
+	}
+}
+
+// mix sets resultColumns to the sum of some rows, one for each key, under a block's weights.
+func (w *worker) mix(b block, rows, weights vector.Rows, width int) {
+	left := rows.From(b.firstKey, 0).Transposed()
+	vector.Product(w.resultColumns, left, weights.From(b.firstKey, 0), b.columns(width), b.endKey-b.firstKey)
+}
+
+// storeResult overwrites queryRows.
+func (w *worker) storeResult(b block, to vector.Stored, width int) {
+	vector.Transpose(w.queryRows, w.resultColumns, b.columns(width))
+	w.space.Store(to.From(b.firstQuery, 0), w.queryRows, vector.Extent{Rows: b.queries, Columns: width})
+}
+
+func (w *worker) forward(head int) {
+	for b := range w.blocks(head) {
+		w.mix(b, w.valueRows, w.scores, w.valueWidth)
+		vector.Divide.ByElement(w.resultColumns, w.resultColumns, w.sums, b.columns(w.valueWidth))
+		w.storeResult(b, w.output.Matrix(head), w.valueWidth)
+	}
+}
+
+func (w *worker) backward(head int) {
+	clear(w.keyGradients.Data)
+	clear(w.valueGradients.Data)
+	for b := range w.blocks(head) {
+		w.loadGradient(head, b)
+		if w.Values {
+			w.spread(b, w.valueGradients, w.scores, w.gradientRows, w.valueWidth)
+		}
+		if w.Queries || w.Keys {
+			w.differentiateScores(b)
+		}
+		if w.Keys {
+			w.spread(b, w.keyGradients, w.scoreGradients, w.queryRows, w.keyWidth)
+		}
+		if w.Queries {
+			w.mix(b, w.keyRows, w.scoreGradients, w.keyWidth)
+			vector.Multiply.ByRow(w.resultColumns, w.resultColumns, w.gradientScale, b.columns(w.keyWidth))
+			w.storeResult(b, w.gradients.queries.Matrix(head), w.keyWidth)
+		}
+	}
+	if w.Keys {
+		all := vector.Extent{Rows: w.keyCount, Columns: w.keyWidth}
+		vector.Multiply.ByRow(w.keyGradients, w.keyGradients, w.gradientScale, all)
+		w.space.Store(w.gradients.keys.Matrix(head), w.keyGradients, all)
+	}
+	if w.Values {
+		w.space.Store(w.gradients.values.Matrix(head), w.valueGradients, vector.Extent{Rows: w.keyCount, Columns: w.valueWidth})
+	}
+}
+
+// loadGradient divides the output's gradient by the sums, which is less work than dividing the weights.
+func (w *worker) loadGradient(head int, b block) {
+	rows := vector.Extent{Rows: b.queries, Columns: w.valueWidth}
+	w.space.Load(w.gradientRows, w.outputGradient.Matrix(head).From(b.firstQuery, 0), rows)
+	vector.Divide.ByRow(w.gradientRows, w.gradientRows, vector.Rows{Data: w.sums.Data, Stride: 1}, rows)
+	vector.Transpose(w.gradientColumns, w.gradientRows, rows)
+}
+
+// spread adds to each key's row the sum of a block's rows under that key's weights.
+func (w *worker) spread(b block, to, weights, rows vector.Rows, width int) {
+	e := vector.Extent{Rows: b.endKey - b.firstKey, Columns: width}
+	vector.AddProduct(to.From(b.firstKey, 0), weights.From(b.firstKey, 0).Factor(), rows, e, b.queries)
+}
+
+// differentiateScores gives each weight times its gradient, less the mean of those gradients under the weights.
+func (w *worker) differentiateScores(b block) {
+	vector.Second.ByRow(w.drift, w.drift, w.zero, b.columns(1))
+	for key, e := range b.chunks() {
+		gradients := w.scoreGradients.From(key, 0)
+		vector.Product(gradients, w.valueRows.From(key, 0).Factor(), w.gradientColumns, e, w.valueWidth)
+		vector.Multiply.ByElement(w.chunk, gradients, w.scores.From(key, 0), e)
+		vector.Add.ByElement(w.drift, w.drift, w.chunk, e)
+	}
+	vector.Divide.ByElement(w.drift, w.drift, w.sums, b.columns(1))
+	for key, e := range b.chunks() {
+		gradients := w.scoreGradients.From(key, 0)
+		vector.Subtract.ByElement(gradients, gradients, w.drift, e)
+		vector.Multiply.ByElement(gradients, gradients, w.scores.From(key, 0), e)
+		if w.Cap != 0 {
+			vector.Multiply.ByElement(w.chunk, w.capped.From(key, 0), w.capped.From(key, 0), e)
+			vector.SubtractFrom.ByRow(w.chunk, w.chunk, w.one, e)
+			vector.Multiply.ByElement(gradients, gradients, w.chunk, e)
+		}
+	}
+	w.cutGradients(b)
+}
