@@ -11,6 +11,7 @@ package pyext
 import (
 	"encoding/json"
 	"fmt"
+	"runtime/debug"
 	"strings"
 
 	"executorch_go/fault"
@@ -22,6 +23,9 @@ import (
 // nothing is the reply of a function that has none.
 type nothing *struct{}
 
+// The work for a reply of this many bytes leaves tens of times as much garbage, which Go would hold for minutes.
+const largeReply = 1 << 20
+
 // answer runs one call from Python. No panic leaves it.
 func answer[Reply any](work func() (Reply, error)) (string, error) {
 	text, err := guard.Value(func() ([]byte, error) {
@@ -32,9 +36,16 @@ func answer[Reply any](work func() (Reply, error)) (string, error) {
 		return json.Marshal(reply)
 	})
 	if err != nil {
-		return "", fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))
+		return "", crossing(err)
+	}
+	if len(text) > largeReply {
+		debug.FreeOSMemory()
 	}
 	return string(text), nil
+}
+
+func crossing(err error) error {
+	return fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))
 }
 
 // answerRequest is answer for a call with a message.

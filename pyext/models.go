@@ -56,7 +56,6 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			Blind:   model.Blind,
 			Varying: slices.Sorted(maps.Keys(model.Varying())),
 		}
-		graphs := map[*program.Method]*ir.Graph{}
 		for _, request := range requestsFor(p, options, message.Varying) {
 			plan, err := request.plan(p)
 			if err != nil {
@@ -67,9 +66,18 @@ func LoadModel(handle, data int64, options string) (string, error) {
 				return nil, err
 			}
 			message.Plans = append(message.Plans, described)
-			graphs[p.Methods[request.Method]] = plan.Graph
 		}
-		record, err := model.Record(graphs)
+		record, err := model.Record(func(method *program.Method) (*ir.Graph, error) {
+			// A fused graph no longer shows how LoRA is scaled.
+			unfused := runnerOptions{Writes: options.Writes, Unfused: true}
+			request := planRequest{Method: slices.Index(p.Methods, method), Varying: message.Varying, Runner: unfused}
+			request.UserOutputsOnly = true
+			plan, err := request.plan(p)
+			if err != nil {
+				return nil, err
+			}
+			return plan.Graph, nil
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -79,7 +87,7 @@ func LoadModel(handle, data int64, options string) (string, error) {
 	})
 }
 
-// requestsFor lists the plans that a model needs. The last one for a method has only its forward pass.
+// requestsFor lists the plans that a model needs.
 func requestsFor(p *program.Program, options runnerOptions, varying []string) (requests []planRequest) {
 	if weights.IsDelegated(p) {
 		return nil

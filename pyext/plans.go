@@ -1,93 +1,45 @@
 package pyext
 
 import (
+	"slices"
+
 	"executorch_go/datamap"
 	"executorch_go/internal/ir"
 	"executorch_go/internal/lists"
-	"executorch_go/internal/lower"
 	"executorch_go/internal/ops"
 	"executorch_go/internal/schedule"
 	"executorch_go/internal/weights"
 	"executorch_go/program"
-	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
-// variant tells the plans of one method apart.
-type variant struct {
-	UserOutputsOnly bool `json:"user_outputs_only"`
-	WithoutDropout  bool `json:"without_dropout"`
-}
-
-type planRequest struct {
-	Method int `json:"method"`
-	variant
-	// Varying names the constants that a model's members stand in for.
-	Varying []string      `json:"varying"`
-	Runner  runnerOptions `json:"runner"`
-}
-
-// runnerOptions is what planning must know of PyTorch and the device.
-type runnerOptions struct {
-	// Writes has the written arguments of the operators that are not common, by their schemas.
-	Writes  map[string][]int `json:"writes"`
-	Kernels bool             `json:"kernels"`
-	Plain   bool             `json:"plain"`
-}
-
-func (r planRequest) plan(p *program.Program) (*schedule.Plan, error) {
-	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Runner.Writes, Varying: map[string]bool{}}
-	for _, name := range r.Varying {
-		options.Varying[name] = true
-	}
-	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{
-		Options:        options,
-		Kernels:        r.Runner.Kernels,
-		Plain:          r.Runner.Plain,
-		WithoutDropout: r.WithoutDropout,
-	})
-	if err != nil {
-		return nil, weights.InFile(p, err)
-	}
-	return plan, nil
-}
-
-// Plan plans a method, and locates its tensors in the program or a map.
-func Plan(handle, data int64, request string) (string, error) {
-	return answerRequest(request, func(request planRequest) (*planMessage, error) {
-		p := handles.Get[*program.Program](handle)
-		plan, err := request.plan(p)
-		if err != nil {
-			return nil, err
-		}
-		return describePlan(request, p, plan, handles.Get[*datamap.Map](data))
-	})
-}
-
-// PrintPlan returns a method's steps as text. It needs no data.
-func PrintPlan(handle int64, request string) (string, error) {
-	return answerRequest(request, func(request planRequest) (string, error) {
-		plan, err := request.plan(handles.Get[*program.Program](handle))
-		if err != nil {
-			return "", err
-		}
-		return plan.Print(), nil
-	})
+// stepsMessage is all there is to an inner plan.
+type stepsMessage struct {
+	SlotCount   int            `json:"slot_count"`
+	Literals    []literalSlot  `json:"literals,omitempty"`
+	WeightNames map[int]string `json:"weight_names"`
+	Inputs      []inputSlot    `json:"inputs,omitempty"`
+	Outputs     []outputSlot   `json:"outputs,omitempty"`
+	Steps       []stepMessage  `json:"steps"`
 }
 
 type planMessage struct {
 	Method string `json:"method"`
 	variant
-	SlotCount   int            `json:"slot_count"`
-	Literals    []literalSlot  `json:"literals,omitempty"`
-	Constants   []constantSlot `json:"constants,omitempty"`
-	Variables   []variableSlot `json:"variables,omitempty"`
-	WeightNames map[int]string `json:"weight_names"`
-	Inputs      []inputSlot    `json:"inputs,omitempty"`
-	Outputs     []outputSlot   `json:"outputs,omitempty"`
-	Setup       []stepMessage  `json:"setup"`
-	Steps       []stepMessage  `json:"steps"`
-	Static      bool           `json:"static"`
+	stepsMessage
+	Constants []constantSlot `json:"constants,omitempty"`
+	Variables []variableSlot `json:"variables,omitempty"`
+	Setup     []stepMessage  `json:"setup"`
+	Static    bool           `json:"static"`
+	// Presumed is empty if the plan suits any call.
+	Presumed []presumedShape `json:"presumed,omitempty"`
+	Memory   *memoryMessage  `json:"memory"`
+}
+
+// presumedShape has the sizes that an input must have. Each negative one is the same length wherever it appears, and not 0.
+type presumedShape struct {
+	Position int     `json:"position"`
+	Sizes    []int64 `json:"sizes"`
 }
 
 type literalSlot struct {
@@ -126,23 +78,33 @@ type outputSlot struct {
 func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, data *datamap.Map) (*planMessage, error) {
 	method := p.Methods[request.Method]
 	message := &planMessage{
-		Method:      method.Name,
-		variant:     request.variant,
-		SlotCount:   len(plan.Slots),
-		WeightNames: map[int]string{},
-		Setup:       lists.Map(plan.Setup, describeStep),
-		Steps:       lists.Map(plan.Steps, describeStep),
-		Static:      plan.Static,
+		Method:       method.Name,
+		variant:      request.variant,
+		stepsMessage: *describeSteps(plan),
+		Setup:        lists.Map(plan.Setup, describeStep),
+		Static:       plan.Static,
+		Presumed:     presumedShapes(plan.Graph),
+		Memory:       request.Runner.shelve(plan),
 	}
+	for number, slot := range plan.Slots {
+		if slot.IsTemporary() || slot.Value.Origin == ir.Literal {
+			continue
+		}
+		if err := message.addWeight(number, slot.Value, method, data); err != nil {
+			return nil, err
+		}
+	}
+	return message, nil
+}
+
+func describeSteps(plan *schedule.Plan) *stepsMessage {
+	message := &stepsMessage{SlotCount: len(plan.Slots), WeightNames: map[int]string{}, Steps: lists.Map(plan.Steps, describeStep)}
 	for number, slot := range plan.Slots {
 		if slot.Weight != "" {
 			message.WeightNames[number] = slot.Weight
 		}
-		if slot.IsTemporary() {
-			continue
-		}
-		if err := message.addSlot(number, slot.Value, method, data); err != nil {
-			return nil, err
+		if slot.Value.Origin == ir.Literal {
+			message.Literals = append(message.Literals, literalSlot{literalMessage: describeLiteral(slot.Value.Literal), Slot: number})
 		}
 	}
 	for position, input := range plan.Graph.Inputs {
@@ -153,14 +115,29 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 	for position, output := range plan.Graph.Outputs {
 		message.Outputs = append(message.Outputs, outputSlot{Slot: plan.Outputs[position], IsState: output.IsState})
 	}
-	return message, nil
+	return message
 }
 
-func (m *planMessage) addSlot(number int, value *ir.Value, method *program.Method, data *datamap.Map) error {
-	if value.Origin == ir.Literal {
-		m.Literals = append(m.Literals, literalSlot{literalMessage: describeLiteral(value.Literal), Slot: number})
-		return nil
+func presumedShapes(graph *ir.Graph) (presumed []presumedShape) {
+	var symbols []*ir.Symbol
+	numbered := func(size ir.Size) int64 {
+		if size.Symbol == nil {
+			return size.Fixed
+		}
+		if !slices.Contains(symbols, size.Symbol) {
+			symbols = append(symbols, size.Symbol)
+		}
+		return int64(-1 - slices.Index(symbols, size.Symbol))
 	}
+	for position, input := range graph.Inputs {
+		if graph.Presumes && input != nil && input.IsDynamic() {
+			presumed = append(presumed, presumedShape{Position: position, Sizes: lists.Map(input.Shape(), numbered)})
+		}
+	}
+	return presumed
+}
+
+func (m *planMessage) addWeight(number int, value *ir.Value, method *program.Method, data *datamap.Map) error {
 	start, err := weights.StartOf(value, data)
 	if err != nil {
 		return err
@@ -202,7 +179,8 @@ type stepMessage struct {
 	// Layouts is sent only where it may be needed, since it would double the plan's size.
 	Layouts []*tensor.Layout `json:"layouts,omitempty"`
 	// Copies is "aliased" or "all" if some results must be copied to be the plan's own.
-	Copies string `json:"copies,omitempty"`
+	Copies string        `json:"copies,omitempty"`
+	Inner  *stepsMessage `json:"inner,omitempty"`
 }
 
 func describeStep(step schedule.Step) stepMessage {
@@ -231,6 +209,12 @@ func describeStep(step schedule.Step) stepMessage {
 	}
 	if step.Kind == ir.Operator {
 		message.addWhatUncommonOperatorsNeed(node)
+	}
+	if step.Inner != nil {
+		message.Inner = describeSteps(step.Inner)
+		if slices.ContainsFunc(node.Results, func(result *ir.Value) bool { return !result.Tensor.IsContiguous() }) {
+			message.Layouts = lists.Map(node.Results, layoutOf)
+		}
 	}
 	return message
 }

@@ -84,7 +84,8 @@ def test_inference_programs_and_several_outputs():
     assert eg.load(*files("constant_methods")).run_method("title") == "phi"
 
 
-def test_no_grad_skips_the_backward_pass():
+def test_no_grad_skips_the_backward_pass(monkeypatch):
+    monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
     model, counts = eg.load(*files(PHI3)), []
     for mode in (torch.enable_grad, torch.no_grad):
         with mode(), torch.profiler.profile() as profile:

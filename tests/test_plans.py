@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from make_programs import Fn, R, infer, train, write
+from msgspec.structs import replace
 from support import files, inputs, single_operator
 from torch import nn
 from torch.export import Dim
@@ -60,7 +61,7 @@ def test_verify_checks_the_plan_that_runs(monkeypatch, tmp_path):
     requests = []
 
     def plan(program, data, request, original=go.plan):
-        requests.append(request)
+        requests.append(replace(request, runner=replace(request.runner, shelf=0)))
         return original(program, data, request)
 
     monkeypatch.setattr(go, "plan", plan)
@@ -75,7 +76,8 @@ def test_verify_checks_the_plan_that_runs(monkeypatch, tmp_path):
     assert verified == run and run.runner.writes == {"caching::fill.out": (0,)}
 
 
-def test_inspect_shows_shapes_and_weight_names_without_data(capsys):
+def test_inspect_shows_shapes_and_weight_names_without_data(capsys, monkeypatch):
+    monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
     text = shown(capsys, files("train_external_mutable")[0])
     assert text.startswith("method forward\n")
     assert re.search(r'float32\[8, 4\] = parameter "net.0.weight"', text)
@@ -147,7 +149,9 @@ def test_sizes_that_a_plan_calls_equal_are_equal(export, monkeypatch, capsys, tm
 
     class Watched(list):
         def __setitem__(self, slot, value):
-            if isinstance(value, torch.Tensor):
+            if isinstance(slot, slice):
+                shapes.update(enumerate((each.shape for each in value), slot.start))
+            elif isinstance(value, torch.Tensor):
                 shapes[slot] = value.shape
             super().__setitem__(slot, value)
 

@@ -22,19 +22,43 @@ type Graph struct {
 	// Outputs describes the first arguments of that Return. Any further ones are what writes in place left behind.
 	Outputs []Output
 
+	// Sizes is shared with inner graphs.
+	Sizes *Algebra
+	// Presumes means that the graph is right only for calls whose dynamic inputs are not empty, and have the sizes
+	// that their shapes here give them. Those may say more than the file does.
+	Presumes bool
+
 	values   int
 	literals map[any]*Value
+
+	// These serve Number.
+	ownAtoms     map[*Symbol]*Value
+	calculations map[string]*Node
+	lastAtStart  *Node
+
+	// An inner graph belongs to a kernel of an outer one, and has copies of some of the values there.
+	outer  *Graph
+	owner  *Node
+	copies map[*Value]*Value
 }
 
 // Output is a result of the method.
 type Output struct {
 	// IsState means that the output is a parameter or a buffer itself. Any other output owns its memory.
-	IsState bool
+	IsState    bool
+	IsGradient bool
 }
 
 // New returns a graph with no nodes.
 func New() *Graph {
-	return &Graph{Setup: &Region{}, Body: &Region{}, literals: map[any]*Value{}}
+	return &Graph{
+		Setup:        &Region{},
+		Body:         &Region{},
+		Sizes:        newAlgebra(),
+		literals:     map[any]*Value{},
+		ownAtoms:     map[*Symbol]*Value{},
+		calculations: map[string]*Node{},
+	}
 }
 
 // ValueCount bounds the IDs of the graph's values, so that a slice can hold something for each.
@@ -46,7 +70,7 @@ func (g *Graph) NewValue(origin Origin, declared *program.Tensor) *Value {
 	value := &Value{ID: g.values, Origin: origin, Tensor: declared}
 	g.values++
 	if declared != nil && declared.Dynamic {
-		value.dynamicShape = unrelatedSizes(declared)
+		value.dynamicShape = g.Sizes.unrelatedSizes(declared)
 	}
 	return value
 }
@@ -106,4 +130,37 @@ func (g *Graph) AddCarried(loop *Node, first *Value, declared *program.Tensor) *
 	loop.AddArg(first)
 	loop.Carried = append(loop.Carried, carried)
 	return carried
+}
+
+// HasWrites reports whether a node writes in place before the final Commit. Values cannot then be read at will.
+func (g *Graph) HasWrites() bool {
+	for node := range g.Walk() {
+		if len(node.Writes) > 0 && node.Kind != Commit {
+			return true
+		}
+	}
+	return false
+}
+
+// LastForward is the last node of the body that an output other than a gradient depends on, with the copies of outputs
+// left aside. The backward pass follows it. It is nil if there is no such node, or no gradient.
+func (g *Graph) LastForward() *Node {
+	makers := map[*Node]bool{}
+	hasGradients := false
+	for position, output := range g.Outputs {
+		hasGradients = hasGradients || output.IsGradient
+		value := g.Body.last.args[position]
+		if value.Maker(Copy) != nil || value.Maker(Dense) != nil {
+			value = value.Node.args[0]
+		}
+		if !output.IsGradient && !output.IsState {
+			makers[value.Node] = true
+		}
+	}
+	for node := g.Body.last; node != nil && hasGradients; node = node.previous {
+		if makers[node] {
+			return node
+		}
+	}
+	return nil
 }

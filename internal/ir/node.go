@@ -1,6 +1,10 @@
 package ir
 
-import "slices"
+import (
+	"slices"
+
+	"executorch_go/internal/ops"
+)
 
 // Kind says what a node does.
 type Kind string
@@ -50,7 +54,10 @@ type Node struct {
 	// Kernel names the runner's kernel, and Settings is what that is made with. Python gets it as JSON.
 	Kernel   string
 	Settings any
-	Results  []*Value
+	// Inner, if a Kernel has one, takes the same arguments and gives the same results, by the nodes that were fused.
+	// The runner uses it where the kernel does not apply. Walk does not enter it.
+	Inner   *Graph
+	Results []*Value
 	// Spread means that the operator returns a sequence, even of one.
 	Spread  bool
 	Writes  []Write
@@ -90,6 +97,14 @@ func NewNode(kind Kind, instruction int, args ...*Value) *Node {
 // Args returns the node's own slice. Change it only through SetArg and its kin, which keep the uses right.
 func (n *Node) Args() []*Value { return n.args }
 
+// Arg returns a value of no origin if there is no such argument, as in a damaged file.
+func (n *Node) Arg(position int) *Value {
+	if position < len(n.args) {
+		return n.args[position]
+	}
+	return &Value{}
+}
+
 // AddArg appends an argument.
 func (n *Node) AddArg(value *Value) {
 	n.args = append(n.args, value)
@@ -128,6 +143,12 @@ func (n *Node) dropUse(position int) {
 
 // IsView reports whether the node's results may share memory with its first argument, and change nothing.
 func (n *Node) IsView() bool { return n.Kind == Alias || n.Kind == Reshape }
+
+// IsPure reports whether the node only computes results from its arguments, so that it may run earlier or later.
+func (n *Node) IsPure() bool {
+	op := ops.Lookup(n.Operator)
+	return len(n.Results) > 0 && len(n.Writes) == 0 && len(n.Regions) == 0 && (n.Operator == "" || op.IsCommon && !op.Random)
+}
 
 // WritesTo reports whether the node changes an argument in place.
 func (n *Node) WritesTo(position int) bool {

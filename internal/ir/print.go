@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"executorch_go/internal/lists"
 )
 
 // Print shows a graph. Values and symbols are numbered as they appear, so equal graphs print alike.
@@ -57,6 +59,10 @@ func (p *printer) region(region *Region, depth int) {
 				p.line(depth, "else")
 			}
 			p.region(inner, depth+1)
+		}
+		if node.Inner != nil {
+			p.line(depth+1, "takes "+strings.Join(lists.Map(node.Inner.Inputs, p.name), ", "))
+			p.region(node.Inner.Body, depth+1)
 		}
 	}
 }

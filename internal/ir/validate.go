@@ -146,6 +146,12 @@ func (v *validator) counts(node *Node) error {
 		fits = node.Operator != "" && (node.Spread || results <= 1)
 	case Kernel:
 		fits = node.Kernel != "" && (node.Spread || results <= 1)
+		if inner := node.Inner; inner != nil {
+			if err := inner.Validate(); err != nil {
+				return fmt.Errorf("in its inner graph: %w", err)
+			}
+			fits = fits && len(inner.Inputs) == args && len(inner.Outputs) == results
+		}
 	case Alias:
 		fits = args >= 1 && (node.Spread || results == 1)
 	case List:

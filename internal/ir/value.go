@@ -38,7 +38,11 @@ type Value struct {
 	Kept *Kept
 
 	dynamicShape []Size
-	uses         []Use
+	// size is what an integer is known to be.
+	size *Size
+	// graph is set for an input of an inner graph.
+	graph *Graph
+	uses  []Use
 }
 
 // Kept describes a tensor that outlasts a call.

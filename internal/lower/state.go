@@ -109,7 +109,7 @@ func (b *builder) conclude() error {
 			return fault.NotSupported.Errorf("an output is a %v", value.Kind)
 		}
 		isState := b.usages[index].role == roleState
-		b.graph.Outputs = append(b.graph.Outputs, ir.Output{IsState: isState})
+		b.graph.Outputs = append(b.graph.Outputs, ir.Output{IsState: isState, IsGradient: b.isGradient(position)})
 		if isState {
 			continue
 		}
@@ -149,4 +149,9 @@ func (b *builder) commit() {
 		node.AddArg(b.current[index])
 		b.set(index, b.graph.AddWrite(node, position))
 	}
+}
+
+func (b *builder) isGradient(output int) bool {
+	training := b.method.Training
+	return training != nil && output >= training.UserOutputs && output < training.UserOutputs+len(training.Parameters)
 }

@@ -15,12 +15,13 @@ type format struct {
 	decode func(element []byte) float64
 	// epsilon is the gap between 1 and the next number, and tiny the gap next to 0.
 	epsilon, tiny float64
+	largest       float64
 }
 
 var formats = map[tensor.DType]format{
-	tensor.Float16:  {decode: decodeFloat16, epsilon: 0x1p-10, tiny: 0x1p-24},
-	tensor.BFloat16: {decode: decodeBFloat16, epsilon: 0x1p-7},
-	tensor.Float32:  {decode: decodeFloat32, epsilon: 0x1p-23},
+	tensor.Float16:  {decode: decodeFloat16, epsilon: 0x1p-10, tiny: 0x1p-24, largest: 65504},
+	tensor.BFloat16: {decode: decodeBFloat16, epsilon: 0x1p-7, largest: math.MaxFloat32},
+	tensor.Float32:  {decode: decodeFloat32, epsilon: 0x1p-23, largest: math.MaxFloat32},
 	tensor.Float64:  {decode: decodeFloat64, epsilon: 0x1p-52},
 	tensor.Int64:    {decode: decodeInt64},
 }
@@ -59,6 +60,25 @@ func decodeInt64(element []byte) float64 { return float64(int64(binary.LittleEnd
 
 // Epsilon is the gap between 1 and the next number of a floating dtype. It is 0 for any other.
 func Epsilon(dtype tensor.DType) float64 { return formats[dtype].epsilon }
+
+// Round gives a number as a floating dtype holds it.
+func Round(number float64, dtype tensor.DType) float64 {
+	format := formats[dtype]
+	if format.epsilon == 0 || dtype == tensor.Float64 {
+		return number
+	}
+	number = float64(float32(number))
+	if number == 0 || math.IsInf(number, 0) {
+		return number
+	}
+	_, exponent := math.Frexp(number)
+	gap := max(math.Ldexp(format.epsilon, exponent-1), format.tiny)
+	rounded := math.RoundToEven(number/gap) * gap
+	if math.Abs(rounded) > format.largest {
+		return math.Copysign(math.Inf(1), number)
+	}
+	return rounded
+}
 
 // First reads the first element of a tensor that has one. It is NaN for a dtype that is not read here.
 func First(stored loader.Range, dtype tensor.DType) (float64, error) {

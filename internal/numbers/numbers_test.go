@@ -2,6 +2,7 @@ package numbers
 
 import (
 	"encoding/binary"
+	"math"
 	"testing"
 
 	"executorch_go/internal/fixtures"
@@ -38,6 +39,27 @@ func TestRoundsToAcceptsOnlyTheNearestNumber(t *testing.T) {
 	for bits, want := range map[uint16]bool{0x3dcc: false, 0x3dcd: true, 0x3dce: false} {
 		if got := fixtures.Must(RoundsTo(stored(float32(0.1)), tensor.Float32, stored(bits), tensor.BFloat16)); got != want {
 			t.Errorf("%#x: got %v", bits, got)
+		}
+	}
+}
+
+func TestRound(t *testing.T) {
+	cases := []struct {
+		dtype        tensor.DType
+		number, want float64
+	}{
+		{dtype: tensor.BFloat16, number: 0.1, want: 0.10009765625},
+		{dtype: tensor.BFloat16, number: 257, want: 256},
+		{dtype: tensor.BFloat16, number: -math.MaxFloat32, want: math.Inf(-1)},
+		{dtype: tensor.Float16, number: 65519, want: 65504},
+		{dtype: tensor.Float16, number: 65520, want: math.Inf(1)},
+		{dtype: tensor.Float16, number: 0x1.8p-24, want: 0x1p-23},
+		{dtype: tensor.Float32, number: 0.1, want: float64(float32(0.1))},
+		{dtype: tensor.Float64, number: 0.1, want: 0.1},
+	}
+	for _, c := range cases {
+		if got := Round(c.number, c.dtype); got != c.want {
+			t.Errorf("%v in %v is %v, not %v", c.number, c.dtype, got, c.want)
 		}
 	}
 }

@@ -19,9 +19,11 @@ type Op struct {
 	// Repeatable operators give the same result whenever they get the same arguments. A list of those that do not
 	// could never be complete, so it is set on what masks and position tables are made of.
 	Repeatable bool
-	HostRead   HostRead
-	Shape      Shape
-	Sizes      SizeRule
+	// Random operators draw numbers. It is set only on common ones, so any other may too.
+	Random   bool
+	HostRead HostRead
+	Shape    Shape
+	Sizes    SizeRule
 	// Product is set if the operator multiplies by a matrix, or is linear in a weight in a like way.
 	Product *Product
 
@@ -87,7 +89,7 @@ const (
 	OnTensorValue
 )
 
-// Shape is the rule for the sizes of an operator's first result.
+// Shape is the rule for the sizes of an operator's results.
 type Shape int
 
 // The rules. Arguments are counted from 0.
@@ -95,7 +97,7 @@ const (
 	UnknownShape Shape = iota
 	// Broadcast joins the shapes of all tensor arguments.
 	Broadcast
-	// LikeFirst has the shape of argument 0.
+	// LikeFirst has the shape of argument 0, in every result.
 	LikeFirst
 	// LikeThird has the shape of argument 2.
 	LikeThird
@@ -107,10 +109,24 @@ const (
 	Expanded
 	// Permuted has argument 0's sizes in the order of argument 1.
 	Permuted
-	// Reduced loses the dimensions in argument 1, unless argument 2 keeps them.
+	// Reduced loses the dimension or dimensions in argument 1, unless argument 2 keeps them. So does a second result.
 	Reduced
-	// Resized differs from argument 0, or the first tensor in it, only in the dimension that argument 1 names.
+	// Resized differs from argument 0 only in the dimension that argument 1 names.
 	Resized
+	// Sliced is Resized to the start, end and step that follow.
+	Sliced
+	// Joined lays the tensors in argument 0 along the dimension that argument 1 names.
+	Joined
+	// Parted has a result for each size in argument 1, along the dimension that argument 2 names.
+	Parted
+	// Padded adds the pairs in argument 1 to the last dimensions, from the last one back.
+	Padded
+	// Indexed puts the broadcast shapes of the indices in argument 1 in place of the first dimensions.
+	Indexed
+	// Squeezed loses those of the dimensions in argument 1 that are 1.
+	Squeezed
+	// Normalized has the shape of argument 0. Its other results have 1 for the last sizes, which argument 1 lists.
+	Normalized
 	// Selected loses the dimension that argument 1 names.
 	Selected
 	// Unsqueezed gains the dimension that argument 1 names.
@@ -121,8 +137,8 @@ const (
 	LookedUp
 	// SizeOf is the number that is argument 0's size in the dimension that argument 1 names.
 	SizeOf
-	// Arithmetic is a number that is never negative if its arguments are not.
-	Arithmetic
+	// Quotient is the number that is argument 0 over argument 1, rounded down.
+	Quotient
 )
 
 // SizeRule says which arguments set the size of a result, so that a damaged one is refused before it is allocated by.
@@ -152,14 +168,39 @@ type Product struct {
 
 // The operators that lowering and passes make or look for.
 const (
-	Add       = "aten::add.out"
-	Dropout   = "aten::native_dropout.out"
-	Embedding = "aten::embedding.out"
-	Expand    = "aten::expand_copy.out"
-	Mul       = "aten::mul.out"
-	MulScalar = "aten::mul.Scalar_out"
-	Permute   = "aten::permute_copy.out"
-	Select    = "aten::select_copy.int_out"
+	Add          = "aten::add.out"
+	AddMM        = "aten::addmm.out"
+	BMM          = "aten::bmm.out"
+	Cat          = "aten::cat.out"
+	Div          = "aten::div.out"
+	DivScalar    = "aten::div.Scalar_out"
+	Dropout      = "aten::native_dropout.out"
+	Embedding    = "aten::embedding.out"
+	Expand       = "aten::expand_copy.out"
+	Full         = "aten::full.out"
+	FullLike     = "aten::full_like.out"
+	Gather       = "aten::gather.out"
+	LogSoftmax   = "aten::_log_softmax.out"
+	MM           = "aten::mm.out"
+	Mul          = "aten::mul.out"
+	MulScalar    = "aten::mul.Scalar_out"
+	Neg          = "aten::neg.out"
+	Permute      = "aten::permute_copy.out"
+	ScalarTensor = "aten::scalar_tensor.out"
+	Select       = "aten::select_copy.int_out"
+	Slice        = "aten::slice_copy.Tensor_out"
+	SliceScatter = "aten::slice_scatter.out"
+	Softmax      = "aten::_softmax.out"
+	Split        = "aten::split_with_sizes_copy.out"
+	Sub          = "aten::sub.out"
+	Sum          = "aten::sum.IntList_out"
+	Tanh         = "aten::tanh.out"
+	Where        = "aten::where.self_out"
+
+	AddNumbers      = "executorch_prim::add.Scalar"
+	MultiplyNumbers = "executorch_prim::mul.Scalar"
+	SubtractNumbers = "executorch_prim::sub.Scalar"
+	SizeAt          = "aten::sym_size.int"
 )
 
 // Lookup describes an operator by its full name, such as "aten::add.out". Any name has a description.

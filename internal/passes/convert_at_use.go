@@ -2,6 +2,7 @@ package passes
 
 import (
 	"executorch_go/internal/ir"
+	"executorch_go/internal/ir/match"
 	"executorch_go/internal/ops"
 )
 
@@ -19,7 +20,7 @@ func convertAtUse(graph *ir.Graph) {
 		switch {
 		case node.Kind == ir.Convert && staysInside && isLargeConstant(first):
 			stored[node.Results[0]] = first
-		case stored[first] != nil && staysInside && (node.Kind == ir.Reshape || permutationOf(node) != nil):
+		case stored[first] != nil && staysInside && (node.Kind == ir.Reshape || match.Permutation(node) != nil):
 			stored[node.Results[0]] = repeatOn(graph, node, stored[first])
 		case stored[first] != nil && len(node.Results) == 1 && node.Operator == ops.Embedding:
 			rows := repeatOn(graph, node, stored[first])

@@ -41,7 +41,7 @@ func Example_fusion() {
 	b.Outputs = []int{b.Call(ops.Mul, b.Dynamic(8), x, b.Call("aten::sigmoid.out", b.Dynamic(8), x))}
 	graph := fixtures.Must(lower.Method(&b.Method, lower.Options{}))
 
-	relateSizes(graph)
+	relateSizes(graph, Runner{})
 	fuseSiLU(graph)
 	dropDeadNodes(graph)
 	fmt.Print(graph.Print())

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"executorch_go/internal/fixtures"
@@ -11,6 +12,7 @@ import (
 	"executorch_go/internal/ir"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/ops"
+	"executorch_go/internal/tiling"
 	"executorch_go/matmul"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -35,6 +37,75 @@ var examples = map[string]func(b *methods.Builder){
 			b.Call("aten::sum.IntList_out", b.Dynamic(4, 16), turned, b.Ints(1), b.Bool(false)),
 			b.Call(ops.Mul, b.Dynamic(2, 16, 4), y, other),
 		}
+	},
+	"share_sizes": func(b *methods.Builder) {
+		x := b.Input(b.Dynamic(16, 4))
+		y := b.Call("aten::sin.out", b.Dynamic(16, 4), x)
+		rows := b.Scalar(ops.SizeAt, b.Int(0), y, b.Int(0))
+		found := b.Call("aten::nonzero.out", b.Dynamic(64, 2), x)
+		count := b.Scalar(ops.SizeAt, b.Int(0), found, b.Int(0))
+		b.Outputs = []int{
+			b.Call("aten::ones.out", b.Dynamic(16), b.List(program.KindIntList, rows)),
+			b.Call("aten::ones.out", b.Dynamic(64), b.List(program.KindIntList, count)),
+		}
+	},
+	"fill_by_shape": func(b *methods.Builder) {
+		x := b.Input(b.Dynamic(16, 4))
+		b.Outputs = []int{
+			b.Call(ops.FullLike, b.Dynamic(16, 4), b.Call("aten::sin.out", b.Dynamic(16, 4), x), b.Int(1)),
+			b.Call(ops.FullLike, b.Dynamic(64, 2), b.Call("aten::nonzero.out", b.Dynamic(64, 2), x), b.Int(1)),
+		}
+	},
+	"merge_conversions": func(b *methods.Builder) {
+		to := func(dtype tensor.DType, x int) int {
+			result := b.Tensor(4)
+			b.Declared(result).DType = dtype
+			return b.Call("aten::_to_copy.out", result, x)
+		}
+		narrow := to(tensor.BFloat16, b.Input(b.Tensor(4)))
+		wide := to(tensor.Float32, narrow)
+		b.Outputs = []int{to(tensor.BFloat16, wide), to(tensor.Float16, wide), wide}
+	},
+	"skip_empty_scatters": func(b *methods.Builder) {
+		x := b.Input(b.Tensor(4))
+		for _, start := range []int64{4, 3} {
+			part := b.Call("aten::ones.out", b.Tensor(4-start), b.Ints(4-start))
+			b.Outputs = append(b.Outputs, b.Call(ops.SliceScatter, b.Tensor(4), x, part, b.Int(0), b.Int(start), b.Int(4), b.Int(1)))
+		}
+	},
+	"fuse_attention": func(b *methods.Builder) {
+		x, mask := b.Input(b.Tensor(2, 6, 4)), b.Input(b.Tensor(6, 6))
+		b.Outputs = []int{attend(b, x, mask, -1), attend(b, x, mask, -2)}
+	},
+	"tile": func(b *methods.Builder) {
+		head, x := b.Weight("head", 16, 4096), b.Input(b.Dynamic(1024, 16))
+		logits := b.Call(ops.MM, b.Dynamic(1024, 4096), x, head)
+		logarithms := b.Call(ops.LogSoftmax, b.Dynamic(1024, 4096), logits, b.Int(1), b.Bool(false))
+		b.Outputs = []int{b.Call("aten::amax.out", b.Dynamic(1024), logarithms, b.Ints(1), b.Bool(false))}
+	},
+	"repeat_cheap_steps": func(b *methods.Builder) {
+		x := b.Input(b.Tensor(1024, 256))
+		y := b.Call("aten::sin.out", b.Tensor(1024, 256), x)
+		gate := b.Call("aten::sigmoid.out", b.Tensor(1024, 256), y)
+		loss := b.Call(ops.Sum, b.Tensor(), gate, b.Ints(0, 1), b.Bool(false))
+		b.Outputs = []int{loss, b.Call(ops.Mul, b.Tensor(1024, 256), gate, y)}
+	},
+	"fuse_rows": func(b *methods.Builder) {
+		down, x := b.Weight("down", 32, 4), b.Input(b.Tensor(8, 32))
+		mean := b.Call("aten::mean.out", b.Tensor(8, 1), b.Call(ops.Mul, b.Tensor(8, 32), x, x), b.Ints(-1), b.Bool(true))
+		normalized := b.Call(ops.Mul, b.Tensor(8, 32), x, b.Call("aten::rsqrt.out", b.Tensor(8, 1), mean))
+		b.Outputs = []int{
+			b.Call(ops.MM, b.Tensor(8, 4), normalized, down),
+			b.Call(ops.Sum, b.Tensor(1, 32), normalized, b.Ints(0), b.Bool(true)),
+		}
+	},
+	"chain_kernels": func(b *methods.Builder) {
+		x, mask := b.Input(b.Tensor(2, 6, 4)), b.Input(b.Tensor(6, 6))
+		attended := attend(b, x, mask, -1)
+		aside := b.Call("aten::sin.out", b.Tensor(2, 6, 4), attended)
+		turned := b.Call(ops.Permute, b.Tensor(6, 2, 4), attended, b.Ints(1, 0, 2))
+		squares := b.Call(ops.Mul, b.Tensor(6, 2, 4), turned, turned)
+		b.Outputs = []int{aside, b.Call(ops.Tanh, b.Tensor(6, 2, 4), squares)}
 	},
 	"merge_views": func(b *methods.Builder) {
 		x := b.Input(b.Tensor(2, 3, 4))
@@ -85,7 +156,7 @@ var examples = map[string]func(b *methods.Builder){
 			b.Call("aten::linear.out", b.Dynamic(2, 100, 1024), some, large, b.Add(program.Value{Kind: program.KindNull})),
 			b.Call("aten::mm.out", b.Tensor(4, 8), few, small),
 			b.Call("aten::mm.out", b.Tensor(4, 512), few, double),
-			b.Call("aten::mm.out", b.Tensor(4, 512), few, b.Call("aten::_to_copy.out", b.Tensor(1024, 512), narrow)),
+			b.Call("aten::mm.out", b.Tensor(100, 512), b.Input(b.Tensor(100, 1024)), b.Call("aten::_to_copy.out", b.Tensor(1024, 512), narrow)),
 		}
 	},
 	"drop_dead_nodes": func(b *methods.Builder) {
@@ -132,15 +203,19 @@ var examples = map[string]func(b *methods.Builder){
 	},
 }
 
-func sameChoiceEverywhere(_ tensor.DType, rows, _, _ int, transposed bool) matmul.Provider {
-	switch {
-	case rows <= 64:
-		return matmul.Ours
-	case transposed:
-		return matmul.OneDNN
-	default:
+// attend is self-attention, if its softmax is over the last dimension.
+func attend(b *methods.Builder, x, mask int, dim int64) int {
+	scores := b.Call(ops.BMM, b.Tensor(2, 6, 6), x, b.Call(ops.Permute, b.Tensor(2, 4, 6), x, b.Ints(0, 2, 1)))
+	scores = b.Call(ops.DivScalar, b.Tensor(2, 6, 6), scores, b.Int(2))
+	scores = b.Call(ops.Add, b.Tensor(2, 6, 6), scores, mask, b.Int(1))
+	return b.Call(ops.BMM, b.Tensor(2, 6, 4), b.Call(ops.Softmax, b.Tensor(2, 6, 6), scores, b.Int(dim), b.Bool(false)), x)
+}
+
+func sameChoiceEverywhere(_ tensor.DType, rows, depth, width int, _ bool) matmul.Provider {
+	if rows > manyRows || min(depth, width) < fewestColumns {
 		return matmul.ATen
 	}
+	return matmul.Ours
 }
 
 func run(t *testing.T, pass Pass, graph *ir.Graph) {
@@ -151,15 +226,32 @@ func run(t *testing.T, pass Pass, graph *ir.Graph) {
 	}
 }
 
-// Each pass gets its example as the passes before it leave that.
+// runner takes a tensor of 1 MiB to be large.
+var runner = Runner{
+	ChecksPresumptions: true,
+	RunsInner:          true,
+	Products:           true,
+	Fusions:            true,
+	Tiles:              tiling.Options{Elements: 1 << 18, ReadsOnHost: true},
+	LargeBytes:         1 << 20,
+}
+
+// Each pass gets its example as the passes before it leave that. A pass that runs again is shown once.
 func TestGoldenDumps(t *testing.T) {
 	choose = sameChoiceEverywhere
-	for position, pass := range All {
+	all := For(runner)
+	for position, pass := range all {
+		if pass.Name == "tidy" || slices.ContainsFunc(all[:position], func(p Pass) bool { return p.Name == pass.Name }) {
+			continue
+		}
 		t.Run(pass.Name, func(t *testing.T) {
 			var b methods.Builder
 			examples[pass.Name](&b)
 			graph := fixtures.Must(lower.Method(&b.Method, lower.Options{Varying: map[string]bool{"trained": true}}))
-			for _, earlier := range All[:position] {
+			if pass.Name == "repeat_cheap_steps" {
+				graph.Outputs[1].IsGradient = true
+			}
+			for _, earlier := range all[:position] {
 				run(t, earlier, graph)
 			}
 			dump := "# before\n" + graph.Print()

@@ -4,23 +4,38 @@ import (
 	"slices"
 
 	"executorch_go/internal/ir"
+	"executorch_go/internal/ir/match"
 	"executorch_go/internal/ops"
 )
 
+// Each round may find that more sizes of inputs are equal. Real graphs need two.
+const maxRounds = 4
+
 // relateSizes works out which dynamic sizes are the same. A file gives only their bounds, so each starts as a symbol
 // of its own, and stays one unless a rule says what it is. A rule need hold only if its operator succeeds.
-func relateSizes(graph *ir.Graph) {
-	r := relater{numbers: map[*ir.Value]ir.Size{}, formulas: map[formula]ir.Size{}}
-	for node := range graph.Walk() {
-		for _, write := range node.Writes {
-			setShape(write.Updated, node.Args()[write.Position].Shape())
+//
+// The exporter knew more: that sizes which meet in a broadcast are equal, and that none is 0. If the runner checks
+// presumptions, that is presumed of the inputs.
+func relateSizes(graph *ir.Graph, runner Runner) {
+	r := relater{graph: graph, sizes: graph.Sizes, mayPresume: runner.ChecksPresumptions}
+	for position, input := range graph.Inputs {
+		if input == nil || !input.IsDynamic() {
+			continue
 		}
-		switch {
-		case len(node.Results) == 0:
-		case node.Kind == ir.Scalar:
-			r.relateNumber(node)
-		case node.Results[0].IsDynamic():
-			setShape(node.Results[0], r.shapeOf(node))
+		for dim, size := range input.Shape() {
+			size.Symbol.Place = &ir.Place{Input: position, Dim: dim}
+			if size.Bound() == 1 {
+				r.presumeEqual(size, ir.One)
+			}
+		}
+	}
+	for range maxRounds {
+		r.foundMore = false
+		for node := range graph.Walk() {
+			r.relate(node)
+		}
+		if !r.foundMore {
+			return
 		}
 	}
 }
@@ -28,10 +43,8 @@ func relateSizes(graph *ir.Graph) {
 // unknown marks a size that no rule gives. As a size in a list, -1 is one that the operator works out.
 var unknown = ir.Size{Fixed: -1}
 
-var one = ir.Size{Fixed: 1}
-
 func setShape(value *ir.Value, shape []ir.Size) {
-	if !value.IsDynamic() || len(shape) != len(value.Tensor.Sizes) {
+	if !value.IsDynamic() || len(shape) != value.Rank() {
 		return
 	}
 	for dim, size := range shape {
@@ -42,56 +55,140 @@ func setShape(value *ir.Value, shape []ir.Size) {
 }
 
 type relater struct {
-	// numbers holds the scalars that are sizes.
-	numbers map[*ir.Value]ir.Size
-	// formulas gives the same symbol to the same calculation.
-	formulas map[formula]ir.Size
+	graph      *ir.Graph
+	sizes      *ir.Algebra
+	mayPresume bool
+	foundMore  bool
 }
 
-type formula struct {
-	operation   string
-	left, right ir.Size
+func (r *relater) relate(node *ir.Node) {
+	for _, write := range node.Writes {
+		setShape(write.Updated, node.Args()[write.Position].Shape())
+	}
+	for position, result := range node.Results {
+		if node.Kind == ir.Scalar {
+			r.relateNumber(node)
+		} else if result.IsDynamic() {
+			setShape(result, r.shapeOf(node, position))
+			guessTheRest(result)
+		}
+	}
 }
 
-func (r *relater) calculate(operation string, left, right ir.Size) ir.Size {
-	if left == unknown || right == unknown {
-		return unknown
+// presumeEqual makes a size of an input another size, if their bounds allow that.
+func (r *relater) presumeEqual(size, other ir.Size) (isPresumed bool) {
+	isOfInput := func(size ir.Size) bool { return size.Symbol != nil && size.Symbol.Place != nil }
+	if !r.mayPresume || !isOfInput(size) || size.Bound() != other.Bound() || other.Symbol != nil && !isOfInput(other) {
+		return false
 	}
-	key := formula{operation: operation, left: left, right: right}
-	if _, known := r.formulas[key]; !known {
-		r.formulas[key] = ir.Size{Symbol: &ir.Symbol{Bound: ir.NoBound}}
+	// Either may have been replaced earlier in this round.
+	size, other = r.current(size), r.current(other)
+	if size.Symbol == nil {
+		size, other = other, size
 	}
-	return r.formulas[key]
+	if size == other {
+		return true
+	}
+	for _, input := range r.graph.Inputs {
+		if input == nil {
+			continue
+		}
+		for dim, own := range input.Shape() {
+			if own == size {
+				input.SetSize(dim, other)
+			}
+		}
+	}
+	r.graph.Presumes = true
+	r.foundMore = true
+	return true
+}
+
+func (r *relater) current(size ir.Size) ir.Size {
+	if size.Symbol == nil {
+		return size
+	}
+	return r.graph.Inputs[size.Symbol.Place.Input].Shape()[size.Symbol.Place.Dim]
+}
+
+// isNatural may presume that no input is empty.
+func (r *relater) isNatural(size ir.Size) bool {
+	if size.IsNatural() {
+		return true
+	}
+	isPresumed := r.mayPresume && size.Least() >= 0
+	r.graph.Presumes = r.graph.Presumes || isPresumed
+	return isPresumed
+}
+
+// guessTheRest lets a size that no rule gives follow an argument's: one with its bound, or else the one in its place.
+func guessTheRest(result *ir.Value) {
+	for dim, size := range result.Shape() {
+		if size.Symbol == nil || !size.Symbol.IsUnexplained() || len(result.Node.Args()) == 0 {
+			continue
+		}
+		first := result.Node.Args()[0].Shape()
+		like := slices.IndexFunc(first, func(other ir.Size) bool { return other.Bound() == size.Bound() })
+		if dim < len(first) && (like < 0 || first[dim].Bound() == size.Bound()) {
+			like = dim
+		}
+		if like < 0 || slices.Contains(first, size) || first[like].Bound() == 0 || size.Bound() == ir.NoBound {
+			continue
+		}
+		model := first[like]
+		ratio := float64(size.Bound()) / float64(model.Bound())
+		size.Symbol.Guess = func(measure ir.Measure) int64 { return max(1, int64(ratio*float64(measure(model)))) }
+	}
 }
 
 func (r *relater) relateNumber(node *ir.Node) {
-	args := node.Args()
+	args, result := node.Args(), node.Results[0]
 	if len(args) != 2 {
 		return
 	}
-	switch ops.Lookup(node.Operator).Shape {
-	case ops.SizeOf:
+	rule := ops.Lookup(node.Operator).Shape
+	if rule == ops.SizeOf {
 		shape := args[0].Shape()
-		if dim, found := dimensionIn(args[1], len(shape)); found {
-			r.numbers[node.Results[0]] = shape[dim]
+		if dim, found := match.Dimension(args[1], len(shape)); found {
+			result.SetAsSize(shape[dim])
 		}
-	case ops.Arithmetic:
-		r.numbers[node.Results[0]] = r.calculate(node.Operator, r.number(args[0]), r.number(args[1]))
+		return
+	}
+	left, knowsLeft := args[0].AsSize()
+	right, knowsRight := args[1].AsSize()
+	switch {
+	case !knowsLeft || !knowsRight:
+	case node.Operator == ops.AddNumbers:
+		r.setIfExact(result, r.sizes.Add(left, right))
+	case node.Operator == ops.SubtractNumbers:
+		r.setIfExact(result, r.sizes.Subtract(left, right))
+	case node.Operator == ops.MultiplyNumbers:
+		r.setIfExact(result, r.sizes.Multiply(left, right))
+	case rule == ops.Quotient && left.IsNatural() && right.IsNatural() && right != (ir.Size{}):
+		quotient, isExact := r.sizes.Divide(left, right)
+		if !isExact {
+			quotient = r.sizes.Opaque("//", left, right, func(a, b int64) int64 { return a / max(b, 1) })
+		}
+		result.SetAsSize(quotient)
 	}
 }
 
-// number is a scalar as a size.
-func (r *relater) number(value *ir.Value) ir.Size {
-	if literal, isInt := value.Literal.(int64); isInt && literal >= 0 {
-		return ir.Size{Fixed: literal}
+// setIfExact leaves out a formula that became an atom, since atoms are taken never to be negative.
+func (r *relater) setIfExact(number *ir.Value, size ir.Size) {
+	if size.Symbol == nil || size.Symbol.Guess == nil {
+		number.SetAsSize(size)
 	}
-	if size, isSize := r.numbers[value]; isSize {
+}
+
+// number is a scalar as the length of a dimension.
+func (r *relater) number(value *ir.Value) ir.Size {
+	if size, isKnown := value.AsSize(); isKnown && r.isNatural(size) {
 		return size
 	}
 	return unknown
 }
 
-// listed is a list of numbers as sizes.
+// listed is a list of numbers as lengths.
 func (r *relater) listed(list *ir.Value) []ir.Size {
 	var sizes []ir.Size
 	if node := list.Maker(ir.List); node != nil {
@@ -104,132 +201,4 @@ func (r *relater) listed(list *ir.Value) []ir.Size {
 		sizes = append(sizes, ir.Size{Fixed: max(size, unknown.Fixed)})
 	}
 	return sizes
-}
-
-// shapeOf returns what is known of the shape of a node's first result, or nil.
-func (r *relater) shapeOf(node *ir.Node) []ir.Size {
-	args := node.Args()
-	switch node.Kind {
-	case ir.Convert, ir.Copy, ir.Dense:
-		return args[0].Shape()
-	case ir.Reshape:
-		return r.reshaped(args[0].Shape(), args[1])
-	case ir.Operator, ir.Alias:
-		return r.shapeByRule(ops.Lookup(node.Operator), args)
-	default:
-		return nil
-	}
-}
-
-func (r *relater) shapeByRule(op ops.Op, args []*ir.Value) []ir.Size {
-	// A damaged file may give too few arguments.
-	arg := func(position int) *ir.Value {
-		if position < len(args) {
-			return args[position]
-		}
-		return &ir.Value{}
-	}
-	first := arg(0).Shape()
-	switch op.Shape {
-	case ops.Broadcast:
-		return r.broadcast(args)
-	case ops.LikeFirst:
-		return first
-	case ops.LikeThird:
-		return arg(2).Shape()
-	case ops.Listed:
-		return r.listed(arg(0))
-	case ops.Counted:
-		return r.counted(args)
-	case ops.Expanded:
-		return r.expanded(first, arg(1))
-	case ops.Permuted:
-		return permuted(first, arg(1))
-	case ops.Reduced:
-		return reduced(first, arg(1), arg(2).Literal == true)
-	case ops.Resized:
-		return resized(arg(0), arg(1))
-	case ops.Selected:
-		return selected(first, arg(1))
-	case ops.Unsqueezed:
-		return unsqueezed(first, arg(1))
-	case ops.Multiplied:
-		return multiplied(arg(op.Product.Left).Shape(), arg(op.Product.Left+1).Shape(), op.Product.Transposed)
-	case ops.LookedUp:
-		return slices.Concat(arg(1).Shape(), first[min(1, len(first)):])
-	default:
-		return nil
-	}
-}
-
-func (r *relater) broadcast(args []*ir.Value) []ir.Size {
-	var shape []ir.Size
-	for _, arg := range args {
-		other := arg.Shape()
-		if len(other) > len(shape) {
-			shape, other = other, shape
-		}
-		aligned := shape[len(shape)-len(other):]
-		for dim, size := range other {
-			aligned[dim] = r.broadcastPair(aligned[dim], size)
-		}
-	}
-	return shape
-}
-
-func (r *relater) broadcastPair(a, b ir.Size) ir.Size {
-	switch {
-	case a == b || b == one:
-		return a
-	case a == one:
-		return b
-	case a.Symbol == nil:
-		return a
-	case b.Symbol == nil:
-		return b
-	default:
-		// Either of two symbols may turn out to be 1.
-		return r.calculate("broadcast", a, b)
-	}
-}
-
-func (r *relater) counted(args []*ir.Value) []ir.Size {
-	if len(args) == 1 {
-		return []ir.Size{r.number(args[0])}
-	}
-	if len(args) == 3 && r.number(args[0]) == (ir.Size{}) && r.number(args[2]) == one {
-		return []ir.Size{r.number(args[1])}
-	}
-	return nil
-}
-
-func (r *relater) reshaped(source []ir.Size, list *ir.Value) []ir.Size {
-	shape := r.listed(list)
-	open := slices.Index(shape, unknown)
-	if open >= 0 && isMinusOne(list, open) {
-		shape[open] = remainingSize(source, slices.Delete(slices.Clone(shape), open, open+1))
-	}
-	return shape
-}
-
-func (r *relater) expanded(source []ir.Size, list *ir.Value) []ir.Size {
-	shape := r.listed(list)
-	added := len(shape) - len(source)
-	if added < 0 {
-		return nil
-	}
-	for dim, size := range source {
-		if isMinusOne(list, added+dim) {
-			shape[added+dim] = size
-		}
-	}
-	return shape
-}
-
-func isMinusOne(list *ir.Value, position int) bool {
-	if node := list.Maker(ir.List); node != nil {
-		return node.Args()[position].Literal == int64(-1)
-	}
-	literal, _ := list.Literal.([]int64)
-	return literal[position] == -1
 }

@@ -6,7 +6,7 @@ import (
 	"executorch_go/internal/ir"
 )
 
-// reuseResults replaces a view or an invariant by an equal one that was made before it.
+// reuseResults replaces a view, a size or an invariant by an equal one that was made before it.
 // Reusing any other result would keep it alive for longer, at a cost in memory.
 func reuseResults(graph *ir.Graph) {
 	r := reuser{invariants: newInvariants(graph), earlier: map[string]*ir.Node{}}
@@ -27,7 +27,7 @@ func (r *reuser) region(region *ir.Region) {
 			r.region(inner)
 		}
 		isInvariant := r.invariants.visit(node)
-		if !isInvariant && !node.IsView() {
+		if !isInvariant && !node.IsView() && node.Instruction != ir.NoInstruction {
 			continue
 		}
 		r.setKey(node)
@@ -53,6 +53,7 @@ func (r *reuser) setKey(node *ir.Node) {
 	key = append(key, node.Kind...)
 	key = binary.AppendUvarint(key, uint64(len(node.Operator)))
 	key = append(key, node.Operator...)
+	key = binary.AppendVarint(key, node.Limit)
 	key = binary.AppendUvarint(key, uint64(len(node.Args())))
 	for _, arg := range node.Args() {
 		key = binary.AppendUvarint(key, uint64(arg.ID))

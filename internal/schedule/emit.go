@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/ir"
+	"executorch_go/internal/lists"
 )
 
 type emitter struct {
@@ -63,6 +64,9 @@ func (e *emitter) region(region *ir.Region) {
 			step := Step{Kind: node.Kind, Node: node, Args: e.slotsOf(node.Args()), Results: e.slotsOf(node.Results)}
 			for _, write := range node.Writes {
 				e.slots[write.Updated.ID] = step.Args[write.Position]
+			}
+			if node.Inner != nil {
+				step.Inner = of(node.Inner, lists.Map(step.Args, func(slot int) string { return e.plan.Slots[slot].Weight }))
 			}
 			e.steps = append(e.steps, step)
 		}

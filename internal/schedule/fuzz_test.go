@@ -1,4 +1,4 @@
-package schedule
+package schedule_test
 
 import (
 	"errors"
@@ -8,13 +8,34 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/fixtures"
 	"executorch_go/internal/lower"
+	"executorch_go/internal/memory"
 	"executorch_go/internal/passes"
+	"executorch_go/internal/schedule"
+	"executorch_go/internal/tiling"
 	"executorch_go/loader"
 	"executorch_go/program"
 )
 
-// checkStages accepts a refusal, or a graph that is valid after lowering and after every pass.
+// able has every kind of kernel, and takes even the tensors of test data to be large.
+var able = passes.Runner{
+	ChecksPresumptions: true,
+	RunsInner:          true,
+	Products:           true,
+	Fusions:            true,
+	Tiles:              tiling.Options{Elements: 16, ReadsOnHost: true},
+	LargeBytes:         2,
+}
+
+// checkStages accepts a refusal, or a graph that is valid after lowering and after every pass, for any runner.
 func checkStages(t *testing.T, method *program.Method, options lower.Options) {
+	withoutKernels := able
+	withoutKernels.Fusions = false
+	for _, runner := range []passes.Runner{{}, withoutKernels, able} {
+		checkStagesFor(t, method, options, runner)
+	}
+}
+
+func checkStagesFor(t *testing.T, method *program.Method, options lower.Options, runner passes.Runner) {
 	graph, err := lower.Method(method, options)
 	if errors.Is(err, fault.InvalidProgram) || errors.Is(err, fault.NotSupported) {
 		return
@@ -22,21 +43,22 @@ func checkStages(t *testing.T, method *program.Method, options lower.Options) {
 	if err := graph.Validate(); err != nil {
 		t.Fatalf("after lowering: %v", err)
 	}
-	for _, pass := range passes.All {
+	for _, pass := range passes.For(runner) {
 		pass.Run(graph)
 		if err := graph.Validate(); err != nil {
 			t.Fatalf("after %s: %v", pass.Name, err)
 		}
 	}
-	plan := Of(graph)
+	plan := schedule.Of(graph)
 	checkSlots(t, plan)
+	memory.New(plan, memory.Options{PooledBytes: runner.LargeBytes}).Fit(nil, 1, 0)
 	if graph.Print() == "" || plan.Print() == "" {
 		t.Fatal("nothing is printed")
 	}
 }
 
 // checkSlots follows the steps in order, to see that each reads only slots that are set and not yet cleared.
-func checkSlots(t *testing.T, plan *Plan) {
+func checkSlots(t *testing.T, plan *schedule.Plan) {
 	isSet := make([]bool, len(plan.Slots))
 	for slot, held := range plan.Slots {
 		isSet[slot] = held.Value.Node == nil
@@ -48,6 +70,9 @@ func checkSlots(t *testing.T, plan *Plan) {
 	}
 	for _, step := range slices.Concat(plan.Setup, plan.Steps) {
 		expectSet(step.Args)
+		if step.Inner != nil {
+			checkSlots(t, step.Inner)
+		}
 		for _, slot := range step.Results {
 			isSet[slot] = true
 		}
@@ -64,6 +89,7 @@ func checkSlots(t *testing.T, plan *Plan) {
 func FuzzLower(f *testing.F) {
 	fixtures.Seed(f, "programs/*/model.pte")
 	fixtures.SeedTransformer(f)
+	f.Add(fixtures.Read(f, "formats/export_1/run/train.pte"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opened, err := program.Open(loader.FromBytes("fuzz", data))
 		if err != nil {

@@ -1,4 +1,4 @@
-package schedule
+package schedule_test
 
 import (
 	"math/rand/v2"
@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/ir"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/ops"
+	"executorch_go/internal/schedule"
 	"executorch_go/program"
 )
 
@@ -129,20 +130,20 @@ func compute(operator string, first, second int64) int64 {
 }
 
 // runSteps keeps each tensor behind a pointer, which views and moves share.
-func runSteps(steps []Step, slots []*int64) {
+func runSteps(steps []schedule.Step, slots []*int64) {
 	for position := 0; position < len(steps); position++ {
 		step := steps[position]
 		first := slots[step.Args[0]]
 		switch {
-		case step.Kind == Jump && *first == 0:
+		case step.Kind == schedule.Jump && *first == 0:
 			position = step.Target - 1
 			continue
-		case step.Kind == Jump:
+		case step.Kind == schedule.Jump:
 		case step.Kind == ir.Commit:
 			for target := range len(step.Args) / 2 {
 				*slots[step.Args[target]] = *slots[step.Args[len(step.Args)/2+target]]
 			}
-		case step.Kind == Move || step.Kind == ir.Dense || step.Node.IsView():
+		case step.Kind == schedule.Move || step.Kind == ir.Dense || step.Node.IsView():
 			slots[step.Results[0]] = first
 		case ops.Lookup(step.Node.Operator).InPlace:
 			*first++
@@ -155,7 +156,7 @@ func runSteps(steps []Step, slots []*int64) {
 	}
 }
 
-func checkPlan(t *testing.T, method *program.Method, plan *Plan) {
+func checkPlan(t *testing.T, method *program.Method, plan *schedule.Plan) {
 	want := []int64{10, 20}
 	kept := []int64{10, 20, firstWeight, firstInput}
 	table := make([]*int64, len(plan.Slots))
@@ -186,7 +187,7 @@ func TestPlansOfRandomMethodsKeepTheirMeaning(t *testing.T) {
 	for seed := range uint64(3000) {
 		method := randomMethod(seed)
 		checkStages(t, method, lower.Options{})
-		checkPlan(t, method, fixtures.Must(Method(method, Options{Plain: true})))
-		checkPlan(t, method, fixtures.Must(Method(method, Options{})))
+		checkPlan(t, method, fixtures.Must(schedule.Method(method, schedule.Options{Plain: true})))
+		checkPlan(t, method, fixtures.Must(schedule.Method(method, schedule.Options{})))
 	}
 }

@@ -50,6 +50,8 @@ type Step struct {
 	Node                *ir.Node
 	Args, Results, Free []int
 	Target              int
+	// Inner is the plan of the node's inner graph, if it has one.
+	Inner *Plan
 }
 
 // Limit is the node's limit, where that applies to this step.
@@ -63,8 +65,7 @@ func (s Step) Limit() int64 {
 // Options adjust planning.
 type Options struct {
 	lower.Options
-	// Kernels says that the runner has our own kernels, which need a CPU.
-	Kernels bool
+	Runner passes.Runner
 	// Plain leaves out the passes. Such a plan is the oracle for them.
 	Plain bool
 	// WithoutDropout is for evaluating one of our exports. See passes.SkipDropout.
@@ -81,13 +82,16 @@ func Method(method *program.Method, options Options) (*Plan, error) {
 		passes.SkipDropout(graph)
 	}
 	if !options.Plain {
-		passes.Run(graph, options.Kernels)
+		passes.Run(graph, options.Runner)
 	}
 	return Of(graph), nil
 }
 
 // Of schedules a graph, keeping the order of its nodes.
-func Of(graph *ir.Graph) *Plan {
+func Of(graph *ir.Graph) *Plan { return of(graph, nil) }
+
+// of takes the names of the weights that the inputs of an inner graph are.
+func of(graph *ir.Graph, inputWeights []string) *Plan {
 	e := newEmitter(graph)
 	// State keeps its order and stays even if unused, so that all plans of one method agree on it.
 	e.slotsOf(graph.State)
@@ -99,6 +103,9 @@ func Of(graph *ir.Graph) *Plan {
 		e.plan.Inputs = append(e.plan.Inputs, slot)
 	}
 	plan := e.plan
+	for position, name := range inputWeights {
+		plan.Slots[plan.Inputs[position]].Weight = name
+	}
 	plan.Setup = e.emitAll(graph.Setup)
 	plan.Steps = e.emitAll(graph.Body)
 	plan.Outputs = e.slotsOf(graph.Body.Last().Args()[:len(graph.Outputs)])

@@ -27,8 +27,8 @@ type Named struct {
 	Layout *tensor.Layout `json:"layout"`
 }
 
-// Record takes a graph of each method that has one, in which it looks for LoRA.
-func (m *Model) Record(graphs map[*program.Method]*ir.Graph) (*Record, error) {
+// Record asks for the graph of each method that has LoRA weights, to see how they are used.
+func (m *Model) Record(graphOf func(*program.Method) (*ir.Graph, error)) (*Record, error) {
 	record := &Record{Members: m.Members, DataKeys: append(neededKeys(m.program), m.data.Keys()...)}
 	if main := MainMethod(m.program); main != nil {
 		constants := namedConstants(main)
@@ -38,10 +38,14 @@ func (m *Model) Record(graphs map[*program.Method]*ir.Graph) (*Record, error) {
 		record.FrozenAdapter = frozenAdapter(main).names
 	}
 	for _, method := range m.program.Methods {
-		if graphs[method] == nil || !slices.ContainsFunc(namedTensors(method).names, lora.IsFactor) {
+		if IsDelegated(m.program) || method.DescribesTraining() || !slices.ContainsFunc(namedTensors(method).names, lora.IsFactor) {
 			continue
 		}
-		if err := record.LoRA.Read(graphs[method], m.data); err != nil {
+		graph, err := graphOf(method)
+		if err == nil {
+			err = record.LoRA.Read(graph, m.data)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -21,7 +21,7 @@ from executorch_go._files.source import FileSource, StrPath
 from executorch_go._layout import TensorLayout
 from executorch_go._native import go
 from executorch_go._native.messages import Method, PlanRequest, Value
-from executorch_go._text import printable, quoted, shaped
+from executorch_go._text import mebibytes, printable, quoted, shaped
 
 
 def _tensor(layout: TensorLayout | None, size: int) -> dict[str, Any]:
@@ -33,6 +33,20 @@ def _value(value: Value) -> dict[str, Any]:
     return {"kind": value.kind} | (
         _tensor(value.layout, value.nbytes) | {"dynamic": value.dynamic} if value.layout else {}
     )
+
+
+def _plan(program: Program, method: Method) -> dict[str, Any] | None:
+    """None for a method that has delegates, or that cannot run. `verify` says why."""
+    try:
+        summary = go.summarize_plan(program.handle, PlanRequest(_planning.options_with(writes={}), method.number))
+    except Error:
+        return None
+    return {
+        "steps": summary.steps,
+        "fused": summary.fused,
+        "peak_bytes": summary.peak,
+        "least_peak_bytes": summary.least_peak,
+    }
 
 
 def _method(program: Program, method: Method) -> dict[str, Any]:
@@ -48,6 +62,7 @@ def _method(program: Program, method: Method) -> dict[str, Any]:
         "backends": list(method.backends),
         "instructions": method.instructions,
         "arena_bytes": method.arena_bytes,
+        "plan": _plan(program, method),
         "test_cases": sum(case.method == method.name for case in program.cases),
     }
 
@@ -68,6 +83,15 @@ def _setting(value: object) -> str:
 
 def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     return [(item["name"], _shape(item), _size(item["bytes"])) for item in items]
+
+
+def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, ...]]:
+    return [
+        ("steps", str(plan["steps"])),
+        *((f"fused: {kernel}", str(count)) for kernel, count in plan["fused"].items()),
+        ("predicted peak, at the largest inputs", mebibytes(plan["peak_bytes"])),
+        ("least memory_limit for those", mebibytes(plan["least_peak_bytes"])),
+    ]
 
 
 class Report(dict[str, Any]):
@@ -91,6 +115,7 @@ class Report(dict[str, Any]):
                 ("arenas in ExecuTorch", _size(method["arena_bytes"])),
             ]
             yield title, facts + [("test cases", str(method["test_cases"]))] * (self["format"] == "bpte")
+            yield f"{title}: plan", _plan_rows(method["plan"]) if method["plan"] else []
             yield f"{title}: trainable parameters", _tensor_rows(method["trainable"])
             yield f"{title}: keys needed", _tensor_rows(method["keys_needed"])
             yield f"{title}: operators", [(name, str(count)) for name, count in method["operators"].items()]

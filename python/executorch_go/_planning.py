@@ -4,6 +4,7 @@ It imports torch only for the schemas of operators that are not common.
 """
 
 import os
+import sys
 from collections.abc import Iterable
 
 from executorch_go._native import go
@@ -11,6 +12,8 @@ from executorch_go._native.messages import Method, RunnerOptions
 
 KERNELS_SWITCH = "EXECUTORCH_GO_KERNELS"
 PASSES_SWITCH = "EXECUTORCH_GO_PASSES"
+# A smaller tensor is not worth planning for. Tiles are sized from this too.
+LARGE_BYTES = 2**18
 
 
 def uncommon_operators(methods: Iterable[Method]) -> set[str]:
@@ -20,8 +23,13 @@ def uncommon_operators(methods: Iterable[Method]) -> set[str]:
 def options_with(writes: dict[str, tuple[int, ...]], device_type: str = "cpu") -> RunnerOptions:
     return RunnerOptions(
         writes,
-        kernels=device_type == "cpu" and os.environ.get(KERNELS_SWITCH) != "0",
+        on_cpu=device_type == "cpu",
+        threads=sys.modules["torch"].get_num_threads() if "torch" in sys.modules else os.cpu_count() or 1,
+        kernels=os.environ.get(KERNELS_SWITCH) != "0",
+        unfused=False,
         plain=os.environ.get(PASSES_SWITCH) == "0",
+        large_bytes=LARGE_BYTES,
+        shelf=0,
     )
 
 

@@ -14,3 +14,8 @@ def quoted(names: Iterable[object]) -> str:
 
 def shaped(dtype: object, sizes: Sequence[int]) -> str:
     return f"{str(dtype).removeprefix('torch.')}{list(sizes)}"
+
+
+def mebibytes(count: int) -> str:
+    """Rounded up, and in a form that memory_limit takes."""
+    return f"{-(-count // 2**20)}MiB"

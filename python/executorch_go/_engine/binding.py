@@ -10,12 +10,11 @@ from typing import Any, TypeAlias
 import torch
 
 from executorch_go._engine import builtin_steps, guards, operators, ownership
-from executorch_go._engine.kernels import KERNELS
 from executorch_go._engine.operators import Kernel
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._native import go
-from executorch_go._native.messages import Plan, Step
+from executorch_go._native.messages import Step, Steps
 from executorch_go._text import printable
 
 Function: TypeAlias = Callable[..., Any]
@@ -28,7 +27,8 @@ class Call:
     function: Function
     # Takes the slot table, and gives the function's arguments.
     arguments: Function
-    result: int
+    # A slice takes a list of results.
+    result: int | slice
     # What the result is converted to, if it is a tensor of another dtype.
     dtype: torch.dtype | None
     free: Sequence[int]
@@ -73,6 +73,11 @@ def _getter(slots: Sequence[int]) -> Function:
     return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
+def _fills_a_range(step: Step) -> bool:
+    """Only a kernel with an inner plan is sure to give just the results that are declared."""
+    return bool(step.inner) and step.results == tuple(range(step.results[0], step.results[-1] + 1))
+
+
 def _checked(check: Function, function: Function) -> Function:
     def call(*arguments: object) -> object:
         check(*arguments)
@@ -100,13 +105,14 @@ class _Arguments:
 class Binder:
     """Binds the steps of one plan."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
+    def __init__(self, plan: Steps, device: torch.device, own_kernel: Callable[[Step], Function]) -> None:
         # Holds the plan's literals, and any that binding adds.
         self.table: list[Any] = [None] * plan.slot_count
         for literal in plan.literals:
             self.table[literal.slot] = literal.literal
         self._literals = {literal.slot for literal in plan.literals}
         self._device = device
+        self._own_kernel = own_kernel
         self._scratch = self._new_slot(None)
         self._kernels: dict[str, Kernel | None] = {}
 
@@ -135,6 +141,9 @@ class Binder:
         if len(step.results) == 1 and not step.spread:
             return [Call(function, _getter(slots), step.results[0], dtypes[0], step.free, step)]
 
+        if _fills_a_range(step):
+            return [Call(function, _getter(slots), slice(step.results[0], step.results[-1] + 1), None, step.free, step)]
+
         # Other steps leave a sequence in the scratch slot, which is then taken apart.
         calls = [Call(function, _getter(slots), self._scratch, None, (), step)]
         taking = Step("part", step.instruction, step.operator)
@@ -154,7 +163,7 @@ class Binder:
             case "alias":
                 return self._operator(step, operators.view_form(step.operator), dtype)
             case "kernel":
-                return KERNELS[step.kernel](step), step.args
+                return self._own_kernel(step), step.args
             case _:
                 return builtin_steps.function_for(step, dtype), step.args
 

@@ -81,6 +81,9 @@ class DelegatedRunner:
         self._method = method
         self.written_inputs = method.mutable_inputs
 
+    def suits(self, inputs: Sequence[Any]) -> bool:
+        return True
+
     def attribute(self, name: str) -> Tensor:
         return self._program.attribute(self._method, name)
 

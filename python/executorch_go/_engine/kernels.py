@@ -1,15 +1,32 @@
 """Our own kernels, by the names that Go's passes give them.
 
-Each entry is given a step, whose `settings` the pass chose, and returns a function of the step's arguments. That must
-return new tensors, which the step loop converts to the declared dtypes, and must work in a forked child, without Go.
+Each is made of a step, whose `settings` the pass chose, and is a function of the step's arguments. That must return
+new tensors, which the step loop converts to the declared dtypes, and must work in a forked child, without Go.
 """
 
-from collections.abc import Callable
-from typing import Any
+import torch
 
-from executorch_go._engine import products
-from executorch_go._native.messages import Step
+from executorch_go._engine import fused, native, products, tiles
+from executorch_go._engine.binding import Binder, Function
+from executorch_go._engine.inner import InnerPlan
+from executorch_go._native.messages import Step, Steps
 
-KERNELS: dict[str, Callable[[Step], Callable[..., Any]]] = {
-    "product": products.kernel_for,
-}
+
+class Kernels:
+    """Makes the kernels of one plan, and of the plans inside it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._native: dict[bytes, native.Kernel] = {}
+
+    def binder(self, plan: Steps) -> Binder:
+        return Binder(plan, self._device, self._kernel_for)
+
+    def _kernel_for(self, step: Step) -> Function:
+        match step.kernel:
+            case "product":
+                return products.kernel_for(step, self._native)
+            case "tiles":
+                return tiles.Tiles(step, InnerPlan(step.inner, self.binder))
+            case _:
+                return fused.Fused(step, InnerPlan(step.inner, self.binder), self._native)

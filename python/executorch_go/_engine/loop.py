@@ -9,8 +9,22 @@ from executorch_go._errors import Code, Error
 from executorch_go._native.messages import Step
 
 
+class _StepError(Exception):
+    """Names the innermost step that failed. Its cause is what that raised."""
+
+
 def run(blocks: list[Block], slots: list[Any], where: str) -> None:
     """Runs steps on a slot table. `where` names the file and the method, for errors."""
+    try:
+        run_steps(blocks, slots)
+    except _StepError as failed:
+        failure = failed.__cause__
+        assert isinstance(failure, Exception)
+        raise Error(f"{where} failed at {failed}: {failure}", _code_of(failure)) from failure
+
+
+def run_steps(blocks: list[Block], slots: list[Any]) -> None:
+    """For a step that has steps of its own."""
     passes = [0] * len(blocks)
     number = 0
     call: Call | None = None
@@ -32,11 +46,11 @@ def run(blocks: list[Block], slots: list[Any], where: str) -> None:
     except BaseException as failure:
         # The traceback outlives the call in a notebook, and must not keep its tensors.
         slots.clear()
-        if not isinstance(failure, Exception):
+        if not isinstance(failure, Exception) or isinstance(failure, _StepError):
             raise
         step = call.step if call else blocks[number].jump
         assert step is not None
-        raise Error(f"{where} failed at {describe(step)}: {failure}", _code_of(failure)) from failure
+        raise _StepError(describe(step)) from failure
 
 
 def _follow(jump: Step, number: int, target: int, slots: list[Any], passes: list[int]) -> int:

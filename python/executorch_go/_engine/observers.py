@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from executorch_go._engine.binding import Block, Call, Function, name_of
+from executorch_go._engine.inner import WithInnerPlan
 from executorch_go._errors import Code, Error
 from executorch_go._files import store, tensors
 from executorch_go._files.source import StrPath, wire_path
@@ -95,6 +96,8 @@ def watched(blocks: list[Block], weight_names: Mapping[int, str], recorder: Reco
             return call
         if recorder and step.operator:
             function = functools.partial(_recorded, recorder, step, function)
+        if checks_nan and isinstance(call.function, WithInnerPlan):
+            function = call.function.watched(functools.partial(watched, recorder=None))
         # What `empty` returns is not a value yet.
         if checks_nan and step.kind in _COMPUTING_KINDS and "empty" not in step.operator:
             function = functools.partial(_nan_checked, weight_names, step, function)

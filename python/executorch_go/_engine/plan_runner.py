@@ -1,5 +1,6 @@
 """Runs a plan on torch."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_go._engine import loop, observers
-from executorch_go._engine.binding import Block
+from executorch_go._engine import loop, native, observers
 from executorch_go._engine.bound_plan import BoundPlan
+from executorch_go._engine.budget import Schedule
 from executorch_go._engine.modes import NoAutocast, NoAutograd
 from executorch_go._engine.runner import State
 from executorch_go._engine.weights import Variables, Weights
@@ -23,6 +24,8 @@ class PlanRunner:
     def __init__(self, plan: BoundPlan, weights: Weights, own: Variables | None) -> None:
         self._plan = plan
         self._device = weights.device
+        self._memory_limit = weights.memory_limit
+        self._pool = weights.pool
         self._table = weights.table(plan, own)
         self._variables = weights.variables(plan, own)
 
@@ -43,6 +46,9 @@ class PlanRunner:
     def may_have_buffers(self) -> bool:
         return bool(self.state.buffers)
 
+    def suits(self, inputs: Sequence[Any]) -> bool:
+        return self._plan.suits(inputs)
+
     def attribute(self, name: str) -> Tensor | None:
         pairs = zip(self._plan.variables, self._variables, strict=True)
         return next((tensor for variable, tensor in pairs if name and variable.name == name), None)
@@ -53,16 +59,17 @@ class PlanRunner:
         return {name: by_name[name] for name in self._plan.method.parameters}
 
     def run(self, inputs: Sequence[Any], uncopied_from: int | None, recorder: observers.Recorder | None) -> list[Any]:
+        schedule = self._plan.budget.schedule(inputs, self._memory_limit, self._device)
         targets = _Targets()
         with NoAutocast(), NoAutograd():
             inputs = self._ready_inputs(inputs, targets)
             variables = self._ready_variables(targets)
             if recorder or observers.profiling() or observers.seeking_nan():
-                outputs = self._run_watched(inputs, variables, recorder)
+                outputs = self._run_watched(inputs, variables, schedule, recorder)
             elif self._table.replayer:
-                outputs = self._replay(inputs, variables)
+                outputs = self._replay(inputs, variables, schedule)
             else:
-                outputs = self._execute(inputs, variables, self._plan.blocks)
+                outputs = self._execute(inputs, variables, schedule)
             targets.write_back()
             for position in self._plan.state_outputs:
                 if uncopied_from is None or position < uncopied_from:
@@ -90,21 +97,26 @@ class PlanRunner:
                 ready.append(_with_shape(tensor, layout.sizes))
         return ready
 
-    def _execute(self, inputs: Sequence[Any], variables: Sequence[Tensor], blocks: list[Block]) -> list[Any]:
+    def _execute(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
+        if schedule.pooled and native.tensors_show_memory():
+            return self._pool.run(schedule.pooled, functools.partial(self._run_steps, inputs, variables, schedule))
+        return self._run_steps(inputs, variables, schedule)
+
+    def _run_steps(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
         plan = self._plan
-        slots = self._table.slots.copy()
+        slots = self._table.slots + [None] * schedule.extra_slots
         for variable, tensor in zip(plan.variables, variables, strict=True):
             slots[variable.slot] = tensor
         for given in plan.inputs:
             slots[given.slot] = inputs[given.position]
-        loop.run(blocks, slots, plan.where)
+        loop.run(schedule.blocks, slots, plan.where)
         outputs = [slots[output.slot] for output in plan.outputs]
         # A list is a literal of the plan's, which the caller must not be able to change.
         return [list(output) if type(output) is list else output for output in outputs]
 
-    def _replay(self, inputs: Sequence[Any], variables: Sequence[Tensor]) -> list[Any]:
+    def _replay(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
         assert self._table.replayer is not None
-        execute = functools.partial(self._execute, variables=variables, blocks=self._plan.blocks)
+        execute = functools.partial(self._execute, variables=variables, schedule=schedule)
         outputs, are_in_graph = self._table.replayer(execute, inputs, variables)
         return [
             output.clone() if are_in_graph and isinstance(output, Tensor) and not declared.is_state else output
@@ -112,14 +124,18 @@ class PlanRunner:
         ]
 
     def _run_watched(
-        self, inputs: Sequence[Any], variables: Sequence[Tensor], recorder: observers.Recorder | None
+        self,
+        inputs: Sequence[Any],
+        variables: Sequence[Tensor],
+        schedule: Schedule,
+        recorder: observers.Recorder | None,
     ) -> list[Any]:
         plan = self._plan
         if observers.seeking_nan():
             loop.run(observers.watched(plan.setup, plan.weight_names, None), self._table.slots.copy(), plan.where)
-        blocks = observers.watched(plan.blocks, plan.weight_names, recorder)
+        blocks = observers.watched(schedule.blocks, plan.weight_names, recorder)
         with torch.profiler.record_function(f"executorch_go: {plan.where}"):
-            return self._execute(inputs, variables, blocks)
+            return self._execute(inputs, variables, dataclasses.replace(schedule, blocks=blocks))
 
 
 def _with_shape(tensor: Tensor, sizes: Sequence[int]) -> Tensor:

@@ -29,6 +29,9 @@ class Runner(Protocol):
     @property
     def may_have_buffers(self) -> bool: ...
 
+    def suits(self, inputs: Sequence[Any]) -> bool:
+        """Whether it takes these checked inputs. If not, the general variant does."""
+
     def run(self, inputs: Sequence[Any], uncopied_from: int | None, recorder: Recorder | None) -> list[Any]:
         """Takes checked inputs. An output that is a parameter or a buffer is a copy, except from `uncopied_from` on."""
 

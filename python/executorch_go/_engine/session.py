@@ -33,13 +33,18 @@ class Session:
         weights: Weights | None = None,
         recorder: Recorder | None = None,
         by_method: bool = False,
+        checks_shapes: bool = False,
     ) -> None:
-        """An error in place of the program is raised at first use, as ExecuTorch's modules do."""
+        """An error in place of the program is raised at first use, as ExecuTorch's modules do.
+
+        `checks_shapes` means that the caller gives only inputs that suit the usual plans.
+        """
         self._program = program
         self._plans: Plans | None = None
         self._weights = weights or Weights(torch.device("cpu"))
         self._recorder = recorder
         self._by_method = by_method
+        self._checks_shapes = checks_shapes
         self._lock = _fork.ProcessLock()
         self._delegated: DelegatedProgram | None = None
         self._delegated_runners: dict[str, DelegatedRunner] = {}
@@ -102,6 +107,10 @@ class Session:
             if runtime:
                 return self._delegated_runner(runtime, program, method)
             plan = self._program_plans().get(method, variant, self._weights.device)
+            if plan.presumed and not self._checks_shapes:
+                # A forked child could not make it when it is needed.
+                general = self._program_plans().get(method, variant._replace(general=True), self._weights.device)
+                self._weights.table(general, own)
             return PlanRunner(plan, self._weights, own)
 
     def as_model(self) -> Model:
@@ -110,7 +119,7 @@ class Session:
 
     def _program_plans(self) -> Plans:
         if self._plans is None:
-            self._plans = Plans(self.program)
+            self._plans = Plans(self.program, unfused=self.records)
         return self._plans
 
     def _delegated_runner(self, runtime: ModuleType, program: Program, method: Method) -> DelegatedRunner:
@@ -142,6 +151,8 @@ class Session:
             method = self.program.methods[name]
             where = self.program.where(method)
             checked = inputs.checked(method, given, where)
+            if not runner.suits(checked):
+                runner = self.runner(name, own=own, variant=variant._replace(general=True))
             state = runner.state
             tracked = no_gradient.requiring_gradients([*checked, *state.buffers])
             no_gradient.refuse_tangents([*checked, *state.all], where)

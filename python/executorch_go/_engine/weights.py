@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from executorch_go._engine import loop
+from executorch_go._engine.arena import Pool
 from executorch_go._engine.bound_plan import BoundPlan
 from executorch_go._engine.cuda_graph import Replayer
 from executorch_go._engine.modes import NoAutocast, NoAutograd, outside_inference_mode
@@ -48,8 +49,10 @@ class Table:
 class Weights:
     """Each change drops the tables that it outdates, so nothing else needs to be told."""
 
-    def __init__(self, device: torch.device, *, cuda_graphs: bool = False) -> None:
+    def __init__(self, device: torch.device, *, cuda_graphs: bool = False, memory_limit: int | None = None) -> None:
         self._device = device
+        self.memory_limit = memory_limit
+        self.pool = Pool.shared()
         self._cuda_graphs = cuda_graphs
         self._variables: Variables = {}
         # A Model keeps its tensors in its modules, and lends them for each call.
@@ -104,6 +107,7 @@ class Weights:
         self._constants = {}
         self._variables = {}
         self._lent = None
+        self.pool = Pool()
 
     def variables(self, plan: BoundPlan, own: Variables | None) -> list[Tensor]:
         """A plan's variables, which are made at first use. `own` holds those that methods do not share."""
@@ -127,6 +131,7 @@ class Weights:
                     slots[constant.slot] = self._constant(constant, plan.sources)
                 with NoAutocast(), NoAutograd():
                     loop.run(plan.setup, slots, plan.where)
+            plan.budget.prepare(self.memory_limit)
             self._tables[plan] = self._new_table(plan, slots)
         return self._tables[plan]
 

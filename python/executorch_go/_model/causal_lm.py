@@ -120,8 +120,8 @@ class CausalLM(Model):
             return peft_view.over(self._settings, program, self._lend_members(), self._session.weights.device)
 
     def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
-        """Trainer calls this for gradient_checkpointing=True, which an exported graph cannot follow."""
-        warnings.warn("gradient checkpointing has no effect on an exported graph", stacklevel=2)
+        """Trainer calls this for gradient_checkpointing=True, where we go by a limit instead."""
+        warnings.warn("gradient checkpointing has no effect here; load with a memory_limit instead", stacklevel=2)
 
 
 def _refuse_others(inputs: Mapping[str, object]) -> None:

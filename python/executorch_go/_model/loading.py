@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from executorch_go._engine.budget import checked_limit
 from executorch_go._engine.session import Session
 from executorch_go._engine.weights import Weights
 from executorch_go._errors import Code, Error
@@ -24,21 +25,27 @@ def load(
     device: str | torch.device = "cpu",
     loss_index: int = 0,
     cuda_graphs: bool = False,
+    memory_limit: int | str | None = None,
 ) -> Model:
     """Loads a program or an export's folder, checking its data and binding all its methods at once.
 
     With an export's folder, `data_path` is needed only to say where its checkpoint has moved.
     `loss_index` says which user output a joint graph has the gradients of.
     With `cuda_graphs`, a static method on a GPU is captured at its second call, and replayed from then on.
+    `memory_limit`, in bytes or as a string such as "2GiB", bounds the private memory of the model and a call, which
+    computes part of its forward pass again to fit. By default it is a share of what is available at each call.
     """
+    limit = checked_limit(memory_limit)
     export = export_at(path)
     if export is None:
         program, settings = open_program(path, data_path), None
     else:
         program, settings = _open_export(export, items_of(data_path))
-    weights = Weights(_usable(device), cuda_graphs=cuda_graphs)
+    if limit and program.delegated:
+        raise Error("ExecuTorch's runtime runs a program with delegates, and takes no memory_limit", Code.NOT_SUPPORTED)
+    weights = Weights(_usable(device), cuda_graphs=cuda_graphs, memory_limit=limit)
     _require_a_loss(program, loss_index)
-    session = Session(program, weights=weights)
+    session = Session(program, weights=weights, checks_shapes=settings is not None)
     return Model(session, loss_index) if settings is None else CausalLM(session, settings)
 
 

@@ -138,6 +138,29 @@ def print_plan(program: Handle, request: messages.PlanRequest) -> str:
     return _ask(str, extension.pyext_PrintPlan, program.number, _text(request))
 
 
+def summarize_plan(program: Handle, request: messages.PlanRequest) -> messages.PlanSummary:
+    return _ask(messages.PlanSummary, extension.pyext_SummarizePlan, program.number, _text(request))
+
+
+# Memory
+
+
+def open_shelf(into: Handle) -> None:
+    _call(extension.pyext_OpenShelf, into.number)
+
+
+def fit_memory(shelf: Handle, request: messages.FitRequest) -> messages.Schedule:
+    return _ask(messages.Schedule, extension.pyext_FitMemory, shelf.number, _text(request))
+
+
+def memory_room(weight_bytes: int) -> messages.Room:
+    return _ask(messages.Room, extension.pyext_MemoryRoom, weight_bytes)
+
+
+def parse_bytes(text: str) -> int:
+    return _ask(int, extension.pyext_ParseBytes, _text(text))
+
+
 # Models and adapters
 
 
@@ -201,3 +224,12 @@ def multiply(
 ) -> None:
     """Takes addresses. `sizes` are the rows, the depth and the width."""
     _call(extension.pyext_Multiply, y, x, weight, dtype, *sizes, transposed, openmp, threads)
+
+
+def open_kernel(into: Handle, name: str, settings: str) -> None:
+    _call(extension.pyext_OpenKernel, into.number, name, settings)
+
+
+def run_kernel(kernel: Handle, words: int, count: int, openmp: int, threads: int) -> bool:
+    """Takes the address of the words that describe the tensors. Returns whether the kernel took those."""
+    return _call(extension.pyext_RunKernel, kernel.number, words, count, openmp, threads) == "true"

@@ -1,5 +1,6 @@
 """What crosses the border. Each class has a twin in package pyext, where its fields are explained."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -217,6 +218,7 @@ class Variant(NamedTuple):
 
     user_outputs_only: bool = False
     without_dropout: bool = False
+    general: bool = False
 
 
 WHOLE_METHOD = Variant()
@@ -224,8 +226,13 @@ WHOLE_METHOD = Variant()
 
 class RunnerOptions(Message, frozen=True):
     writes: dict[str, tuple[int, ...]]
+    on_cpu: bool
+    threads: int
     kernels: bool
+    unfused: bool
     plain: bool
+    large_bytes: int
+    shelf: int
 
 
 class PlanRequest(Message, frozen=True):
@@ -233,6 +240,7 @@ class PlanRequest(Message, frozen=True):
     method: int
     user_outputs_only: bool = False
     without_dropout: bool = False
+    general: bool = False
     varying: tuple[str, ...] = ()
 
 
@@ -281,22 +289,73 @@ class Step(Message, frozen=True):
     dtypes: tuple[str, ...] = ()
     layouts: tuple[TensorLayout | None, ...] = ()
     copies: Literal["", "aliased", "all"] = ""
+    # The Steps of a plan, if it has one.
+    inner: msgspec.Raw = msgspec.Raw()
 
 
-class Plan(Message, frozen=True):
+class Steps(Message, frozen=True, kw_only=True):
+    slot_count: int
+    weight_names: dict[int, str]
+    steps: list[Step]
+    literals: tuple[LiteralSlot, ...] = ()
+    inputs: tuple[InputSlot, ...] = ()
+    outputs: tuple[OutputSlot, ...] = ()
+
+
+class PresumedShape(Message, frozen=True):
+    position: int
+    sizes: tuple[int, ...]
+
+
+class ScheduledStep(Message, frozen=True):
+    number: int
+    free: tuple[int, ...] = ()
+
+
+class Schedule(Message, frozen=True):
+    peak: int
+    pooled: int
+    steps: tuple[ScheduledStep, ...] = ()
+    replayed: tuple[int, ...] = ()
+
+
+class Memory(Message, frozen=True):
+    planner: int
+    largest: Schedule
+    weight_bytes: int
+    is_exact: bool
+
+
+class Plan(Steps, frozen=True, kw_only=True):
     method: str
     user_outputs_only: bool
     without_dropout: bool
-    slot_count: int
-    weight_names: dict[int, str]
+    general: bool
     setup: list[Step]
-    steps: list[Step]
     static: bool
-    literals: tuple[LiteralSlot, ...] = ()
+    memory: Memory | None
     constants: tuple[Constant, ...] = ()
     variables: tuple[Variable, ...] = ()
-    inputs: tuple[InputSlot, ...] = ()
-    outputs: tuple[OutputSlot, ...] = ()
+    presumed: tuple[PresumedShape, ...] = ()
+
+
+class PlanSummary(Message, frozen=True):
+    steps: int
+    fused: dict[str, int]
+    peak: int
+    least_peak: int
+
+
+class FitRequest(Message, frozen=True):
+    planner: int
+    shapes: Sequence[Sequence[int]] | None
+    threads: int
+    limit: int
+
+
+class Room(Message, frozen=True):
+    limit: int
+    most: int
 
 
 # Models and adapters

@@ -39,9 +39,14 @@ class _Extension:
         if not name.startswith("pyext_"):
             raise AttributeError(name)
         _start()
-        import executorch_go._pyext
+        return getattr(_module(), name)
 
-        return getattr(executorch_go._pyext, name)
+
+@functools.cache
+def _module() -> object:
+    import executorch_go._pyext
+
+    return executorch_go._pyext
 
 
 if TYPE_CHECKING:

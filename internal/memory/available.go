@@ -1,0 +1,108 @@
+package memory
+
+import (
+	"io/fs"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Room is how much more memory the process can have.
+type Room struct {
+	// Limit is the share that a call takes by default.
+	Limit int64 `json:"limit"`
+	// Most is all that there is, with swap.
+	Most int64 `json:"most"`
+}
+
+// unlimited stands for what the system does not tell.
+const unlimited = math.MaxInt64 / 4
+
+// RoomNow leaves space for mapped weights, which the system counts as free but would have to read again at each step.
+func RoomNow(weightBytes int64) Room {
+	free, swap := available()
+	return Room{Limit: (free - min(weightBytes, free/2)) / 4 * 3, Most: free + swap}
+}
+
+// availableOnLinux takes the root of the file system.
+func availableOnLinux(root fs.FS) (free, swap int64) {
+	const kibibyte = 1024
+	system := numbersIn(root, "proc/meminfo")
+	free, swap = unlimited, system["SwapFree:"]*kibibyte
+	if known, isKnown := system["MemAvailable:"]; isKnown {
+		free = known * kibibyte
+	}
+	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
+	for line := range strings.Lines(string(groups)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		switch {
+		case len(fields) < 3:
+		case fields[1] == "":
+			free = min(free, version2.room(root, fields[2]))
+		case slices.Contains(strings.Split(fields[1], ","), "memory"):
+			free = min(free, version1.room(root, fields[2]))
+		}
+	}
+	return free, swap
+}
+
+// controller names the files of one version of control groups.
+type controller struct {
+	mount, limit, usage string
+	// cached names the counters of the page cache, which is given up before a limit is enforced.
+	cached []string
+}
+
+var (
+	version1 = controller{
+		mount:  "sys/fs/cgroup/memory",
+		limit:  "memory.limit_in_bytes",
+		usage:  "memory.usage_in_bytes",
+		cached: []string{"total_active_file", "total_inactive_file"},
+	}
+	version2 = controller{
+		mount:  "sys/fs/cgroup",
+		limit:  "memory.max",
+		usage:  "memory.current",
+		cached: []string{"active_file", "inactive_file"},
+	}
+)
+
+// room is the least that a group or any above it has left. A container may see its own group only as the top one.
+func (c controller) room(root fs.FS, group string) int64 {
+	room := int64(unlimited)
+	for group = path.Join("/", group); ; group = path.Dir(group) {
+		read := func(name string) map[string]int64 { return numbersIn(root, path.Join(c.mount, group, name)) }
+		if limit, isLimited := read(c.limit)[""]; isLimited && limit < unlimited {
+			used, counters := read(c.usage)[""], read("memory.stat")
+			for _, name := range c.cached {
+				used -= counters[name]
+			}
+			room = min(room, max(0, limit-used))
+		}
+		if group == "/" {
+			return room
+		}
+	}
+}
+
+// numbersIn reads lines of a name and a number. A number alone has the name "".
+func numbersIn(root fs.FS, name string) map[string]int64 {
+	text, _ := fs.ReadFile(root, name)
+	numbers := map[string]int64{}
+	for line := range strings.Lines(string(text)) {
+		fields := strings.Fields(line)
+		if len(fields) == 1 {
+			fields = []string{"", fields[0]}
+		}
+		if len(fields) < 2 {
+			continue
+		}
+		if number, err := strconv.ParseInt(fields[1], 10, 64); err == nil {
+			numbers[fields[0]] = number
+		}
+	}
+	return numbers
+}

@@ -1,0 +1,55 @@
+package memory
+
+import (
+	"testing"
+	"testing/fstest"
+)
+
+func TestTheTightestLimitCounts(t *testing.T) {
+	const system = "MemTotal: 90 kB\nMemAvailable: 50 kB\nSwapFree: 2 kB\n"
+	cases := map[string]struct {
+		files map[string]string
+		free  int64
+	}{
+		"no group": {free: 50 * 1024},
+		"version 2, with the limit on a parent": {free: 3500, files: map[string]string{
+			"proc/self/cgroup":                 "0::/a/b\n",
+			"sys/fs/cgroup/a/b/memory.max":     "max\n",
+			"sys/fs/cgroup/a/b/memory.current": "10\n",
+			"sys/fs/cgroup/a/memory.max":       "9000\n",
+			"sys/fs/cgroup/a/memory.current":   "6000\n",
+			"sys/fs/cgroup/a/memory.stat":      "anon 5500\nactive_file 200\ninactive_file 300\n",
+		}},
+		"version 1, in a container that sees its group as the top": {free: 1100, files: map[string]string{
+			"proc/self/cgroup":                           "3:cpu:/other\n2:blkio,memory:/docker/abc\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "2000\n",
+			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
+			"sys/fs/cgroup/memory/memory.stat":           "total_inactive_file 100\n",
+		}},
+		"version 1, with no limit": {free: 50 * 1024, files: map[string]string{
+			"proc/self/cgroup":                           "2:memory:/\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n",
+		}},
+		"over the limit": {free: 0, files: map[string]string{
+			"proc/self/cgroup":             "0::/\n",
+			"sys/fs/cgroup/memory.max":     "10\n",
+			"sys/fs/cgroup/memory.current": "20\n",
+		}},
+	}
+	for name, c := range cases {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte(system)}}
+		for path, text := range c.files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if free, swap := availableOnLinux(root); free != c.free || swap != 2048 {
+			t.Errorf("%s: %d are free, and %d of swap", name, free, swap)
+		}
+	}
+}
+
+func TestThisSystemSaysWhatItHas(t *testing.T) {
+	room, besideWeights := RoomNow(0), RoomNow(unlimited)
+	if room.Limit <= 0 || room.Limit >= room.Most || room.Limit > 1<<50 || besideWeights.Limit >= room.Limit {
+		t.Errorf("got %+v, and %+v beside weights", room, besideWeights)
+	}
+}

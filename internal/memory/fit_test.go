@@ -1,0 +1,96 @@
+package memory
+
+import (
+	"math"
+	"testing"
+
+	"executorch_go/internal/fixtures"
+	"executorch_go/internal/fixtures/methods"
+	"executorch_go/internal/lower"
+	"executorch_go/internal/ops"
+	"executorch_go/internal/passes"
+	"executorch_go/internal/schedule"
+)
+
+const (
+	layers = 16
+	length = 1 << 24
+	// tensorBytes is so large that all else rounds to nothing.
+	tensorBytes = 4 * length
+)
+
+// chain plans a forward pass of one operator, and a backward pass that reads each of its results.
+func chain(operator string, options Options) *Planner {
+	var b methods.Builder
+	made := []int{b.Input(b.Dynamic(length))}
+	for layer := range layers {
+		made = append(made, b.Call(operator, b.Dynamic(length), made[layer]))
+	}
+	loss := b.Call(ops.Sum, b.Tensor(), made[layers], b.Ints(0), b.Bool(false))
+	gradient := made[layers]
+	for layer := layers - 1; layer >= 0; layer-- {
+		gradient = b.Call(ops.Mul, b.Dynamic(length), gradient, made[layer])
+	}
+	b.Outputs = []int{loss, gradient}
+	graph := fixtures.Must(lower.Method(&b.Method, lower.Options{}))
+	graph.Outputs[1].IsGradient = true
+	passes.Run(graph, passes.Runner{})
+	return New(schedule.Of(graph), options)
+}
+
+// checkOrder sees that each step finds its arguments, and that only the outputs are left.
+func checkOrder(t *testing.T, p *Planner, order []Step) {
+	isSet := map[int]bool{}
+	for _, next := range order {
+		for _, arg := range p.steps[next.Number].args {
+			if p.slots[arg].maker != none && !isSet[arg] {
+				t.Fatalf("step %d reads the empty slot %d", next.Number, arg)
+			}
+		}
+		for _, result := range p.steps[next.Number].results {
+			isSet[result] = true
+		}
+		for _, slot := range next.Free {
+			delete(isSet, slot)
+		}
+	}
+	if len(isSet) != 2 || !isSet[p.outputs[0]] || !isSet[p.outputs[1]] {
+		t.Fatalf("%v are left", isSet)
+	}
+}
+
+func TestThePeakFollowsTheInputs(t *testing.T) {
+	p := chain("aten::sin.out", Options{})
+	whole, half := p.Fit(nil, 1, math.MaxInt64), p.Fit([][]int64{{length / 2}}, 1, math.MaxInt64)
+	if whole.Peak/tensorBytes != layers+1 || half.Peak/(tensorBytes/2) != layers+1 || whole.Steps != nil || !p.IsExact {
+		t.Errorf("got %+v and %+v", whole, half)
+	}
+}
+
+func TestALowerLimitRepeatsMore(t *testing.T) {
+	p := chain("aten::sin.out", Options{})
+	least, steps := p.Fit(nil, 1, 0), len(p.steps)
+	// Keeping every fourth takes 8 tensors, and the gradient another.
+	if least.Peak/tensorBytes > 9 || p.Fit(nil, 1, least.Peak).Peak != least.Peak {
+		t.Errorf("the least peak is %d tensors", least.Peak/tensorBytes)
+	}
+	for limit := int64(layers+1) * tensorBytes; limit >= least.Peak; limit -= tensorBytes {
+		fitted := p.Fit(nil, 1, limit)
+		if fitted.Peak > limit || len(fitted.Steps) <= steps {
+			t.Errorf("for %d bytes, %d steps take %d", limit, len(fitted.Steps), fitted.Peak)
+		}
+		checkOrder(t, p, fitted.Steps)
+		steps = len(fitted.Steps)
+	}
+}
+
+func TestAnOperatorThatMayBeRandomIsNotRepeated(t *testing.T) {
+	for _, operator := range []string{"aten::poisson.out", "custom::sin.out", ops.Dropout} {
+		if fitted := chain(operator, Options{}).Fit(nil, 1, 0); fitted.Steps != nil {
+			t.Errorf("%s is repeated", operator)
+		}
+	}
+	if fitted := chain(ops.Dropout, Options{ReplaysDropout: true}).Fit(nil, 1, 0); len(fitted.Replayed) == 0 {
+		t.Error("dropout is not replayed")
+	}
+}

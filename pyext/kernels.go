@@ -1,0 +1,80 @@
+package pyext
+
+import (
+	"encoding/json"
+	"errors"
+
+	"executorch_go/fault"
+	"executorch_go/internal/foreign"
+	"executorch_go/internal/guard"
+	"executorch_go/internal/kernels"
+	"executorch_go/internal/kernels/attention"
+	"executorch_go/internal/kernels/chain"
+	"executorch_go/internal/kernels/product"
+	"executorch_go/internal/kernels/rows"
+	"executorch_go/pyext/internal/handles"
+	"executorch_go/pyext/internal/openmp"
+	"executorch_go/tensor"
+)
+
+var newKernel = map[string]func() kernels.Kernel{
+	attention.Name: func() kernels.Kernel { return &attention.Kernel{} },
+	chain.Name:     func() kernels.Kernel { return &chain.Chain{} },
+	product.Name:   func() kernels.Kernel { return &product.Kernel{} },
+	rows.Name:      func() kernels.Kernel { return &rows.Program{} },
+}
+
+// OpenKernel makes a kernel of the settings that a plan has for it.
+func OpenKernel(into int64, name, settings string) (string, error) {
+	return answer(func() (nothing, error) {
+		kernel := newKernel[name]()
+		if err := json.Unmarshal([]byte(settings), kernel); err != nil {
+			return nil, fault.InvalidArgument.Errorf("%w", err)
+		}
+		handles.Hold(into, kernel)
+		return nil, nil
+	})
+}
+
+// RunKernel reports whether the kernel took the tensors. Since a step calls it many times, they come as int64 words
+// and not as a message: for each its address, its dtype's code, its rank, its sizes and its strides.
+func RunKernel(kernel int64, words uintptr, count int64, gompParallel uintptr, threads int) (string, error) {
+	err := guard.Run(func() error {
+		tensors := tensorsIn(foreign.Slice[int64](words, count))
+		return handles.Get[kernels.Kernel](kernel).Run(tensors, openmp.Team(gompParallel, threads))
+	})
+	switch {
+	case err == nil:
+		return "true", nil
+	case errors.Is(err, kernels.ErrMisfit):
+		return "false", nil
+	default:
+		return "", crossing(err)
+	}
+}
+
+func tensorsIn(words []int64) []kernels.Tensor {
+	const head = 3
+	tensors := make([]kernels.Tensor, 0, len(words)/(head+2))
+	numbers := make([]int, len(words))
+	for position, word := range words {
+		numbers[position] = int(word)
+	}
+	for len(numbers) > 0 {
+		address, dtype, rank := uintptr(numbers[0]), tensor.DType(numbers[1]), numbers[2]
+		t := kernels.Tensor{DType: dtype, Sizes: numbers[head : head+rank], Strides: numbers[head+rank : head+2*rank]}
+		span := 1
+		for dim, size := range t.Sizes {
+			span += (size - 1) * t.Strides[dim]
+			if size == 0 {
+				address = 0
+			}
+		}
+		if address != 0 {
+			t.Data = foreign.Slice[byte](address, int64(span)*dtype.Size())
+		}
+		tensors = append(tensors, t)
+		numbers = numbers[head+2*rank:]
+	}
+	return tensors
+}

@@ -1,0 +1,81 @@
+package pyext
+
+import (
+	"math"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"executorch_go/fault"
+	"executorch_go/internal/memory"
+	"executorch_go/internal/quote"
+	"executorch_go/pyext/internal/handles"
+)
+
+// shelf keeps the memory planners of a program's plans behind one handle.
+type shelf struct {
+	mutex    sync.Mutex
+	planners []*memory.Planner
+}
+
+func (s *shelf) add(planner *memory.Planner) (number int) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.planners = append(s.planners, planner)
+	return len(s.planners) - 1
+}
+
+func (s *shelf) get(number int) *memory.Planner {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.planners[number]
+}
+
+// OpenShelf makes a place for memory planners, which requests for plans then name.
+func OpenShelf(into int64) (string, error) {
+	return answer(func() (nothing, error) {
+		handles.Hold(into, &shelf{})
+		return nil, nil
+	})
+}
+
+type memoryMessage struct {
+	// Planner is its number on the shelf.
+	Planner int `json:"planner"`
+	// Largest is the plan's own schedule for the largest inputs.
+	Largest     memory.Schedule `json:"largest"`
+	WeightBytes int64           `json:"weight_bytes"`
+	IsExact     bool            `json:"is_exact"`
+}
+
+type fitRequest struct {
+	Planner int `json:"planner"`
+	// Shapes is null for the largest inputs.
+	Shapes  [][]int64 `json:"shapes"`
+	Threads int       `json:"threads"`
+	Limit   int64     `json:"limit"`
+}
+
+// FitMemory schedules a call within a limit, or as near to it as can be.
+func FitMemory(planners int64, request string) (string, error) {
+	return answerRequest(request, func(request fitRequest) (memory.Schedule, error) {
+		planner := handles.Get[*shelf](planners).get(request.Planner)
+		return planner.Fit(request.Shapes, request.Threads, request.Limit), nil
+	})
+}
+
+// MemoryRoom says how much more memory the process can have.
+func MemoryRoom(weightBytes int64) (string, error) {
+	return answer(func() (memory.Room, error) { return memory.RoomNow(weightBytes), nil })
+}
+
+// ParseBytes reads a size such as "2GiB" or "500 MB".
+func ParseBytes(text string) (string, error) {
+	return answerRequest(text, func(text string) (uint64, error) {
+		bytes, err := humanize.ParseBytes(text)
+		if err != nil || bytes > math.MaxInt64 {
+			return 0, fault.InvalidArgument.Errorf(`%s is no size such as "2GiB"`, quote.Name(text))
+		}
+		return bytes, nil
+	})
+}

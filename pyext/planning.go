@@ -1,0 +1,161 @@
+package pyext
+
+import (
+	"math"
+
+	"executorch_go/datamap"
+	"executorch_go/internal/lower"
+	"executorch_go/internal/memory"
+	"executorch_go/internal/passes"
+	"executorch_go/internal/schedule"
+	"executorch_go/internal/tiling"
+	"executorch_go/internal/vector"
+	"executorch_go/internal/weights"
+	"executorch_go/program"
+	"executorch_go/pyext/internal/handles"
+)
+
+// variant tells the plans of one method apart.
+type variant struct {
+	UserOutputsOnly bool `json:"user_outputs_only"`
+	WithoutDropout  bool `json:"without_dropout"`
+	// General plans presume nothing of their inputs.
+	General bool `json:"general"`
+}
+
+type planRequest struct {
+	Method int `json:"method"`
+	variant
+	// Varying names the constants that a model's members stand in for.
+	Varying []string      `json:"varying"`
+	Runner  runnerOptions `json:"runner"`
+}
+
+// runnerOptions is what planning must know of PyTorch and the device.
+type runnerOptions struct {
+	// Writes has the written arguments of the operators that are not common, by their schemas.
+	Writes  map[string][]int `json:"writes"`
+	OnCPU   bool             `json:"on_cpu"`
+	Threads int              `json:"threads"`
+	// Kernels allows our own. Unfused plans have a step for each instruction, and Plain ones have had no pass at all.
+	Kernels bool `json:"kernels"`
+	Unfused bool `json:"unfused"`
+	Plain   bool `json:"plain"`
+	// LargeBytes is the size from which a tensor is worth planning for.
+	LargeBytes int64 `json:"large_bytes"`
+	// Shelf is the handle that keeps the memory planners. It is 0 if none is wanted.
+	Shelf int64 `json:"shelf"`
+}
+
+// A tile on the CPU should stay in its last cache. On a GPU it must be large enough to hide the cost of launching.
+const tileElementsOnCPU, tileElementsElsewhere = 8, 256
+
+func (r planRequest) runner() passes.Runner {
+	options := r.Runner
+	tiles := tiling.Options{Elements: options.LargeBytes * tileElementsElsewhere}
+	if options.OnCPU {
+		tiles = tiling.Options{Elements: options.LargeBytes * tileElementsOnCPU, ReadsOnHost: true}
+	}
+	hasKernels := options.OnCPU && options.Kernels
+	return passes.Runner{
+		ChecksPresumptions: !r.General && !options.Unfused,
+		RunsInner:          !options.Unfused,
+		Products:           hasKernels,
+		Fusions:            hasKernels && vector.Available(),
+		Tiles:              tiles,
+		LargeBytes:         options.LargeBytes,
+	}
+}
+
+func (r planRequest) plan(p *program.Program) (*schedule.Plan, error) {
+	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Runner.Writes, Varying: map[string]bool{}}
+	for _, name := range r.Varying {
+		options.Varying[name] = true
+	}
+	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{
+		Options:        options,
+		Runner:         r.runner(),
+		Plain:          r.Runner.Plain,
+		WithoutDropout: r.WithoutDropout,
+	})
+	if err != nil {
+		return nil, weights.InFile(p, err)
+	}
+	return plan, nil
+}
+
+func (o runnerOptions) planner(plan *schedule.Plan) *memory.Planner {
+	if !o.OnCPU {
+		return memory.New(plan, memory.Options{})
+	}
+	return memory.New(plan, memory.Options{PooledBytes: o.LargeBytes, ReplaysDropout: true})
+}
+
+// shelve returns nil if the runner wants no planner.
+func (o runnerOptions) shelve(plan *schedule.Plan) *memoryMessage {
+	if o.Shelf == 0 {
+		return nil
+	}
+	planner := o.planner(plan)
+	return &memoryMessage{
+		Planner:     handles.Get[*shelf](o.Shelf).add(planner),
+		Largest:     planner.Fit(nil, o.Threads, math.MaxInt64),
+		WeightBytes: planner.WeightBytes,
+		IsExact:     planner.IsExact,
+	}
+}
+
+// Plan plans a method, and locates its tensors in the program or a map.
+func Plan(handle, data int64, request string) (string, error) {
+	return answerRequest(request, func(request planRequest) (*planMessage, error) {
+		p := handles.Get[*program.Program](handle)
+		plan, err := request.plan(p)
+		if err != nil {
+			return nil, err
+		}
+		return describePlan(request, p, plan, handles.Get[*datamap.Map](data))
+	})
+}
+
+// PrintPlan returns a method's steps as text. It needs no data.
+func PrintPlan(handle int64, request string) (string, error) {
+	return answerRequest(request, func(request planRequest) (string, error) {
+		plan, err := request.plan(handles.Get[*program.Program](handle))
+		if err != nil {
+			return "", err
+		}
+		return plan.Print(), nil
+	})
+}
+
+type summaryMessage struct {
+	Steps int `json:"steps"`
+	// Fused counts the steps of each kernel that stands for several.
+	Fused map[string]int `json:"fused"`
+	// Peak is for the largest inputs. LeastPeak is the same with all computed again that helps.
+	Peak      int64 `json:"peak"`
+	LeastPeak int64 `json:"least_peak"`
+}
+
+// SummarizePlan needs no data.
+func SummarizePlan(handle int64, request string) (string, error) {
+	return answerRequest(request, func(request planRequest) (*summaryMessage, error) {
+		plan, err := request.plan(handles.Get[*program.Program](handle))
+		if err != nil {
+			return nil, err
+		}
+		planner := request.Runner.planner(plan)
+		summary := &summaryMessage{
+			Steps:     len(plan.Steps),
+			Fused:     map[string]int{},
+			Peak:      planner.Fit(nil, request.Runner.Threads, math.MaxInt64).Peak,
+			LeastPeak: planner.Fit(nil, request.Runner.Threads, 0).Peak,
+		}
+		for _, step := range plan.Steps {
+			if step.Inner != nil {
+				summary.Fused[step.Node.Kernel]++
+			}
+		}
+		return summary, nil
+	})
+}

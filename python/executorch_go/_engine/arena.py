@@ -1,0 +1,144 @@
+"""Memory for the large results of our kernels, which stays paged in from one tensor and one call to the next.
+
+The process's allocator would map and unmap each of them, and the first write to every page would fault.
+"""
+
+import bisect
+import contextlib
+import contextvars
+import math
+import mmap
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from executorch_go import _planning
+
+_CPU = torch.device("cpu")
+_ALIGNMENT = 4096
+_current: contextvars.ContextVar["_Arena | None"] = contextvars.ContextVar("arena", default=None)
+
+
+class _Lease(weakref.ref[memoryview]):
+    """Watches the bytes under a tensor, which last as long as any view of that does."""
+
+    __slots__ = ("end", "start")
+    start: int
+    end: int
+
+
+class _Arena:
+    """Hands out the lowest gap that fits, so that few pages are ever touched."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        if sys.platform == "win32":
+            self._memory = mmap.mmap(-1, size)
+        else:
+            self._memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        self._bytes = memoryview(self._memory)
+        self._address = torch.frombuffer(self._bytes, dtype=torch.uint8).data_ptr()
+        self._gaps = [(0, size)]
+        self._leases: dict[int, _Lease] = {}
+        # Leases are put here by C code, in which Ctrl-C cannot be raised and dropped.
+        self._ended: list[Any] = []
+        self._advise("MADV_HUGEPAGE")
+
+    def _advise(self, advice: str) -> None:
+        with contextlib.suppress(AttributeError, OSError):
+            self._memory.madvise(getattr(mmap, advice))
+
+    def take(self, size: int) -> memoryview | None:
+        self._reclaim()
+        padded = size + -size % _ALIGNMENT
+        for position, (start, end) in enumerate(self._gaps):
+            if end - start >= padded:
+                self._gaps[position : position + 1] = [(start + padded, end)] if end - start > padded else []
+                taken = self._bytes[start : start + size]
+                lease = self._leases[start] = _Lease(taken, self._ended.append)
+                lease.start, lease.end = start, start + padded
+                return taken
+        return None
+
+    def _reclaim(self) -> None:
+        while self._ended:
+            lease = self._leases.pop(self._ended.pop().start)
+            start, end = lease.start, lease.end
+            first = last = bisect.bisect(self._gaps, (start, end))
+            if first and self._gaps[first - 1][1] == start:
+                first -= 1
+                start = self._gaps[first][0]
+            if last < len(self._gaps) and self._gaps[last][0] == end:
+                end = self._gaps[last][1]
+                last += 1
+            self._gaps[first:last] = [(start, end)]
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, Tensor) and 0 <= value.data_ptr() - self._address < self.size
+
+    def rest(self) -> bool:
+        """Lets the system take the pages back whenever it needs them. It cannot while some tensor is still here."""
+        self._reclaim()
+        if not self._leases:
+            self._advise("MADV_FREE")
+        return not self._leases
+
+
+class Pool:
+    """The arenas that no call is using. All models share one pool, which goes with the last of them."""
+
+    _shared: "weakref.ref[Pool] | None" = None
+
+    def __init__(self) -> None:
+        self._idle: list[_Arena] = []
+
+    @staticmethod
+    def shared() -> "Pool":
+        pool = (Pool._shared and Pool._shared()) or Pool()
+        Pool._shared = weakref.ref(pool)
+        return pool
+
+    def __reduce__(self) -> tuple[Callable[[], "Pool"], tuple[()]]:
+        return Pool.shared, ()
+
+    def run(self, size: int, work: Callable[[], list[Any]]) -> list[Any]:
+        """Returns the outputs of some work, in memory of their own. If it fails, its arena is dropped."""
+        arena = self._arena_of(size)
+        if arena is None:
+            return work()
+        # Unlike a variable that is set and reset, a context of its own cannot be left in force by Ctrl-C.
+        context = contextvars.copy_context()
+        context.run(_current.set, arena)
+        outputs = [output.clone() if arena.holds(output) else output for output in context.run(work)]
+        if arena.rest():
+            self._idle.append(arena)
+        return outputs
+
+    def _arena_of(self, size: int) -> _Arena | None:
+        with contextlib.suppress(IndexError):
+            arena = self._idle.pop()
+            if arena.size >= size:
+                return arena
+            del arena
+        # Pages that are never touched cost nothing, and spare a new arena for each longer batch.
+        with contextlib.suppress(OSError, OverflowError):
+            return _Arena(2 * size + -2 * size % _ALIGNMENT)
+        return None
+
+
+def is_open() -> bool:
+    return _current.get() is not None
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """A tensor on the CPU. A large one comes from the arena of the call, if that has one with room."""
+    arena = _current.get()
+    if arena is not None and (size := math.prod(shape) * dtype.itemsize) >= _planning.LARGE_BYTES:
+        taken = arena.take(size)
+        if taken is not None:
+            return torch.frombuffer(taken, dtype=dtype).view(shape)
+    return torch.empty(shape, dtype=dtype, device=_CPU)

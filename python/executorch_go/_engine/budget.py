@@ -1,0 +1,158 @@
+"""Fits each call into a memory limit. Go chooses what to compute again, and this binds and remembers its choice."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from executorch_go._engine.binding import Block, Call, Function
+from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._native import go, messages, runtime
+from executorch_go._text import mebibytes
+
+# A plan that never needs more is run without a look at what the machine has free.
+_NEGLIGIBLE_BYTES = 64 * 2**20
+_REMEMBERED_SHAPES = 64
+# A schedule that repeats steps is chosen anew once the default limit has grown by this factor.
+_MORE_ROOM = 1.25
+_GPU_SHARE = 0.9
+
+
+def checked_limit(given: object) -> int | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        try:
+            given = go.parse_bytes(given)
+        except Error as failure:
+            raise Error(f"memory_limit {failure}") from None
+    if isinstance(given, bool) or not isinstance(given, numbers.Real):
+        raise BadTypeError(f'memory_limit must be a number of bytes or a string such as "2GiB", not {type_name(given)}')
+    if not float(given) >= 1:
+        raise Error(f"memory_limit must be positive, not {given}")
+    return int(min(float(given), 2**62))
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    blocks: list[Block]
+    # In bytes: the predicted peak, its part in the arena, and the limit that this was chosen for.
+    peak: int
+    pooled: int
+    limit: int = 0
+    # The slots to add to a call's table, for the generator's states.
+    extra_slots: int = 0
+
+
+class Budget:
+    """The schedules of one plan."""
+
+    def __init__(
+        self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], slot_count: int, where: str
+    ) -> None:
+        self._memory = memory
+        self._shelf = shelf
+        self._slot_count = slot_count
+        self._where = where
+        self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
+        self._known: dict[object, Schedule] = {}
+        # For each limit, a schedule for the largest inputs. A forked child uses that for shapes that are new to it.
+        self._largest: dict[int | None, Schedule] = {}
+
+    def prepare(self, limit: int | None) -> None:
+        if limit is not None and limit < self._own.peak and limit not in self._largest and runtime.reachable():
+            self._largest[limit] = self._fit(None, limit)
+
+    def schedule(self, inputs: Sequence[Any], limit: int | None, device: torch.device) -> Schedule:
+        """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
+        if self._own.peak <= min(limit or _NEGLIGIBLE_BYTES, _NEGLIGIBLE_BYTES):
+            return self._own
+        shapes = tuple(tuple(x.shape) if isinstance(x, Tensor) else () for x in inputs)
+        known = self._known.get((shapes, limit))
+        if not runtime.reachable():
+            return known or self._largest.get(limit, self._own)
+
+        room = messages.Room(limit, limit) if limit else self._room(device)
+        if known is None or (limit is None and self._is_outdated(known, room.limit)):
+            if len(self._known) >= _REMEMBERED_SHAPES:
+                self._known = {}
+            known = self._known[shapes, limit] = self._fit(shapes, room.limit)
+        if known.peak > room.most and (limit or self._memory.is_exact):
+            raise self._refusal(known, shapes, limit, room.most)
+        return known
+
+    def _room(self, device: torch.device) -> messages.Room:
+        if device.type == "cpu":
+            return go.memory_room(self._memory.weight_bytes)
+        if device.type != "cuda":
+            return messages.Room(2**62, 2**62)
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        # The GPU raises an error of its own, and ends no process.
+        return messages.Room(int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), 2**62)
+
+    def _is_outdated(self, known: Schedule, limit: int) -> bool:
+        could_repeat_more = limit < known.peak <= known.limit
+        return could_repeat_more or (known.blocks is not self._own.blocks and limit > known.limit * _MORE_ROOM)
+
+    def _refusal(self, least: Schedule, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
+        cause = f"memory_limit is {limit:,} bytes" if limit else f"only {most // 2**20:,} MiB are available"
+        return Error(
+            f"{self._where} needs a memory_limit of at least {least.peak} bytes ({mebibytes(least.peak)}) for inputs "
+            f"of shapes {[list(shape) for shape in shapes]}, but {cause}. Fewer or shorter rows need less",
+            Code.MEMORY_ALLOCATION_FAILED,
+        )
+
+    def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int) -> Schedule:
+        request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit)
+        fitted = go.fit_memory(self._shelf, request)
+        blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
+        return Schedule(blocks, fitted.peak, fitted.pooled, limit, extra_slots=len(fitted.replayed))
+
+    @functools.cached_property
+    def _calls_of_steps(self) -> list[list[Call]]:
+        """A step with several results is followed by a call that takes each."""
+        grouped: list[list[Call]] = []
+        for call in self._own.blocks[0].calls:
+            if call.step.kind != "part":
+                grouped.append([])
+            grouped[-1].append(call)
+        return grouped
+
+    def _reordered(self, fitted: messages.Schedule) -> Block:
+        state_slots = {number: self._slot_count + position for position, number in enumerate(fitted.replayed)}
+        has_run = set()
+        calls: list[Call] = []
+        for step in fitted.steps:
+            first, *rest = self._calls_of_steps[step.number]
+            if step.number in has_run:
+                first = _replaying(first, state_slots[step.number])
+            elif step.number in state_slots:
+                has_run.add(step.number)
+                calls.append(Call(torch.get_rng_state, lambda _: (), state_slots[step.number], None, (), _NO_STEP))
+            calls += [first, *rest]
+            scratch = [first.result] if rest and isinstance(first.result, int) else []
+            calls[-1] = dataclasses.replace(calls[-1], free=(*step.free, *scratch))
+        return Block(calls, None, 0)
+
+
+_NO_STEP = messages.Step("move", instruction=-1)
+
+
+def _replaying(call: Call, state_slot: int) -> Call:
+    def arguments(slots: list[Any]) -> tuple[object, ...]:
+        return slots[state_slot], *call.arguments(slots)
+
+    return dataclasses.replace(call, function=functools.partial(_with_state, call.function), arguments=arguments)
+
+
+def _with_state(function: Function, state: Tensor, *arguments: object) -> object:
+    now = torch.get_rng_state()
+    try:
+        torch.set_rng_state(state)
+        return function(*arguments)
+    finally:
+        torch.default_generator.set_state(now)

@@ -1,0 +1,54 @@
+"""The kernels that Go runs. Where it cannot, the steps that they stand for run instead."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from executorch_go._engine import arena, native
+from executorch_go._engine.inner import InnerPlan, WithInnerPlan
+from executorch_go._files import tensors
+from executorch_go._native.messages import Message, Step
+
+
+class _Call(Message, frozen=True):
+    operands: int
+    kernel: msgspec.Raw
+
+
+class Fused(WithInnerPlan):
+    def __init__(self, step: Step, inner: InnerPlan, kernels: dict[bytes, native.Kernel]) -> None:
+        """`kernels` is shared by the steps of a plan, whose layers are all alike."""
+        super().__init__(inner)
+        call = msgspec.json.decode(step.settings, type=_Call)
+        settings = bytes(call.kernel)
+        self._kernel = kernels.setdefault(settings, native.Kernel(step.kernel, settings))
+        self._operands = call.operands
+        self._spread = step.spread
+        orders = [layout and layout.dim_order for layout in step.layouts] or [None] * len(step.dtypes)
+        self._allocators = list(map(_allocator, step.dtypes, orders))
+
+    def __call__(self, *arguments: Any) -> Any:
+        results = None if self.is_watched or not native.is_usable() else self._run_natively(arguments)
+        if results is None:
+            results = self.inner.run(arguments)
+        return results if self._spread else results[0]
+
+    def _run_natively(self, arguments: Sequence[Any]) -> list[Tensor] | None:
+        shapes = arguments[self._operands :]
+        results = [allocate(shape) for allocate, shape in zip(self._allocators, shapes, strict=False)]
+        return results if self._kernel.run((*arguments[: self._operands], *results)) else None
+
+
+def _allocator(dtype: str, dim_order: Sequence[int] | None) -> Callable[[Sequence[int]], Tensor]:
+    if dim_order is None:
+        return functools.partial(arena.empty, dtype=tensors.dtype_named(dtype))
+    restoring = sorted(range(len(dim_order)), key=dim_order.__getitem__)
+    return functools.partial(_empty_in_order, dim_order, restoring, tensors.dtype_named(dtype))
+
+
+def _empty_in_order(order: Sequence[int], restoring: list[int], dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
+    return arena.empty([shape[dim] for dim in order], dtype).permute(restoring)

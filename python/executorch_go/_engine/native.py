@@ -1,0 +1,61 @@
+"""Calls the kernels that are written in Go."""
+
+import array
+import ctypes
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from executorch_go._files import tensors
+from executorch_go._native import go, runtime
+
+
+@functools.cache
+def openmp() -> int:
+    """The entry to torch's own OpenMP runtime, whose threads then run our kernels. It is 0 where torch has none."""
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return (ctypes.cast(entry, ctypes.c_void_p).value or 0) if entry else 0
+
+
+def tensors_show_memory() -> bool:
+    """They do not under torch.vmap and its kin."""
+    return not torch._C._are_functorch_transforms_active()
+
+
+def is_usable() -> bool:
+    return runtime.reachable() and tensors_show_memory()
+
+
+@functools.cache
+def _dtype_codes() -> dict[torch.dtype, int]:
+    names = [dtype.name for dtype in go.tables().dtypes]
+    return {
+        tensors.dtype_named(name): names.index(name) for name in ("bfloat16", "bool", "float16", "float32", "int64")
+    }
+
+
+class Kernel:
+    """Go is given the settings at the first run, so a kernel can be made in a forked child."""
+
+    def __init__(self, name: str, settings: bytes) -> None:
+        self._name = name
+        self._settings = settings
+        self._handle: runtime.Handle | None = None
+
+    def run(self, operands_and_results: Sequence[Tensor]) -> bool:
+        """Returns False, with the results unset, if the kernel does not take such tensors."""
+        if self._handle is None:
+            handle = runtime.Handle()
+            go.open_kernel(handle, self._name, self._settings.decode())
+            self._handle = handle
+        codes = _dtype_codes()
+        words: list[int] = []
+        try:
+            for tensor in operands_and_results:
+                words += (tensor.data_ptr(), codes[tensor.dtype], tensor.dim(), *tensor.shape, *tensor.stride())
+        except KeyError:
+            return False
+        packed = array.array("q", words)
+        return go.run_kernel(self._handle, *packed.buffer_info(), openmp(), torch.get_num_threads())

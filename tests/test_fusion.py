@@ -1,0 +1,209 @@
+"""Fused and tiled plans against the plain plan and eager PyTorch."""
+
+import os
+import random
+
+import decoders
+import pytest
+import torch
+from decoders import batch, error_of, load, needs_kernels, random_batch, step, summary
+from make_decoders import STYLES
+from make_programs import Fn, R, infer
+from support import check_export, files, run_isolated
+
+import executorch_go as eg
+from executorch_go import _planning
+from executorch_go._engine import inner, native
+
+SEEDS = int(os.environ.get("EXECUTORCH_GO_SEEDS", 4))
+NEAR_MISSES = [name for name, style in STYLES.items() if style.weights != "softmax"]
+NARROW = [name for name, style in STYLES.items() if style.base_dtype is not torch.float32]
+
+
+@pytest.mark.parametrize("name", [name for name in STYLES if name not in NARROW])
+def test_every_plan_gives_what_eager_does(name, tmp_path):
+    eager = decoders.eager(name, tmp_path)
+    models = {plan: load(name, tmp_path, plan) for plan in decoders.PLANS}
+    models["usual sizes"] = load(name, tmp_path, large_bytes=_planning.LARGE_BYTES)
+    for seed in range(SEEDS):
+        inputs = random_batch(random.Random(f"{name} {seed}"), name)
+        expected = step(models["plain"] if STYLES[name].dropout else eager, inputs)
+        for plan, model in models.items():
+            # A row that sees nothing has scores near the mask's -10,000, with few digits left.
+            assert error_of(step(model, inputs), expected) < (1e-3 if STYLES[name].mask == "old" else 2e-5), (
+                plan,
+                seed,
+            )
+            torch.manual_seed(0)
+            with torch.no_grad():
+                torch.testing.assert_close(model(*inputs), expected[0], rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_in_16_bits_the_error_is_no_larger_than_eagers(name, tmp_path):
+    needs_kernels()
+    ours = theirs = 0
+    for seed in range(SEEDS):
+        eager = decoders.eager(name, tmp_path, seed)
+        ids, mask, labels = batch(random.Random(seed))
+        # What a row that sees nothing gives depends on the dtype.
+        mask[:, 0] = 1
+        exact = step(decoders.widened(eager, torch.float32), (ids, mask, labels))
+        ours += error_of(step(load(name, tmp_path), (ids, mask, labels)), exact)
+        theirs += error_of(step(eager, (ids, mask, labels)), exact)
+        assert error_of(step(load(name, tmp_path, "tiled"), (ids, mask, labels)), exact) < 0.05
+    assert 0 < ours <= theirs
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_attention_is_fused_and_near_misses_are_tiled(name):
+    needs_kernels()
+    fused, both_passes = summary(name)["fused"], 2 * STYLES[name].layers
+    assert fused.get("attention", 0) == (0 if name in NEAR_MISSES else both_passes)
+    assert fused["rows"] > 0
+    assert summary(name, "tiled")["fused"]["tiles"] > both_passes
+    assert summary(name, "plain")["fused"] == {}
+
+
+@pytest.mark.parametrize("plan", ["fused", "tiled"])
+@pytest.mark.parametrize("name", STYLES)
+def test_no_step_makes_all_scores_or_all_logits(name, plan, tmp_path):
+    class Largest(torch.utils._python_dispatch.TorchDispatchMode):
+        elements = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and result.is_floating_point():
+                self.elements = max(self.elements, result.untyped_storage().nbytes() // result.itemsize)
+            return result
+
+    style = STYLES[name]
+    decoders.eager(name, tmp_path)
+    model, inputs = load(name, tmp_path, plan), batch(random.Random(0))
+    rows, length = inputs[0].shape
+    step(model, inputs)
+    with Largest() as largest:
+        step(model, inputs)
+    # A mask has a number for each pair of positions, but not for each head.
+    whole_mask = max(rows, style.heads * style.alibi) * length**2
+    assert 0 < largest.elements <= whole_mask
+
+
+@pytest.mark.parametrize("name", ["usual", "static", "filled", "window_and_caps"])
+def test_the_head_skips_rows_whose_label_is_ignored(name, tmp_path, monkeypatch):
+    needs_kernels()
+    eager, model = decoders.eager(name, tmp_path), load(name, tmp_path)
+    ids, mask, labels = batch(random.Random(0))
+    labels[:, :-2] = -100
+    rows, run = [], inner.InnerPlan.run
+    monkeypatch.setattr(inner.InnerPlan, "run", lambda plan, given: rows.append(given[0]) or run(plan, given))
+    assert error_of(step(model, (ids, mask, labels)), step(eager, (ids, mask, labels))) < 1e-3
+    assert [count for count in rows if isinstance(count, int)] == [int((labels != -100).sum())]
+
+
+def test_a_batch_with_every_label_ignored_is_as_in_eager(tmp_path):
+    eager, model = decoders.eager("usual", tmp_path), load("usual", tmp_path)
+    ids, mask, labels = batch(random.Random(0))
+    inputs = ids, mask, labels.fill_(-100)
+    torch.testing.assert_close(step(model, inputs), step(eager, inputs), equal_nan=True)
+
+
+def test_a_label_past_the_vocabulary_is_an_error(tmp_path):
+    decoders.eager("usual", tmp_path)
+    ids, mask, labels = batch(random.Random(0))
+    labels[1, 5] = 200
+    with pytest.raises(eg.Error, match=r"gather.*index 200 is out of bounds"):
+        load("usual", tmp_path)(ids, mask, labels)
+
+
+def test_inputs_that_only_broadcast_get_the_general_plan(tmp_path):
+    eager, model = decoders.eager("usual", tmp_path), load("usual", tmp_path)
+    ids, mask, labels = batch(random.Random(0))
+    assert error_of(step(model, (ids, mask[:1], labels)), step(eager, (ids, mask[:1], labels))) < 2e-5
+    with pytest.raises(eg.Error, match="failed at"):
+        model(ids, mask[:2], labels)
+
+
+@pytest.fixture
+def kernel_runs(monkeypatch):
+    """Whether each call of a Go kernel took its tensors."""
+    needs_kernels()
+    taken, run = [], native.Kernel.run
+    monkeypatch.setattr(native.Kernel, "run", lambda *given: taken.append(run(*given)) or taken[-1])
+    return taken
+
+
+def test_a_tiny_step_is_one_call_of_go(kernel_runs):
+    tokens = torch.randint(2, 128, (1, 10))
+    eg.load(*files("phi3_lora"))(tokens, tokens)
+    assert kernel_runs == [True]
+
+
+def test_a_chain_makes_each_kind_of_view(kernel_runs):
+    def f(_, x, y):
+        made = (x * y).tanh()
+        turned = made.permute(2, 0, 1).reshape(10, 6)
+        spread = made[:, 1:2, -3:].expand(3, 4, 3)
+        placed = torch.slice_scatter(made, made[:1] * made[2:] + 1, 0, 1, 2)
+        return turned, (turned * turned).exp(), spread, placed, made.transpose(0, 1), made
+
+    check_export(infer(Fn(f), (R(3, 4, 5), R(5)), (R(5, 4, 3).permute(2, 1, 0), R(10)[::2])))
+    assert kernel_runs == [True, True]
+
+
+def test_the_threads_change_no_bit(tmp_path):
+    needs_kernels()
+    decoders.eager("usual", tmp_path)
+    model, inputs, threads = load("usual", tmp_path), batch(random.Random(0)), torch.get_num_threads()
+    try:
+        results = [torch.set_num_threads(count) or step(model, inputs) for count in (1, 3)]
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_nan_is_traced_to_its_step_inside_a_kernel(tmp_path):
+    decoders.eager("usual", tmp_path)
+    model = load("usual", tmp_path)
+    model.get_parameter("layers.1.up.b.weight").detach()[3, 1] = torch.nan
+    with torch.autograd.set_detect_anomaly(True), pytest.raises(eg.Error, match=r"aten::mm.*NaN.*layers.1.up.b.weight"):
+        model(*batch(random.Random(0)))
+
+
+def test_a_profile_shows_the_kernels(tmp_path):
+    needs_kernels()
+    decoders.eager("usual", tmp_path)
+    model = load("usual", tmp_path)
+    with torch.profiler.profile() as profile:
+        model(*batch(random.Random(0)))
+    names = [event.name for event in profile.events()]
+    assert names.count("executorch_go::attention") == 6
+    assert {"executorch_go::rows", "executorch_go::tiles"} <= set(names)
+
+
+def test_tiles_run_on_another_device(tmp_path):
+    decoders.eager("usual", tmp_path)
+    model = load("usual", tmp_path, large_bytes=2, device="meta")
+    results, trained = step(model, batch(random.Random(0))), sorted(model.named_parameters())
+    assert [result.shape for result in results] == [(), *(parameter.shape for _, parameter in trained)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_what_the_kernels_stand_for(tmp_path):
+    run_isolated(
+        """
+        import os, pathlib, random, decoders
+        folder = pathlib.Path(sys.argv[1])
+        eager = decoders.eager("usual", folder)
+        least = decoders.summary("usual")["least_peak_bytes"]
+        models = [decoders.load("usual", folder, memory_limit=limit) for limit in (None, least)]
+        ids, mask, labels = decoders.batch(random.Random(0), 2, 70)
+        batches = [(ids, mask, labels), (ids, mask[:1], labels)]
+        expected = [decoders.step(eager, inputs) for inputs in batches]
+        if os.fork() == 0:
+            pairs = [(decoders.step(m, inputs), each) for m in models for inputs, each in zip(batches, expected)]
+            os._exit(not all(decoders.error_of(*pair) < 2e-5 for pair in pairs))
+        assert os.wait()[1] == 0
+        """,
+        tmp_path,
+    )

@@ -1,0 +1,160 @@
+"""memory_limit, the predicted peak, and the arena."""
+
+import copy
+import pickle
+import random
+import re
+import sys
+
+import decoders
+import pytest
+import torch
+from decoders import batch, load, step, summary
+from support import files, run_isolated
+
+import executorch_go as eg
+from executorch_go._engine import arena, budget, loop
+from executorch_go._native import go, messages
+
+
+@pytest.fixture
+def steps_run(monkeypatch):
+    """The number of steps in each call."""
+    counts, run = [], loop.run
+
+    def counting(blocks, *rest):
+        counts.append(sum(len(block.calls) for block in blocks))
+        run(blocks, *rest)
+
+    monkeypatch.setattr(loop, "run", counting)
+    return counts
+
+
+def least_limit(name, folder, inputs, plan="fused"):
+    with pytest.raises(eg.Error, match="memory_limit is 1 bytes") as refusal:
+        load(name, folder, plan, memory_limit=1)(*inputs)
+    assert refusal.value.code == 0x21
+    return int(re.search(r"at least (\d+) bytes", str(refusal.value))[1])
+
+
+@pytest.mark.parametrize("plan", decoders.PLANS)
+@pytest.mark.parametrize("name", ["usual", "dropout", "bfloat16", "sink"])
+def test_the_limit_changes_no_bit(name, plan, tmp_path, steps_run):
+    decoders.eager(name, tmp_path)
+    inputs = batch(random.Random(0))
+    expected, generator = step(load(name, tmp_path, plan), inputs), torch.get_rng_state()
+    least, peak, counts = least_limit(name, tmp_path, inputs, plan), summary(name, plan)["peak_bytes"], []
+    for limit in (peak, (peak + least) // 2, least):
+        torch.testing.assert_close(
+            step(load(name, tmp_path, plan, memory_limit=limit), inputs), expected, rtol=0, atol=0
+        )
+        assert torch.equal(torch.get_rng_state(), generator)
+        counts.append(steps_run[-1])
+    assert counts[0] < counts[1] <= counts[2]
+
+
+def test_the_least_limit_is_for_the_call_at_hand_and_comes_before_any_work(tmp_path, steps_run):
+    decoders.eager("usual", tmp_path)
+    long, short = batch(random.Random(0)), batch(random.Random(0), 1, 20)
+    least = least_limit("usual", tmp_path, long)
+    assert least == summary("usual")["least_peak_bytes"]
+    model = load("usual", tmp_path, memory_limit=least - 1)
+    steps_run.clear()
+    with pytest.raises(eg.Error, match=rf"at least {least} bytes \(\d+MiB\).*\[\[3, 160\], "):
+        model(*long)
+    assert not steps_run
+    step(model, short)
+    step(load("usual", tmp_path), short)
+    assert steps_run[0] == steps_run[-1]
+
+
+def test_a_copy_keeps_the_limit(tmp_path):
+    decoders.eager("usual", tmp_path)
+    model = load("usual", tmp_path, memory_limit="1.5 KiB")
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        with pytest.raises(eg.Error, match="memory_limit is 1,536 bytes"):
+            twin(*batch(random.Random(0)))
+
+
+@pytest.mark.parametrize("through", ["load", "_load_for_executorch"])
+def test_the_default_follows_what_is_available(through, tmp_path, monkeypatch, steps_run):
+    decoders.eager("usual", tmp_path)
+    decoders.planned_as(monkeypatch, "fused")
+    monkeypatch.setattr(budget, "_NEGLIGIBLE_BYTES", 0)
+    model = getattr(eg, through)(decoders.FOLDER / "usual.pte", tmp_path / "weights.ptd")
+    inputs, least = batch(random.Random(0)), summary("usual")["least_peak_bytes"]
+
+    def steps_with(limit, most):
+        monkeypatch.setattr(go, "memory_room", lambda _: messages.Room(limit, most))
+        model(*inputs) if through == "load" else model(inputs)
+        return steps_run[-1]
+
+    with_plenty = steps_with(2**30, 2**31)
+    assert steps_with(least // 2, least) > with_plenty
+    with pytest.raises(eg.Error, match=r"at least \d+ bytes.*only \d+ MiB are available"):
+        steps_with(least // 4, least // 2)
+    assert steps_with(2**30, 2**31) == with_plenty
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"),
+    [
+        (0, "positive"),
+        (-1, "positive"),
+        (float("nan"), "positive"),
+        ("plenty", "no size"),
+        (True, "bool"),
+        ([], "list"),
+    ],
+)
+def test_a_bad_limit_is_refused(limit, message):
+    with pytest.raises(eg.Error, match=f"memory_limit.*{message}"):
+        eg.load(*files("phi3_lora"), memory_limit=limit)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_predicted_peak_is_near_the_measured_one():
+    run_isolated(
+        """
+        import pathlib, re, tempfile, torch, decoders, make_decoders, executorch_go as eg
+
+        def mebibytes(field):
+            return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
+
+        folder, program = pathlib.Path(tempfile.mkdtemp()), decoders.FOLDER / "many_rows.pte"
+        decoders.eager("many_rows", folder)
+        plan = eg.inspect(program)["methods"][0]["plan"]
+        style = make_decoders.STYLES["many_rows"]
+        ids = torch.randint(make_decoders.WORDS, (style.max_batch, make_decoders.MAX_LENGTH))
+        for predicted in (plan["peak_bytes"], plan["least_peak_bytes"]):
+            with eg.load(program, folder / "weights.ptd", memory_limit=predicted) as model:
+                model(ids[:1], ids[:1], ids[:1]).backward()
+                pathlib.Path("/proc/self/clear_refs").write_text("5")
+                before = mebibytes("VmRSS")
+                model(ids, ids, ids).backward()
+                measured = mebibytes("VmHWM") - before
+            assert 0.8 < predicted / 2**20 / measured < 1.2, (predicted / 2**20, measured)
+        """
+    )
+
+
+def test_the_arena_reuses_memory_only_once_no_view_of_it_is_left():
+    pool, size = arena.Pool(), 2**20
+
+    def work():
+        first = arena.empty([size], torch.uint8)
+        address, view = first.data_ptr(), first[5:]
+        del first
+        second = arena.empty([size], torch.uint8)
+        assert second.data_ptr() == address + size
+        del view, second
+        joined = arena.empty([2 * size], torch.uint8).fill_(7)
+        assert joined.data_ptr() == address
+        too_large = arena.empty([8 * size], torch.uint8)
+        assert not address <= too_large.data_ptr() < address + 4 * size
+        return [joined, address]
+
+    (first, address), (second, again) = pool.run(2 * size, work), pool.run(size, work)
+    assert address == again and address not in (first.data_ptr(), second.data_ptr())
+    assert first.zero_().max() == 0 and second.min() == 7
+    assert not arena.is_open()
