@@ -1,4 +1,4 @@
-"""Times our matrix kernels against ATen's and oneDNN's. matmul/choice.go follows from this table."""
+"""Times our two matrix kernels against ATen's and oneDNN's. The pass choose_products follows from this table."""
 
 import itertools
 import timeit
@@ -7,10 +7,10 @@ from collections.abc import Callable
 import torch
 from tabulate import tabulate
 
-from executorch_go._engine import products
+from executorch_go._engine import native, products
 from executorch_go._native import go
 
-WEIGHTS = [(512, 512), (8192, 3072)]
+WEIGHTS = [(512, 512), (1536, 576), (8192, 3072)]
 ROWS = [1, 10, 64, 256, 1024]
 
 
@@ -23,7 +23,13 @@ def compare(x: torch.Tensor, weight: torch.Tensor) -> list[float | None]:
     onednn = None
     if x.dtype is torch.float32 and not weight.is_contiguous():
         onednn = milliseconds(lambda: torch.ops.mkldnn._linear_pointwise(x, weight.T, None, "none", [], ""))
-    return [milliseconds(lambda: products.multiply(x, weight).to(x.dtype)), milliseconds(lambda: x @ weight), onednn]
+    panels, y = native.Kernel("panels", b"{}"), x.new_empty((len(x), weight.shape[1]))
+    return [
+        milliseconds(lambda: products.multiply(x, weight).to(x.dtype)),
+        milliseconds(lambda: panels.run((x, weight, y))),
+        milliseconds(lambda: torch.mm(x, weight, out=y)),
+        onednn,
+    ]
 
 
 def main() -> None:
@@ -34,9 +40,9 @@ def main() -> None:
             continue
         weight = torch.randn(shape).to(dtype)
         forward, backward = (compare(torch.randn(rows, w.shape[0]).to(dtype), w) for w in (weight.T, weight))
-        table.append([str(dtype).removeprefix("torch."), shape, rows, *forward, *backward[:2]])
+        table.append([str(dtype).removeprefix("torch."), shape, rows, *forward, *backward[:3]])
     print(f"{go.instruction_set()}, {torch.get_num_threads()} threads, best times in ms")
-    headers = ["dtype", "W", "rows", "x @ W.T ours", "ATen", "oneDNN", "g @ W ours", "ATen"]
+    headers = ["dtype", "W", "rows", "x @ W.T ours", "panels", "ATen", "oneDNN", "g @ W ours", "panels", "ATen"]
     print(tabulate(table, headers, "github", floatfmt=".3f"))
 
 

@@ -1,24 +1,17 @@
-"""One side of training.py, in a process of its own.
+"""One side of training.py. It takes its name, and the folder of an export."""
 
-It prints "ready" after its imports. It then answers each line, a task and a count, with the median seconds.
-"""
-
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file
-
-Tasks = dict[str, Callable[[], Any]]
+from turns import Tasks, serve
 
 
 class Job:
     def __init__(self, folder: Path) -> None:
-        self.size, self.dtype, _ = folder.name.split("-")
+        _, self.dtype, _ = folder.name.split("-")
         self.program, self.data = str(folder / "model.pte"), sorted(map(str, folder.glob("*.ptd")))
         self.expected = load_file(folder / "expected.safetensors")
         self.inputs = self.expected["input.0"], self.expected["input.1"]
@@ -44,7 +37,6 @@ def ours(job: Job) -> Callable[[], Tasks]:
 
         return {
             "step": lambda: trainer.forward_backward("forward", job.inputs),
-            "prepare": lambda: _load_for_executorch_for_training(job.program, job.data).named_parameters(),
             "no_grad": evaluate,
             "check": check,
         }
@@ -62,35 +54,5 @@ def executorch(job: Job) -> Callable[[], Tasks]:
     return start
 
 
-def eager(job: Job) -> Callable[[], Tasks]:
-    from export_phi3_lora import build
-
-    def start() -> Tasks:
-        model = build(job.size, getattr(torch, job.dtype))
-
-        def step() -> None:
-            model.zero_grad()
-            model(*job.inputs).backward()
-
-        return {"step": step}
-
-    return start
-
-
-def main() -> None:
-    start = {"ours": ours, "executorch": executorch, "eager": eager}[sys.argv[1]](Job(Path(sys.argv[2])))
-    print("ready", flush=True)
-    tasks: Tasks = {}
-    for line in sys.stdin:
-        task, count = line.split()
-        seconds = []
-        for _ in range(int(count)):
-            began = time.perf_counter()
-            tasks = tasks or start()
-            tasks[task]()
-            seconds.append(time.perf_counter() - began)
-        print(statistics.median(seconds), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve({"executorch_go": ours, "ExecuTorch": executorch}[sys.argv[1]](Job(Path(sys.argv[2]))))

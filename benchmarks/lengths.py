@@ -1,0 +1,181 @@
+"""Times a LoRA training step at real lengths, here and in PEFT on the model as transformers builds it."""
+
+import argparse
+import contextlib
+import dataclasses
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import torch
+from safetensors.torch import load_file
+from tabulate import tabulate
+from turns import Contestant
+
+TOOLS = Path(__file__).parents[1] / "tools"
+MIB = 2**20
+LABELS = {
+    "ours": "executorch_go",
+    "ours-limited": "executorch_go, limited",
+    "peft": "PEFT",
+    "compiled": "PEFT, compiled",
+    "checkpointing": "PEFT, checkpointing",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    model: str
+    dtype: str
+    tokens: int
+    # In this order. The limit of "ours-limited" is by default half of what the one before it took.
+    contestants: tuple[str, ...] = ("peft", "ours")
+    limit: int = 0
+    # With none, the first step is the one that is timed, and includes loading.
+    rounds: int = 3
+
+
+WITH_COMPILED = ("peft", "compiled", "ours")
+WITH_CHECKPOINTING = ("peft", "ours", "checkpointing", "ours-limited")
+CASES = {
+    "small": Case("small", "float32", 2048, rounds=7),
+    "phi3x2-bfloat16-512": Case("phi3x2", "bfloat16", 512, WITH_COMPILED),
+    "phi3x2-bfloat16-2048": Case("phi3x2", "bfloat16", 2048, WITH_COMPILED, rounds=1),
+    "phi3x2-float32-512": Case("phi3x2", "float32", 512, WITH_COMPILED),
+    "phi3x2-float32-2048": Case("phi3x2", "float32", 2048, WITH_COMPILED, rounds=1),
+    "smol-float32": Case("smol", "float32", 1024, WITH_CHECKPOINTING),
+    "smol-bfloat16": Case("smol", "bfloat16", 1024, WITH_CHECKPOINTING),
+    "phi3": Case("phi3", "bfloat16", 2048, ("checkpointing", "ours-limited"), limit=1536 * MIB, rounds=0),
+}
+# It takes 8 GB of disk, and up to half an hour.
+ONLY_ON_REQUEST = "phi3"
+
+
+def checkpoint_of(model: str, exports: Path) -> str:
+    if model == "smol":
+        return "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder = exports / model
+    if folder.exists():
+        pass
+    elif model == "small":
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+        sizes = {"hidden_size": 128, "intermediate_size": 512, "num_attention_heads": 8, "num_hidden_layers": 2}
+        LlamaForCausalLM(LlamaConfig(vocab_size=16384, **sizes)).save_pretrained(folder)
+    else:
+        layers = "2" if model == "phi3x2" else "32"
+        subprocess.run([sys.executable, TOOLS / "make_checkpoint.py", folder, "--layers", layers], check=True)
+    return str(folder)
+
+
+def prepared(case: Case, exports: Path) -> Path:
+    """A folder with an export, and an adapter for all to start from. Zeros in that would make half the gradients 0."""
+    import executorch_go
+
+    folder = exports / f"{case.model}-{case.dtype}"
+    if not (folder / "run").exists():
+        executorch_go.export(checkpoint_of(case.model, exports), folder / "run", dtype=case.dtype, max_batch=4)
+    if not (folder / "adapter").exists():
+        with executorch_go.load(folder / "run") as model:
+            for parameter in model.parameters():
+                parameter.detach().normal_(std=0.01)
+            model.save_peft(folder / "adapter")
+    return folder
+
+
+def gradient_of(folder: Path, name: str) -> torch.Tensor:
+    return torch.cat([gradient.flatten() for _, gradient in sorted(load_file(folder / f"{name}.safetensors").items())])
+
+
+def run_case(case: Case, folder: Path) -> dict[str, Contestant]:
+    field: dict[str, Contestant] = {}
+    with contextlib.ExitStack() as stack:
+        for name in case.contestants:
+            limit = 0
+            if name == "ours-limited":
+                limit = case.limit or int(list(field.values())[-1].added_mib() * MIB / 2)
+            contestant = Contestant("lengths_contestant.py", name, folder, case.dtype, case.tokens, limit)
+            field[name] = stack.enter_context(contextlib.closing(contestant))
+            if name == "compiled":
+                contestant.forget_peak()
+            if case.rounds == 0:
+                contestant.steps.append(contestant.first)
+        for turn in range(case.rounds):
+            for contestant in field.values():
+                contestant.steps.append(contestant.ask("step", watch=turn == 0))
+        for contestant in field.values():
+            contestant.ask("save")
+    return field
+
+
+def rows_of(title: str, field: dict[str, Contestant], folder: Path) -> list[list[str]]:
+    """Each is set against the first, and a limited one against the one before it."""
+    names = list(field)
+    expected = gradient_of(folder, names[0])
+    rows = []
+    for position, (name, contestant) in enumerate(field.items()):
+        rival = field[names[position - 1 if name == "ours-limited" else 0]]
+        difference = (gradient_of(folder, name) - expected).norm() / expected.norm()
+        rows.append(
+            [
+                "" if position else title,
+                LABELS[name],
+                f"{contestant.step():.2f}",
+                f"{rival.step() / contestant.step():.2f}",
+                f"{contestant.added_mib():,.0f}",
+                f"{contestant.added_mib() / rival.added_mib():.2f}",
+                (folder / f"{name}.predicted").read_text() if name.startswith("ours") else "",
+                f"{difference:.0e}" if position else "",
+            ]
+        )
+    return rows
+
+
+def draw(results: dict[str, dict[str, Contestant]], path: Path) -> None:
+    heights = [len(field) for field in results.values()]
+    figure, axes = plt.subplots(
+        len(results), 2, squeeze=False, figsize=(9, 0.5 * sum(heights)), height_ratios=heights, layout="constrained"
+    )
+    for (times, sizes), (title, field) in zip(axes, results.items(), strict=True):
+        colors = ["tab:blue" if name.startswith("ours") else "silver" for name in field]
+        for panel, measure, form in (
+            (times, Contestant.step, " {:.2f} s"),
+            (sizes, Contestant.added_mib, " {:,.0f} MiB"),
+        ):
+            values = [measure(contestant) for contestant in field.values()]
+            panel.bar_label(panel.barh([LABELS[name] for name in field], values, color=colors), fmt=form)
+            panel.set(xticks=[], xlim=(0, 1.3 * max(values)), frame_on=False)
+            panel.invert_yaxis()
+        times.set_title(title, loc="left", fontsize=10)
+        sizes.set(yticks=[])
+    figure.suptitle("One LoRA training step: its time, and its private memory")
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    usual = [name for name in CASES if name != ONLY_ON_REQUEST]
+    parser.add_argument("cases", nargs="*", default=usual, metavar="CASE", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--exports", type=Path, help="keep and reuse exports here; by default they are deleted")
+    parser.add_argument("--chart", type=Path, help="draw the results into this image")
+    args = parser.parse_args()
+
+    results, rows = {}, []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.cases:
+            case = CASES[name]
+            title = f"{case.model}, {case.dtype}, {case.tokens:,}"
+            folder = prepared(case, args.exports or Path(scratch))
+            results[title] = run_case(case, folder)
+            rows += rows_of(title, results[title], folder)
+            print(*rows[-len(case.contestants) :], sep="\n", file=sys.stderr)
+    headers = ["Model, dtype, tokens", "", "Step, s", "Speed", "Memory, MiB", "Share", "Predicted, MiB"]
+    print(tabulate(rows, [*headers, "Gradients differ by"], "github", disable_numparse=True))
+    if args.chart:
+        draw(results, args.chart)
+
+
+if __name__ == "__main__":
+    main()
