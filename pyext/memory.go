@@ -44,6 +44,7 @@ type memoryMessage struct {
 	Planner int `json:"planner"`
 	// Largest is the plan's own schedule for the largest inputs.
 	Largest     memory.Schedule `json:"largest"`
+	HeldBytes   int64           `json:"held_bytes"`
 	WeightBytes int64           `json:"weight_bytes"`
 	IsExact     bool            `json:"is_exact"`
 }

@@ -62,6 +62,7 @@ func (r planRequest) runner() passes.Runner {
 		RunsInner:          !options.Unfused,
 		Products:           hasKernels,
 		Fusions:            hasKernels && vector.Available(),
+		DrawsMasks:         options.OnCPU && !options.Unfused,
 		Tiles:              tiles,
 		LargeBytes:         options.LargeBytes,
 	}
@@ -88,7 +89,7 @@ func (o runnerOptions) planner(plan *schedule.Plan) *memory.Planner {
 	if !o.OnCPU {
 		return memory.New(plan, memory.Options{})
 	}
-	return memory.New(plan, memory.Options{PooledBytes: o.LargeBytes, ReplaysDropout: true})
+	return memory.New(plan, memory.Options{PooledBytes: o.LargeBytes})
 }
 
 // shelve returns nil if the runner wants no planner.
@@ -100,6 +101,7 @@ func (o runnerOptions) shelve(plan *schedule.Plan) *memoryMessage {
 	return &memoryMessage{
 		Planner:     handles.Get[*shelf](o.Shelf).add(planner),
 		Largest:     planner.Fit(nil, o.Threads, math.MaxInt64),
+		HeldBytes:   planner.HeldBytes,
 		WeightBytes: planner.WeightBytes,
 		IsExact:     planner.IsExact,
 	}

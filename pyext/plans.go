@@ -81,7 +81,7 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 		Method:       method.Name,
 		variant:      request.variant,
 		stepsMessage: *describeSteps(plan),
-		Setup:        lists.Map(plan.Setup, describeStep),
+		Setup:        describeAll(plan, plan.Setup),
 		Static:       plan.Static,
 		Presumed:     presumedShapes(plan.Graph),
 		Memory:       request.Runner.shelve(plan),
@@ -98,7 +98,7 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 }
 
 func describeSteps(plan *schedule.Plan) *stepsMessage {
-	message := &stepsMessage{SlotCount: len(plan.Slots), WeightNames: map[int]string{}, Steps: lists.Map(plan.Steps, describeStep)}
+	message := &stepsMessage{SlotCount: len(plan.Slots), WeightNames: map[int]string{}, Steps: describeAll(plan, plan.Steps)}
 	for number, slot := range plan.Slots {
 		if slot.Weight != "" {
 			message.WeightNames[number] = slot.Weight
@@ -179,8 +179,22 @@ type stepMessage struct {
 	// Layouts is sent only where it may be needed, since it would double the plan's size.
 	Layouts []*tensor.Layout `json:"layouts,omitempty"`
 	// Copies is "aliased" or "all" if some results must be copied to be the plan's own.
-	Copies string        `json:"copies,omitempty"`
-	Inner  *stepsMessage `json:"inner,omitempty"`
+	Copies string `json:"copies,omitempty"`
+	// HandedOut has the positions of a kernel's results that must outlast the call.
+	HandedOut []int         `json:"handed_out,omitempty"`
+	Inner     *stepsMessage `json:"inner,omitempty"`
+}
+
+func describeAll(plan *schedule.Plan, steps []schedule.Step) []stepMessage {
+	return lists.Map(steps, func(step schedule.Step) stepMessage {
+		message := describeStep(step)
+		for position, slot := range step.Results {
+			if step.Kind == ir.Kernel && plan.Slots[slot].IsHandedOut {
+				message.HandedOut = append(message.HandedOut, position)
+			}
+		}
+		return message
+	})
 }
 
 func describeStep(step schedule.Step) stepMessage {

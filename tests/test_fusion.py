@@ -8,7 +8,7 @@ import pytest
 import torch
 from decoders import batch, error_of, load, needs_kernels, random_batch, step, summary
 from make_decoders import STYLES
-from make_programs import Fn, R, infer
+from make_programs import Fn, R, infer, write
 from support import check_export, files, run_isolated
 
 import executorch_go as eg
@@ -27,7 +27,7 @@ def test_every_plan_gives_what_eager_does(name, tmp_path):
     models["usual sizes"] = load(name, tmp_path, large_bytes=_planning.LARGE_BYTES)
     for seed in range(SEEDS):
         inputs = random_batch(random.Random(f"{name} {seed}"), name)
-        expected = step(models["plain"] if STYLES[name].dropout else eager, inputs)
+        expected = step(eager, inputs)
         for plan, model in models.items():
             # A row that sees nothing has scores near the mask's -10,000, with few digits left.
             assert error_of(step(model, inputs), expected) < (1e-3 if STYLES[name].mask == "old" else 2e-5), (
@@ -99,6 +99,21 @@ def test_the_head_skips_rows_whose_label_is_ignored(name, tmp_path, monkeypatch)
     monkeypatch.setattr(inner.InnerPlan, "run", lambda plan, given: rows.append(given[0]) or run(plan, given))
     assert error_of(step(model, (ids, mask, labels)), step(eager, (ids, mask, labels))) < 1e-3
     assert [count for count in rows if isinstance(count, int)] == [int((labels != -100).sum())]
+
+
+def test_tiled_sums_keep_or_mix_the_batch_as_they_should(tmp_path, monkeypatch):
+    def f(s, x, target):
+        def weights():
+            return s.head(x).softmax(-1)
+
+        kept = weights().sum(1), weights().sum((1, 2)), weights().sum(0), weights().sum(1, keepdim=True)
+        return *kept, weights().sum((0, 1)), (weights() * target).sum()
+
+    decoders.planned_as(monkeypatch, "fused")
+    made = infer(Fn(f, head=torch.nn.Linear(4, 50)), (R(2, 30, 4), R(2, 30, 50)))
+    check_export(made)
+    write(made, tmp_path)
+    assert eg.inspect(tmp_path / "model.pte")["methods"][0]["plan"]["fused"]["tiles"] >= 2
 
 
 def test_a_batch_with_every_label_ignored_is_as_in_eager(tmp_path):

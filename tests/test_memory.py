@@ -5,15 +5,17 @@ import pickle
 import random
 import re
 import sys
+from pathlib import Path
 
 import decoders
 import pytest
 import torch
 from decoders import batch, load, step, summary
-from support import files, run_isolated
+from make_programs import Fn, R, infer
+from support import check_export, files, run_isolated
 
 import executorch_go as eg
-from executorch_go._engine import arena, budget, loop
+from executorch_go._engine import arena, budget, loop, noise
 from executorch_go._native import go, messages
 
 
@@ -38,7 +40,7 @@ def least_limit(name, folder, inputs, plan="fused"):
 
 
 @pytest.mark.parametrize("plan", decoders.PLANS)
-@pytest.mark.parametrize("name", ["usual", "dropout", "bfloat16", "sink"])
+@pytest.mark.parametrize("name", ["usual", "dropout", "dropped_weights", "bfloat16"])
 def test_the_limit_changes_no_bit(name, plan, tmp_path, steps_run):
     decoders.eager(name, tmp_path)
     inputs = batch(random.Random(0))
@@ -51,6 +53,22 @@ def test_the_limit_changes_no_bit(name, plan, tmp_path, steps_run):
         assert torch.equal(torch.get_rng_state(), generator)
         counts.append(steps_run[-1])
     assert counts[0] < counts[1] <= counts[2]
+
+
+def test_a_mask_is_drawn_again_alike_whatever_another_thread_draws(tmp_path, monkeypatch):
+    decoders.eager("dropout", tmp_path)
+    inputs, masks, mask = batch(random.Random(0)), {}, noise.mask
+
+    def disturbed(state, *rest):
+        torch.rand(3)
+        masks.setdefault(state.numpy().tobytes(), []).append((drawn := mask(state, *rest)).clone())
+        return drawn
+
+    limit = least_limit("dropout", tmp_path, inputs)
+    monkeypatch.setattr(noise, "mask", disturbed)
+    step(load("dropout", tmp_path, memory_limit=limit), inputs)
+    twice = [each for each in masks.values() if len(each) == 2]
+    assert len(masks) == 4 and twice and all(torch.equal(*pair) for pair in twice)
 
 
 def test_the_least_limit_is_for_the_call_at_hand_and_comes_before_any_work(tmp_path, steps_run):
@@ -82,7 +100,9 @@ def test_the_default_follows_what_is_available(through, tmp_path, monkeypatch, s
     decoders.planned_as(monkeypatch, "fused")
     monkeypatch.setattr(budget, "_NEGLIGIBLE_BYTES", 0)
     model = getattr(eg, through)(decoders.FOLDER / "usual.pte", tmp_path / "weights.ptd")
-    inputs, least = batch(random.Random(0)), summary("usual")["least_peak_bytes"]
+    inputs = batch(random.Random(0))
+    held = model._session.runner("forward")._plan.budget._memory.held_bytes
+    least = summary("usual")["least_peak_bytes"] - held
 
     def steps_with(limit, most):
         monkeypatch.setattr(go, "memory_room", lambda _: messages.Room(limit, most))
@@ -113,10 +133,12 @@ def test_a_bad_limit_is_refused(limit, message):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_predicted_peak_is_near_the_measured_one():
+@pytest.mark.parametrize("peak", ["peak_bytes", "least_peak_bytes"])
+def test_the_predicted_peak_is_near_the_measured_one(peak):
     run_isolated(
         """
         import pathlib, re, tempfile, torch, decoders, make_decoders, executorch_go as eg
+        from executorch_go import load
 
         def mebibytes(field):
             return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
@@ -126,16 +148,40 @@ def test_the_predicted_peak_is_near_the_measured_one():
         plan = eg.inspect(program)["methods"][0]["plan"]
         style = make_decoders.STYLES["many_rows"]
         ids = torch.randint(make_decoders.WORDS, (style.max_batch, make_decoders.MAX_LENGTH))
-        for predicted in (plan["peak_bytes"], plan["least_peak_bytes"]):
-            with eg.load(program, folder / "weights.ptd", memory_limit=predicted) as model:
-                model(ids[:1], ids[:1], ids[:1]).backward()
-                pathlib.Path("/proc/self/clear_refs").write_text("5")
-                before = mebibytes("VmRSS")
-                model(ids, ids, ids).backward()
-                measured = mebibytes("VmHWM") - before
-            assert 0.8 < predicted / 2**20 / measured < 1.2, (predicted / 2**20, measured)
-        """
+        predicted = plan[sys.argv[1]]
+        pathlib.Path("/proc/self/clear_refs").write_text("5")
+        before = mebibytes("RssAnon")
+        model = load(program, folder / "weights.ptd", memory_limit=predicted)
+        for _ in range(3):
+            model(ids, ids, ids).backward()
+        measured = mebibytes("VmHWM") - mebibytes("RssFile") - before
+        assert 0.8 < predicted / 2**20 / measured < 1.2, (predicted / 2**20, measured)
+        """,
+        peak,
     )
+
+
+def test_an_output_is_not_made_in_the_arena(monkeypatch):
+    made = infer(Fn(lambda _, x: (x * x).tanh().sin().exp().t()), (R(512, 512),))
+    holds, asked = arena._Arena.holds, []
+    monkeypatch.setattr(arena._Arena, "holds", lambda *given: asked.append(holds(*given)) or asked[-1])
+    decoders.needs_kernels()
+    check_export(made)
+    assert asked == [False]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_traceback_does_not_keep_the_arenas_pages():
+    def anonymous_mebibytes():
+        return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    def work():
+        arena.empty([2**26], torch.uint8).fill_(1)
+        raise KeyboardInterrupt(anonymous_mebibytes())
+
+    with pytest.raises(KeyboardInterrupt) as kept:
+        arena.Pool().run(2**26, work)
+    assert anonymous_mebibytes() < kept.value.args[0] - 48
 
 
 def test_the_arena_reuses_memory_only_once_no_view_of_it_is_left():

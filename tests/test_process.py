@@ -19,7 +19,6 @@ def test_ctrl_c_stops_a_call_and_a_long_save(tmp_path):
                 os.kill(os.getpid(), pending.pop())
             return torch.mul(*arguments)
 
-        os.environ["EXECUTORCH_GO_KERNELS"] = "0"
         pending, binding._DIRECT["aten::mul.out"] = [signal.SIGINT], interrupting
         module = eg._load_for_executorch(*support.files("counter_state"))
         with pytest.raises(KeyboardInterrupt):

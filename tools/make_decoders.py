@@ -29,7 +29,7 @@ class Style:
     window: int = 0
     cap: float = 0
     alibi: bool = False
-    # "softmax", or what no kernel knows: "sigmoid", "written out", "sink", "across queries" or "scaled after the mask"
+    # "softmax", or one of the cases in `weigh`, which no kernel knows
     weights: str = "softmax"
     # "shifted labels", "sliced logits", "capped", "weighted", "smoothed" or "preference"
     loss: str = "shifted labels"
@@ -53,6 +53,7 @@ STYLES = {
     "dropout": Style(dropout=0.25, layers=2),
     "bfloat16": Style(key_heads=2, layers=2, base_dtype=torch.bfloat16),
     "float16": Style(mask="old", base_dtype=torch.float16),
+    "dropped_weights": Style(weights="dropped", layers=2),
     "sigmoid": Style(weights="sigmoid", loss="smoothed"),
     "written_out": Style(weights="written out"),
     "sink": Style(weights="sink"),
@@ -108,6 +109,8 @@ class Layer(nn.Module):
 
     def weigh(self, scores: Tensor) -> Tensor:
         match self.style.weights:
+            case "dropped":
+                return F.dropout(scores.softmax(-1), 0.1)
             case "sigmoid":
                 return scores.sigmoid() / 4
             case "written out":

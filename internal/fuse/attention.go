@@ -177,7 +177,7 @@ func (f *attentionFuser) fuse(l *layer, kernel *attention.Kernel, next *ir.Node,
 	for _, m := range l.masks {
 		operands, sources = append(operands, cursor.Expand(m.value, m.shape)), append(sources, m.value)
 	}
-	if !readOnly(products, sources) {
+	if !needNothingBut(products, sources) {
 		return
 	}
 	// The graph has the gradient of the keys transposed.
@@ -215,8 +215,8 @@ func (f *attentionFuser) fuse(l *layer, kernel *attention.Kernel, next *ir.Node,
 	node.Inner.Finish(outputs)
 }
 
-// readOnly reports whether some nodes need nothing but the sources, constants, and sizes that are there from the start.
-func readOnly(nodes []*ir.Node, sources []*ir.Value) bool {
+// needNothingBut reports whether some nodes need nothing but the sources, constants, and sizes that are there from the start.
+func needNothingBut(nodes []*ir.Node, sources []*ir.Value) bool {
 	isChecked := map[*ir.Node]bool{}
 	var check func(node *ir.Node) bool
 	check = func(node *ir.Node) bool {

@@ -234,7 +234,7 @@ func (c *compiler) storeTotal(t total) {
 func (c *compiler) fillInner(inner *ir.Graph, stored []*ir.Value) {
 	isInside := func(value *ir.Value) bool {
 		_, isNumber := match.NumberIn(value)
-		return c.isInside[value.Node] || isNumber && value.Tensor != nil && readOnly([]*ir.Node{value.Node}, nil)
+		return c.isInside[value.Node] || isNumber && value.Tensor != nil && needNothingBut([]*ir.Node{value.Node}, nil)
 	}
 	for _, node := range c.group.nodes {
 		copyInto(inner, node.Results[0], isInside)

@@ -24,8 +24,10 @@ func Rows(graph *ir.Graph, largeBytes int64) {
 	g := grouper{graph: graph, groupOf: map[*ir.Node]*group{}, order: map[*ir.Node]int{}}
 	lastForward := graph.LastForward()
 	g.kept = keptForBackward(graph, largeBytes)
+	visited := 0
 	for node := range graph.Body.Nodes() {
-		g.order[node] = 2 * len(g.order)
+		visited++
+		g.order[node] = visited
 		g.visit(node)
 		if node == lastForward || len(node.Regions) > 0 || node.Kind == ir.Commit {
 			g.closeAll()

@@ -146,8 +146,15 @@ func (n *Node) IsView() bool { return n.Kind == Alias || n.Kind == Reshape }
 
 // IsPure reports whether the node only computes results from its arguments, so that it may run earlier or later.
 func (n *Node) IsPure() bool {
-	op := ops.Lookup(n.Operator)
-	return len(n.Results) > 0 && len(n.Writes) == 0 && len(n.Regions) == 0 && (n.Operator == "" || op.IsCommon && !op.Random)
+	switch op := ops.Lookup(n.Operator); {
+	case len(n.Results) == 0 || len(n.Writes) > 0 || len(n.Regions) > 0:
+		return false
+	case n.Operator != "":
+		return op.IsCommon && !op.Random
+	default:
+		// Only its inner graph shows what a kernel does.
+		return n.Kind != Kernel || n.Inner != nil
+	}
 }
 
 // WritesTo reports whether the node changes an argument in place.

@@ -41,8 +41,10 @@ func availableOnLinux(root fs.FS) (free, swap int64) {
 		case len(fields) < 3:
 		case fields[1] == "":
 			free = min(free, version2.room(root, fields[2]))
+			swap = min(swap, version2Swap.room(root, fields[2]))
 		case slices.Contains(strings.Split(fields[1], ","), "memory"):
 			free = min(free, version1.room(root, fields[2]))
+			swap = min(swap, max(0, version1WithSwap.room(root, fields[2])-free))
 		}
 	}
 	return free, swap
@@ -68,6 +70,13 @@ var (
 		usage:  "memory.current",
 		cached: []string{"active_file", "inactive_file"},
 	}
+	version1WithSwap = controller{
+		mount:  version1.mount,
+		limit:  "memory.memsw.limit_in_bytes",
+		usage:  "memory.memsw.usage_in_bytes",
+		cached: version1.cached,
+	}
+	version2Swap = controller{mount: version2.mount, limit: "memory.swap.max", usage: "memory.swap.current"}
 )
 
 // room is the least that a group or any above it has left. A container may see its own group only as the top one.

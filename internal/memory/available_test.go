@@ -47,6 +47,24 @@ func TestTheTightestLimitCounts(t *testing.T) {
 	}
 }
 
+func TestAGroupMayForbidSwap(t *testing.T) {
+	root := fstest.MapFS{
+		"proc/meminfo":                  {Data: []byte("MemAvailable: 50 kB\nSwapFree: 2 kB\n")},
+		"proc/self/cgroup":              {Data: []byte("0::/\n")},
+		"sys/fs/cgroup/memory.swap.max": {Data: []byte("0\n")},
+
+		"sys/fs/cgroup/memory/memory.limit_in_bytes":       {Data: []byte("2000\n")},
+		"sys/fs/cgroup/memory/memory.memsw.limit_in_bytes": {Data: []byte("2100\n")},
+	}
+	if _, swap := availableOnLinux(root); swap != 0 {
+		t.Errorf("version 2 allows %d", swap)
+	}
+	root["proc/self/cgroup"].Data = []byte("2:memory:/\n")
+	if _, swap := availableOnLinux(root); swap != 100 {
+		t.Errorf("version 1 allows %d", swap)
+	}
+}
+
 func TestThisSystemSaysWhatItHas(t *testing.T) {
 	room, besideWeights := RoomNow(0), RoomNow(unlimited)
 	if room.Limit <= 0 || room.Limit >= room.Most || room.Limit > 1<<50 || besideWeights.Limit >= room.Limit {

@@ -14,8 +14,6 @@ type Schedule struct {
 	Pooled int64 `json:"pooled"`
 	// Steps is empty for the plan's own order.
 	Steps []Step `json:"steps,omitempty"`
-	// Replayed lists the random steps that run twice, and must draw the same numbers.
-	Replayed []int `json:"replayed,omitempty"`
 }
 
 const (
@@ -25,7 +23,7 @@ const (
 	smallShare = 2048
 )
 
-// Fit returns the schedule that repeats the least and stays within a limit, or else the one with the lowest peak.
+// Fit returns the first schedule that stays within a limit as more is repeated, or else the lowest that it finds.
 // It takes the shapes of the inputs, or nil for their bounds. A schedule for one limit fits any limit above its peak.
 func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 	if inputs == nil {
@@ -57,18 +55,13 @@ func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 			}
 		}
 	}
-	for number, isRepeated := range d.isRepeated {
-		if isRepeated && p.steps[number].isRandom {
-			best.Replayed = append(best.Replayed, number)
-		}
-	}
 	return best
 }
 
 func (s *sized) scheduleOf(order []Step) Schedule {
 	peak := s.simulate(order)
 	pooled := peak.pooled + peak.pooled/gapShare
-	return Schedule{Peak: pooled + peak.other + s.working + s.heldBytes, Pooled: pooled, Steps: order}
+	return Schedule{Peak: pooled + peak.other + s.working + s.HeldBytes + s.gradientBytes, Pooled: pooled, Steps: order}
 }
 
 // dropper chooses which of the forward pass's tensors the backward pass makes again.
@@ -78,7 +71,7 @@ type dropper struct {
 	isKept     []bool
 	candidates []int
 	isRepeated []bool
-	// visits marks the steps that the latest walk has reached, with its number.
+	// visits has, for each step, the number of the last walk to reach it. Counting walks spares clearing it.
 	visits []int
 	walks  int
 }

@@ -16,8 +16,6 @@ import (
 type Options struct {
 	// PooledBytes is the size from which the result of a kernel comes from the runner's arena. It is 0 if there is none.
 	PooledBytes int64
-	// ReplaysDropout means that it can run dropout again with the same noise.
-	ReplaysDropout bool
 }
 
 // Planner holds what it needs of a plan, which is far less than the graph.
@@ -30,9 +28,10 @@ type Planner struct {
 	forward int
 	// bounds are the largest shapes of the inputs.
 	bounds [][]int64
-	// heldBytes is what the model holds between calls, and WeightBytes the constants that it maps.
-	heldBytes   int64
-	WeightBytes int64
+	// HeldBytes is what the model holds before a call, and WeightBytes the constants that it maps.
+	HeldBytes, WeightBytes int64
+	// gradientBytes is for the gradients of earlier calls, which those of this one are added to.
+	gradientBytes int64
 	// IsExact means that every size follows from those of the inputs.
 	IsExact bool
 }
@@ -44,14 +43,15 @@ type slot struct {
 	shows        []int
 	// maker is the step that sets it, or none.
 	maker int
+	// mayBePooled is true of a kernel's result that stays inside the call.
+	mayBePooled bool
 }
 
 const none = -1
 
 type step struct {
-	args, results, free []int
-	// Only a kernel's results are pooled.
-	isKernel, isRepeatable, isRandom bool
+	args, results, free    []int
+	isRepeatable, isRandom bool
 	// A product has the depth of its factors, and a native kernel knows its own effort.
 	depth  *ir.Size
 	kernel *kernels.Call
@@ -60,13 +60,22 @@ type step struct {
 	tileCount func(ir.Measure) int64
 }
 
-// bytesPerStep is about what a loaded program and its plans hold for each step, as measured on SmolLM2.
-const bytesPerStep = 18 << 10
+const (
+	// bytesPerStep is about what a loaded program and its plans hold for each step, as measured on SmolLM2.
+	bytesPerStep = 18 << 10
+	// runtimeBytes is for Go itself, the code that a call first touches, and the allocators' own slack.
+	runtimeBytes = 16 << 20
+)
 
 // New reads a plan.
 func New(plan *schedule.Plan, options Options) *Planner {
 	p := newPlanner(plan, options)
-	p.heldBytes = bytesPerStep * int64(len(plan.Steps))
+	p.HeldBytes = runtimeBytes + bytesPerStep*int64(len(plan.Steps))
+	for position, output := range plan.Graph.Outputs {
+		if value := plan.Slots[plan.Outputs[position]].Value; output.IsGradient && value.Tensor != nil {
+			p.gradientBytes += value.Tensor.Bytes()
+		}
+	}
 	for _, input := range plan.Graph.Inputs {
 		var bounds []int64
 		if input != nil {
@@ -75,12 +84,11 @@ func New(plan *schedule.Plan, options Options) *Planner {
 		p.bounds = append(p.bounds, bounds)
 	}
 	for _, held := range plan.Slots {
-		switch value := held.Value; {
-		case value.Origin == ir.State && value.Kept.Trainable:
-			// It has a gradient too.
-			p.heldBytes += 2 * value.Tensor.Bytes()
-		case value.Origin == ir.State, value.Node != nil && value.Node.Region() == plan.Graph.Setup && value.Tensor != nil && !value.Node.IsView():
-			p.heldBytes += value.Tensor.Bytes()
+		value := held.Value
+		isMadeAtLoad := value.Node != nil && value.Node.Region() == plan.Graph.Setup && value.Tensor != nil && !value.Node.IsView()
+		switch {
+		case value.Origin == ir.State, isMadeAtLoad:
+			p.HeldBytes += value.Tensor.Bytes()
 		case value.Origin == ir.Constant:
 			p.WeightBytes += value.Tensor.Bytes()
 		}
@@ -104,6 +112,7 @@ func newPlanner(plan *schedule.Plan, options Options) *Planner {
 		for _, number := range planned.Results {
 			made, value := &p.slots[number], plan.Slots[number].Value
 			made.maker = position
+			made.mayBePooled = planned.Kind == ir.Kernel && !plan.Slots[number].IsHandedOut
 			switch {
 			case planned.Kind == ir.List, planned.Kind == schedule.Move:
 				made.shows = planned.Args
@@ -121,10 +130,9 @@ func newPlanner(plan *schedule.Plan, options Options) *Planner {
 
 func (p *Planner) stepOf(planned schedule.Step) step {
 	node, op := planned.Node, ops.Lookup(planned.Node.Operator)
-	s := step{args: planned.Args, results: planned.Results, free: planned.Free, isKernel: node.Kind == ir.Kernel}
-	s.isRandom = node.Operator == ops.Dropout && p.options.ReplaysDropout
-	// What empty holds is not the same twice, but nor is it read.
-	s.isRepeatable = node.Operator == "" || op.IsCommon && !op.Random || s.isRandom
+	s := step{args: planned.Args, results: planned.Results, free: planned.Free}
+	s.isRandom = node.Kernel == ops.NoiseKernel
+	s.isRepeatable = node.IsPure() || s.isRandom
 	if op.Shape == ops.Multiplied && node.Arg(op.Product.Left).Rank() > 0 {
 		left := node.Arg(op.Product.Left).Shape()
 		s.depth = &left[len(left)-1]
@@ -156,6 +164,9 @@ type usage struct{ pooled, other int64 }
 // What one element costs a step that is no product, in the operations that a product does in that time.
 const passCost, randomCost = 32, 256
 
+// Go's collector lets its heap grow to this many times what is in use.
+const collectorShare = 2
+
 // mostBytes keeps sums of sizes from overflowing.
 const mostBytes = 1 << 46
 
@@ -178,7 +189,7 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 		case planned.kernel != nil:
 			effort := planned.kernel.Kernel.Effort(lists.Map(slices.Concat(planned.args[:planned.kernel.Operands], planned.results), shapeOf))
 			s.costs[position] = effort.Operations
-			s.working = max(s.working, effort.SharedBytes+int64(threads)*effort.ThreadBytes)
+			s.working = max(s.working, collectorShare*(effort.SharedBytes+int64(threads)*effort.ThreadBytes))
 		case planned.depth != nil:
 			s.costs[position] = 2 * elements * float64(measure(*planned.depth))
 		case planned.isRandom:

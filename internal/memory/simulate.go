@@ -93,7 +93,7 @@ func (s *sized) simulate(order []Step) (peak usage) {
 		replaced = replaced[:0]
 		for _, result := range planned.results {
 			size := usage{other: s.bytes[result]}
-			if planned.isKernel && s.options.PooledBytes > 0 && size.other >= s.options.PooledBytes {
+			if s.slots[result].mayBePooled && s.options.PooledBytes > 0 && size.other >= s.options.PooledBytes {
 				size = usage{pooled: size.other}
 			}
 			replaced = append(replaced, h.inSlot[result])

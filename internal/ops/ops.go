@@ -203,6 +203,12 @@ const (
 	SizeAt          = "aten::sym_size.int"
 )
 
+// The kernels that stand for dropout. The first gives the state of the generator, and the second a mask for that state.
+const (
+	RandomStateKernel = "random_state"
+	NoiseKernel       = "noise"
+)
+
 // Lookup describes an operator by its full name, such as "aten::add.out". Any name has a description.
 func Lookup(name string) Op {
 	base, overload, _ := strings.Cut(name, ".")

@@ -18,6 +18,8 @@ type Runner struct {
 	RunsInner bool
 	// Products and Fusions mean that it has the kernels of package matmul and of package kernels. They need a CPU.
 	Products, Fusions bool
+	// DrawsMasks means that it has the kernels that stand for dropout, which follow PyTorch's on the CPU.
+	DrawsMasks bool
 	// Tiles matters if it runs inner graphs.
 	Tiles tiling.Options
 	// LargeBytes is the size from which a tensor is worth planning for.
@@ -45,6 +47,7 @@ func For(runner Runner) (passes []Pass) {
 	add(true, "relate_sizes", func(graph *ir.Graph) { relateSizes(graph, runner) })
 	add(runner.RunsInner, "share_sizes", shareSizes)
 	add(runner.RunsInner, "fill_by_shape", fillByShape)
+	add(runner.DrawsMasks, "split_dropout", splitDropout)
 	add(true, "merge_views", mergeViews)
 	add(true, "merge_conversions", mergeConversions)
 	add(true, "skip_empty_scatters", skipEmptyScatters)

@@ -56,6 +56,15 @@ var examples = map[string]func(b *methods.Builder){
 			b.Call(ops.FullLike, b.Dynamic(64, 2), b.Call("aten::nonzero.out", b.Dynamic(64, 2), x), b.Int(1)),
 		}
 	},
+	"split_dropout": func(b *methods.Builder) {
+		x, quarter := b.Input(b.Tensor(4)), b.Add(program.Value{Kind: program.KindDouble, Literal: 0.25})
+		for _, trains := range []bool{true, false} {
+			output, mask := b.Tensor(4), b.Tensor(4)
+			b.Declared(mask).DType = tensor.Bool
+			b.Instruction(ops.Dropout, x, quarter, b.Bool(trains), output, mask, b.List(program.KindTensorList, output, mask))
+			b.Outputs = append(b.Outputs, output, mask)
+		}
+	},
 	"merge_conversions": func(b *methods.Builder) {
 		to := func(dtype tensor.DType, x int) int {
 			result := b.Tensor(4)
@@ -231,6 +240,7 @@ var runner = Runner{
 	ChecksPresumptions: true,
 	RunsInner:          true,
 	Products:           true,
+	DrawsMasks:         true,
 	Fusions:            true,
 	Tiles:              tiling.Options{Elements: 1 << 18, ReadsOnHost: true},
 	LargeBytes:         1 << 20,

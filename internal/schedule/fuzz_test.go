@@ -21,6 +21,7 @@ var able = passes.Runner{
 	ChecksPresumptions: true,
 	RunsInner:          true,
 	Products:           true,
+	DrawsMasks:         true,
 	Fusions:            true,
 	Tiles:              tiling.Options{Elements: 16, ReadsOnHost: true},
 	LargeBytes:         2,

@@ -3,6 +3,11 @@
 package schedule
 
 import (
+	"errors"
+	"slices"
+
+	"executorch_go/fault"
+	"executorch_go/internal/guard"
 	"executorch_go/internal/ir"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/passes"
@@ -29,6 +34,8 @@ type Slot struct {
 	Value *ir.Value
 	// Weight names the constant, parameter or buffer that the value is or views, where the file names it.
 	Weight string
+	// IsHandedOut means that the caller may get the value's memory, as an output or under one.
+	IsHandedOut bool
 }
 
 // IsTemporary is true of a slot that is empty until a call sets it.
@@ -73,7 +80,20 @@ type Options struct {
 }
 
 // Method takes a method through every stage: lowering, the passes and scheduling.
+// The passes only make a plan better, so if one of them panics, the method gets its plain plan.
 func Method(method *program.Method, options Options) (*Plan, error) {
+	plan, err := guard.Value(func() (*Plan, error) { return planned(method, options) })
+	if errors.Is(err, fault.Internal) {
+		options.Plain = true
+		return planned(method, options)
+	}
+	return plan, err
+}
+
+// runPasses is replaced by a test.
+var runPasses = passes.Run
+
+func planned(method *program.Method, options Options) (*Plan, error) {
 	graph, err := lower.Method(method, options.Options)
 	if err != nil {
 		return nil, err
@@ -82,13 +102,25 @@ func Method(method *program.Method, options Options) (*Plan, error) {
 		passes.SkipDropout(graph)
 	}
 	if !options.Plain {
-		passes.Run(graph, options.Runner)
+		runPasses(graph, options.Runner)
 	}
 	return Of(graph), nil
 }
 
 // Of schedules a graph, keeping the order of its nodes.
-func Of(graph *ir.Graph) *Plan { return of(graph, nil) }
+func Of(graph *ir.Graph) *Plan {
+	plan := of(graph, nil)
+	for _, output := range plan.Outputs {
+		plan.Slots[output].IsHandedOut = true
+	}
+	for _, step := range slices.Backward(plan.Steps) {
+		mayShow := step.Kind == ir.Dense || step.Kind == Move || step.Node.IsView()
+		if mayShow && slices.ContainsFunc(step.Results, func(slot int) bool { return plan.Slots[slot].IsHandedOut }) {
+			plan.Slots[step.Args[0]].IsHandedOut = true
+		}
+	}
+	return plan
+}
 
 // of takes the names of the weights that the inputs of an inner graph are.
 func of(graph *ir.Graph, inputWeights []string) *Plan {

@@ -48,7 +48,11 @@ func (r *region) axis() *axis {
 	slices.SortStableFunc(dims, func(a, b int) int { return cmp.Compare(preference(b), preference(a)) })
 	for _, dim := range dims {
 		a := &axis{region: r, labelOf: map[*ir.Node]label{}, dimOf: map[*ir.Value]int{}, batched: map[place]bool{}, largest: largest}
-		if a.cut(largest, dim) && len(a.labelOf) == len(r.has) && a.hasOneLength() {
+		if !a.cut(largest, dim) || len(a.labelOf) != len(r.has) {
+			continue
+		}
+		a.noteRows()
+		if a.hasOneLength() {
 			return a
 		}
 	}
@@ -161,8 +165,8 @@ func (a *axis) lengths() (long, short ir.Size) {
 	return sizes.Multiply(a.slice.Arg(0).Shape()[:dim+1]...), sizes.Multiply(a.slice.Results[0].Shape()[:dim+1]...)
 }
 
-// hasOneLength checks that all tensors are cut into the same rows.
-func (a *axis) hasOneLength() bool {
+// noteRows finds how the rows are laid out, once every node has its label.
+func (a *axis) noteRows() {
 	nodes := a.region.sorted()
 	for _, node := range nodes {
 		places := a.placesAt(node)
@@ -171,6 +175,19 @@ func (a *axis) hasOneLength() bool {
 			a.slice = node
 		}
 	}
+	for _, node := range nodes {
+		if !a.flattens || a.isFlat(node) {
+			continue
+		}
+		for _, p := range a.placesAt(node) {
+			a.batched[p] = !a.isMade(p.value) && p.dim > 0
+		}
+	}
+}
+
+// hasOneLength checks that all tensors are cut into the same rows.
+func (a *axis) hasOneLength() bool {
+	nodes := a.region.sorted()
 	if slices.ContainsFunc(nodes, func(node *ir.Node) bool {
 		return a.shifts(node) && !a.isTheSlice(node) || a.flattens && !a.ignoresBatch(node)
 	}) {
@@ -203,23 +220,26 @@ func (a *axis) isTheSlice(node *ir.Node) bool {
 	return isAlike && (node.Operator == ops.Slice || match.IsNumber(whole, 0))
 }
 
+// isFlat is true of a node whose tensors have no batch before their rows.
+func (a *axis) isFlat(node *ir.Node) bool {
+	hasBatch := func(p place) bool { return p.dim > 0 && !a.isTurned(p) && (p.value.Rank() != 2 || !isProduct(node)) }
+	return !slices.ContainsFunc(a.placesAt(node), hasBatch)
+}
+
 // ignoresBatch reports whether a node treats the dimensions before the cut one as it does that.
-// It notes the node's places that are batched.
 func (a *axis) ignoresBatch(node *ir.Node) bool {
+	if a.isFlat(node) || match.Regroups(node) {
+		return true
+	}
 	l, places := a.region.labels[node], a.placesAt(node)
-	isFlat := func(p place) bool { return p.dim == 0 || p.value.Rank() == 2 && isProduct(node) || a.isTurned(p) }
-	if !slices.ContainsFunc(places, func(p place) bool { return !isFlat(p) }) {
-		return true
-	}
 	batch := places[0].value.Shape()[:places[0].dim]
-	for _, p := range places {
-		if !match.Regroups(node) && !slices.Equal(p.value.Shape()[:p.dim], batch) {
-			return false
-		}
-		a.batched[p] = !a.isMade(p.value) && p.dim > 0
+	if slices.ContainsFunc(places, func(p place) bool { return !slices.Equal(p.value.Shape()[:p.dim], batch) }) {
+		return false
 	}
-	if match.Regroups(node) {
-		return true
+	if isSummed := !slices.Contains(l.ofResult, a.labelOf[node]); isSummed {
+		// A tile mixes the rows of the batch, so the sum must too.
+		isKept := func(own label) bool { return own != fixed && slices.Contains(l.ofResult, own) }
+		return node.Operator == ops.Sum && !slices.ContainsFunc(l.ofOperand[0][:len(batch)], isKept)
 	}
 	for dim, size := range batch {
 		if size != ir.One && (l.ofResult[dim] != label(dim+1) || l.shifted == label(dim+1) || isProduct(node) || match.Permutation(node) != nil) {

@@ -20,15 +20,39 @@ const (
 	stagedColumns = 64
 )
 
-var spaces = sync.Pool{New: func() any { return new(Space) }}
+// idle spaces are taken last in, first out, so that few of them grow large. A sync.Pool would drop and regrow them.
+var idle struct {
+	sync.Mutex
+	spaces []*Space
+}
 
 // NewSpace returns an empty space. Release it once nothing uses its rows.
-func NewSpace() *Space { return spaces.Get().(*Space) }
+func NewSpace() *Space {
+	idle.Lock()
+	defer idle.Unlock()
+	last := len(idle.spaces) - 1
+	if last < 0 {
+		return new(Space)
+	}
+	space := idle.spaces[last]
+	idle.spaces = idle.spaces[:last]
+	return space
+}
 
-// Release gives the space back.
+// Release gives the space back, large enough for the same work.
 func (s *Space) Release() {
+	if s.used > len(s.memory) {
+		s.memory = aligned(s.used)
+	}
 	s.used = 0
-	spaces.Put(s)
+	idle.Lock()
+	defer idle.Unlock()
+	idle.spaces = append(idle.spaces, s)
+}
+
+func aligned(count int) []float32 {
+	memory := make([]float32, count+Lanes)
+	return memory[-foreign.Address(memory)/floatBytes%Lanes:][:count]
 }
 
 // Rows returns a matrix that starts on a cache line, and holds anything.
@@ -36,12 +60,10 @@ func (s *Space) Release() {
 func (s *Space) Rows(rows, columns int) Rows {
 	stride := Padded(columns)
 	count := rows*stride + Lanes
-	if s.used+count > len(s.memory) {
-		// Earlier rows keep the old memory. Next time, all will fit in the new.
-		s.memory = make([]float32, s.used+count+count/4+Lanes)
-		s.memory = s.memory[-foreign.Address(s.memory)/floatBytes%Lanes:]
-	}
 	s.used += count
+	if s.used > len(s.memory) {
+		return Rows{Data: aligned(count), Stride: stride}
+	}
 	return Rows{Data: s.memory[s.used-count : s.used], Stride: stride}
 }
 

@@ -76,6 +76,8 @@ func (p problem) score(head, query, key int) (score, slope float64) {
 	}
 	for number, mask := range p.Masks {
 		switch value := p.masks[number].At(head, query, key); {
+		case mask.Subtracts:
+			score -= value
 		case !mask.Selects:
 			score += value
 		case (value != 0) == mask.HidesIf:
@@ -163,6 +165,19 @@ func TestABiasUnderAMask(t *testing.T) {
 	kernel := Kernel{Scale: 0.25, Masks: []Mask{{}, {Selects: true, HidesIf: true, Fill: kernels.Number(math.Inf(-1))}}}
 	bias := operands.Random(5, tensor.BFloat16, heads, queryCount, keyCount)
 	newProblem(kernel, bias, maskOf(tensor.Bool, causal, 0, 1)).check(t, 1e-4)
+}
+
+func TestALaterMaskMayPutBackWhatAnEarlierOneHid(t *testing.T) {
+	padding := maskOf(tensor.Bool, func(_, _, key int) bool { return key >= 80 && key < 130 }, 0, 1)
+	for _, fill := range []kernels.Number{0, -1e9} {
+		kernel := Kernel{Scale: 0.25, Masks: []Mask{{}, {Selects: true, HidesIf: true, Fill: fill}}}
+		newProblem(kernel, maskOf(tensor.Float32, causal, 0, math.Inf(-1)), padding).check(t, 1e-4)
+	}
+}
+
+func TestASubtractedMask(t *testing.T) {
+	kernel := Kernel{Scale: 0.25, Masks: []Mask{{Subtracts: true}}}
+	newProblem(kernel, maskOf(tensor.Float32, causal, 0, 1e9)).check(t, 1e-4)
 }
 
 func TestAScoreThatOutweighsItsMaskIsNotSkipped(t *testing.T) {

@@ -69,6 +69,9 @@ func (w *worker) spanOf(query int) span {
 	for number := range w.masks {
 		value := w.maskValue(number, query, s.first)
 		atFirst += value
+		if w.hides(number, query, s.first) {
+			atFirst = value
+		}
 		s.isPlain = s.isPlain && value == 0 && !w.hides(number, query, s.first) && w.run(s, number, query, false) == s.end-s.first
 	}
 	s.lead = atFirst - highestHidden
@@ -93,6 +96,12 @@ func (w *worker) trim(s *span, mask, query int, fromEnd bool) (highest float32) 
 			break
 		}
 		highest = max(highest, value)
+		for _, later := range w.Masks[mask+1:] {
+			// It may put a score back.
+			if later.Selects {
+				highest = max(highest, float32(later.Fill))
+			}
+		}
 		if length := w.run(*s, mask, query, fromEnd); fromEnd {
 			s.end -= length
 		} else {

@@ -19,8 +19,11 @@ from torch import Tensor
 from executorch_go import _planning
 
 _CPU = torch.device("cpu")
-_ALIGNMENT = 4096
 _current: contextvars.ContextVar["_Arena | None"] = contextvars.ContextVar("arena", default=None)
+
+
+def _in_whole_pages(size: int) -> int:
+    return size + -size % mmap.PAGESIZE
 
 
 class _Lease(weakref.ref[memoryview]):
@@ -46,15 +49,15 @@ class _Arena:
         self._leases: dict[int, _Lease] = {}
         # Leases are put here by C code, in which Ctrl-C cannot be raised and dropped.
         self._ended: list[Any] = []
-        self._advise("MADV_HUGEPAGE")
+        self._advise("MADV_HUGEPAGE", 0, size)
 
-    def _advise(self, advice: str) -> None:
+    def _advise(self, advice: str, start: int, end: int) -> None:
         with contextlib.suppress(AttributeError, OSError):
-            self._memory.madvise(getattr(mmap, advice))
+            self._memory.madvise(getattr(mmap, advice), start, end - start)
 
     def take(self, size: int) -> memoryview | None:
         self._reclaim()
-        padded = size + -size % _ALIGNMENT
+        padded = _in_whole_pages(size)
         for position, (start, end) in enumerate(self._gaps):
             if end - start >= padded:
                 self._gaps[position : position + 1] = [(start + padded, end)] if end - start > padded else []
@@ -80,11 +83,13 @@ class _Arena:
     def holds(self, value: object) -> bool:
         return isinstance(value, Tensor) and 0 <= value.data_ptr() - self._address < self.size
 
-    def rest(self) -> bool:
-        """Lets the system take the pages back whenever it needs them. It cannot while some tensor is still here."""
+    def give_up_gaps(self, *, at_once: bool) -> None:
+        """Unless at once, the system takes their pages only when it is short."""
         self._reclaim()
-        if not self._leases:
-            self._advise("MADV_FREE")
+        for start, end in self._gaps:
+            self._advise("MADV_DONTNEED" if at_once else "MADV_FREE", start, end)
+
+    def is_empty(self) -> bool:
         return not self._leases
 
 
@@ -98,8 +103,10 @@ class Pool:
 
     @staticmethod
     def shared() -> "Pool":
-        pool = (Pool._shared and Pool._shared()) or Pool()
-        Pool._shared = weakref.ref(pool)
+        pool = Pool._shared() if Pool._shared else None
+        if pool is None:
+            pool = Pool()
+            Pool._shared = weakref.ref(pool)
         return pool
 
     def __reduce__(self) -> tuple[Callable[[], "Pool"], tuple[()]]:
@@ -113,8 +120,14 @@ class Pool:
         # Unlike a variable that is set and reset, a context of its own cannot be left in force by Ctrl-C.
         context = contextvars.copy_context()
         context.run(_current.set, arena)
-        outputs = [output.clone() if arena.holds(output) else output for output in context.run(work)]
-        if arena.rest():
+        try:
+            outputs = [output.clone() if arena.holds(output) else output for output in context.run(work)]
+        except BaseException:
+            # A notebook keeps the traceback, and so the arena.
+            arena.give_up_gaps(at_once=True)
+            raise
+        arena.give_up_gaps(at_once=False)
+        if arena.is_empty():
             self._idle.append(arena)
         return outputs
 
@@ -126,7 +139,7 @@ class Pool:
             del arena
         # Pages that are never touched cost nothing, and spare a new arena for each longer batch.
         with contextlib.suppress(OSError, OverflowError):
-            return _Arena(2 * size + -2 * size % _ALIGNMENT)
+            return _Arena(_in_whole_pages(2 * size))
         return None
 
 
@@ -134,9 +147,9 @@ def is_open() -> bool:
     return _current.get() is not None
 
 
-def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """A tensor on the CPU. A large one comes from the arena of the call, if that has one with room."""
-    arena = _current.get()
+def empty(shape: Sequence[int], dtype: torch.dtype, *, handed_out: bool = False) -> Tensor:
+    """A tensor on the CPU. A large one that stays inside the call comes from its arena, if that has room."""
+    arena = None if handed_out else _current.get()
     if arena is not None and (size := math.prod(shape) * dtype.itemsize) >= _planning.LARGE_BYTES:
         taken = arena.take(size)
         if taken is not None:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from executorch_go._engine.binding import Block, Call, Function
+from executorch_go._engine import native
+from executorch_go._engine.binding import Block, Call
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._native import go, messages, runtime
 from executorch_go._text import mebibytes
@@ -20,6 +21,7 @@ _REMEMBERED_SHAPES = 64
 # A schedule that repeats steps is chosen anew once the default limit has grown by this factor.
 _MORE_ROOM = 1.25
 _GPU_SHARE = 0.9
+_UNLIMITED = 2**62
 
 
 def checked_limit(given: object) -> int | None:
@@ -30,11 +32,11 @@ def checked_limit(given: object) -> int | None:
             given = go.parse_bytes(given)
         except Error as failure:
             raise Error(f"memory_limit {failure}") from None
-    if isinstance(given, bool) or not isinstance(given, numbers.Real):
+    if isinstance(given, bool) or not isinstance(given, int | float | np.integer | np.floating):
         raise BadTypeError(f'memory_limit must be a number of bytes or a string such as "2GiB", not {type_name(given)}')
-    if not float(given) >= 1:
+    if not given >= 1:
         raise Error(f"memory_limit must be positive, not {given}")
-    return int(min(float(given), 2**62))
+    return _UNLIMITED if given > _UNLIMITED else int(given)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,19 +46,21 @@ class Schedule:
     peak: int
     pooled: int
     limit: int = 0
-    # The slots to add to a call's table, for the generator's states.
-    extra_slots: int = 0
+    repeats_steps: bool = False
+
+    def is_outdated(self, limit: int) -> bool:
+        if self.peak > limit:
+            # One that missed its own limit already repeats all that helps.
+            return self.peak <= self.limit
+        return self.repeats_steps and limit > self.limit * _MORE_ROOM
 
 
 class Budget:
     """The schedules of one plan."""
 
-    def __init__(
-        self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], slot_count: int, where: str
-    ) -> None:
+    def __init__(self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], where: str) -> None:
         self._memory = memory
         self._shelf = shelf
-        self._slot_count = slot_count
         self._where = where
         self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
         self._known: dict[object, Schedule] = {}
@@ -69,7 +73,9 @@ class Budget:
 
     def schedule(self, inputs: Sequence[Any], limit: int | None, device: torch.device) -> Schedule:
         """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
-        if self._own.peak <= min(limit or _NEGLIGIBLE_BYTES, _NEGLIGIBLE_BYTES):
+        is_negligible = self._own.peak <= min(_NEGLIGIBLE_BYTES, limit or _UNLIMITED)
+        # Under torch.vmap, shapes do not show the size of a call.
+        if is_negligible or not native.tensors_show_memory():
             return self._own
         shapes = tuple(tuple(x.shape) if isinstance(x, Tensor) else () for x in inputs)
         known = self._known.get((shapes, limit))
@@ -77,7 +83,7 @@ class Budget:
             return known or self._largest.get(limit, self._own)
 
         room = messages.Room(limit, limit) if limit else self._room(device)
-        if known is None or (limit is None and self._is_outdated(known, room.limit)):
+        if known is None or (limit is None and known.is_outdated(room.limit)):
             if len(self._known) >= _REMEMBERED_SHAPES:
                 self._known = {}
             known = self._known[shapes, limit] = self._fit(shapes, room.limit)
@@ -86,17 +92,16 @@ class Budget:
         return known
 
     def _room(self, device: torch.device) -> messages.Room:
+        """A peak includes what the model holds already, which is no longer free."""
+        held = self._memory.held_bytes
         if device.type == "cpu":
-            return go.memory_room(self._memory.weight_bytes)
+            free = go.memory_room(self._memory.weight_bytes)
+            return messages.Room(held + free.limit, held + free.most)
         if device.type != "cuda":
-            return messages.Room(2**62, 2**62)
+            return messages.Room(_UNLIMITED, _UNLIMITED)
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         # The GPU raises an error of its own, and ends no process.
-        return messages.Room(int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), 2**62)
-
-    def _is_outdated(self, known: Schedule, limit: int) -> bool:
-        could_repeat_more = limit < known.peak <= known.limit
-        return could_repeat_more or (known.blocks is not self._own.blocks and limit > known.limit * _MORE_ROOM)
+        return messages.Room(held + int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), _UNLIMITED)
 
     def _refusal(self, least: Schedule, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
         cause = f"memory_limit is {limit:,} bytes" if limit else f"only {most // 2**20:,} MiB are available"
@@ -110,7 +115,7 @@ class Budget:
         request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit)
         fitted = go.fit_memory(self._shelf, request)
         blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
-        return Schedule(blocks, fitted.peak, fitted.pooled, limit, extra_slots=len(fitted.replayed))
+        return Schedule(blocks, fitted.peak, fitted.pooled, limit, repeats_steps=bool(fitted.steps))
 
     @functools.cached_property
     def _calls_of_steps(self) -> list[list[Call]]:
@@ -123,36 +128,10 @@ class Budget:
         return grouped
 
     def _reordered(self, fitted: messages.Schedule) -> Block:
-        state_slots = {number: self._slot_count + position for position, number in enumerate(fitted.replayed)}
-        has_run = set()
         calls: list[Call] = []
         for step in fitted.steps:
-            first, *rest = self._calls_of_steps[step.number]
-            if step.number in has_run:
-                first = _replaying(first, state_slots[step.number])
-            elif step.number in state_slots:
-                has_run.add(step.number)
-                calls.append(Call(torch.get_rng_state, lambda _: (), state_slots[step.number], None, (), _NO_STEP))
-            calls += [first, *rest]
-            scratch = [first.result] if rest and isinstance(first.result, int) else []
-            calls[-1] = dataclasses.replace(calls[-1], free=(*step.free, *scratch))
+            *earlier, last = self._calls_of_steps[step.number]
+            # The calls that take a step's results apart also clear the slot that held them all.
+            scratch = last.free[-1:] if earlier else ()
+            calls += [*earlier, dataclasses.replace(last, free=(*step.free, *scratch))]
         return Block(calls, None, 0)
-
-
-_NO_STEP = messages.Step("move", instruction=-1)
-
-
-def _replaying(call: Call, state_slot: int) -> Call:
-    def arguments(slots: list[Any]) -> tuple[object, ...]:
-        return slots[state_slot], *call.arguments(slots)
-
-    return dataclasses.replace(call, function=functools.partial(_with_state, call.function), arguments=arguments)
-
-
-def _with_state(function: Function, state: Tensor, *arguments: object) -> object:
-    now = torch.get_rng_state()
-    try:
-        torch.set_rng_state(state)
-        return function(*arguments)
-    finally:
-        torch.default_generator.set_state(now)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
-import torch
 from torch import Tensor
 
 from executorch_go._engine import arena, native
@@ -28,8 +27,7 @@ class Fused(WithInnerPlan):
         self._kernel = kernels.setdefault(settings, native.Kernel(step.kernel, settings))
         self._operands = call.operands
         self._spread = step.spread
-        orders = [layout and layout.dim_order for layout in step.layouts] or [None] * len(step.dtypes)
-        self._allocators = list(map(_allocator, step.dtypes, orders))
+        self._allocators = [_allocator(step, position) for position in range(len(step.results))]
 
     def __call__(self, *arguments: Any) -> Any:
         results = None if self.is_watched or not native.is_usable() else self._run_natively(arguments)
@@ -43,12 +41,12 @@ class Fused(WithInnerPlan):
         return results if self._kernel.run((*arguments[: self._operands], *results)) else None
 
 
-def _allocator(dtype: str, dim_order: Sequence[int] | None) -> Callable[[Sequence[int]], Tensor]:
-    if dim_order is None:
-        return functools.partial(arena.empty, dtype=tensors.dtype_named(dtype))
-    restoring = sorted(range(len(dim_order)), key=dim_order.__getitem__)
-    return functools.partial(_empty_in_order, dim_order, restoring, tensors.dtype_named(dtype))
-
-
-def _empty_in_order(order: Sequence[int], restoring: list[int], dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
-    return arena.empty([shape[dim] for dim in order], dtype).permute(restoring)
+def _allocator(step: Step, position: int) -> Callable[[Sequence[int]], Tensor]:
+    dtype = tensors.dtype_named(step.dtypes[position])
+    empty = functools.partial(arena.empty, dtype=dtype, handed_out=position in step.handed_out)
+    layout = step.layouts[position] if step.layouts else None
+    if layout is None:
+        return empty
+    order = layout.dim_order
+    restoring = sorted(range(len(order)), key=order.__getitem__)
+    return lambda shape: empty([shape[dim] for dim in order]).permute(restoring)

@@ -104,7 +104,7 @@ class PlanRunner:
 
     def _run_steps(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
         plan = self._plan
-        slots = self._table.slots + [None] * schedule.extra_slots
+        slots = self._table.slots.copy()
         for variable, tensor in zip(plan.variables, variables, strict=True):
             slots[variable.slot] = tensor
         for given in plan.inputs:

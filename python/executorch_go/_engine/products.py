@@ -56,7 +56,8 @@ def _widened(weight: Tensor, x: Tensor) -> Tensor:
 
 
 class _Product:
-    def __init__(self, settings: _Settings, panels: native.Kernel) -> None:
+    def __init__(self, settings: _Settings, panels: native.Kernel, handed_out: bool) -> None:
+        self._empty = functools.partial(arena.empty, handed_out=handed_out)
         self._settings = settings
         self._dtype = tensors.dtype_named(settings.dtype)
         self._panels = panels
@@ -80,17 +81,17 @@ class _Product:
             return multiply(x, weight)
         if provider == "aten":
             return None
-        y = arena.empty((x.shape[0], weight.shape[1]), x.dtype)
+        y = self._empty((x.shape[0], weight.shape[1]), x.dtype)
         return y if self._panels.run((x, weight, y)) else None
 
     def mm(self, x: Tensor, weight: Tensor) -> Tensor:
         y = self._ours(x, weight)
-        return torch.mm(x, _widened(weight, x), out=_room_for(x, weight)) if y is None else y
+        return torch.mm(x, _widened(weight, x), out=self._room_for(x, weight)) if y is None else y
 
     def addmm(self, bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
         y = self._ours(x, weight) if beta == 1 == alpha else None
         if y is None:
-            return torch.addmm(bias, x, _widened(weight, x), beta=beta, alpha=alpha, out=_room_for(x, weight))
+            return torch.addmm(bias, x, _widened(weight, x), beta=beta, alpha=alpha, out=self._room_for(x, weight))
         return y.add_(bias)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -101,16 +102,19 @@ class _Product:
             y.add_(bias)
         return y.reshape(*x.shape[:-1], y.shape[1])
 
+    def _room_for(self, x: Tensor, weight: Tensor) -> Tensor | None:
+        is_plain = arena.is_open() and x.dim() == weight.dim() == 2
+        return self._empty((x.shape[0], weight.shape[1]), x.dtype) if is_plain else None
 
-def _room_for(x: Tensor, weight: Tensor) -> Tensor | None:
-    is_plain = arena.is_open() and x.dim() == weight.dim() == 2
-    return arena.empty((x.shape[0], weight.shape[1]), x.dtype) if is_plain else None
 
-
-_BY_OPERATOR = {"aten::mm.out": _Product.mm, "aten::addmm.out": _Product.addmm, "aten::linear.out": _Product.linear}
+_BY_OPERATOR: dict[str, Callable[..., Tensor]] = {
+    "aten::mm.out": _Product.mm,
+    "aten::addmm.out": _Product.addmm,
+    "aten::linear.out": _Product.linear,
+}
 
 
 def kernel_for(step: Step, kernels: dict[bytes, native.Kernel]) -> Callable[..., Tensor]:
     panels = kernels.setdefault(b"{}", native.Kernel("panels", b"{}"))
-    product = _Product(msgspec.json.decode(step.settings, type=_Settings), panels)
+    product = _Product(msgspec.json.decode(step.settings, type=_Settings), panels, bool(step.handed_out))
     return functools.partial(_BY_OPERATOR[step.operator], product)

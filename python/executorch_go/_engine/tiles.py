@@ -27,6 +27,7 @@ class Tiles(WithInnerPlan):
         super().__init__(inner)
         self._settings = msgspec.json.decode(step.settings, type=_Settings)
         self._dtypes = list(map(tensors.dtype_named, step.dtypes))
+        self._handed_out = step.handed_out
         self._cut = [(position, dim) for position, dim in enumerate(self._settings.arguments) if dim >= 0]
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
@@ -58,18 +59,19 @@ class Tiles(WithInnerPlan):
     def _arguments_of(self, taken: slice | Tensor, rows: int, arguments: Sequence[Any]) -> list[Any]:
         own = [rows, *arguments[1:]]
         for position, dim in self._cut:
-            own[position] = own[position][_along(dim, taken)]
+            own[position] = arguments[position][_along(dim, taken)]
         return own
 
     def _new_results(self, parts: list[Tensor], length: int, *, skips: bool) -> list[Tensor]:
         results = []
-        for part, dim in zip(parts, self._settings.results, strict=True):
+        for position, (part, dim) in enumerate(zip(parts, self._settings.results, strict=True)):
             if dim < 0:
                 wide = torch.promote_types(part.dtype, torch.float32) if part.is_floating_point() else part.dtype
                 results.append(torch.zeros_like(part, dtype=wide))
                 continue
             shape = (*part.shape[:dim], length, *part.shape[dim + 1 :])
-            result = arena.empty(shape, part.dtype) if arena.is_open() else part.new_empty(shape)
+            is_pooled = arena.is_open() and position not in self._handed_out
+            result = arena.empty(shape, part.dtype) if is_pooled else part.new_empty(shape)
             results.append(result.zero_() if skips else result)
         return results
 

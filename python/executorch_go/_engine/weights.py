@@ -107,6 +107,7 @@ class Weights:
         self._constants = {}
         self._variables = {}
         self._lent = None
+        # The shared pool is unmapped once no model refers to it.
         self.pool = Pool()
 
     def variables(self, plan: BoundPlan, own: Variables | None) -> list[Tensor]:

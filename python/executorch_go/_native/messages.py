@@ -289,6 +289,7 @@ class Step(Message, frozen=True):
     dtypes: tuple[str, ...] = ()
     layouts: tuple[TensorLayout | None, ...] = ()
     copies: Literal["", "aliased", "all"] = ""
+    handed_out: tuple[int, ...] = ()
     # The Steps of a plan, if it has one.
     inner: msgspec.Raw = msgspec.Raw()
 
@@ -316,12 +317,12 @@ class Schedule(Message, frozen=True):
     peak: int
     pooled: int
     steps: tuple[ScheduledStep, ...] = ()
-    replayed: tuple[int, ...] = ()
 
 
 class Memory(Message, frozen=True):
     planner: int
     largest: Schedule
+    held_bytes: int
     weight_bytes: int
     is_exact: bool
 
