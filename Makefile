@@ -3,6 +3,8 @@ PYTHON ?= python3
 CACHE ?= $(HOME)/.cache/executorch_go
 VENV := $(CACHE)/venv
 BIN := $(VENV)/bin
+# Idle OpenMP threads would otherwise spin on the core that the other worker needs.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
@@ -12,15 +14,14 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-windows lint api cross fuzz bench notebook generate programs dev
+.PHONY: demo test test-windows lint api cross fuzz bench notebook generate programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
 
-# Idle OpenMP threads would otherwise spin on the core that the other worker needs.
 test: dev
 	go test -race ./...
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
+	$(PYTEST)
 
 test-windows:
 	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap ./internal/atomicfile
@@ -52,6 +53,7 @@ fuzz:
 	go test ./internal/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
 
 bench: dev
+	PATH=$(BIN):$$PATH python benchmarks/lengths.py $(LENGTHS)
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)
 	$(BIN)/python benchmarks/files.py
 	PATH=$(BIN):$$PATH python benchmarks/scaling.py
@@ -65,10 +67,18 @@ generate:
 		flatc --go --gen-onefile --go-namespace $$name -o $$name $$name.fbs || exit; \
 	done
 	gofmt -w internal/schema
-	go generate ./matmul
+	go generate ./matmul ./internal/vector
 
 programs: dev
 	PATH=$(BIN):$$PATH python tools/make_programs.py tests/data/programs
+	PATH=$(BIN):$$PATH python tools/make_decoders.py tests/data/decoders
+
+# A large export is quick to make, and is not stored.
+exports: dev
+	rm -rf tests/data/exports .pytest_cache/d/exports
+	$(PYTEST)
+	cp -r .pytest_cache/d/exports tests/data
+	find tests/data/exports -size +500k -exec dirname {} + | xargs rm -rf
 
 dev: $(DEV_STAMP) build/installed
 

@@ -2,6 +2,7 @@ import contextlib
 import hashlib
 import importlib.metadata
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,6 +17,13 @@ import executorch_go.testing  # noqa: F401
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 
+def pytest_configure(config):
+    """Starts from the exports that `make exports` stored. Their names are digests, so a stale one is not found."""
+    stored = Path(__file__).parent / "data/exports"
+    if stored.exists() and not hasattr(config, "workerinput"):
+        shutil.copytree(stored, config.cache.mkdir("exports"), dirs_exist_ok=True)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -27,7 +35,7 @@ def kept_export(request):
 
     def export(name, make):
         versions = [importlib.metadata.version(package) for package in ("executorch", "torch", "transformers", "peft")]
-        tools = sorted(Path(make_programs.__file__).parent.glob("*.py"))
+        tools = [Path(make_programs.__file__).with_name(name) for name in ("export_phi3_lora.py", "make_programs.py")]
         sources = [*(path.read_text() for path in [request.path, *tools]), *versions]
         digest = hashlib.sha256("".join(sources).encode()).hexdigest()[:12]
         folder = request.config.cache.mkdir("exports") / f"{name}-{digest}"
@@ -45,5 +53,5 @@ def kept_export(request):
 def kept_graphs(request):
     """Keeps the graphs of `export` between runs, and out of the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("EXECUTORCH_GO_CACHE", str(request.config.cache.mkdir("executorch_go")))
+        patch.setenv("EXECUTORCH_GO_CACHE", str(request.config.cache.mkdir("exports")))
         yield
