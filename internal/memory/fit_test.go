@@ -32,6 +32,11 @@ func chain(operator string) *Planner {
 		gradient = b.Call(ops.Mul, b.Dynamic(length), gradient, made[layer])
 	}
 	b.Outputs = []int{loss, gradient}
+	return plannerOf(&b)
+}
+
+// plannerOf takes the second output for a gradient.
+func plannerOf(b *methods.Builder) *Planner {
 	graph := fixtures.Must(lower.Method(&b.Method, lower.Options{}))
 	graph.Outputs[1].IsGradient = true
 	passes.Run(graph, passes.Runner{})
@@ -82,6 +87,32 @@ func TestALowerLimitRepeatsMore(t *testing.T) {
 		}
 		checkOrder(t, p, fitted.Steps)
 		steps = len(fitted.Steps)
+	}
+}
+
+// Each layer has a wide product, and adds to a residual that is far cheaper to make again.
+func TestResidualsAreNotDroppedAtTheCostOfWholeLayers(t *testing.T) {
+	const rows, narrow, wide, depth = 1 << 16, 1 << 10, 1 << 13, 32
+	var b methods.Builder
+	up, down := b.Weight("up", narrow, wide), b.Weight("down", wide, narrow)
+	residuals, hidden := []int{b.Input(b.Tensor(rows, narrow))}, []int{}
+	for layer := range depth {
+		hidden = append(hidden, b.Call(ops.MM, b.Tensor(rows, wide), residuals[layer], up))
+		part := b.Call(ops.Slice, b.Tensor(rows, narrow), hidden[layer], b.Int(1), b.Int(0), b.Int(narrow), b.Int(1))
+		residuals = append(residuals, b.Call(ops.Add, b.Tensor(rows, narrow), residuals[layer], part, b.Int(1)))
+	}
+	loss := b.Call(ops.Sum, b.Tensor(), residuals[depth], b.Ints(0, 1), b.Bool(false))
+	gradient := residuals[depth]
+	for layer := depth - 1; layer >= 0; layer-- {
+		gradient = b.Call(ops.Mul, b.Tensor(rows, narrow), gradient, residuals[layer])
+		gradient = b.Call(ops.Mul, b.Tensor(rows, narrow), gradient, b.Call(ops.MM, b.Tensor(rows, narrow), hidden[layer], down))
+	}
+	b.Outputs = []int{loss, gradient}
+
+	// Keeping just the residuals is one way.
+	const residualBytes = 4 * rows * narrow
+	if least := plannerOf(&b).Fit(nil, 1, 0).Peak / residualBytes; least > depth+wide/narrow+4 {
+		t.Errorf("the least peak is %d residuals", least)
 	}
 }
 

@@ -159,7 +159,8 @@ type sized struct {
 }
 
 // usage is bytes in the arena, and bytes from PyTorch's allocator. Neither reuses what the other has freed.
-type usage struct{ pooled, other int64 }
+// Remade is the part of both that repeated steps have made.
+type usage struct{ pooled, other, remade int64 }
 
 // What one element costs a step that is no product, in the operations that a product does in that time.
 const passCost, randomCost = 32, 256

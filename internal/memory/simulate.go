@@ -69,6 +69,7 @@ func (h *heap) set(slot int, size usage, shows []int) {
 	h.holders = append(h.holders, holder{size: size, references: 1, shows: h.shown[first:]})
 	h.now.pooled += size.pooled
 	h.now.other += size.other
+	h.now.remade += size.remade
 	h.inSlot[slot] = int32(len(h.holders) - 1)
 }
 
@@ -79,6 +80,7 @@ func (h *heap) release(number int32) {
 	}
 	h.now.pooled -= held.size.pooled
 	h.now.other -= held.size.other
+	h.now.remade -= held.size.remade
 	for _, shown := range held.shows {
 		h.release(shown)
 	}
@@ -88,19 +90,27 @@ func (h *heap) release(number int32) {
 func (s *sized) simulate(order []Step) (peak usage) {
 	h := heap{holders: make([]holder, 1, 1+2*len(order)), inSlot: make([]int32, len(s.slots))}
 	var replaced []int32
+	firstUnrun := 0
 	for _, next := range order {
 		planned := &s.steps[next.Number]
+		isRepeated := next.Number < firstUnrun
+		firstUnrun = max(firstUnrun, next.Number+1)
 		replaced = replaced[:0]
 		for _, result := range planned.results {
 			size := usage{other: s.bytes[result]}
 			if s.slots[result].mayBePooled && s.options.PooledBytes > 0 && size.other >= s.options.PooledBytes {
 				size = usage{pooled: size.other}
 			}
+			if isRepeated {
+				size.remade = s.bytes[result]
+			}
 			replaced = append(replaced, h.inSlot[result])
 			h.set(result, size, s.slots[result].shows)
 		}
 		scratch := s.scratch[next.Number]
-		peak = usage{pooled: max(peak.pooled, h.now.pooled+scratch.pooled), other: max(peak.other, h.now.other+scratch.other)}
+		peak.pooled = max(peak.pooled, h.now.pooled+scratch.pooled)
+		peak.other = max(peak.other, h.now.other+scratch.other)
+		peak.remade = max(peak.remade, h.now.remade)
 		for _, number := range replaced {
 			h.release(number)
 		}
