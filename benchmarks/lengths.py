@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import torch
 from safetensors.torch import load_file
 from tabulate import tabulate
@@ -133,48 +132,22 @@ def rows_of(title: str, field: dict[str, Contestant], folder: Path) -> list[list
     return rows
 
 
-def draw(results: dict[str, dict[str, Contestant]], path: Path) -> None:
-    heights = [len(field) for field in results.values()]
-    figure, axes = plt.subplots(
-        len(results), 2, squeeze=False, figsize=(9, 0.5 * sum(heights)), height_ratios=heights, layout="constrained"
-    )
-    for (times, sizes), (title, field) in zip(axes, results.items(), strict=True):
-        colors = ["tab:blue" if name.startswith("ours") else "silver" for name in field]
-        for panel, measure, form in (
-            (times, Contestant.step, " {:.2f} s"),
-            (sizes, Contestant.added_mib, " {:,.0f} MiB"),
-        ):
-            values = [measure(contestant) for contestant in field.values()]
-            panel.bar_label(panel.barh([LABELS[name] for name in field], values, color=colors), fmt=form)
-            panel.set(xticks=[], xlim=(0, 1.3 * max(values)), frame_on=False)
-            panel.invert_yaxis()
-        times.set_title(title, loc="left", fontsize=10)
-        sizes.set(yticks=[])
-    figure.suptitle("One LoRA training step: its time, and its private memory")
-    figure.savefig(path, dpi=100)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     usual = [name for name in CASES if name != ONLY_ON_REQUEST]
     parser.add_argument("cases", nargs="*", default=usual, metavar="CASE", help=f"any of {', '.join(CASES)}")
     parser.add_argument("--exports", type=Path, help="keep and reuse exports here; by default they are deleted")
-    parser.add_argument("--chart", type=Path, help="draw the results into this image")
     args = parser.parse_args()
 
-    results, rows = {}, []
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.cases:
             case = CASES[name]
             title = f"{case.model}, {case.dtype}, {case.tokens:,}"
             folder = prepared(case, args.exports or Path(scratch))
-            results[title] = run_case(case, folder)
-            rows += rows_of(title, results[title], folder)
-            print(*rows[-len(case.contestants) :], sep="\n", file=sys.stderr)
+            rows += rows_of(title, run_case(case, folder), folder)
     headers = ["Model, dtype, tokens", "", "Step, s", "Speed", "Memory, MiB", "Share", "Predicted, MiB"]
     print(tabulate(rows, [*headers, "Gradients differ by"], "github", disable_numparse=True))
-    if args.chart:
-        draw(results, args.chart)
 
 
 if __name__ == "__main__":

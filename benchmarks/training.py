@@ -15,7 +15,7 @@ import torch
 from tabulate import tabulate
 from turns import Contestant
 
-DEFAULT_CASES = ["tiny-float32-10", "wide-float32-10", "wide-float32-64"]
+DEFAULT_CASES = ["tiny-float32-10", "wide-float32-10"]
 ROUNDS = 7
 # If ExecuTorch needs this long for its first step, it is timed only once more.
 SLOW_SECONDS = 5
