@@ -69,16 +69,11 @@ func (c *chainer) finish(next *ir.Node, largeBytes int64) {
 		return
 	}
 	w := chainWriter{places: map[*ir.Value]int{}}
-	var needed []*ir.Value
 	for _, node := range c.links {
 		link, _ := linkOf(node, largeBytes)
 		w.addLink(link, node)
-		for _, value := range node.Results {
-			if slices.ContainsFunc(value.Uses(), func(use ir.Use) bool { return !c.isLink[use.Node] }) {
-				needed = append(needed, value)
-			}
-		}
 	}
+	needed := readOutside(c.links, c.isLink)
 	kernel := addKernel(c.graph, next, chain.Name, &w.Chain, w.operands, lists.Map(needed, w.addResult))
 	kernel.Instruction = c.links[0].Instruction
 	for _, node := range c.links {

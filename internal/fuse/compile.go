@@ -52,7 +52,7 @@ func compile(graph *ir.Graph, g *group) {
 	for _, node := range g.nodes {
 		c.isInside[node] = true
 	}
-	needed := c.readOutside()
+	needed := readOutside(g.nodes, c.isInside)
 	for _, node := range g.nodes {
 		if !c.emit(node) {
 			return
@@ -94,18 +94,6 @@ func orderReadIn(value *ir.Value) []int {
 		return nil
 	}
 	return order
-}
-
-// readOutside lists the group's results that other nodes need.
-func (c *compiler) readOutside() (needed []*ir.Value) {
-	for _, node := range c.group.nodes {
-		for _, value := range node.Results {
-			if slices.ContainsFunc(value.Uses(), func(use ir.Use) bool { return !c.isInside[use.Node] }) {
-				needed = append(needed, value)
-			}
-		}
-	}
-	return needed
 }
 
 // emit reports whether the node can still be fused, now that earlier groups have been.

@@ -3,6 +3,8 @@
 package fuse
 
 import (
+	"slices"
+
 	"executorch_go/internal/ir"
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/vector"
@@ -28,6 +30,18 @@ func addKernel(graph *ir.Graph, next *ir.Node, name string, kernel kernels.Kerne
 	node.InsertBefore(next)
 	graph.AddInner(node)
 	return node
+}
+
+// readOutside lists the results of some nodes that others need.
+func readOutside(nodes []*ir.Node, isInside map[*ir.Node]bool) (needed []*ir.Value) {
+	for _, node := range nodes {
+		for _, value := range node.Results {
+			if slices.ContainsFunc(value.Uses(), func(use ir.Use) bool { return !isInside[use.Node] }) {
+				needed = append(needed, value)
+			}
+		}
+	}
+	return needed
 }
 
 // copyInto gives a value of the outer graph in an inner one. It copies the nodes that isInside accepts.

@@ -22,7 +22,7 @@ func RepeatCheapSteps(graph *ir.Graph, largeBytes int64) {
 	for _, node := range backward {
 		for _, arg := range node.Args() {
 			isRead[arg] = true
-			isRead[memoryOf(arg)] = true
+			isRead[arg.Unviewed()] = true
 		}
 	}
 	// What cannot be repeated is kept in any case, so others may start from it.
@@ -66,13 +66,6 @@ func isCheap(node *ir.Node) bool {
 	return op != nil && op.isCheap
 }
 
-func memoryOf(value *ir.Value) *ir.Value {
-	for value.Viewed() != nil {
-		value = value.Viewed()
-	}
-	return value
-}
-
 func (r *repeater) decide(value *ir.Value, isRead bool) {
 	bytes := value.Tensor.Bytes()
 	if bytes < r.largeBytes {
@@ -80,7 +73,7 @@ func (r *repeater) decide(value *ir.Value, isRead bool) {
 	}
 	own := recipe{nodes: 1, needs: map[*ir.Value]bool{}}
 	for _, arg := range value.Node.Args() {
-		source := memoryOf(arg)
+		source := arg.Unviewed()
 		earlier, hasRecipe := r.recipes[source]
 		const negligible = 8
 		switch {
@@ -117,7 +110,7 @@ func (r *repeater) decide(value *ir.Value, isRead bool) {
 
 // repeat gives a reader its own copy of a value that has a recipe, or of a view of one.
 func (r *repeater) repeat(value *ir.Value, reader *ir.Node, repeated map[*ir.Node]*ir.Node) *ir.Value {
-	if _, hasRecipe := r.recipes[memoryOf(value)]; !hasRecipe {
+	if _, hasRecipe := r.recipes[value.Unviewed()]; !hasRecipe {
 		return value
 	}
 	node := value.Node

@@ -220,6 +220,6 @@ func (g *group) isWorthAKernel(largeBytes int64) bool {
 		return false
 	}
 	// Alone, a node gains only memory that is paged in, or a place in the chain of the kernel before it.
-	maker := memoryOf(g.nodes[0].Arg(0)).Node
+	maker := g.nodes[0].Arg(0).Unviewed().Node
 	return computing > 1 || largest.Tensor.Bytes() >= largeBytes || !largest.IsDynamic() && maker != nil && maker.Inner != nil
 }

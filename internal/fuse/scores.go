@@ -45,6 +45,8 @@ func matricesOf(value *ir.Value) matrices {
 			m.source = source
 		} else if source := match.Transposed(m.source); source != nil {
 			m = matrices{source: source, isTransposed: !m.isTransposed}
+		} else {
+			break
 		}
 	}
 	return m
@@ -57,6 +59,8 @@ func bare(value *ir.Value) *ir.Value {
 			value = source
 		} else if value.Maker(ir.Convert) != nil && isFloat(value) && isFloat(value.Node.Arg(0)) {
 			value = value.Node.Arg(0)
+		} else {
+			break
 		}
 	}
 	return value

@@ -93,6 +93,14 @@ func (v *Value) Viewed() *Value {
 	return nil
 }
 
+// Unviewed follows Viewed back to a value that is no view.
+func (v *Value) Unviewed() *Value {
+	for v.Viewed() != nil {
+		v = v.Viewed()
+	}
+	return v
+}
+
 // Escapes reports whether the value's memory may be written to, or reaches the caller.
 // Such a value must be made anew in each call, and cannot stand in for an equal one.
 func (v *Value) Escapes() bool {

@@ -169,7 +169,6 @@ type Product struct {
 // The operators that lowering and passes make or look for.
 const (
 	Add          = "aten::add.out"
-	AddMM        = "aten::addmm.out"
 	BMM          = "aten::bmm.out"
 	Cat          = "aten::cat.out"
 	Div          = "aten::div.out"

@@ -102,10 +102,7 @@ func storedWeight(node *ir.Node) *ir.Value {
 		return nil
 	}
 	stored := widening.Args()[0]
-	source := stored
-	for source.Viewed() != nil {
-		source = source.Viewed()
-	}
+	source := stored.Unviewed()
 	// Anything but a constant may have been written to since.
 	if dtype := stored.Tensor.DType; source.Origin == ir.Constant && (dtype == tensor.BFloat16 || dtype == tensor.Float16) {
 		return stored
