@@ -47,6 +47,7 @@ FUZZ_FLAGS = -fuzztime $(FUZZ_TIME) -fuzzminimizetime 1s
 fuzz:
 	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD $(FUZZ_FLAGS)
 	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors $(FUZZ_FLAGS)
+	go test ./internal/packed -run '^$$' -fuzz FuzzOpen $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenProgram $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenBundle $(FUZZ_FLAGS)
 	go test ./internal/pytree -run '^$$' -fuzz FuzzParse $(FUZZ_FLAGS)

@@ -34,6 +34,7 @@ func checkOpen(t *testing.T, data []byte) {
 func FuzzOpenPTD(f *testing.F) {
 	fixtures.Seed(f, "programs/*/*.ptd")
 	fixtures.Seed(f, "formats/*.ptd")
+	fixtures.Seed(f, "formats/export_2/*.ptd")
 	f.Fuzz(checkOpen)
 }
 

@@ -13,6 +13,7 @@ import (
 const MaxKeys = 1_000_000
 
 // Entry says where a key's bytes are. Several entries may name the same bytes.
+// Those of a weight that `executorch-go quantize` packed are expanded as they are read.
 type Entry struct {
 	Key string
 	// Layout is nil for an opaque blob.

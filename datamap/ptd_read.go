@@ -4,9 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 
 	"executorch_go/fault"
 	"executorch_go/internal/container"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/schema"
 	"executorch_go/internal/schema/ptd"
 	"executorch_go/internal/sniff"
@@ -147,6 +149,13 @@ func (r *ptdReader) add(key string, segment uint32, offset uint64, shaped schema
 			return fmt.Errorf("key %q is %v, %d bytes, but its segment has %d", key, layout, layout.Bytes(), entry.Data.Size)
 		}
 		entry.Layout, entry.Data = &layout, part
+	} else if own, isPacked := strings.CutPrefix(key, packed.KeyPrefix); isPacked {
+		matrix, err := packed.Open(entry.Data)
+		if err != nil {
+			return fmt.Errorf("key %q: %w", own, err)
+		}
+		layout := matrix.Layout()
+		entry = Entry{Key: own, Layout: &layout, Data: loader.Whole(matrix)}
 	}
 	return r.result.addFromFile(entry)
 }

@@ -59,6 +59,7 @@ func eachLoader(t *testing.T, data []byte, test func(*testing.T, Loader)) {
 	t.Helper()
 	eachFileLoader(t, writeTemp(t, data), test)
 	t.Run("memory", func(t *testing.T) { test(t, FromBytes("memory", bytes.Clone(data))) })
+	t.Run("reader", func(t *testing.T) { test(t, FromReader("reader", bytes.NewReader(data), int64(len(data)))) })
 }
 
 // readAllWays returns the range as Load, LoadPrivate and LoadInto give it.

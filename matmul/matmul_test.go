@@ -110,17 +110,6 @@ func TestAgainstReference(t *testing.T) {
 	}
 }
 
-func TestWidenHalf(t *testing.T) {
-	for half, want := range map[uint16]float64{0x3c00: 1, 0xc000: -2, 0x7bff: 65504, 1: 0x1p-24, 0xfc00: math.Inf(-1)} {
-		if got := widenHalf(half); float64(got) != want {
-			t.Errorf("%#x gives %v, want %v", half, got, want)
-		}
-	}
-	if !math.IsNaN(float64(widenHalf(0x7e00))) {
-		t.Error("NaN is lost")
-	}
-}
-
 func TestFaultsAndMisfitsAreErrors(t *testing.T) {
 	if active == nil {
 		t.Skip("no kernels for this processor")

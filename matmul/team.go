@@ -2,7 +2,6 @@ package matmul
 
 import (
 	"iter"
-	"sync"
 
 	"executorch_go/internal/parallel"
 )
@@ -11,16 +10,7 @@ import (
 type Team func(work func())
 
 // Goroutines is a Team of the calling goroutine and enough new ones.
-func Goroutines(threads int) Team {
-	return func(work func()) {
-		var group sync.WaitGroup
-		for range threads - 1 {
-			group.Go(work)
-		}
-		work()
-		group.Wait()
-	}
-}
+func Goroutines(threads int) Team { return parallel.Goroutines(threads) }
 
 func (p *product) parallel(tasks int, work func(task int)) error {
 	return parallel.Share(p.team, tasks, func(own iter.Seq[int]) {

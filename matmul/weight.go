@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/x448/float16"
+
 	"executorch_go/tensor"
 )
 
@@ -18,17 +20,8 @@ func (w Weight) at(row, column int) float32 {
 	case tensor.BFloat16:
 		return math.Float32frombits(uint32(binary.LittleEndian.Uint16(data)) << 16)
 	case tensor.Float16:
-		return widenHalf(binary.LittleEndian.Uint16(data))
+		return float16.Frombits(binary.LittleEndian.Uint16(data)).Float32()
 	default:
 		return math.Float32frombits(binary.LittleEndian.Uint32(data))
 	}
-}
-
-func widenHalf(half uint16) float32 {
-	sign, magnitude := uint32(half&0x8000)<<16, uint32(half&0x7fff)<<13
-	if half&0x7c00 == 0x7c00 {
-		return math.Float32frombits(sign | 0x7f800000 | magnitude)
-	}
-	// Scaling moves the exponent's bias from 15 to 127, subnormals included.
-	return math.Float32frombits(sign|magnitude) * 0x1p112
 }

@@ -20,6 +20,8 @@ type exportMessage struct {
 	Settings export.Settings `json:"settings"`
 	// Base is absent if the checkpoint is in none of the places that the record gives.
 	Base []byte `json:"base"`
+	// PackedBase is absent unless the base is quantized. If that file is gone, it says where it was.
+	PackedBase []byte `json:"packed_base"`
 }
 
 // ReadExport describes an export's folder. For any other path it returns null.
@@ -35,6 +37,10 @@ func ReadExport(folder string) (string, error) {
 		message := &exportMessage{Settings: record.Settings}
 		if base, found := record.FindBase(string(folder)); found {
 			message.Base = []byte(base)
+		}
+		if record.PackedBase != nil {
+			path, _ := record.PackedBase.Find(string(folder))
+			message.PackedBase = []byte(path)
 		}
 		return message, nil
 	})

@@ -17,11 +17,13 @@ import (
 	"executorch_go/tensor"
 )
 
-var newKernel = map[string]func() kernels.Kernel{
-	attention.Name: func() kernels.Kernel { return &attention.Kernel{} },
-	chain.Name:     func() kernels.Kernel { return &chain.Chain{} },
-	product.Name:   func() kernels.Kernel { return &product.Kernel{} },
-	rows.Name:      func() kernels.Kernel { return &rows.Program{} },
+var newKernel = map[string]func() kernels.Runner{
+	attention.Name:        func() kernels.Runner { return &attention.Kernel{} },
+	chain.Name:            func() kernels.Runner { return &chain.Chain{} },
+	product.Name:          func() kernels.Runner { return &product.Kernel{} },
+	product.PackedName:    func() kernels.Runner { return &product.Packed{} },
+	product.ExpansionName: func() kernels.Runner { return &product.Expansion{} },
+	rows.Name:             func() kernels.Runner { return &rows.Program{} },
 }
 
 // OpenKernel makes a kernel of the settings that a plan has for it.
@@ -41,7 +43,7 @@ func OpenKernel(into int64, name, settings string) (string, error) {
 func RunKernel(kernel int64, words uintptr, count int64, gompParallel uintptr, threads int) (string, error) {
 	err := guard.Run(func() error {
 		tensors := tensorsIn(foreign.Slice[int64](words, count))
-		return handles.Get[kernels.Kernel](kernel).Run(tensors, openmp.Team(gompParallel, threads))
+		return handles.Get[kernels.Runner](kernel).Run(tensors, openmp.Team(gompParallel, threads))
 	})
 	switch {
 	case err == nil:

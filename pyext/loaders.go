@@ -3,6 +3,7 @@ package pyext
 import (
 	"executorch_go/internal/container"
 	"executorch_go/internal/foreign"
+	"executorch_go/internal/packed"
 	"executorch_go/loader"
 	"executorch_go/pyext/internal/handles"
 )
@@ -21,12 +22,19 @@ type rangeMessage struct {
 	Source int64 `json:"source"`
 	Offset int64 `json:"offset"`
 	Size   int64 `json:"size"`
+	// Packed means that the range holds a packed matrix, and stands for its expanded elements.
+	Packed bool `json:"packed,omitempty"`
 }
 
 // describeRange returns nil for a range that is in no file.
 func describeRange(r loader.Range) *rangeMessage {
 	if r.Source == nil {
 		return nil
+	}
+	if matrix := packed.At(r); matrix != nil {
+		blob := describeRange(matrix.Blob)
+		blob.Packed = true
+		return blob
 	}
 	return &rangeMessage{Source: r.Source.(*source).handle, Offset: r.Offset, Size: r.Size}
 }

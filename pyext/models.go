@@ -57,7 +57,7 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			Varying: slices.Sorted(maps.Keys(model.Varying())),
 		}
 		for _, request := range requestsFor(p, options, message.Varying) {
-			plan, err := request.plan(p)
+			plan, err := request.plan(p, dataMap)
 			if err != nil {
 				return nil, err
 			}
@@ -72,7 +72,7 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			unfused := runnerOptions{Writes: options.Writes, Unfused: true}
 			request := planRequest{Method: slices.Index(p.Methods, method), Varying: message.Varying, Runner: unfused}
 			request.UserOutputsOnly = true
-			plan, err := request.plan(p)
+			plan, err := request.plan(p, nil)
 			if err != nil {
 				return nil, err
 			}

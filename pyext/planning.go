@@ -4,8 +4,10 @@ import (
 	"math"
 
 	"executorch_go/datamap"
+	"executorch_go/internal/ir"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/memory"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/passes"
 	"executorch_go/internal/schedule"
 	"executorch_go/internal/tiling"
@@ -50,14 +52,15 @@ type runnerOptions struct {
 // A tile on the CPU should stay in its last cache. On a GPU it must be large enough to hide the cost of launching.
 const tileElementsOnCPU, tileElementsElsewhere = 8, 256
 
-func (r planRequest) runner() passes.Runner {
+// runner takes nil for the data to leave quantized matrices as the graph has them.
+func (r planRequest) runner(data *datamap.Map) passes.Runner {
 	options := r.Runner
 	tiles := tiling.Options{Elements: options.LargeBytes * tileElementsElsewhere}
 	if options.OnCPU {
 		tiles = tiling.Options{Elements: options.LargeBytes * tileElementsOnCPU, ReadsOnHost: true}
 	}
 	hasKernels := options.OnCPU && options.Kernels
-	return passes.Runner{
+	runner := passes.Runner{
 		ChecksPresumptions: !r.General && !options.Unfused,
 		RunsInner:          !options.Unfused,
 		Products:           hasKernels,
@@ -65,17 +68,22 @@ func (r planRequest) runner() passes.Runner {
 		DrawsMasks:         options.OnCPU && !options.Unfused,
 		Tiles:              tiles,
 		LargeBytes:         options.LargeBytes,
+		PanelElements:      tiles.Elements,
 	}
+	if data != nil {
+		runner.Packed = func(constant *ir.Value) *packed.Matrix { return weights.PackedIn(data, constant.Tensor) }
+	}
+	return runner
 }
 
-func (r planRequest) plan(p *program.Program) (*schedule.Plan, error) {
+func (r planRequest) plan(p *program.Program, data *datamap.Map) (*schedule.Plan, error) {
 	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Runner.Writes, Varying: map[string]bool{}}
 	for _, name := range r.Varying {
 		options.Varying[name] = true
 	}
 	plan, err := schedule.Method(p.Methods[r.Method], schedule.Options{
 		Options:        options,
-		Runner:         r.runner(),
+		Runner:         r.runner(data),
 		Plain:          r.Runner.Plain,
 		WithoutDropout: r.WithoutDropout,
 	})
@@ -110,19 +118,19 @@ func (o runnerOptions) shelve(plan *schedule.Plan) *memoryMessage {
 // Plan plans a method, and locates its tensors in the program or a map.
 func Plan(handle, data int64, request string) (string, error) {
 	return answerRequest(request, func(request planRequest) (*planMessage, error) {
-		p := handles.Get[*program.Program](handle)
-		plan, err := request.plan(p)
+		p, dataMap := handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data)
+		plan, err := request.plan(p, dataMap)
 		if err != nil {
 			return nil, err
 		}
-		return describePlan(request, p, plan, handles.Get[*datamap.Map](data))
+		return describePlan(request, p, plan, dataMap)
 	})
 }
 
-// PrintPlan returns a method's steps as text. It needs no data.
-func PrintPlan(handle int64, request string) (string, error) {
+// PrintPlan returns a method's steps as text. Its data may be empty.
+func PrintPlan(handle, data int64, request string) (string, error) {
 	return answerRequest(request, func(request planRequest) (string, error) {
-		plan, err := request.plan(handles.Get[*program.Program](handle))
+		plan, err := request.plan(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data))
 		if err != nil {
 			return "", err
 		}
@@ -139,10 +147,10 @@ type summaryMessage struct {
 	LeastPeak int64 `json:"least_peak"`
 }
 
-// SummarizePlan needs no data.
-func SummarizePlan(handle int64, request string) (string, error) {
+// SummarizePlan may be given empty data.
+func SummarizePlan(handle, data int64, request string) (string, error) {
 	return answerRequest(request, func(request planRequest) (*summaryMessage, error) {
-		plan, err := request.plan(handles.Get[*program.Program](handle))
+		plan, err := request.plan(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data))
 		if err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ type DType int8
 // The element types that this module treats specially.
 const (
 	Uint8    DType = 0
+	Int8     DType = 1
 	Int64    DType = 4
 	Float16  DType = 5
 	Float32  DType = 6

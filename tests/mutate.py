@@ -5,13 +5,14 @@ usage: mutate.py SEED COUNT [CASE...]    COUNT changed bytes and truncations for
 
 import copy
 import random
+import re
 import struct
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
-from support import FORMATS, PROGRAMS, files
+from support import FORMATS, PROGRAMS, files, inputs
 
 import executorch_go as eg
 
@@ -33,6 +34,9 @@ def damaged(data, chance, count):
             yield f"cut at {size}", data[:size]
             continue
         at = chance.randrange(metadata_size(data))
+        packed_headers = [found.start() for found in re.finditer(b"EGPK", data)]
+        if packed_headers and chance.random() < 0.5:
+            at = chance.choice(packed_headers) + chance.randrange(24)
         value = chance.choice(
             [data[at] ^ (1 << chance.randrange(8)), (data[at] + 1) % 256, 0, 0x7F, 0xFF, chance.randrange(256)]
         )
@@ -104,6 +108,9 @@ def main(seed, count, *names):
         call = torch.load(folder / "calls.pt")[0]
         paths = [folder / "model.pte", *sorted(folder.glob("*.ptd"))]
         outcomes.append(mutate(name, paths, run_either, call["method"], call["inputs"], chance, int(count)))
+    program, (adapter, _) = files("phi3_lora_split")
+    paths, given = [program, FORMATS / "packed_1.ptd", adapter], inputs("phi3_lora_split")
+    outcomes.append(mutate("packed", paths, run_either, "forward", given, chance, int(count)))
     paths = [FORMATS / "bundle_0.6.bpte", FORMATS / "external_0.6.ptd"]
     outcomes.append(mutate("bundle", paths, run_bundle, None, None, chance, int(count)))
     paths = [FORMATS / "ours_1_peft" / name for name in ADAPTER_FILES]

@@ -100,10 +100,11 @@ def check_export(made):
     return module
 
 
-def single_operator(name, arguments, results, *, constant=False):
+def single_operator(name, arguments, results, *, constant=False, external=None):
     """A .pte that makes one call, for operators and arguments that the exporter would not emit.
 
     Its tensor arguments are its inputs, or with `constant` are stored in it. `results` give only shapes and dtypes.
+    `external` has the keys of the arguments that come from a data file.
     """
     from executorch.exir import schema
     from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
@@ -115,7 +116,7 @@ def single_operator(name, arguments, results, *, constant=False):
         values.append(schema.EValue(value))
         return len(values) - 1
 
-    def declare(tensor, data_index=0):
+    def declare(tensor, data_index=0, extra=None):
         declared = schema.Tensor(
             scalar_type=scalar_type_enum(tensor.dtype),
             storage_offset=0,
@@ -126,10 +127,15 @@ def single_operator(name, arguments, results, *, constant=False):
             data_buffer_idx=data_index,
             allocation_info=None,
             shape_dynamism=schema.TensorShapeDynamism.STATIC,
+            extra_tensor_info=extra,
         )
         return add(declared)
 
     def argument(value):
+        for key, weight in (external or {}).items():
+            if value is weight:
+                place = schema.TensorDataLocation.EXTERNAL
+                return declare(value, extra=schema.ExtraTensorInfo(fully_qualified_name=key, location=place))
         if isinstance(value, torch.Tensor) and constant:
             stored.append(schema.Buffer(value.numpy().tobytes()))
             return declare(value, len(stored) - 1)

@@ -128,6 +128,6 @@ def test_a_stored_export_opens(tmp_path):
 
 
 def test_a_newer_record_is_refused(tmp_path):
-    (tmp_path / "export.json").write_text(json.dumps({"executorch_go_export": 2, "base": []}))
-    with pytest.raises(eg.Error, match=r"version 2.*upgrade"):
+    (tmp_path / "export.json").write_text(json.dumps({"executorch_go_export": 3, "base": []}))
+    with pytest.raises(eg.Error, match=r"version 3.*upgrade"):
         eg.load(tmp_path)

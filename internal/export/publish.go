@@ -76,11 +76,8 @@ func (d Draft) Publish(folder string) error {
 }
 
 func (d Draft) writeRecord(folder string) (err error) {
-	record := Record{Version: version, Settings: d.Settings, Digests: map[string]string{}}
-	// There is no such path from one drive to another.
-	if relative, err := filepath.Rel(folder, record.Base.Path); err == nil {
-		record.Base.RelativePath = filepath.ToSlash(relative)
-	}
+	record := Record{Version: plainVersion, Settings: d.Settings, Digests: map[string]string{}}
+	record.Base.RelativePath = relativePath(folder, record.Base.Path)
 	if record.Samples, err = samplesOf(d.Base, d.Keys); err != nil {
 		return err
 	}
@@ -89,11 +86,20 @@ func (d Draft) writeRecord(folder string) (err error) {
 			return err
 		}
 	}
-	return atomicfile.Write(paths.In(d.Folder, RecordFile), func(file io.Writer) error {
-		encoder := json.NewEncoder(file)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(record)
-	})
+	record.keepPackedBase(folder)
+	return atomicfile.Write(paths.In(d.Folder, RecordFile), record.write)
+}
+
+func (r *Record) write(dst io.Writer) error {
+	encoder := json.NewEncoder(dst)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(r)
+}
+
+// relativePath is empty from one drive to another.
+func relativePath(folder, target string) string {
+	relative, _ := filepath.Rel(folder, target)
+	return filepath.ToSlash(relative)
 }
 
 // moveTo leaves other files in the folder alone. While those of two exports are mixed there is no record, so nothing

@@ -20,9 +20,9 @@ const (
 )
 
 const (
-	// version is raised when older releases would misread a record. They ignore fields that they do not know.
-	version        = 1
-	maxRecordBytes = 100_000_000
+	// A record has the lowest version whose readers would not misread it. They ignore fields that they do not know.
+	plainVersion, packedVersion = 1, 2
+	maxRecordBytes              = 100_000_000
 )
 
 // Record is what a graph cannot show.
@@ -33,6 +33,8 @@ type Record struct {
 	Samples map[string]string `json:"samples"`
 	// Digests has one for each other file of the folder, as it was exported.
 	Digests map[string]string `json:"digests"`
+	// PackedBase is set once the base is quantized. That file then stands in for the checkpoint.
+	PackedBase *PackedBase `json:"packed_base,omitempty"`
 }
 
 // Settings is the part of a record that the exporter supplies.
@@ -91,9 +93,9 @@ func parse(text []byte) (*Record, error) {
 	// A field of another type does not stop the rest, and a newer version may well have one.
 	err := json.Unmarshal(text, &record)
 	switch {
-	case record.Version > version:
+	case record.Version > packedVersion:
 		return nil, fmt.Errorf("it has version %d, and the newest that this release reads is %d; upgrade executorch_go",
-			record.Version, version)
+			record.Version, packedVersion)
 	case err != nil:
 		return nil, err
 	case record.Version < 1:

@@ -144,12 +144,20 @@ func (n *Node) dropUse(position int) {
 // IsView reports whether the node's results may share memory with its first argument, and change nothing.
 func (n *Node) IsView() bool { return n.Kind == Alias || n.Kind == Reshape }
 
+// Op is what planning knows of the node's operator, or of its kernel.
+func (n *Node) Op() ops.Op {
+	if op, isKnown := ops.Kernels[n.Kernel]; isKnown {
+		return op
+	}
+	return ops.Lookup(n.Operator)
+}
+
 // IsPure reports whether the node only computes results from its arguments, so that it may run earlier or later.
 func (n *Node) IsPure() bool {
-	switch op := ops.Lookup(n.Operator); {
+	switch op := n.Op(); {
 	case len(n.Results) == 0 || len(n.Writes) > 0 || len(n.Regions) > 0:
 		return false
-	case n.Operator != "":
+	case n.Operator != "" || op.IsCommon:
 		return op.IsCommon && !op.Random
 	default:
 		// Only its inner graph shows what a kernel does.

@@ -15,10 +15,15 @@ import (
 	"executorch_go/tensor"
 )
 
-// Kernel is a kernel with its settings.
-type Kernel interface {
+// Runner is a kernel with its settings.
+type Runner interface {
 	// Run takes the operands, and then the results.
 	Run(tensors []Tensor, team parallel.Team) error
+}
+
+// Kernel is a Runner that stands for several nodes, and so must say what it costs.
+type Kernel interface {
+	Runner
 	// Effort estimates a run on tensors of these shapes.
 	Effort(shapes [][]int64) Effort
 }

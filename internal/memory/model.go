@@ -55,6 +55,8 @@ type step struct {
 	// A product has the depth of its factors, and a native kernel knows its own effort.
 	depth  *ir.Size
 	kernel *kernels.Call
+	// working is what a product of ours needs beside its result.
+	working kernels.Effort
 	// tiles and tileCount are set for the kernel that runs an inner plan in tiles.
 	tiles     *Planner
 	tileCount func(ir.Measure) int64
@@ -129,7 +131,7 @@ func newPlanner(plan *schedule.Plan, options Options) *Planner {
 }
 
 func (p *Planner) stepOf(planned schedule.Step) step {
-	node, op := planned.Node, ops.Lookup(planned.Node.Operator)
+	node, op := planned.Node, planned.Node.Op()
 	s := step{args: planned.Args, results: planned.Results, free: planned.Free}
 	s.isRandom = node.Kernel == ops.NoiseKernel
 	s.isRepeatable = node.IsPure() || s.isRandom
@@ -140,6 +142,8 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 	switch settings := node.Settings.(type) {
 	case kernels.Call:
 		s.kernel = &settings
+	case interface{ Working() kernels.Effort }:
+		s.working = settings.Working()
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)
 		s.tileCount = tiling.Counter(node)
@@ -190,9 +194,10 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 		case planned.kernel != nil:
 			effort := planned.kernel.Kernel.Effort(lists.Map(slices.Concat(planned.args[:planned.kernel.Operands], planned.results), shapeOf))
 			s.costs[position] = effort.Operations
-			s.working = max(s.working, collectorShare*(effort.SharedBytes+int64(threads)*effort.ThreadBytes))
+			s.addWorking(effort, threads)
 		case planned.depth != nil:
 			s.costs[position] = 2 * elements * float64(measure(*planned.depth))
+			s.addWorking(planned.working, threads)
 		case planned.isRandom:
 			s.costs[position] = elements * randomCost
 		default:
@@ -200,6 +205,10 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 		}
 	}
 	return s
+}
+
+func (s *sized) addWorking(effort kernels.Effort, threads int) {
+	s.working = max(s.working, collectorShare*(effort.SharedBytes+int64(threads)*effort.ThreadBytes))
 }
 
 func (s *sized) addTiles(position int, tile *sized, count int64) {

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/x448/float16"
+
 	"executorch_go/internal/container"
 	"executorch_go/loader"
 	"executorch_go/tensor"
@@ -27,21 +29,7 @@ var formats = map[tensor.DType]format{
 }
 
 func decodeFloat16(element []byte) float64 {
-	bits := binary.LittleEndian.Uint16(element)
-	exponent, fraction := int(bits>>10&0x1f), float64(bits&0x3ff)
-	var magnitude float64
-	switch exponent {
-	case 0:
-		magnitude = math.Ldexp(fraction, -24)
-	case 0x1f:
-		magnitude = math.NaN() // or infinite, which is as useless here
-	default:
-		magnitude = math.Ldexp(1024+fraction, exponent-25)
-	}
-	if bits>>15 == 1 {
-		return -magnitude
-	}
-	return magnitude
+	return float64(float16.Frombits(binary.LittleEndian.Uint16(element)).Float32())
 }
 
 func decodeBFloat16(element []byte) float64 {

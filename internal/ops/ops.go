@@ -164,11 +164,14 @@ type Product struct {
 	Matrix bool
 	// Transposed means that the second factor is given as its transpose.
 	Transposed bool
+	// Packed means that several tensors, which cannot be cut, stand for the second factor.
+	Packed bool
 }
 
 // The operators that lowering and passes make or look for.
 const (
 	Add          = "aten::add.out"
+	AddMM        = "aten::addmm.out"
 	BMM          = "aten::bmm.out"
 	Cat          = "aten::cat.out"
 	Div          = "aten::div.out"
@@ -179,6 +182,7 @@ const (
 	Full         = "aten::full.out"
 	FullLike     = "aten::full_like.out"
 	Gather       = "aten::gather.out"
+	Linear       = "aten::linear.out"
 	LogSoftmax   = "aten::_log_softmax.out"
 	MM           = "aten::mm.out"
 	Mul          = "aten::mul.out"
@@ -192,9 +196,16 @@ const (
 	Softmax      = "aten::_softmax.out"
 	Split        = "aten::split_with_sizes_copy.out"
 	Sub          = "aten::sub.out"
+	SubScalar    = "aten::sub.Scalar_out"
 	Sum          = "aten::sum.IntList_out"
 	Tanh         = "aten::tanh.out"
 	Where        = "aten::where.self_out"
+
+	DequantizePerChannel         = "quantized_decomposed::dequantize_per_channel.out"
+	DequantizePerTensor          = "quantized_decomposed::dequantize_per_tensor.out"
+	DequantizePerTensorByTensors = "quantized_decomposed::dequantize_per_tensor.Tensor_out"
+	MixedLinear                  = "quantized_decomposed::mixed_linear.out"
+	MixedMM                      = "quantized_decomposed::mixed_mm.out"
 
 	AddNumbers      = "executorch_prim::add.Scalar"
 	MultiplyNumbers = "executorch_prim::mul.Scalar"
@@ -207,6 +218,18 @@ const (
 	RandomStateKernel = "random_state"
 	NoiseKernel       = "noise"
 )
+
+// The kernels that read a quantized matrix as it is stored: to multiply by it, and to look rows up in it.
+const (
+	PackedProductKernel = "packed_product"
+	PackedRowsKernel    = "packed_rows"
+)
+
+// Kernels describes those that stand for no one operator, but that planning may treat as it does a common one.
+var Kernels = map[string]Op{
+	PackedProductKernel: {IsCommon: true, Shape: Multiplied, Product: &Product{Packed: true}},
+	PackedRowsKernel:    {IsCommon: true},
+}
 
 // Lookup describes an operator by its full name, such as "aten::add.out". Any name has a description.
 func Lookup(name string) Op {

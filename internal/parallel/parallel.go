@@ -3,6 +3,7 @@ package parallel
 
 import (
 	"iter"
+	"sync"
 	"sync/atomic"
 
 	"executorch_go/internal/guard"
@@ -13,6 +14,18 @@ type Team = func(work func())
 
 // Alone is the team of the calling thread.
 func Alone(work func()) { work() }
+
+// Goroutines is the team of the calling goroutine and enough new ones.
+func Goroutines(threads int) Team {
+	return func(work func()) {
+		var group sync.WaitGroup
+		for range threads - 1 {
+			group.Go(work)
+		}
+		work()
+		group.Wait()
+	}
+}
 
 // Share gives each thread the tasks that it gets to first, so that a delayed thread holds nothing up.
 func Share(team Team, tasks int, work func(own iter.Seq[int])) error {

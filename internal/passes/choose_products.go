@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"executorch_go/internal/ir"
+	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/ops"
 	"executorch_go/matmul"
@@ -33,6 +34,14 @@ type Providers struct {
 
 func (s ProductSettings) String() string {
 	return fmt.Sprintf("row-major: %v; transposed: %v", s.RowMajor, s.Transposed)
+}
+
+// Working is the memory that the product may need beside its result.
+func (s ProductSettings) Working() kernels.Effort {
+	if s.RowMajor.Many == Panels || s.Transposed.Many == Panels {
+		return kernels.Effort{ThreadBytes: product.ThreadBytes}
+	}
+	return kernels.Effort{}
 }
 
 func (p Providers) String() string {

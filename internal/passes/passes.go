@@ -7,6 +7,7 @@ package passes
 import (
 	"executorch_go/internal/fuse"
 	"executorch_go/internal/ir"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/tiling"
 )
 
@@ -20,6 +21,11 @@ type Runner struct {
 	Products, Fusions bool
 	// DrawsMasks means that it has the kernels that stand for dropout, which follow PyTorch's on the CPU.
 	DrawsMasks bool
+	// Packed is set if it has the kernels that read quantized matrices. It gives the one that a constant is stored as,
+	// or nil.
+	Packed func(constant *ir.Value) *packed.Matrix
+	// PanelElements is how much of such a matrix it expands at a time.
+	PanelElements int64
 	// Tiles matters if it runs inner graphs.
 	Tiles tiling.Options
 	// LargeBytes is the size from which a tensor is worth planning for.
@@ -51,6 +57,7 @@ func For(runner Runner) (passes []Pass) {
 	add(true, "merge_views", mergeViews)
 	add(true, "merge_conversions", mergeConversions)
 	add(true, "skip_empty_scatters", skipEmptyScatters)
+	add(runner.Packed != nil, "read_packed", func(graph *ir.Graph) { readPacked(graph, runner) })
 	add(true, "reuse_results", reuseResults)
 	add(true, "convert_at_use", convertAtUse)
 	add(runner.Products, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner.LargeBytes) })

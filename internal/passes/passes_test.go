@@ -12,6 +12,7 @@ import (
 	"executorch_go/internal/ir"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/ops"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/tiling"
 	"executorch_go/matmul"
 	"executorch_go/program"
@@ -140,6 +141,19 @@ var examples = map[string]func(b *methods.Builder){
 		}
 		b.Outputs = []int{b.Call("aten::cat.out", b.Tensor(20), b.List(program.KindTensorList, made...))}
 	},
+	"read_packed": func(b *methods.Builder) {
+		stored, levels, scales := b.Weight("packed", 6, 64), b.Weight("levels", 6, 2, 32), b.Weight("scales", 6, 2, 1)
+		b.Declared(levels).DType = tensor.Int8
+		tokens := b.Input(b.Dynamic(5))
+		x := b.Call(ops.Embedding, b.Dynamic(5, 64), stored, tokens)
+		y := b.Call(ops.MM, b.Dynamic(5, 6), x, b.Call(ops.Permute, b.Tensor(64, 6), stored, b.Ints(1, 0)))
+		scaled := b.Call(ops.Mul, b.Tensor(6, 2, 32), b.Call("aten::_to_copy.out", b.Tensor(6, 2, 32), levels), scales)
+		weight := b.Call("aten::view_copy.out", b.Tensor(6, 64), scaled, b.Ints(6, 64))
+		b.Outputs = []int{
+			b.Call(ops.MM, b.Dynamic(5, 64), y, weight),
+			b.Call(ops.MM, b.Dynamic(5, 64), y, b.Call(ops.Mul, b.Tensor(6, 64), weight, stored)),
+		}
+	},
 	"convert_at_use": func(b *methods.Builder) {
 		table, short := b.Weight("table", 300, 4), b.Weight("short", 4)
 		b.Declared(table).DType = tensor.BFloat16
@@ -244,6 +258,13 @@ var runner = Runner{
 	Fusions:            true,
 	Tiles:              tiling.Options{Elements: 1 << 18, ReadsOnHost: true},
 	LargeBytes:         1 << 20,
+	PanelElements:      1 << 18,
+	Packed: func(constant *ir.Value) *packed.Matrix {
+		if constant.Kept.Name != "packed" {
+			return nil
+		}
+		return &packed.Matrix{Encoding: packed.Encoding{Bits: 4, DType: tensor.Float32, Rows: 6, Columns: 64, Group: 32}}
+	},
 }
 
 // Each pass gets its example as the passes before it leave that. A pass that runs again is shown once.

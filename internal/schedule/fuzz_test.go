@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/lower"
 	"executorch_go/internal/memory"
 	"executorch_go/internal/passes"
+	"executorch_go/internal/quantize"
 	"executorch_go/internal/schedule"
 	"executorch_go/internal/tiling"
 	"executorch_go/loader"
@@ -31,6 +32,7 @@ var able = passes.Runner{
 func checkStages(t *testing.T, method *program.Method, options lower.Options) {
 	withoutKernels := able
 	withoutKernels.Fusions = false
+	withoutKernels.Packed = quantize.Options{Bits: 4, Group: 32}.AsIfPacked
 	for _, runner := range []passes.Runner{{}, withoutKernels, able} {
 		checkStagesFor(t, method, options, runner)
 	}
@@ -91,6 +93,7 @@ func FuzzLower(f *testing.F) {
 	fixtures.Seed(f, "programs/*/model.pte")
 	fixtures.SeedTransformer(f)
 	f.Add(fixtures.Read(f, "formats/export_1/run/train.pte"))
+	f.Add(fixtures.Read(f, "programs/train_dequantized_weights/model.pte"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opened, err := program.Open(loader.FromBytes("fuzz", data))
 		if err != nil {

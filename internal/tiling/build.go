@@ -79,7 +79,7 @@ func (a *axis) settings(options Options, length ir.Size) *Settings {
 		settings.Elements *= elementsOnWeight
 		settings.FewestRows = fewestRowsOnWeight
 		// Beyond some rows for each that the weight has, reading it is no longer the cost.
-		depth := count(a.largest.Node.Arg(ops.Lookup(a.largest.Node.Operator).Product.Left)) / max(1, length.Bound())
+		depth := count(a.largest.Node.Arg(a.largest.Node.Op().Product.Left)) / max(1, length.Bound())
 		settings.MostRows = min(max(2*depth, fewestRowsOnWeight), mostRowsOnWeight)
 	}
 	// A short dimension, such as that of the heads, must still be cut.

@@ -32,7 +32,7 @@ func labelsOf(node *ir.Node, sizes *ir.Algebra) *labels {
 	}
 	l := labeller{node: node, shape: node.Results[0].Shape()}
 	l.ofResult = counted(l.shape)
-	op := ops.Lookup(node.Operator)
+	op := node.Op()
 	isKnown := true
 	switch {
 	case match.Regroups(node):
@@ -43,6 +43,8 @@ func labelsOf(node *ir.Node, sizes *ir.Algebra) *labels {
 	case node.Operator == ops.Full:
 	case match.Permutation(node) != nil:
 		l.permute()
+	case op.IsCommon && op.Shape == ops.Multiplied && op.Product.Packed:
+		l.multiplyByPacked()
 	case op.IsCommon && op.Shape == ops.Multiplied:
 		isKnown = l.multiply(op.Product)
 	case op.IsCommon && op.Shape == ops.Reduced:
@@ -170,6 +172,16 @@ func (l *labeller) multiply(product *ops.Product) bool {
 		l.forbid(depth)
 	}
 	return true
+}
+
+func (l *labeller) multiplyByPacked() {
+	l.ofResult[len(l.shape)-1] = fixed
+	l.add(l.node.Arg(0), slices.Clone(l.ofResult))
+	for _, part := range l.node.Args()[1:] {
+		if part.Tensor != nil {
+			l.add(part, make([]label, part.Rank()))
+		}
+	}
 }
 
 func (l *labeller) reduce() bool {

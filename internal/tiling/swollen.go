@@ -39,7 +39,7 @@ func count(value *ir.Value) int64 {
 	return value.Tensor.Count()
 }
 
-func isProduct(node *ir.Node) bool { return ops.Lookup(node.Operator).Shape == ops.Multiplied }
+func isProduct(node *ir.Node) bool { return node.Op().Shape == ops.Multiplied }
 
 // isAsLarge allows for a slice.
 func isAsLarge(value, other *ir.Value) bool { return count(value) > count(other)/2 }

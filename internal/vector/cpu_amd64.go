@@ -6,7 +6,7 @@ import "golang.org/x/sys/cpu"
 
 // supported lists the instruction sets that this processor has, best first.
 func supported() (sets []*instructionSet) {
-	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL {
+	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512BW {
 		sets = append(sets, &avx512)
 	}
 	// Every processor with AVX2 and FMA also has F16C.

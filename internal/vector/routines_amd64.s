@@ -2035,6 +2035,1848 @@ store:
 	VZEROUPPER
 	RET
 
+// func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·expandInt4Float32AVX2(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R8
+	MOVQ  blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y0
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVSXBD  (SI), Y2
+	VPSLLD     $0x1c, Y2, Y1
+	VPSRAD     $0x1c, Y1, Y1
+	VPSRAD     $0x04, Y2, Y2
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 64(BX)
+	VPMOVSXBD  8(SI), Y2
+	VPSLLD     $0x1c, Y2, Y1
+	VPSRAD     $0x1c, Y1, Y1
+	VPSRAD     $0x04, Y2, Y2
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 32(BX)
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 96(BX)
+	ADDQ       $0x00000010, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R8
+	JNZ        block
+	MOVQ       groupBlocks+104(FP), R8
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot1Int4Float32AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R8
+	MOVQ   blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y2
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVSXBD   (SI), Y4
+	VPSLLD      $0x1c, Y4, Y3
+	VPSRAD      $0x1c, Y3, Y3
+	VPSRAD      $0x04, Y4, Y4
+	VCVTDQ2PS   Y3, Y3
+	VMULPS      Y2, Y3, Y3
+	VFMADD231PS (BX), Y3, Y0
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y2, Y4, Y4
+	VFMADD231PS 64(BX), Y4, Y0
+	VPMOVSXBD   8(SI), Y4
+	VPSLLD      $0x1c, Y4, Y3
+	VPSRAD      $0x1c, Y3, Y3
+	VPSRAD      $0x04, Y4, Y4
+	VCVTDQ2PS   Y3, Y3
+	VMULPS      Y2, Y3, Y3
+	VFMADD231PS 32(BX), Y3, Y1
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y2, Y4, Y4
+	VFMADD231PS 96(BX), Y4, Y1
+	ADDQ        $0x00000010, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R8
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R8
+	JMP         group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+40(FP), BX
+	INCQ         AX
+	CMPQ         AX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot4Int4Float32AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R10
+	MOVQ   blocks+112(FP), R11
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Y4
+	ADDQ         scaleStep+72(FP), R9
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVSXBD   (R8), Y6
+	VPSLLD      $0x1c, Y6, Y5
+	VPSRAD      $0x1c, Y5, Y5
+	VPSRAD      $0x04, Y6, Y6
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS (DI), Y5, Y0
+	VFMADD231PS (DI)(AX*1), Y5, Y1
+	VFMADD231PS (DI)(AX*2), Y5, Y2
+	VFMADD231PS (DI)(CX*1), Y5, Y3
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 64(DI), Y6, Y0
+	VFMADD231PS 64(DI)(AX*1), Y6, Y1
+	VFMADD231PS 64(DI)(AX*2), Y6, Y2
+	VFMADD231PS 64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD   8(R8), Y6
+	VPSLLD      $0x1c, Y6, Y5
+	VPSRAD      $0x1c, Y5, Y5
+	VPSRAD      $0x04, Y6, Y6
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS 32(DI), Y5, Y0
+	VFMADD231PS 32(DI)(AX*1), Y5, Y1
+	VFMADD231PS 32(DI)(AX*2), Y5, Y2
+	VFMADD231PS 32(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 96(DI), Y6, Y0
+	VFMADD231PS 96(DI)(AX*1), Y6, Y1
+	VFMADD231PS 96(DI)(AX*2), Y6, Y2
+	VFMADD231PS 96(DI)(CX*1), Y6, Y3
+	ADDQ        $0x00000010, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R10
+	JMP         group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	INCQ         DX
+	CMPQ         DX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·expandInt4BFloat16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R8
+	MOVQ  blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 64(BX)
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 96(BX)
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R8
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R8
+	JMP          group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+DATA number47800080<>+0(SB)/4, $0x47800080
+DATA number47800080<>+4(SB)/4, $0x47800080
+DATA number47800080<>+8(SB)/4, $0x47800080
+DATA number47800080<>+12(SB)/4, $0x47800080
+DATA number47800080<>+16(SB)/4, $0x47800080
+DATA number47800080<>+20(SB)/4, $0x47800080
+DATA number47800080<>+24(SB)/4, $0x47800080
+DATA number47800080<>+28(SB)/4, $0x47800080
+DATA number47800080<>+32(SB)/4, $0x47800080
+DATA number47800080<>+36(SB)/4, $0x47800080
+DATA number47800080<>+40(SB)/4, $0x47800080
+DATA number47800080<>+44(SB)/4, $0x47800080
+DATA number47800080<>+48(SB)/4, $0x47800080
+DATA number47800080<>+52(SB)/4, $0x47800080
+DATA number47800080<>+56(SB)/4, $0x47800080
+DATA number47800080<>+60(SB)/4, $0x47800080
+GLOBL number47800080<>(SB), RODATA|NOPTR, $64
+
+DATA number47800000<>+0(SB)/4, $0x47800000
+DATA number47800000<>+4(SB)/4, $0x47800000
+DATA number47800000<>+8(SB)/4, $0x47800000
+DATA number47800000<>+12(SB)/4, $0x47800000
+DATA number47800000<>+16(SB)/4, $0x47800000
+DATA number47800000<>+20(SB)/4, $0x47800000
+DATA number47800000<>+24(SB)/4, $0x47800000
+DATA number47800000<>+28(SB)/4, $0x47800000
+DATA number47800000<>+32(SB)/4, $0x47800000
+DATA number47800000<>+36(SB)/4, $0x47800000
+DATA number47800000<>+40(SB)/4, $0x47800000
+DATA number47800000<>+44(SB)/4, $0x47800000
+DATA number47800000<>+48(SB)/4, $0x47800000
+DATA number47800000<>+52(SB)/4, $0x47800000
+DATA number47800000<>+56(SB)/4, $0x47800000
+DATA number47800000<>+60(SB)/4, $0x47800000
+GLOBL number47800000<>(SB), RODATA|NOPTR, $64
+
+// func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot1Int4BFloat16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R8
+	MOVQ   blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y2
+	VPSLLD       $0x10, Y2, Y2
+	VMULPS       number47800080<>+0(SB), Y2, Y3
+	VMULPS       number47800000<>+0(SB), Y2, Y2
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y5
+	VPSLLD       $0x1c, Y5, Y4
+	VPSRAD       $0x1c, Y4, Y4
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y6
+	VFNMADD231PS Y2, Y4, Y6
+	VFMADD231PS  (BX), Y6, Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y3, Y5, Y4
+	VFNMADD231PS Y2, Y5, Y4
+	VFMADD231PS  64(BX), Y4, Y0
+	VPMOVSXBD    8(SI), Y5
+	VPSLLD       $0x1c, Y5, Y4
+	VPSRAD       $0x1c, Y4, Y4
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y6
+	VFNMADD231PS Y2, Y4, Y6
+	VFMADD231PS  32(BX), Y6, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y3, Y5, Y4
+	VFNMADD231PS Y2, Y5, Y4
+	VFMADD231PS  96(BX), Y4, Y1
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R8
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R8
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+40(FP), BX
+	INCQ         AX
+	CMPQ         AX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot4Int4BFloat16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R10
+	MOVQ   blocks+112(FP), R11
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+72(FP), R9
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(DI), Y6, Y0
+	VFMADD231PS  64(DI)(AX*1), Y6, Y1
+	VFMADD231PS  64(DI)(AX*2), Y6, Y2
+	VFMADD231PS  64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    8(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  96(DI), Y6, Y0
+	VFMADD231PS  96(DI)(AX*1), Y6, Y1
+	VFMADD231PS  96(DI)(AX*2), Y6, Y2
+	VFMADD231PS  96(DI)(CX*1), Y6, Y3
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R11
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R10
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	INCQ         DX
+	CMPQ         DX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·expandInt4Float16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R8
+	MOVQ  blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 64(BX)
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 96(BX)
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R8
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R8
+	JMP          group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+DATA number46000400<>+0(SB)/4, $0x46000400
+DATA number46000400<>+4(SB)/4, $0x46000400
+DATA number46000400<>+8(SB)/4, $0x46000400
+DATA number46000400<>+12(SB)/4, $0x46000400
+DATA number46000400<>+16(SB)/4, $0x46000400
+DATA number46000400<>+20(SB)/4, $0x46000400
+DATA number46000400<>+24(SB)/4, $0x46000400
+DATA number46000400<>+28(SB)/4, $0x46000400
+DATA number46000400<>+32(SB)/4, $0x46000400
+DATA number46000400<>+36(SB)/4, $0x46000400
+DATA number46000400<>+40(SB)/4, $0x46000400
+DATA number46000400<>+44(SB)/4, $0x46000400
+DATA number46000400<>+48(SB)/4, $0x46000400
+DATA number46000400<>+52(SB)/4, $0x46000400
+DATA number46000400<>+56(SB)/4, $0x46000400
+DATA number46000400<>+60(SB)/4, $0x46000400
+GLOBL number46000400<>(SB), RODATA|NOPTR, $64
+
+DATA number46000000<>+0(SB)/4, $0x46000000
+DATA number46000000<>+4(SB)/4, $0x46000000
+DATA number46000000<>+8(SB)/4, $0x46000000
+DATA number46000000<>+12(SB)/4, $0x46000000
+DATA number46000000<>+16(SB)/4, $0x46000000
+DATA number46000000<>+20(SB)/4, $0x46000000
+DATA number46000000<>+24(SB)/4, $0x46000000
+DATA number46000000<>+28(SB)/4, $0x46000000
+DATA number46000000<>+32(SB)/4, $0x46000000
+DATA number46000000<>+36(SB)/4, $0x46000000
+DATA number46000000<>+40(SB)/4, $0x46000000
+DATA number46000000<>+44(SB)/4, $0x46000000
+DATA number46000000<>+48(SB)/4, $0x46000000
+DATA number46000000<>+52(SB)/4, $0x46000000
+DATA number46000000<>+56(SB)/4, $0x46000000
+DATA number46000000<>+60(SB)/4, $0x46000000
+GLOBL number46000000<>(SB), RODATA|NOPTR, $64
+
+// func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dot1Int4Float16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R8
+	MOVQ   blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X2
+	VCVTPH2PS    X2, Y2
+	VMULPS       number46000400<>+0(SB), Y2, Y3
+	VMULPS       number46000000<>+0(SB), Y2, Y2
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y5
+	VPSLLD       $0x1c, Y5, Y4
+	VPSRAD       $0x1c, Y4, Y4
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y6
+	VFNMADD231PS Y2, Y4, Y6
+	VFMADD231PS  (BX), Y6, Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y3, Y5, Y4
+	VFNMADD231PS Y2, Y5, Y4
+	VFMADD231PS  64(BX), Y4, Y0
+	VPMOVSXBD    8(SI), Y5
+	VPSLLD       $0x1c, Y5, Y4
+	VPSRAD       $0x1c, Y4, Y4
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y6
+	VFNMADD231PS Y2, Y4, Y6
+	VFMADD231PS  32(BX), Y6, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y3, Y5, Y4
+	VFNMADD231PS Y2, Y5, Y4
+	VFMADD231PS  96(BX), Y4, Y1
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R8
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R8
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+40(FP), BX
+	INCQ         AX
+	CMPQ         AX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dot4Int4Float16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R10
+	MOVQ   blocks+112(FP), R11
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+72(FP), R9
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(DI), Y6, Y0
+	VFMADD231PS  64(DI)(AX*1), Y6, Y1
+	VFMADD231PS  64(DI)(AX*2), Y6, Y2
+	VFMADD231PS  64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    8(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  96(DI), Y6, Y0
+	VFMADD231PS  96(DI)(AX*1), Y6, Y1
+	VFMADD231PS  96(DI)(AX*2), Y6, Y2
+	VFMADD231PS  96(DI)(CX*1), Y6, Y3
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R11
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R10
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	INCQ         DX
+	CMPQ         DX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·expandInt8Float32AVX2(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R9
+	MOVQ  blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (R8), Y1
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVSXBD  (SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, (BX)
+	VPMOVSXBD  8(SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 32(BX)
+	VPMOVSXBD  16(SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 64(BX)
+	VPMOVSXBD  24(SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 96(BX)
+	ADDQ       $0x00000020, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R10
+	JZ         rowEnd
+	DECQ       R9
+	JNZ        block
+	MOVQ       groupBlocks+104(FP), R9
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot1Int8Float32AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R9
+	MOVQ   blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y2
+	VBROADCASTSS (R8), Y3
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVSXBD   (SI), Y4
+	VCVTDQ2PS   Y4, Y4
+	VSUBPS      Y3, Y4, Y4
+	VMULPS      Y2, Y4, Y4
+	VFMADD231PS (BX), Y4, Y0
+	VPMOVSXBD   8(SI), Y4
+	VCVTDQ2PS   Y4, Y4
+	VSUBPS      Y3, Y4, Y4
+	VMULPS      Y2, Y4, Y4
+	VFMADD231PS 32(BX), Y4, Y1
+	VPMOVSXBD   16(SI), Y4
+	VCVTDQ2PS   Y4, Y4
+	VSUBPS      Y3, Y4, Y4
+	VMULPS      Y2, Y4, Y4
+	VFMADD231PS 64(BX), Y4, Y0
+	VPMOVSXBD   24(SI), Y4
+	VCVTDQ2PS   Y4, Y4
+	VSUBPS      Y3, Y4, Y4
+	VMULPS      Y2, Y4, Y4
+	VFMADD231PS 96(BX), Y4, Y1
+	ADDQ        $0x00000020, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R10
+	JZ          rowEnd
+	DECQ        R9
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R9
+	JMP         group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+40(FP), BX
+	INCQ         AX
+	CMPQ         AX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot4Int8Float32AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R11
+	MOVQ   blocks+112(FP), R12
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Y4
+	VBROADCASTSS (R10), Y5
+	ADDQ         scaleStep+72(FP), R9
+	ADDQ         zeroStep+88(FP), R10
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVSXBD   (R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS (DI), Y6, Y0
+	VFMADD231PS (DI)(AX*1), Y6, Y1
+	VFMADD231PS (DI)(AX*2), Y6, Y2
+	VFMADD231PS (DI)(CX*1), Y6, Y3
+	VPMOVSXBD   8(R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 32(DI), Y6, Y0
+	VFMADD231PS 32(DI)(AX*1), Y6, Y1
+	VFMADD231PS 32(DI)(AX*2), Y6, Y2
+	VFMADD231PS 32(DI)(CX*1), Y6, Y3
+	VPMOVSXBD   16(R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 64(DI), Y6, Y0
+	VFMADD231PS 64(DI)(AX*1), Y6, Y1
+	VFMADD231PS 64(DI)(AX*2), Y6, Y2
+	VFMADD231PS 64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD   24(R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 96(DI), Y6, Y0
+	VFMADD231PS 96(DI)(AX*1), Y6, Y1
+	VFMADD231PS 96(DI)(AX*2), Y6, Y2
+	VFMADD231PS 96(DI)(CX*1), Y6, Y3
+	ADDQ        $0x00000020, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R12
+	JZ          rowEnd
+	DECQ        R11
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R11
+	JMP         group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	INCQ         DX
+	CMPQ         DX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·expandInt8BFloat16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R9
+	MOVQ  blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VBROADCASTSS (R8), Y2
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPMOVSXBD    16(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 64(BX)
+	VPMOVSXBD    24(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 96(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot1Int8BFloat16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R9
+	MOVQ   blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y2
+	VPSLLD       $0x10, Y2, Y2
+	VMULPS       number47800080<>+0(SB), Y2, Y3
+	VMULPS       number47800000<>+0(SB), Y2, Y2
+	VBROADCASTSS (R8), Y4
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  (BX), Y6, Y0
+	VPMOVSXBD    8(SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  32(BX), Y6, Y1
+	VPMOVSXBD    16(SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  64(BX), Y6, Y0
+	VPMOVSXBD    24(SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  96(BX), Y6, Y1
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+40(FP), BX
+	INCQ         AX
+	CMPQ         AX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·dot4Int8BFloat16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R11
+	MOVQ   blocks+112(FP), R12
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R10), Y6
+	ADDQ         scaleStep+72(FP), R9
+	ADDQ         zeroStep+88(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPMOVSXBD    8(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    16(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(DI), Y8, Y0
+	VFMADD231PS  64(DI)(AX*1), Y8, Y1
+	VFMADD231PS  64(DI)(AX*2), Y8, Y2
+	VFMADD231PS  64(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    24(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(DI), Y8, Y0
+	VFMADD231PS  96(DI)(AX*1), Y8, Y1
+	VFMADD231PS  96(DI)(AX*2), Y8, Y2
+	VFMADD231PS  96(DI)(CX*1), Y8, Y3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R12
+	JZ           rowEnd
+	DECQ         R11
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R11
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	INCQ         DX
+	CMPQ         DX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·expandInt8Float16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R9
+	MOVQ  blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VBROADCASTSS (R8), Y2
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPMOVSXBD    16(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 64(BX)
+	VPMOVSXBD    24(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 96(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dot1Int8Float16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R9
+	MOVQ   blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X2
+	VCVTPH2PS    X2, Y2
+	VMULPS       number46000400<>+0(SB), Y2, Y3
+	VMULPS       number46000000<>+0(SB), Y2, Y2
+	VBROADCASTSS (R8), Y4
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  (BX), Y6, Y0
+	VPMOVSXBD    8(SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  32(BX), Y6, Y1
+	VPMOVSXBD    16(SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  64(BX), Y6, Y0
+	VPMOVSXBD    24(SI), Y5
+	VCVTDQ2PS    Y5, Y5
+	VSUBPS       Y4, Y5, Y5
+	VMULPS       Y3, Y5, Y6
+	VFNMADD231PS Y2, Y5, Y6
+	VFMADD231PS  96(BX), Y6, Y1
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+40(FP), BX
+	INCQ         AX
+	CMPQ         AX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·dot4Int8Float16AVX2(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R11
+	MOVQ   blocks+112(FP), R12
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R10), Y6
+	ADDQ         scaleStep+72(FP), R9
+	ADDQ         zeroStep+88(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPMOVSXBD    8(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    16(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(DI), Y8, Y0
+	VFMADD231PS  64(DI)(AX*1), Y8, Y1
+	VFMADD231PS  64(DI)(AX*2), Y8, Y2
+	VFMADD231PS  64(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    24(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(DI), Y8, Y0
+	VFMADD231PS  96(DI)(AX*1), Y8, Y1
+	VFMADD231PS  96(DI)(AX*2), Y8, Y2
+	VFMADD231PS  96(DI)(CX*1), Y8, Y3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R12
+	JZ           rowEnd
+	DECQ         R11
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R11
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+40(FP), DI
+	INCQ         DX
+	CMPQ         DX, rows+120(FP)
+	JLT          row
+	VZEROUPPER
+	RET
+
 // func eachAddAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·eachAddAVX512(SB), NOSPLIT, $0-64
@@ -5160,6 +7002,1590 @@ store:
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
 	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandInt4Float32AVX512(SB), NOSPLIT, $0-136
+	MOVQ    ahead+128(FP), AX
+	MOVQ    levelStride+56(FP), CX
+	IMULQ   AX, CX
+	MOVQ    scaleStride+64(FP), DX
+	IMULQ   AX, DX
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	XORQ    AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R8
+	MOVQ  blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Z1
+	VMULPS       Z0, Z1, Z1
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVZXBD  (SI), Z2
+	VPERMPS    Z1, Z2, Z3
+	VMOVUPS    Z3, (BX)
+	VPSRLD     $0x04, Z2, Z2
+	VPERMPS    Z1, Z2, Z2
+	VMOVUPS    Z2, 64(BX)
+	ADDQ       $0x00000010, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R8
+	JNZ        block
+	MOVQ       groupBlocks+104(FP), R8
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+DATA levelOfNibble<>+0(SB)/4, $0x00000000
+DATA levelOfNibble<>+4(SB)/4, $0x3f800000
+DATA levelOfNibble<>+8(SB)/4, $0x40000000
+DATA levelOfNibble<>+12(SB)/4, $0x40400000
+DATA levelOfNibble<>+16(SB)/4, $0x40800000
+DATA levelOfNibble<>+20(SB)/4, $0x40a00000
+DATA levelOfNibble<>+24(SB)/4, $0x40c00000
+DATA levelOfNibble<>+28(SB)/4, $0x40e00000
+DATA levelOfNibble<>+32(SB)/4, $0xc1000000
+DATA levelOfNibble<>+36(SB)/4, $0xc0e00000
+DATA levelOfNibble<>+40(SB)/4, $0xc0c00000
+DATA levelOfNibble<>+44(SB)/4, $0xc0a00000
+DATA levelOfNibble<>+48(SB)/4, $0xc0800000
+DATA levelOfNibble<>+52(SB)/4, $0xc0400000
+DATA levelOfNibble<>+56(SB)/4, $0xc0000000
+DATA levelOfNibble<>+60(SB)/4, $0xbf800000
+GLOBL levelOfNibble<>(SB), RODATA|NOPTR, $64
+
+// func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int4Float32AVX512(SB), NOSPLIT, $0-136
+	MOVQ    xStride+48(FP), AX
+	LEAQ    (AX)(AX*2), AX
+	MOVQ    ahead+128(FP), AX
+	MOVQ    levelStride+56(FP), CX
+	IMULQ   AX, CX
+	MOVQ    scaleStride+64(FP), DX
+	IMULQ   AX, DX
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	XORQ    AX, AX
+
+row:
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R8
+	MOVQ   blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Z3
+	VMULPS       Z0, Z3, Z3
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVZXBD   (SI), Z4
+	VPERMPS     Z3, Z4, Z5
+	VFMADD231PS (BX), Z5, Z1
+	VPSRLD      $0x04, Z4, Z4
+	VPERMPS     Z3, Z4, Z4
+	VFMADD231PS 64(BX), Z4, Z2
+	ADDQ        $0x00000010, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R8
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R8
+	JMP         group
+
+rowEnd:
+	VADDPS        Z2, Z1, Z1
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z1, Y2
+	VADDPS        Y2, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X2
+	VADDPS        X2, X1, X1
+	VMOVHLPS      X1, X1, X2
+	VADDPS        X2, X1, X1
+	VMOVSHDUP     X1, X2
+	VADDPS        X2, X1, X1
+	VMOVSS        (BX)(AX*4), X2
+	VADDPS        X2, X1, X1
+	VMOVSS        X1, (BX)(AX*4)
+	ADDQ          yStride+40(FP), BX
+	INCQ          AX
+	CMPQ          AX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int4Float32AVX512(SB), NOSPLIT, $0-136
+	MOVQ    xStride+48(FP), AX
+	LEAQ    (AX)(AX*2), CX
+	MOVQ    ahead+128(FP), DX
+	MOVQ    levelStride+56(FP), BX
+	IMULQ   DX, BX
+	MOVQ    scaleStride+64(FP), SI
+	IMULQ   DX, SI
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	XORQ    DX, DX
+
+row:
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R10
+	MOVQ   blocks+112(FP), R11
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Z5
+	VMULPS       Z0, Z5, Z5
+	ADDQ         scaleStep+72(FP), R9
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVZXBD   (R8), Z6
+	VPERMPS     Z5, Z6, Z7
+	VFMADD231PS (DI), Z7, Z1
+	VFMADD231PS (DI)(AX*1), Z7, Z2
+	VFMADD231PS (DI)(AX*2), Z7, Z3
+	VFMADD231PS (DI)(CX*1), Z7, Z4
+	VPSRLD      $0x04, Z6, Z6
+	VPERMPS     Z5, Z6, Z6
+	VFMADD231PS 64(DI), Z6, Z1
+	VFMADD231PS 64(DI)(AX*1), Z6, Z2
+	VFMADD231PS 64(DI)(AX*2), Z6, Z3
+	VFMADD231PS 64(DI)(CX*1), Z6, Z4
+	ADDQ        $0x00000010, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R10
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y5
+	VADDPS        Y5, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X5
+	VADDPS        X5, X1, X1
+	VMOVHLPS      X1, X1, X5
+	VADDPS        X5, X1, X1
+	VMOVSHDUP     X1, X5
+	VADDPS        X5, X1, X1
+	VMOVSS        (DI)(DX*4), X5
+	VADDPS        X5, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y1
+	VADDPS        Y1, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X1
+	VADDPS        X1, X2, X2
+	VMOVHLPS      X2, X2, X1
+	VADDPS        X1, X2, X2
+	VMOVSHDUP     X2, X1
+	VADDPS        X1, X2, X2
+	VMOVSS        (DI)(DX*4), X1
+	VADDPS        X1, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y1
+	VADDPS        Y1, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X1
+	VADDPS        X1, X3, X3
+	VMOVHLPS      X3, X3, X1
+	VADDPS        X1, X3, X3
+	VMOVSHDUP     X3, X1
+	VADDPS        X1, X3, X3
+	VMOVSS        (DI)(DX*4), X1
+	VADDPS        X1, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z4, Y1
+	VADDPS        Y1, Y4, Y4
+	VEXTRACTF128  $0x01, Y4, X1
+	VADDPS        X1, X4, X4
+	VMOVHLPS      X4, X4, X1
+	VADDPS        X1, X4, X4
+	VMOVSHDUP     X4, X1
+	VADDPS        X1, X4, X4
+	VMOVSS        (DI)(DX*4), X1
+	VADDPS        X1, X4, X4
+	VMOVSS        X4, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	INCQ          DX
+	CMPQ          DX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandInt4BFloat16AVX512(SB), NOSPLIT, $0-136
+	MOVQ    ahead+128(FP), AX
+	MOVQ    levelStride+56(FP), CX
+	IMULQ   AX, CX
+	MOVQ    scaleStride+64(FP), DX
+	IMULQ   AX, DX
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	VMULPS  number47800080<>+0(SB), Z0, Z1
+	VMULPS  number47800000<>+0(SB), Z0, Z0
+	XORQ    AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R8
+	MOVQ  blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VMULPS       Z1, Z2, Z3
+	VFNMADD231PS Z0, Z2, Z3
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVZXBD  (SI), Z2
+	VPERMPS    Z3, Z2, Z4
+	VMOVUPS    Z4, (BX)
+	VPSRLD     $0x04, Z2, Z2
+	VPERMPS    Z3, Z2, Z2
+	VMOVUPS    Z2, 64(BX)
+	ADDQ       $0x00000010, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R8
+	JNZ        block
+	MOVQ       groupBlocks+104(FP), R8
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int4BFloat16AVX512(SB), NOSPLIT, $0-136
+	MOVQ    xStride+48(FP), AX
+	LEAQ    (AX)(AX*2), AX
+	MOVQ    ahead+128(FP), AX
+	MOVQ    levelStride+56(FP), CX
+	IMULQ   AX, CX
+	MOVQ    scaleStride+64(FP), DX
+	IMULQ   AX, DX
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	VMULPS  number47800080<>+0(SB), Z0, Z1
+	VMULPS  number47800000<>+0(SB), Z0, Z0
+	XORQ    AX, AX
+
+row:
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R8
+	MOVQ   blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VMULPS       Z1, Z4, Z5
+	VFNMADD231PS Z0, Z4, Z5
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVZXBD   (SI), Z4
+	VPERMPS     Z5, Z4, Z6
+	VFMADD231PS (BX), Z6, Z2
+	VPSRLD      $0x04, Z4, Z4
+	VPERMPS     Z5, Z4, Z4
+	VFMADD231PS 64(BX), Z4, Z3
+	ADDQ        $0x00000010, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R8
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R8
+	JMP         group
+
+rowEnd:
+	VADDPS        Z3, Z2, Z2
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z2, Y3
+	VADDPS        Y3, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X3
+	VADDPS        X3, X2, X2
+	VMOVHLPS      X2, X2, X3
+	VADDPS        X3, X2, X2
+	VMOVSHDUP     X2, X3
+	VADDPS        X3, X2, X2
+	VMOVSS        (BX)(AX*4), X3
+	VADDPS        X3, X2, X2
+	VMOVSS        X2, (BX)(AX*4)
+	ADDQ          yStride+40(FP), BX
+	INCQ          AX
+	CMPQ          AX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int4BFloat16AVX512(SB), NOSPLIT, $0-136
+	MOVQ    xStride+48(FP), AX
+	LEAQ    (AX)(AX*2), CX
+	MOVQ    ahead+128(FP), DX
+	MOVQ    levelStride+56(FP), BX
+	IMULQ   DX, BX
+	MOVQ    scaleStride+64(FP), SI
+	IMULQ   DX, SI
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	VMULPS  number47800080<>+0(SB), Z0, Z1
+	VMULPS  number47800000<>+0(SB), Z0, Z0
+	XORQ    DX, DX
+
+row:
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R10
+	MOVQ   blocks+112(FP), R11
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VMULPS       Z1, Z6, Z7
+	VFNMADD231PS Z0, Z6, Z7
+	ADDQ         scaleStep+72(FP), R9
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVZXBD   (R8), Z6
+	VPERMPS     Z7, Z6, Z8
+	VFMADD231PS (DI), Z8, Z2
+	VFMADD231PS (DI)(AX*1), Z8, Z3
+	VFMADD231PS (DI)(AX*2), Z8, Z4
+	VFMADD231PS (DI)(CX*1), Z8, Z5
+	VPSRLD      $0x04, Z6, Z6
+	VPERMPS     Z7, Z6, Z6
+	VFMADD231PS 64(DI), Z6, Z2
+	VFMADD231PS 64(DI)(AX*1), Z6, Z3
+	VFMADD231PS 64(DI)(AX*2), Z6, Z4
+	VFMADD231PS 64(DI)(CX*1), Z6, Z5
+	ADDQ        $0x00000010, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R10
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y6
+	VADDPS        Y6, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X6
+	VADDPS        X6, X2, X2
+	VMOVHLPS      X2, X2, X6
+	VADDPS        X6, X2, X2
+	VMOVSHDUP     X2, X6
+	VADDPS        X6, X2, X2
+	VMOVSS        (DI)(DX*4), X6
+	VADDPS        X6, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y2
+	VADDPS        Y2, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X2
+	VADDPS        X2, X3, X3
+	VMOVHLPS      X3, X3, X2
+	VADDPS        X2, X3, X3
+	VMOVSHDUP     X3, X2
+	VADDPS        X2, X3, X3
+	VMOVSS        (DI)(DX*4), X2
+	VADDPS        X2, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z4, Y2
+	VADDPS        Y2, Y4, Y4
+	VEXTRACTF128  $0x01, Y4, X2
+	VADDPS        X2, X4, X4
+	VMOVHLPS      X4, X4, X2
+	VADDPS        X2, X4, X4
+	VMOVSHDUP     X4, X2
+	VADDPS        X2, X4, X4
+	VMOVSS        (DI)(DX*4), X2
+	VADDPS        X2, X4, X4
+	VMOVSS        X4, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z5, Y2
+	VADDPS        Y2, Y5, Y5
+	VEXTRACTF128  $0x01, Y5, X2
+	VADDPS        X2, X5, X5
+	VMOVHLPS      X5, X5, X2
+	VADDPS        X2, X5, X5
+	VMOVSHDUP     X5, X2
+	VADDPS        X2, X5, X5
+	VMOVSS        (DI)(DX*4), X2
+	VADDPS        X2, X5, X5
+	VMOVSS        X5, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	INCQ          DX
+	CMPQ          DX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512F, MMX+
+TEXT ·expandInt4Float16AVX512(SB), NOSPLIT, $0-136
+	MOVQ    ahead+128(FP), AX
+	MOVQ    levelStride+56(FP), CX
+	IMULQ   AX, CX
+	MOVQ    scaleStride+64(FP), DX
+	IMULQ   AX, DX
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	VMULPS  number46000400<>+0(SB), Z0, Z1
+	VMULPS  number46000000<>+0(SB), Z0, Z0
+	XORQ    AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R8
+	MOVQ  blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y2
+	VCVTPH2PS    Y2, Z2
+	VMULPS       Z1, Z2, Z3
+	VFNMADD231PS Z0, Z2, Z3
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVZXBD  (SI), Z2
+	VPERMPS    Z3, Z2, Z4
+	VMOVUPS    Z4, (BX)
+	VPSRLD     $0x04, Z2, Z2
+	VPERMPS    Z3, Z2, Z2
+	VMOVUPS    Z2, 64(BX)
+	ADDQ       $0x00000010, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R8
+	JNZ        block
+	MOVQ       groupBlocks+104(FP), R8
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int4Float16AVX512(SB), NOSPLIT, $0-136
+	MOVQ    xStride+48(FP), AX
+	LEAQ    (AX)(AX*2), AX
+	MOVQ    ahead+128(FP), AX
+	MOVQ    levelStride+56(FP), CX
+	IMULQ   AX, CX
+	MOVQ    scaleStride+64(FP), DX
+	IMULQ   AX, DX
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	VMULPS  number46000400<>+0(SB), Z0, Z1
+	VMULPS  number46000000<>+0(SB), Z0, Z0
+	XORQ    AX, AX
+
+row:
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R8
+	MOVQ   blocks+112(FP), R9
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y4
+	VCVTPH2PS    Y4, Z4
+	VMULPS       Z1, Z4, Z5
+	VFNMADD231PS Z0, Z4, Z5
+	ADDQ         scaleStep+72(FP), DI
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVZXBD   (SI), Z4
+	VPERMPS     Z5, Z4, Z6
+	VFMADD231PS (BX), Z6, Z2
+	VPSRLD      $0x04, Z4, Z4
+	VPERMPS     Z5, Z4, Z4
+	VFMADD231PS 64(BX), Z4, Z3
+	ADDQ        $0x00000010, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R8
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R8
+	JMP         group
+
+rowEnd:
+	VADDPS        Z3, Z2, Z2
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z2, Y3
+	VADDPS        Y3, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X3
+	VADDPS        X3, X2, X2
+	VMOVHLPS      X2, X2, X3
+	VADDPS        X3, X2, X2
+	VMOVSHDUP     X2, X3
+	VADDPS        X3, X2, X2
+	VMOVSS        (BX)(AX*4), X3
+	VADDPS        X3, X2, X2
+	VMOVSS        X2, (BX)(AX*4)
+	ADDQ          yStride+40(FP), BX
+	INCQ          AX
+	CMPQ          AX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int4Float16AVX512(SB), NOSPLIT, $0-136
+	MOVQ    xStride+48(FP), AX
+	LEAQ    (AX)(AX*2), CX
+	MOVQ    ahead+128(FP), DX
+	MOVQ    levelStride+56(FP), BX
+	IMULQ   DX, BX
+	MOVQ    scaleStride+64(FP), SI
+	IMULQ   DX, SI
+	VMOVUPS levelOfNibble<>+0(SB), Z0
+	VMULPS  number46000400<>+0(SB), Z0, Z1
+	VMULPS  number46000000<>+0(SB), Z0, Z0
+	XORQ    DX, DX
+
+row:
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R10
+	MOVQ   blocks+112(FP), R11
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y6
+	VCVTPH2PS    Y6, Z6
+	VMULPS       Z1, Z6, Z7
+	VFNMADD231PS Z0, Z6, Z7
+	ADDQ         scaleStep+72(FP), R9
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVZXBD   (R8), Z6
+	VPERMPS     Z7, Z6, Z8
+	VFMADD231PS (DI), Z8, Z2
+	VFMADD231PS (DI)(AX*1), Z8, Z3
+	VFMADD231PS (DI)(AX*2), Z8, Z4
+	VFMADD231PS (DI)(CX*1), Z8, Z5
+	VPSRLD      $0x04, Z6, Z6
+	VPERMPS     Z7, Z6, Z6
+	VFMADD231PS 64(DI), Z6, Z2
+	VFMADD231PS 64(DI)(AX*1), Z6, Z3
+	VFMADD231PS 64(DI)(AX*2), Z6, Z4
+	VFMADD231PS 64(DI)(CX*1), Z6, Z5
+	ADDQ        $0x00000010, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R10
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y6
+	VADDPS        Y6, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X6
+	VADDPS        X6, X2, X2
+	VMOVHLPS      X2, X2, X6
+	VADDPS        X6, X2, X2
+	VMOVSHDUP     X2, X6
+	VADDPS        X6, X2, X2
+	VMOVSS        (DI)(DX*4), X6
+	VADDPS        X6, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y2
+	VADDPS        Y2, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X2
+	VADDPS        X2, X3, X3
+	VMOVHLPS      X3, X3, X2
+	VADDPS        X2, X3, X3
+	VMOVSHDUP     X3, X2
+	VADDPS        X2, X3, X3
+	VMOVSS        (DI)(DX*4), X2
+	VADDPS        X2, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z4, Y2
+	VADDPS        Y2, Y4, Y4
+	VEXTRACTF128  $0x01, Y4, X2
+	VADDPS        X2, X4, X4
+	VMOVHLPS      X4, X4, X2
+	VADDPS        X2, X4, X4
+	VMOVSHDUP     X4, X2
+	VADDPS        X2, X4, X4
+	VMOVSS        (DI)(DX*4), X2
+	VADDPS        X2, X4, X4
+	VMOVSS        X4, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z5, Y2
+	VADDPS        Y2, Y5, Y5
+	VEXTRACTF128  $0x01, Y5, X2
+	VADDPS        X2, X5, X5
+	VMOVHLPS      X5, X5, X2
+	VADDPS        X2, X5, X5
+	VMOVSHDUP     X5, X2
+	VADDPS        X2, X5, X5
+	VMOVSS        (DI)(DX*4), X2
+	VADDPS        X2, X5, X5
+	VMOVSS        X5, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	INCQ          DX
+	CMPQ          DX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandInt8Float32AVX512(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R9
+	MOVQ  blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (R8), Z1
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVSXBD  (SI), Z2
+	VCVTDQ2PS  Z2, Z2
+	VSUBPS     Z1, Z2, Z2
+	VMULPS     Z0, Z2, Z2
+	VMOVUPS    Z2, (BX)
+	VPMOVSXBD  16(SI), Z2
+	VCVTDQ2PS  Z2, Z2
+	VSUBPS     Z1, Z2, Z2
+	VMULPS     Z0, Z2, Z2
+	VMOVUPS    Z2, 64(BX)
+	ADDQ       $0x00000020, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R10
+	JZ         rowEnd
+	DECQ       R9
+	JNZ        block
+	MOVQ       groupBlocks+104(FP), R9
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int8Float32AVX512(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R9
+	MOVQ   blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Z2
+	VBROADCASTSS (R8), Z3
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVSXBD   (SI), Z4
+	VCVTDQ2PS   Z4, Z4
+	VSUBPS      Z3, Z4, Z4
+	VMULPS      Z2, Z4, Z4
+	VFMADD231PS (BX), Z4, Z0
+	VPMOVSXBD   16(SI), Z4
+	VCVTDQ2PS   Z4, Z4
+	VSUBPS      Z3, Z4, Z4
+	VMULPS      Z2, Z4, Z4
+	VFMADD231PS 64(BX), Z4, Z1
+	ADDQ        $0x00000020, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R10
+	JZ          rowEnd
+	DECQ        R9
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R9
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (BX)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (BX)(AX*4)
+	ADDQ          yStride+40(FP), BX
+	INCQ          AX
+	CMPQ          AX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int8Float32AVX512(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R11
+	MOVQ   blocks+112(FP), R12
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Z4
+	VBROADCASTSS (R10), Z5
+	ADDQ         scaleStep+72(FP), R9
+	ADDQ         zeroStep+88(FP), R10
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVSXBD   (R8), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS (DI), Z6, Z0
+	VFMADD231PS (DI)(AX*1), Z6, Z1
+	VFMADD231PS (DI)(AX*2), Z6, Z2
+	VFMADD231PS (DI)(CX*1), Z6, Z3
+	VPMOVSXBD   16(R8), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS 64(DI), Z6, Z0
+	VFMADD231PS 64(DI)(AX*1), Z6, Z1
+	VFMADD231PS 64(DI)(AX*2), Z6, Z2
+	VFMADD231PS 64(DI)(CX*1), Z6, Z3
+	ADDQ        $0x00000020, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R12
+	JZ          rowEnd
+	DECQ        R11
+	JNZ         block
+	MOVQ        groupBlocks+104(FP), R11
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (DI)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	INCQ          DX
+	CMPQ          DX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandInt8BFloat16AVX512(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R9
+	MOVQ  blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Z0
+	VPSLLD       $0x10, Z0, Z0
+	VMULPS       number47800080<>+0(SB), Z0, Z1
+	VMULPS       number47800000<>+0(SB), Z0, Z0
+	VBROADCASTSS (R8), Z2
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, (BX)
+	VPMOVSXBD    16(SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, 64(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int8BFloat16AVX512(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R9
+	MOVQ   blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VMULPS       number47800080<>+0(SB), Z2, Z3
+	VMULPS       number47800000<>+0(SB), Z2, Z2
+	VBROADCASTSS (R8), Z4
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VSUBPS       Z4, Z5, Z5
+	VMULPS       Z3, Z5, Z6
+	VFNMADD231PS Z2, Z5, Z6
+	VFMADD231PS  (BX), Z6, Z0
+	VPMOVSXBD    16(SI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VSUBPS       Z4, Z5, Z5
+	VMULPS       Z3, Z5, Z6
+	VFNMADD231PS Z2, Z5, Z6
+	VFMADD231PS  64(BX), Z6, Z1
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (BX)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (BX)(AX*4)
+	ADDQ          yStride+40(FP), BX
+	INCQ          AX
+	CMPQ          AX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int8BFloat16AVX512(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R11
+	MOVQ   blocks+112(FP), R12
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VMULPS       number47800080<>+0(SB), Z4, Z5
+	VMULPS       number47800000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R10), Z6
+	ADDQ         scaleStep+72(FP), R9
+	ADDQ         zeroStep+88(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (DI), Z8, Z0
+	VFMADD231PS  (DI)(AX*1), Z8, Z1
+	VFMADD231PS  (DI)(AX*2), Z8, Z2
+	VFMADD231PS  (DI)(CX*1), Z8, Z3
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(DI), Z8, Z0
+	VFMADD231PS  64(DI)(AX*1), Z8, Z1
+	VFMADD231PS  64(DI)(AX*2), Z8, Z2
+	VFMADD231PS  64(DI)(CX*1), Z8, Z3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R12
+	JZ           rowEnd
+	DECQ         R11
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R11
+	JMP          group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (DI)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	INCQ          DX
+	CMPQ          DX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512F, MMX+
+TEXT ·expandInt8Float16AVX512(SB), NOSPLIT, $0-136
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+40(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+56(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+80(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  firstBlocks+96(FP), R9
+	MOVQ  blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VMULPS       number46000400<>+0(SB), Z0, Z1
+	VMULPS       number46000000<>+0(SB), Z0, Z0
+	VBROADCASTSS (R8), Z2
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, (BX)
+	VPMOVSXBD    16(SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, 64(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+120(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int8Float16AVX512(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+128(FP), AX
+	MOVQ  levelStride+56(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+64(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+56(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+80(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   firstBlocks+96(FP), R9
+	MOVQ   blocks+112(FP), R10
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y2
+	VCVTPH2PS    Y2, Z2
+	VMULPS       number46000400<>+0(SB), Z2, Z3
+	VMULPS       number46000000<>+0(SB), Z2, Z2
+	VBROADCASTSS (R8), Z4
+	ADDQ         scaleStep+72(FP), DI
+	ADDQ         zeroStep+88(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VSUBPS       Z4, Z5, Z5
+	VMULPS       Z3, Z5, Z6
+	VFNMADD231PS Z2, Z5, Z6
+	VFMADD231PS  (BX), Z6, Z0
+	VPMOVSXBD    16(SI), Z5
+	VCVTDQ2PS    Z5, Z5
+	VSUBPS       Z4, Z5, Z5
+	VMULPS       Z3, Z5, Z6
+	VFNMADD231PS Z2, Z5, Z6
+	VFMADD231PS  64(BX), Z6, Z1
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R9
+	JMP          group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (BX)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (BX)(AX*4)
+	ADDQ          yStride+40(FP), BX
+	INCQ          AX
+	CMPQ          AX, rows+120(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int8Float16AVX512(SB), NOSPLIT, $0-136
+	MOVQ  xStride+48(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+128(FP), DX
+	MOVQ  levelStride+56(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+64(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+56(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+80(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   firstBlocks+96(FP), R11
+	MOVQ   blocks+112(FP), R12
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VCVTPH2PS    Y4, Z4
+	VMULPS       number46000400<>+0(SB), Z4, Z5
+	VMULPS       number46000000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R10), Z6
+	ADDQ         scaleStep+72(FP), R9
+	ADDQ         zeroStep+88(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (DI), Z8, Z0
+	VFMADD231PS  (DI)(AX*1), Z8, Z1
+	VFMADD231PS  (DI)(AX*2), Z8, Z2
+	VFMADD231PS  (DI)(CX*1), Z8, Z3
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(DI), Z8, Z0
+	VFMADD231PS  64(DI)(AX*1), Z8, Z1
+	VFMADD231PS  64(DI)(AX*2), Z8, Z2
+	VFMADD231PS  64(DI)(CX*1), Z8, Z3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R12
+	JZ           rowEnd
+	DECQ         R11
+	JNZ          block
+	MOVQ         groupBlocks+104(FP), R11
+	JMP          group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (DI)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+40(FP), DI
+	INCQ          DX
+	CMPQ          DX, rows+120(FP)
+	JLT           row
 	VZEROUPPER
 	RET
 

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"executorch_go/internal/foreign"
+	"executorch_go/internal/numbers"
 	"executorch_go/tensor"
 )
 
@@ -17,9 +18,7 @@ type Stored struct {
 }
 
 // Converts reports whether Load and Store know a dtype.
-func Converts(dtype tensor.DType) bool {
-	return dtype == tensor.Float32 || dtype == tensor.BFloat16 || dtype == tensor.Float16
-}
+func Converts(dtype tensor.DType) bool { return numbers.FitsFloat32(dtype) }
 
 // From is the part that starts at an element.
 func (m Stored) From(row, column int) Stored {
@@ -67,11 +66,16 @@ func (s *Space) Load(y Rows, from Stored, e Extent) {
 }
 
 func (s *Space) loadTransposed(y Rows, from Stored, e Extent) {
+	s.transposeInParts(y, e, func(staged Rows, row, column int, part Extent) { s.Load(staged, from.From(row, column), part) })
+}
+
+// transposeInParts sets y to the transpose of a matrix that load gives parts of.
+func (s *Space) transposeInParts(y Rows, e Extent, load func(staged Rows, row, column int, part Extent)) {
 	staged := Rows{Data: s.turned[:], Stride: stagedColumns}
 	for row := 0; row < e.Rows; row += stagedRows {
 		for column := 0; column < e.Columns; column += stagedColumns {
 			part := Extent{Rows: min(stagedRows, e.Rows-row), Columns: min(stagedColumns, e.Columns-column)}
-			s.Load(staged, from.From(row, column), part)
+			load(staged, row, column, part)
 			Transpose(y.From(column, row), staged, part)
 		}
 	}

@@ -2,6 +2,8 @@
 
 package vector
 
+import "executorch_go/tensor"
+
 var avx2 = instructionSet{
 	name:  "AVX2",
 	lanes: 8,
@@ -44,6 +46,14 @@ var avx2 = instructionSet{
 		{tile4x1AVX2, tile4x2AVX2},
 		{tile5x1AVX2, tile5x2AVX2},
 		{tile6x1AVX2, tile6x2AVX2},
+	},
+	packed: map[packing]packedRoutines{
+		{4, tensor.Float32}:  {expand: expandInt4Float32AVX2, dotOne: dot1Int4Float32AVX2, dotFour: dot4Int4Float32AVX2},
+		{4, tensor.BFloat16}: {expand: expandInt4BFloat16AVX2, dotOne: dot1Int4BFloat16AVX2, dotFour: dot4Int4BFloat16AVX2},
+		{4, tensor.Float16}:  {expand: expandInt4Float16AVX2, dotOne: dot1Int4Float16AVX2, dotFour: dot4Int4Float16AVX2},
+		{8, tensor.Float32}:  {expand: expandInt8Float32AVX2, dotOne: dot1Int8Float32AVX2, dotFour: dot4Int8Float32AVX2},
+		{8, tensor.BFloat16}: {expand: expandInt8BFloat16AVX2, dotOne: dot1Int8BFloat16AVX2, dotFour: dot4Int8BFloat16AVX2},
+		{8, tensor.Float16}:  {expand: expandInt8Float16AVX2, dotOne: dot1Int8Float16AVX2, dotFour: dot4Int8Float16AVX2},
 	},
 }
 
@@ -89,5 +99,13 @@ var avx512 = instructionSet{
 		{tile4x1AVX512, tile4x2AVX512, tile4x3AVX512, tile4x4AVX512},
 		{tile5x1AVX512, tile5x2AVX512, tile5x3AVX512, tile5x4AVX512},
 		{tile6x1AVX512, tile6x2AVX512, tile6x3AVX512, tile6x4AVX512},
+	},
+	packed: map[packing]packedRoutines{
+		{4, tensor.Float32}:  {expand: expandInt4Float32AVX512, dotOne: dot1Int4Float32AVX512, dotFour: dot4Int4Float32AVX512},
+		{4, tensor.BFloat16}: {expand: expandInt4BFloat16AVX512, dotOne: dot1Int4BFloat16AVX512, dotFour: dot4Int4BFloat16AVX512},
+		{4, tensor.Float16}:  {expand: expandInt4Float16AVX512, dotOne: dot1Int4Float16AVX512, dotFour: dot4Int4Float16AVX512},
+		{8, tensor.Float32}:  {expand: expandInt8Float32AVX512, dotOne: dot1Int8Float32AVX512, dotFour: dot4Int8Float32AVX512},
+		{8, tensor.BFloat16}: {expand: expandInt8BFloat16AVX512, dotOne: dot1Int8BFloat16AVX512, dotFour: dot4Int8BFloat16AVX512},
+		{8, tensor.Float16}:  {expand: expandInt8Float16AVX512, dotOne: dot1Int8Float16AVX512, dotFour: dot4Int8Float16AVX512},
 	},
 }

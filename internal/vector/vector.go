@@ -29,7 +29,8 @@ type instructionSet struct {
 
 	fromFloat16, toFloat16, fromBFloat16, toBFloat16 routine
 	// tiles has a routine for each number of rows, and then of vectors, from 1.
-	tiles [][]tileRoutine
+	tiles  [][]tileRoutine
+	packed map[packing]packedRoutines
 }
 
 var active = func() *instructionSet {

@@ -42,9 +42,9 @@ func each(e Extent, visit func(row, column int)) {
 }
 
 func expect(t *testing.T, what string, got float32, want, tolerance float64) {
-	t.Helper()
 	isSame := got == float32(want) || math.IsNaN(want) && math.IsNaN(float64(got))
 	if !isSame && !(math.Abs(float64(got)-want) <= tolerance) {
+		t.Helper()
 		t.Fatalf("%s is %v, not %v", what, got, want)
 	}
 }

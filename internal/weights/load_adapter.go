@@ -10,7 +10,9 @@ import (
 	"executorch_go/internal/lists"
 	"executorch_go/internal/lora"
 	"executorch_go/internal/numbers"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/quote"
+	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -270,11 +272,21 @@ func (f *fitter) isInBase(method *program.Method, entry datamap.Entry, declared 
 		if err != nil {
 			continue // a static view, which repeats its base's name with another shape
 		}
-		if same, err := numbers.RoundsTo(entry.Data, entry.Layout.DType, stored, constant.DType); same || err != nil {
+		if same, err := isStoredAs(entry, stored, constant.DType); same || err != nil {
 			return same, err
 		}
 	}
 	return false, nil
+}
+
+// isStoredAs takes a packed weight for the one that it was made from.
+func isStoredAs(entry datamap.Entry, stored loader.Range, dtype tensor.DType) (bool, error) {
+	if matrix := packed.At(stored); matrix != nil {
+		if sample, err := packed.SampleOf(entry.Data); sample == matrix.Origin || err != nil {
+			return true, err
+		}
+	}
+	return numbers.RoundsTo(entry.Data, entry.Layout.DType, stored, dtype)
 }
 
 func (f *fitter) strays(method *program.Method, given []string) []string {
@@ -303,6 +315,9 @@ func (f *fitter) layoutProblems() (problems []string) {
 		converts := have.DType == want.DType || isFloating(have.DType) && isFloating(want.DType)
 		if !converts || !slices.Equal(have.Sizes, want.Sizes) {
 			problems = append(problems, fmt.Sprintf("%s should be %v, but is %v", quote.Name(name), want, have))
+		}
+		if declared := f.found.byName[name]; declared.Constant() && PackedIn(f.data, declared) != nil {
+			problems = append(problems, quote.Name(name)+" is packed, and so cannot be replaced; quantize with --keep for it")
 		}
 	}
 	return problems

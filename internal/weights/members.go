@@ -11,6 +11,7 @@ import (
 	"executorch_go/internal/ir"
 	"executorch_go/internal/lower"
 	"executorch_go/internal/numbers"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/quote"
 	"executorch_go/loader"
 	"executorch_go/program"
@@ -233,4 +234,13 @@ func StartOf(value *ir.Value, data *datamap.Map) (loader.Range, error) {
 		return loader.Range{}, nil
 	}
 	return value.Tensor.Locate(data)
+}
+
+// PackedIn returns the matrix that a tensor is packed as in some data, or nil.
+func PackedIn(data *datamap.Map, declared *program.Tensor) *packed.Matrix {
+	if !declared.External {
+		return nil
+	}
+	stored, _ := declared.Locate(data) // a misfit is reported when the data is checked
+	return packed.At(stored)
 }

@@ -2,9 +2,12 @@ package weights
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"executorch_go/fault"
+	"executorch_go/internal/lists"
+	"executorch_go/internal/lora"
 	"executorch_go/internal/quote"
 	"executorch_go/program"
 )
@@ -126,4 +129,23 @@ func setOf(names []string) map[string]bool {
 		set[name] = true
 	}
 	return set
+}
+
+// MayChange names the tensors that training or an adapter may set, in any method.
+func MayChange(p *program.Program) map[string]bool {
+	changing := map[string]bool{}
+	for _, method := range UserMethods(p) {
+		constants := namedConstants(method)
+		for _, name := range namedTensors(method).names {
+			if !constants.has(name) || lora.IsAdapterWeight(name) {
+				changing[name] = true
+			}
+		}
+		if trained := parameterNames(MainMethod(p)); len(trained) > 0 {
+			if renaming, _ := FindRenaming(trained, constants.names); renaming != nil {
+				maps.Copy(changing, setOf(lists.Map(trained, renaming.Apply)))
+			}
+		}
+	}
+	return changing
 }

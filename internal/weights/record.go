@@ -19,6 +19,8 @@ type Record struct {
 	// DataKeys are the keys that the program reads, and any others in its data files.
 	DataKeys []string
 	LoRA     lora.Usage
+	// HasPacked means that some of the frozen weights are.
+	HasPacked bool
 }
 
 // Named is a tensor, or a blob if it has no layout.
@@ -34,6 +36,7 @@ func (m *Model) Record(graphOf func(*program.Method) (*ir.Graph, error)) (*Recor
 		constants := namedConstants(main)
 		for _, name := range constants.names {
 			record.Frozen = append(record.Frozen, Named{Name: name, Layout: &constants.byName[name].Layout})
+			record.HasPacked = record.HasPacked || PackedIn(m.data, constants.byName[name]) != nil
 		}
 		record.FrozenAdapter = frozenAdapter(main).names
 	}

@@ -59,6 +59,10 @@ func (r *Record) PlanPEFT(request PEFTRequest) (*PEFTFolder, error) {
 
 	folder := &PEFTFolder{Config: string(text)}
 	folder.Warnings = slices.Concat(warnings, comparison.Warnings)
+	if r.HasPacked {
+		folder.Warnings = append(folder.Warnings, "this model's base is quantized, and PEFT will put the adapter on the "+
+			"original one, which is another model; as_peft() and `executorch-go convert` give the weights that it was trained on")
+	}
 	for _, weight := range weights {
 		transfer := Transfer{Name: weight.Name, Key: lora.Root + weight.Path, Factor: 1}
 		if ratio, differs := comparison.Ratios[weight.Name]; differs {

@@ -61,6 +61,8 @@ if TYPE_CHECKING:
     from executorch_go._model.causal_lm import CausalLM as CausalLM
     from executorch_go._model.loading import load as load
     from executorch_go._model.model import Model as Model
+    from executorch_go._quantize import Quantized as Quantized
+    from executorch_go._quantize import quantize as quantize
 
 _EXPORTS = {
     "_compat.bundled": (
@@ -104,6 +106,7 @@ _EXPORTS = {
     "_model.causal_lm": ("CausalLM",),
     "_model.loading": ("load",),
     "_model.model": ("Model",),
+    "_quantize": ("Quantized", "quantize"),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

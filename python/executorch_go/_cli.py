@@ -8,15 +8,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
-from executorch_go import _inspect, _verify
+from executorch_go import _inspect, _quantize, _verify
 from executorch_go._errors import Error
 from executorch_go._export.command import export
 from executorch_go._export.options import DTYPES, USUAL_MAX_LENGTH
 from executorch_go._files.datamap import read_entries
 from executorch_go._files.source import expanded
-from executorch_go._files.store import save_file
+from executorch_go._files.store import progress_bar, save_file
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
 
@@ -43,12 +41,13 @@ def _run_verify(args: argparse.Namespace) -> int:
 
 def _run_convert(args: argparse.Namespace) -> int:
     entries = read_entries(args.inputs)
-    total = sum(entry.range.size for entry in entries.values())
-    with tqdm(total=total, unit="B", unit_scale=True) as bar:
-        form = _FORMATS[args.output.suffix.lower()]
-        save_file(entries, args.output, form, progress=lambda written: bar.update(min(written, total) - bar.n))
-        # Equal tensors are written once.
-        bar.update(total - bar.n)
+    with progress_bar(sum(entry.range.size for entry in entries.values())) as advance:
+        save_file(entries, args.output, _FORMATS[args.output.suffix.lower()], progress=advance)
+    return 0
+
+
+def _run_quantize(args: argparse.Namespace) -> int:
+    print(_quantize.quantize(**{name: value for name, value in vars(args).items() if name != "run"}))
     return 0
 
 
@@ -87,6 +86,34 @@ def _add_export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
 
 
+def _add_quantize_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", help="a .pte, or an export's folder, which from then on loads with the result")
+    parser.add_argument("data", nargs="*", help="its .ptd files, safetensors or checkpoint; an export knows its own")
+    parser.add_argument("-o", "--output", help="the .ptd to write (default for an export: in its folder)")
+    parser.add_argument("--bits", type=int, choices=_quantize.USUAL_GROUP_SIZES, default=4, help="(default: 4)")
+    parser.add_argument(
+        "--group-size",
+        type=int,
+        help="the columns that share a scale, or 0 for a whole row (default: 32 for 4 bits, and 0 for 8)",
+    )
+    parser.add_argument(
+        "--algorithm",
+        choices=_quantize.ALGORITHMS,
+        default=_quantize.ALGORITHMS[0],
+        help="how torchao would choose the scales (default: affine)",
+    )
+    parser.add_argument(
+        "--keep",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY",
+        help="keys to copy as they are: whole, by some of their dotted parts, or with wildcards",
+    )
+    parser.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")
+    parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
+
+
 def _output_path(text: str) -> Path:
     if Path(text).suffix.lower() not in _FORMATS:
         raise argparse.ArgumentTypeError(f"{text!r} must end in .ptd or .safetensors")
@@ -103,6 +130,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_export_options(exporting)
     exporting.set_defaults(run=_run_export)
 
+    quantizing = commands.add_parser("quantize", help="pack a program's frozen weights into 4 or 8 bits")
+    _add_quantize_options(quantizing)
+    quantizing.set_defaults(run=_run_quantize)
+
     inspect = commands.add_parser("inspect", help="describe a program, a data file, a checkpoint or an export")
     inspect.add_argument("file")
     form = inspect.add_mutually_exclusive_group()
@@ -116,7 +147,9 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("data", nargs="*")
     verify.set_defaults(run=_run_verify)
 
-    convert = commands.add_parser("convert", help="convert or merge data files, checkpoints and an export's data")
+    convert = commands.add_parser(
+        "convert", help="convert, merge or expand data files, checkpoints and an export's data"
+    )
     convert.add_argument("inputs", nargs="+", metavar="input")
     convert.add_argument("output", type=_output_path, help="its ending chooses the format")
     convert.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")

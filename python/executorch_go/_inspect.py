@@ -9,19 +9,18 @@ from typing import Any
 
 import msgspec
 from tabulate import tabulate
-from tqdm import tqdm
 
 from executorch_go import _planning
 from executorch_go._errors import Code, Error
-from executorch_go._files.datamap import read_entries
-from executorch_go._files.exports import export_at
+from executorch_go._files.datamap import Entry, read_entries
+from executorch_go._files.exports import ExportFolder, export_at
 from executorch_go._files.loaders import checkpoint_files
 from executorch_go._files.program import Program
-from executorch_go._files.source import FileSource, StrPath
+from executorch_go._files.source import FileSource, PackedSource, StrPath
 from executorch_go._layout import TensorLayout
 from executorch_go._native import go
 from executorch_go._native.messages import Method, PlanRequest, Value
-from executorch_go._text import mebibytes, printable, quoted, shaped
+from executorch_go._text import byte_count, mebibytes, printable, quoted, shaped
 
 
 def _tensor(layout: TensorLayout | None, size: int) -> dict[str, Any]:
@@ -35,10 +34,33 @@ def _value(value: Value) -> dict[str, Any]:
     )
 
 
+def _key(name: str, entry: Entry) -> dict[str, Any]:
+    source = entry.range.source
+    if not isinstance(source, PackedSource):
+        return {"name": name} | _tensor(entry.layout, entry.range.size)
+    packing = {
+        "encoding": source.described.encoding,
+        "bits": source.described.bits,
+        "group_size": source.described.group,
+    }
+    return {"name": name} | _tensor(entry.layout, source.stored_size) | packing
+
+
+def _packed_base_of(export: ExportFolder | None) -> list[FileSource]:
+    """No other data changes a plan."""
+    return (
+        [FileSource(export.packed_base)] if export and export.packed_base and os.path.exists(export.packed_base) else []
+    )
+
+
+def _request_for(method: Method) -> PlanRequest:
+    return PlanRequest(_planning.options_with(writes={}), method.number)
+
+
 def _plan(program: Program, method: Method) -> dict[str, Any] | None:
     """None for a method that has delegates, or that cannot run. `verify` says why."""
     try:
-        summary = go.summarize_plan(program.handle, PlanRequest(_planning.options_with(writes={}), method.number))
+        summary = go.summarize_plan(program.handle, program.data_map(), _request_for(method))
     except Error:
         return None
     return {
@@ -67,14 +89,11 @@ def _method(program: Program, method: Method) -> dict[str, Any]:
     }
 
 
-def _size(count: int) -> str:
-    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
-
-
 def _shape(item: dict[str, Any]) -> str:
     if "dtype" not in item:
         return str(item.get("kind", "blob"))
-    return shaped(item["dtype"], item["sizes"]) + (" at most" if item.get("dynamic") else "")
+    packing = f", packed as {item['encoding']}" if "encoding" in item else ""
+    return shaped(item["dtype"], item["sizes"]) + (" at most" if item.get("dynamic") else packing)
 
 
 def _setting(value: object) -> str:
@@ -82,7 +101,7 @@ def _setting(value: object) -> str:
 
 
 def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
-    return [(item["name"], _shape(item), _size(item["bytes"])) for item in items]
+    return [(item["name"], _shape(item), byte_count(item["bytes"])) for item in items]
 
 
 def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, ...]]:
@@ -98,7 +117,7 @@ class Report(dict[str, Any]):
     """Plain data, as `executorch-go inspect --json` prints it, that shows itself as tables."""
 
     def _sections(self) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
-        yield self["path"], [("format", self["format"]), ("size", _size(self["bytes"]))]
+        yield self["path"], [("format", self["format"]), ("size", byte_count(self["bytes"]))]
         yield "export", [(name, _setting(value)) for name, value in self.get("export", {}).items()]
         yield "keys", _tensor_rows(self.get("keys", []))
         for method in self.get("methods", []):
@@ -112,7 +131,7 @@ class Report(dict[str, Any]):
                 *([("input names", quoted(method["input_names"]))] if method["input_names"] else []),
                 *(("backend", name) for name in method["backends"]),
                 ("instructions", str(method["instructions"])),
-                ("arenas in ExecuTorch", _size(method["arena_bytes"])),
+                ("arenas in ExecuTorch", byte_count(method["arena_bytes"])),
             ]
             yield title, facts + [("test cases", str(method["test_cases"]))] * (self["format"] == "bpte")
             yield f"{title}: plan", _plan_rows(method["plan"]) if method["plan"] else []
@@ -145,12 +164,16 @@ def inspect(path: StrPath) -> Report:
     if export:
         report["export"] = {"base": export.settings.base.name, "dtype": export.settings.dtype}
         report["export"] |= msgspec.structs.asdict(export.settings.lora)
+    if export and export.packed_base:
+        packed_keys = [_key(*item) for item in read_entries(_packed_base_of(export)).items()]
+        encodings = sorted({key["encoding"] for key in packed_keys if "encoding" in key})
+        report["export"] |= {"packed_base": export.packed_base, "encodings": encodings}
     if extension in ("pte", "bpte"):
-        program = Program(sources[0], bundled=extension == "bpte")
+        program = Program(sources[0], _packed_base_of(export), bundled=extension == "bpte")
         report["methods"] = [_method(program, method) for method in program.user_methods()]
     elif extension:
         entries = read_entries(sources)
-        report["keys"] = [{"name": key} | _tensor(entry.layout, entry.range.size) for key, entry in entries.items()]
+        report["keys"] = [_key(name, entry) for name, entry in entries.items()]
     else:
         raise Error(f"cannot inspect {sources[0].name!r}: it is {kind.words}", Code.INVALID_PROGRAM)
     return report
@@ -160,15 +183,15 @@ def plan_text(path: StrPath, method_name: str | None) -> str:
     """The steps of one method, or of all. It needs neither torch nor the data files."""
     export = export_at(path)
     source = FileSource(export.program if export else path)
-    program = Program(source, bundled=source.identify().extension == "bpte")
+    program = Program(source, _packed_base_of(export), bundled=source.identify().extension == "bpte")
     if program.delegated:
         raise Error(
             f"{program.name!r} has delegates, so ExecuTorch's runtime runs it, with no plan", Code.NOT_SUPPORTED
         )
     sections = []
     for method in program.user_methods() if method_name is None else [program.method(method_name)]:
-        request = PlanRequest(_planning.options_with(writes={}), method.number)
-        text = f"method {printable(method.name)}\n{go.print_plan(program.handle, request)}"
+        steps = go.print_plan(program.handle, program.data_map(), _request_for(method))
+        text = f"method {printable(method.name)}\n{steps}"
         uncommon = _planning.uncommon_operators([method])
         if uncommon:
             text += (

@@ -16,6 +16,10 @@ PASSES_SWITCH = "EXECUTORCH_GO_PASSES"
 LARGE_BYTES = 2**18
 
 
+def allows_kernels() -> bool:
+    return os.environ.get(KERNELS_SWITCH) != "0"
+
+
 def uncommon_operators(methods: Iterable[Method]) -> set[str]:
     return {name for method in methods for name in method.operators} - go.tables().common_operators.keys()
 
@@ -25,7 +29,7 @@ def options_with(writes: dict[str, tuple[int, ...]], device_type: str = "cpu") -
         writes,
         on_cpu=device_type == "cpu",
         threads=sys.modules["torch"].get_num_threads() if "torch" in sys.modules else os.cpu_count() or 1,
-        kernels=os.environ.get(KERNELS_SWITCH) != "0",
+        kernels=allows_kernels(),
         unfused=False,
         plain=os.environ.get(PASSES_SWITCH) == "0",
         large_bytes=LARGE_BYTES,

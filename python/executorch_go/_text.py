@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from tqdm import tqdm
+
 
 def printable(text: str) -> str:
     """Escapes what a terminal would act on."""
@@ -19,3 +21,7 @@ def shaped(dtype: object, sizes: Sequence[int]) -> str:
 def mebibytes(count: int) -> str:
     """Rounded up, and in a form that memory_limit takes."""
     return f"{-(-count // 2**20)}MiB"
+
+
+def byte_count(count: int) -> str:
+    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"

@@ -1,5 +1,5 @@
 // Package product multiplies many rows by a matrix. It copies a panel of that at a time into cache, as float32 and in
-// the order that it is read, so the matrix may have any strides and a 16-bit dtype.
+// the order that it is read, so the matrix may have any strides and a 16-bit dtype, or be packed.
 package product
 
 import (
@@ -22,29 +22,50 @@ const (
 	fewestTasks = 6
 )
 
+// ThreadBytes is the working memory of each thread.
+const ThreadBytes = 4 * (depthAtOnce + mostRows) * stripColumns * mostStrips
+
 // Kernel takes two matrices, and gives their product.
 type Kernel struct{}
 
-// Effort implements kernels.Kernel.
-func (*Kernel) Effort(shapes [][]int64) kernels.Effort {
-	return kernels.Effort{
-		Operations:  2 * float64(shapes[0][0]) * float64(shapes[1][0]) * float64(shapes[1][1]),
-		ThreadBytes: 4 * (depthAtOnce + mostRows) * stripColumns * mostStrips,
-	}
-}
-
 func divideUp(a, b int) int { return (a + b - 1) / b }
 
-// Run implements kernels.Kernel.
+// Run implements kernels.Runner.
 func (*Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 	x, w, y := tensors[0], tensors[1], tensors[2]
-	rows, depth, width := x.Size(-2), x.Size(-1), w.Size(-1)
-	extents := []vector.Extent{{Rows: rows, Columns: depth}, {Rows: depth, Columns: width}, {Rows: rows, Columns: width}}
-	for position, e := range extents {
-		if !tensors[position].HasMatrices(1, e) || !vector.Converts(tensors[position].DType) {
-			return kernels.ErrMisfit
-		}
+	f := factors{rows: x.Size(-2), depth: x.Size(-1), width: w.Size(-1)}
+	if !f.take(x, y) || !w.HasMatrices(1, vector.Extent{Rows: f.depth, Columns: f.width}) || !vector.Converts(w.DType) {
+		return kernels.ErrMisfit
 	}
+	right := w.Matrix(0)
+	return f.inPanels(team, func(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent) {
+		space.Load(panel, right.From(k, column), e)
+	})
+}
+
+// factors is a product y = x·w but for w.
+type factors struct {
+	x, y               vector.Stored
+	rows, depth, width int
+}
+
+// take reports whether x and y are as the sizes say.
+func (f *factors) take(x, y kernels.Tensor) bool {
+	fits := func(t kernels.Tensor, columns int) bool {
+		return t.HasMatrices(1, vector.Extent{Rows: f.rows, Columns: columns}) && vector.Converts(t.DType)
+	}
+	if !fits(x, f.depth) || !fits(y, f.width) {
+		return false
+	}
+	f.x, f.y = x.Matrix(0), y.Matrix(0)
+	return true
+}
+
+// loadPanel sets a panel to the part of w that starts at row k and a column.
+type loadPanel func(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent)
+
+func (f factors) inPanels(team parallel.Team, load loadPanel) error {
+	rows, width := f.rows, f.width
 	strips := divideUp(width, stripColumns)
 	across := divideUp(strips, mostStrips)
 	down := max(divideUp(rows, mostRows), min(divideUp(fewestTasks, across), divideUp(rows, mostRows/4)))
@@ -53,7 +74,7 @@ func (*Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 	return parallel.Share(team, across*down, func(own iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
-		t := task{space: space, depth: depth, left: space.Rows(rowsAtOnce, depthAtOnce)}
+		t := task{space: space, load: load, depth: f.depth, left: space.Rows(rowsAtOnce, depthAtOnce)}
 		for strip := range mostStrips {
 			t.panel[strip] = space.Rows(depthAtOnce, stripColumns)
 		}
@@ -64,7 +85,7 @@ func (*Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 			column, end := part*strips/across*stripColumns, min((part+1)*strips/across*stripColumns, width)
 			if row < rows {
 				e := vector.Extent{Rows: min(taskRows, rows-row), Columns: end - column}
-				t.run(x.Matrix(0).From(row, 0), w.Matrix(0).From(0, column), y.Matrix(0).From(row, column), e)
+				t.run(f.x.From(row, 0), column, f.y.From(row, column), e)
 			}
 		}
 	})
@@ -72,31 +93,32 @@ func (*Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 
 type task struct {
 	space      *vector.Space
+	load       loadPanel
 	depth      int
 	left, sums vector.Rows
 	panel      [mostStrips]vector.Rows
 }
 
-// run sets an extent of y.
-func (t *task) run(x, w, y vector.Stored, e vector.Extent) {
+// run sets an extent of y, for the columns of w from one on.
+func (t *task) run(x vector.Stored, column int, y vector.Stored, e vector.Extent) {
 	// Whole vectors must not reach another task's columns.
 	if sums, isUsable := y.InPlace(e); isUsable && e.Columns%vector.Lanes == 0 {
-		t.multiply(x, w, sums, e)
+		t.multiply(x, column, sums, e)
 		return
 	}
-	t.multiply(x, w, t.sums, e)
+	t.multiply(x, column, t.sums, e)
 	t.space.Store(y, t.sums, e)
 }
 
-func (t *task) multiply(x, w vector.Stored, sums vector.Rows, e vector.Extent) {
+func (t *task) multiply(x vector.Stored, column int, sums vector.Rows, e vector.Extent) {
 	strips := divideUp(e.Columns, stripColumns)
 	columnsOf := func(strip int) int { return min(stripColumns, e.Columns-strip*stripColumns) }
 	multiply := vector.Product
-	evenDepth := vector.Padded(divideUp(t.depth, divideUp(t.depth, depthAtOnce)))
+	evenDepth := vector.InBlocks(divideUp(t.depth, divideUp(t.depth, depthAtOnce)))
 	for k := 0; k < t.depth; k += evenDepth {
 		depth := min(evenDepth, t.depth-k)
 		for strip := range strips {
-			t.space.Load(t.panel[strip], w.From(k, strip*stripColumns), vector.Extent{Rows: depth, Columns: columnsOf(strip)})
+			t.load(t.space, t.panel[strip], k, column+strip*stripColumns, vector.Extent{Rows: depth, Columns: columnsOf(strip)})
 		}
 		for row := 0; row < e.Rows; row += rowsAtOnce {
 			part := vector.Extent{Rows: min(rowsAtOnce, e.Rows-row), Columns: depth}

@@ -189,25 +189,29 @@ func (s isa) reductions(table io.Writer) {
 		combine func(...operand.Op)
 	}{{"sum", 0, asm.VADDPS}, {"largest", math.Inf(-1), asm.VMAXPS}} {
 		_, _ = fmt.Fprintf(table, "%s: %s,\n", reduction.name, s.begin(reduction.name, gridSignature))
-		start, total, spare := s.number(reduction.start), s.vector(), s.vector()
+		start, total := s.number(reduction.start), s.vector()
 		s.loop(
 			func(grid) { asm.VMOVUPS(start, total) },
 			func(g grid) { reduction.combine(g.at(g.a, floatBytes), total, total) },
-			func(g grid) {
-				if s.lanes == 16 {
-					asm.VEXTRACTF32X8(operand.U8(1), total, spare.AsY())
-					reduction.combine(spare.AsY(), total.AsY(), total.AsY())
-				}
-				fold := func() { reduction.combine(spare.AsX(), total.AsX(), total.AsX()) }
-				asm.VEXTRACTF128(operand.U8(1), total.AsY(), spare.AsX())
-				fold()
-				asm.VMOVHLPS(total.AsX(), total.AsX(), spare.AsX())
-				fold()
-				asm.VMOVSHDUP(total.AsX(), spare.AsX())
-				fold()
-				asm.VMOVSS(at(g.y, 0), spare.AsX())
-				fold()
-				asm.VMOVSS(total.AsX(), at(g.y, 0))
-			})
+			func(g grid) { s.foldInto(at(g.y, 0), total, reduction.combine) })
 	}
+}
+
+// foldInto combines the lanes of a vector, which it spoils, with a number in memory.
+func (s isa) foldInto(number operand.Mem, total reg.VecVirtual, combine func(...operand.Op)) {
+	spare := s.vector()
+	if s.lanes == 16 {
+		asm.VEXTRACTF32X8(operand.U8(1), total, spare.AsY())
+		combine(spare.AsY(), total.AsY(), total.AsY())
+	}
+	fold := func() { combine(spare.AsX(), total.AsX(), total.AsX()) }
+	asm.VEXTRACTF128(operand.U8(1), total.AsY(), spare.AsX())
+	fold()
+	asm.VMOVHLPS(total.AsX(), total.AsX(), spare.AsX())
+	fold()
+	asm.VMOVSHDUP(total.AsX(), spare.AsX())
+	fold()
+	asm.VMOVSS(number, spare.AsX())
+	fold()
+	asm.VMOVSS(total.AsX(), number)
 }

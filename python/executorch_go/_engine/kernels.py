@@ -6,7 +6,7 @@ new tensors, which the step loop converts to the declared dtypes, and must work 
 
 import torch
 
-from executorch_go._engine import fused, native, noise, products, tiles
+from executorch_go._engine import fused, native, noise, packed, products, tiles
 from executorch_go._engine.binding import Binder, Function
 from executorch_go._engine.inner import InnerPlan
 from executorch_go._native.messages import Step, Steps
@@ -26,6 +26,8 @@ class Kernels:
         match step.kernel:
             case "product":
                 return products.kernel_for(step, self._native)
+            case "packed_product" | "packed_rows":
+                return packed.kernel_for(step, self._native)
             case "random_state":
                 return torch.get_rng_state
             case "noise":

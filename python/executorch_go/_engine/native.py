@@ -31,9 +31,8 @@ def is_usable() -> bool:
 @functools.cache
 def _dtype_codes() -> dict[torch.dtype, int]:
     names = [dtype.name for dtype in go.tables().dtypes]
-    return {
-        tensors.dtype_named(name): names.index(name) for name in ("bfloat16", "bool", "float16", "float32", "int64")
-    }
+    readable = ("bfloat16", "bool", "float16", "float32", "int8", "int64")
+    return {tensors.dtype_named(name): names.index(name) for name in readable}
 
 
 class Kernel:

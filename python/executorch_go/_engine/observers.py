@@ -94,7 +94,7 @@ def watched(blocks: list[Block], weight_names: Mapping[int, str], recorder: Reco
         function, step = call.function, call.step
         if step.kind in _BOOKKEEPING_KINDS:
             return call
-        if recorder and step.operator:
+        if recorder and (step.operator or step.kernel):
             function = functools.partial(_recorded, recorder, step, function)
         if checks_nan and isinstance(call.function, WithInnerPlan):
             function = call.function.watched(functools.partial(watched, recorder=None))

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
+from executorch_go._engine.packed_tensor import PackedTensor
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import Entry, load_entries
+from executorch_go._files.source import PackedSource
 from executorch_go._text import quoted, shaped
 
 
@@ -36,13 +38,14 @@ def fill(model: transformers.PreTrainedModel, entries: Mapping[str, Entry]) -> d
     declared = model.state_dict(keep_vars=True)
     keys = _keys_for(model, declared, entries)
     _require_fit(declared, keys, entries)
-    mapped = load_entries({key: entries[key] for key in keys.values()}, weights_in_place=True)
+    plain = {key: entries[key] for key in keys.values() if not isinstance(entries[key].range.source, PackedSource)}
+    mapped = load_entries(plain, weights_in_place=True)
 
     tensors: dict[str, Tensor] = {}
     frozen = {}
     for name, key in keys.items():
         if key not in tensors:
-            value = mapped[key]
+            value = mapped[key] if key in plain else PackedTensor.over(entries[key], declared[name].dtype)
             assert isinstance(value, Tensor)
             is_parameter = isinstance(declared[name], nn.Parameter)
             tensors[key] = nn.Parameter(value, requires_grad=False) if is_parameter else value

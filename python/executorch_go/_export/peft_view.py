@@ -59,7 +59,7 @@ def _convert_during_calls(model: nn.Module, filled: Mapping[Tensor, frozen.Froze
 def _converting_forward(module: nn.Module, dtypes: Mapping[str, torch.dtype]) -> Callable[..., object]:
     if type(module) is nn.Embedding:
         return functools.partial(_converted_rows, module, dtypes["weight"])
-    if type(module) is nn.Linear:
+    if type(module) is nn.Linear and "weight" in dtypes:
         return functools.partial(_linear_in_parts, module)
     return functools.partial(_converted_call, module, dtypes)
 

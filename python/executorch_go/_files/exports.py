@@ -9,7 +9,7 @@ import msgspec
 
 from executorch_go._errors import Code, Error
 from executorch_go._files import hub
-from executorch_go._files.source import expanded, wire_path
+from executorch_go._files.source import StrPath, expanded, wire_path
 from executorch_go._native import go, messages
 from executorch_go._text import quoted
 
@@ -20,13 +20,15 @@ class ExportFolder:
     settings: messages.ExportSettings
     # None if the base is in none of the places that the record gives.
     local_base: str | None
+    # The file that `quantize` made of it, if any.
+    packed_base: str | None
 
     @property
     def program(self) -> str:
         return os.path.join(self.path, go.tables().export_files.program)
 
     @property
-    def _own_data(self) -> list[str]:
+    def own_data(self) -> list[str]:
         names = go.tables().export_files
         return [os.path.join(self.path, name) for name in (names.adapter, names.constants)]
 
@@ -39,7 +41,7 @@ class ExportFolder:
 
         The settings name the base that is used, as adapters then must.
         """
-        data = given or [self._find_base()]
+        data = given or [self._find_packed_base() if self.packed_base else self._find_base()]
         base = self.settings.base
         now = self.compare(data)
         changes = [f"{len(now.keys)} weights, such as {now.keys[0]!r}"] if now.keys else []
@@ -53,7 +55,29 @@ class ExportFolder:
             base = msgspec.structs.replace(base, hub_name="", revision="")
         if now.folder:
             base = msgspec.structs.replace(base, path=os.path.realpath(os.fsdecode(now.folder)))
-        return [*self._own_data, *data], msgspec.structs.replace(self.settings, base=base)
+        return [*self.own_data, *data], msgspec.structs.replace(self.settings, base=base)
+
+    def checkpoint_or(self, given: Sequence[object]) -> list[object]:
+        """The base as it was before any packing, with the warnings of `data_over`."""
+        return self.data_over(given or [self._find_base()])[0][len(self.own_data) :]
+
+    def record_naming(self, packed_base: StrPath) -> messages.TextFile:
+        folder, path = (os.fsencode(os.path.realpath(each)) for each in (self.path, packed_base))
+        text = go.record_with_packed_base(messages.PackedBaseRequest(folder, path))
+        return messages.TextFile(os.fsencode(self._record), text)
+
+    @property
+    def _record(self) -> str:
+        return os.path.join(self.path, go.tables().export_files.record)
+
+    def _find_packed_base(self) -> str:
+        if self.packed_base is None or not os.path.exists(self.packed_base):
+            raise Error(
+                f"the export {self.path!r} was quantized, and its packed base is no longer at {self.packed_base!r}. "
+                f"Quantize it again, or remove packed_base from {self._record!r} to use the checkpoint",
+                Code.ACCESS_FAILED,
+            )
+        return self.packed_base
 
     def _find_base(self) -> str:
         """The checkpoint's folder. One from the hub is fetched again if it must be."""
@@ -66,11 +90,10 @@ class ExportFolder:
                 return hub.fetch(base.hub_name, hub.CHECKPOINT_FILES, revision=base.revision)
             except Error as failure:
                 cause = f", and {failure}"
-        record = os.path.join(self.path, go.tables().export_files.record)
         raise Error(
             f"the export {self.path!r} keeps its frozen weights in a checkpoint that is no longer at {base.path!r}"
             f"{cause}. Give its folder as the data, as in executorch_go.load({self.path!r}, 'path/to/checkpoint'), "
-            f"or set base.path in {record!r}",
+            f"or set base.path in {self._record!r}",
             Code.ACCESS_FAILED,
         )
 
@@ -82,4 +105,5 @@ def export_at(item: object) -> ExportFolder | None:
     found = go.read_export(wire_path(item))
     if found is None:
         return None
-    return ExportFolder(expanded(item), found.settings, None if found.base is None else os.fsdecode(found.base))
+    base, packed_base = (None if path is None else os.fsdecode(path) for path in (found.base, found.packed_base))
+    return ExportFolder(expanded(item), found.settings, base, packed_base)

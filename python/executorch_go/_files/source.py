@@ -88,6 +88,18 @@ class BufferSource(Source):
         return BufferSource, (self._data.tobytes(), self.name)
 
 
+class PackedSource(Source):
+    """The elements of a packed matrix, which Go expands as they are read."""
+
+    def __init__(self, blob_source: Source, blob: messages.Range) -> None:
+        self.handle = Handle(blob_source)
+        self.described = go.open_packed(self.handle, blob)
+        self.blob_source = blob_source
+        self.stored_size = blob.size
+        self.name = blob_source.name
+        self.size = self.described.size
+
+
 class Range(NamedTuple):
     source: Source
     offset: int
@@ -102,9 +114,15 @@ class Sources:
 
     def __init__(self, sources: Iterable[Source]) -> None:
         self._by_handle = {source.handle.number: source for source in sources}
+        self._packed: dict[messages.Range, PackedSource] = {}
 
     def range(self, described: messages.Range) -> Range:
-        return Range(self._by_handle[described.source], described.offset, described.size)
+        source = self._by_handle[described.source]
+        if not described.packed:
+            return Range(source, described.offset, described.size)
+        if described not in self._packed:
+            self._packed[described] = PackedSource(source, described)
+        return Range(self._packed[described], 0, self._packed[described].size)
 
     def check_unchanged(self) -> None:
         for source in self._by_handle.values():

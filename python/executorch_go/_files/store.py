@@ -1,13 +1,15 @@
 """Writes named data."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 import numpy.typing as npt
+from tqdm import tqdm
 
 from executorch_go import _fork
 from executorch_go._errors import BadTypeError, Code, Error, type_name
@@ -129,18 +131,34 @@ class NamedDataStore:
         request = messages.SaveRequest(wire_path(path), form, companion)
         with self._lock.get():
             self._check_unmoved(*self._values)
-            saving = Handle(self)
-            go.new_save(saving, self._handle, request)
-            try:
-                # Returning to Python now and then lets it see Ctrl-C.
-                while True:
-                    status = go.await_save(saving, _POLL_MILLISECONDS)
-                    if progress:
-                        progress(status.written)
-                    if status.done:
-                        return status.files
-            finally:
-                saving.release()
+            return run_save(self._handle, request, progress, reading=self)
+
+
+def run_save(
+    store: Handle, request: messages.SaveRequest, progress: Callable[[int], object] | None, *, reading: object = None
+) -> Sequence[str]:
+    """`reading` keeps alive whatever memory the store reads. Returns the names of the files in a folder."""
+    saving = Handle(store, reading)
+    go.new_save(saving, store, request)
+    try:
+        # Returning to Python now and then lets it see Ctrl-C.
+        while True:
+            status = go.await_save(saving, _POLL_MILLISECONDS)
+            if progress:
+                progress(status.written)
+            if status.done:
+                return status.files
+    finally:
+        saving.release()
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, *, shown: bool = True) -> Iterator[Callable[[int], object]]:
+    """Gives the `progress` of a save of so many bytes."""
+    with tqdm(total=total, unit="B", unit_scale=True, disable=not shown) as bar:
+        yield lambda written: bar.update(min(written, total) - bar.n)
+        # Equal tensors are written once.
+        bar.update(total - bar.n)
 
 
 def save_file(

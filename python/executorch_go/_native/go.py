@@ -65,6 +65,10 @@ def open_memory(into: Handle, name: str, address: int, size: int) -> None:
     _call(extension.pyext_OpenMemory, into.number, name, address, size)
 
 
+def open_packed(into: Handle, blob: messages.Range) -> messages.Packed:
+    return _ask(messages.Packed, extension.pyext_OpenPacked, into.number, _text(blob))
+
+
 def load(into: Handle, source: Handle, offset: int, size: int, *, alignment: int, private: bool) -> int:
     """Returns the address of the bytes."""
     return _ask(int, extension.pyext_Load, into.number, source.number, offset, size, alignment, private)
@@ -134,12 +138,12 @@ def plan(program: Handle, data: Handle, request: messages.PlanRequest) -> messag
     return _ask(messages.Plan, extension.pyext_Plan, program.number, data.number, _text(request))
 
 
-def print_plan(program: Handle, request: messages.PlanRequest) -> str:
-    return _ask(str, extension.pyext_PrintPlan, program.number, _text(request))
+def print_plan(program: Handle, data: Handle, request: messages.PlanRequest) -> str:
+    return _ask(str, extension.pyext_PrintPlan, program.number, data.number, _text(request))
 
 
-def summarize_plan(program: Handle, request: messages.PlanRequest) -> messages.PlanSummary:
-    return _ask(messages.PlanSummary, extension.pyext_SummarizePlan, program.number, _text(request))
+def summarize_plan(program: Handle, data: Handle, request: messages.PlanRequest) -> messages.PlanSummary:
+    return _ask(messages.PlanSummary, extension.pyext_SummarizePlan, program.number, data.number, _text(request))
 
 
 # Memory
@@ -210,6 +214,24 @@ def require_replaceable(folder: bytes) -> None:
 
 def publish_export(base: Handle, request: messages.PublishRequest) -> None:
     _call(extension.pyext_PublishExport, base.number, _text(request))
+
+
+# Quantizing
+
+
+def plan_quantizing(
+    into: Handle, into_store: Handle, program: Handle, data: Handle, options: messages.QuantizeOptions
+) -> None:
+    handles = into.number, into_store.number, program.number, data.number
+    _call(extension.pyext_PlanQuantizing, *handles, _text(options))
+
+
+def report_quantizing(job: Handle) -> messages.QuantizeReport:
+    return _ask(messages.QuantizeReport, extension.pyext_ReportQuantizing, job.number)
+
+
+def record_with_packed_base(request: messages.PackedBaseRequest) -> str:
+    return _ask(str, extension.pyext_RecordWithPackedBase, _text(request))
 
 
 # Kernels

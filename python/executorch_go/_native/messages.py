@@ -64,6 +64,21 @@ class Range(Message, frozen=True):
     source: int
     offset: int
     size: int
+    packed: bool = False
+
+
+class Stored(Message, frozen=True):
+    layout: TensorLayout
+    range: Range
+
+
+class Packed(Message, frozen=True):
+    size: int
+    encoding: str
+    bits: int
+    group: int
+    levels: Stored
+    scales: Stored
 
 
 class Entry(Message, frozen=True):
@@ -471,6 +486,7 @@ class ExportSettings(Message, frozen=True):
 class Export(Message, frozen=True):
     settings: ExportSettings
     base: bytes | None
+    packed_base: bytes | None
 
 
 class CompareRequest(Message, frozen=True):
@@ -490,3 +506,31 @@ class PublishRequest(Message, frozen=True):
     folder: bytes
     settings: ExportSettings
     keys: list[str]
+
+
+# Quantizing
+
+
+class QuantizeOptions(Message, frozen=True):
+    bits: int
+    group: int
+    algorithm: str
+    keep: list[str]
+
+
+class Sizes(Message, frozen=True):
+    keys: int
+    before: int
+    after: int
+
+
+class QuantizeReport(Message, frozen=True):
+    packed: Sizes
+    copied: Sizes
+    worst_error: float
+    worst_key: str
+
+
+class PackedBaseRequest(Message, frozen=True):
+    folder: bytes
+    path: bytes

@@ -1,0 +1,274 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+
+	asm "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const (
+	// block is the number of levels that a routine reads in one step.
+	block = 32
+	// A routine starts with firstBlocks left in a group. It prefetches the row that is ahead rows further on.
+	packedSignature = "func(y, x, levels, scales, zeros *byte, yStride, xStride, levelStride, scaleStride, scaleStep, " +
+		"zeroStride, zeroStep, firstBlocks, groupBlocks, blocks, rows, ahead int)"
+)
+
+// scaleType is the dtype of scales, which their products with levels are rounded to.
+type scaleType struct {
+	name string
+	// lostBits is how many fewer it has than a float32.
+	lostBits int
+}
+
+var scaleTypes = []scaleType{{name: "Float32"}, {name: "BFloat16", lostBits: 16}, {name: "Float16", lostBits: 13}}
+
+// packed writes the routines for one kind of matrix.
+type packed struct {
+	isa
+	bits      int
+	scaleType scaleType
+}
+
+func (s isa) packedRoutines(table io.Writer) {
+	var entries string
+	for _, bits := range []int{4, 8} {
+		for _, scaleType := range scaleTypes {
+			p := packed{isa: s, bits: bits, scaleType: scaleType}
+			entries += fmt.Sprintf("{%d, tensor.%s}: {expand: %s, dotOne: %s, dotFour: %s},\n", bits, scaleType.name, p.expand(), p.dot(1), p.dot(4))
+		}
+	}
+	_, _ = fmt.Fprintf(table, "packed: map[packing]packedRoutines{\n%s},\n", entries)
+}
+
+func (p packed) beginRoutine(name string) string {
+	return p.begin(fmt.Sprintf("%sInt%d%s", name, p.bits, p.scaleType.name), packedSignature)
+}
+
+// expand writes the elements to rows of y.
+func (p packed) expand() string {
+	name := p.beginRoutine("expand")
+	p.walk(
+		func(row reg.Register) reg.Register { return inRow("y", "yStride", row) },
+		func(y reg.Register, vector int, elements reg.VecVirtual) {
+			asm.VMOVUPS(elements, at(y, vector*p.lanes*floatBytes))
+		},
+		func(reg.Register) {})
+	return name
+}
+
+// dot adds the product of each row of the matrix with each of some rows of x to y, which has a row for each of x's.
+func (p packed) dot(xRows int) string {
+	name := p.beginRoutine(fmt.Sprint("dot", xRows))
+	// A single sum would make each step wait for the one before.
+	sums := make([]reg.VecVirtual, max(xRows, 2))
+	xStride, threeStrides := argument("xStride"), asm.GP64()
+	asm.LEAQ(operand.Mem{Base: xStride, Index: xStride, Scale: 2}, threeStrides)
+	p.walk(
+		func(reg.Register) reg.Register {
+			for i := range sums {
+				sums[i] = p.vector()
+				asm.VXORPS(sums[i], sums[i], sums[i])
+			}
+			return argument("x")
+		},
+		func(x reg.Register, vector int, elements reg.VecVirtual) {
+			first := at(x, vector*p.lanes*floatBytes)
+			places := []operand.Mem{first, first.Idx(xStride, 1), first.Idx(xStride, 2), first.Idx(threeStrides, 1)}
+			for xRow, place := range places[:xRows] {
+				asm.VFMADD231PS(place, elements, sums[(vector*xRows+xRow)%len(sums)])
+			}
+		},
+		func(row reg.Register) {
+			if xRows == 1 {
+				asm.VADDPS(sums[1], sums[0], sums[0])
+			}
+			y := argument("y")
+			for _, sum := range sums[:xRows] {
+				p.foldInto(at(y, 0).Idx(row, floatBytes), sum, asm.VADDPS)
+				asm.ADDQ(stacked("yStride"), y)
+			}
+		})
+	return name
+}
+
+// stacked is an argument where it lies, which spares a register.
+func stacked(name string) operand.Mem {
+	resolved, err := asm.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return resolved.Addr
+}
+
+func times(count reg.Register, stride string) reg.Register {
+	product := argument(stride)
+	asm.IMULQ(count, product)
+	return product
+}
+
+func inRow(base, stride string, row reg.Register) reg.Register {
+	address := times(row, stride)
+	asm.ADDQ(stacked(base), address)
+	return address
+}
+
+// walk goes through rows, groups and blocks. first gives the address of a row's floats, which each is then given
+// with every vector of a block.
+func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Register, int, reg.VecVirtual), last func(row reg.Register)) {
+	row, ahead := asm.GP64(), argument("ahead")
+	levelsAhead, scalesAhead := times(ahead, "levelStride"), times(ahead, "scaleStride")
+	startGroup := p.decoder()
+	asm.XORQ(row, row)
+
+	asm.Label("row")
+	floats := first(row)
+	levels, scales, zeros := inRow("levels", "levelStride", row), inRow("scales", "scaleStride", row), inRow("zeros", "zeroStride", row)
+	leftInGroup, leftInRow := argument("firstBlocks"), argument("blocks")
+
+	asm.Label("group")
+	asm.PREFETCHT0(at(scales, 0).Idx(scalesAhead, 1))
+	decode := startGroup(p.loadScale(at(scales, 0)), at(zeros, 0))
+	asm.ADDQ(stacked("scaleStep"), scales)
+	if p.bits == 8 {
+		asm.ADDQ(stacked("zeroStep"), zeros)
+	}
+
+	asm.Label("block")
+	asm.PREFETCHT0(at(levels, 0).Idx(levelsAhead, 1))
+	decode(levels, func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
+	asm.ADDQ(operand.U32(block*p.bits/8), levels)
+	asm.ADDQ(operand.U32(block*floatBytes), floats)
+	asm.DECQ(leftInRow)
+	asm.JZ(operand.LabelRef("rowEnd"))
+	repeatWhile(leftInGroup, "block")
+	asm.MOVQ(stacked("groupBlocks"), leftInGroup)
+	asm.JMP(operand.LabelRef("group"))
+
+	asm.Label("rowEnd")
+	last(row)
+	asm.INCQ(row)
+	asm.CMPQ(row, stacked("rows"))
+	asm.JLT(operand.LabelRef("row"))
+	end()
+}
+
+func (p packed) loadScale(from operand.Mem) reg.VecVirtual {
+	scale := p.vector()
+	switch p.scaleType.name {
+	case "BFloat16":
+		asm.VPBROADCASTW(from, scale)
+		asm.VPSLLD(operand.U8(16), scale, scale)
+	case "Float16":
+		half := scale.AsX()
+		if p.lanes == 16 {
+			half = scale.AsY()
+		}
+		asm.VPBROADCASTW(from, half)
+		asm.VCVTPH2PS(half, scale)
+	default:
+		asm.VBROADCASTSS(from, scale)
+	}
+	return scale
+}
+
+// A groupStarter emits the work of a group's start, and gives what emits that of a block.
+type (
+	groupStarter func(scale reg.VecVirtual, zero operand.Mem) blockDecoder
+	blockDecoder func(levels reg.Register, use func(vector int, elements reg.VecVirtual))
+)
+
+func (p packed) decoder() groupStarter {
+	switch {
+	case p.bits == 8:
+		return p.decodeBytes
+	case p.lanes == 16:
+		return p.nibbleTable()
+	default:
+		return p.decodeNibbles
+	}
+}
+
+// multiplier gives what multiplies by a number and rounds to the scales' dtype, in two instructions.
+// x·(2ⁿ + 1), rounded, less x·2ⁿ is x without its last n bits. That needs x to be exact in a float32, with its
+// last bit 0 for ties, and a level times a 16-bit scale is.
+func (p packed) multiplier(number reg.VecVirtual) func(factor reg.VecVirtual) reg.VecVirtual {
+	if p.scaleType.lostBits == 0 {
+		return func(factor reg.VecVirtual) reg.VecVirtual {
+			asm.VMULPS(number, factor, factor)
+			return factor
+		}
+	}
+	power := math.Ldexp(1, p.scaleType.lostBits)
+	raised, shifted := p.vector(), p.vector()
+	asm.VMULPS(constant(power+1), number, raised)
+	asm.VMULPS(constant(power), number, shifted)
+	return func(factor reg.VecVirtual) reg.VecVirtual {
+		product := p.vector()
+		asm.VMULPS(raised, factor, product)
+		asm.VFNMADD231PS(shifted, factor, product)
+		return product
+	}
+}
+
+func (p packed) decodeBytes(scale reg.VecVirtual, zeroAt operand.Mem) blockDecoder {
+	scaled, zero := p.multiplier(scale), p.vector()
+	asm.VBROADCASTSS(zeroAt, zero)
+	return func(levels reg.Register, use func(int, reg.VecVirtual)) {
+		for vector := range block / p.lanes {
+			level := p.vector()
+			asm.VPMOVSXBD(at(levels, vector*p.lanes), level)
+			asm.VCVTDQ2PS(level, level)
+			asm.VSUBPS(zero, level, level)
+			use(vector, scaled(level))
+		}
+	}
+}
+
+func (p packed) decodeNibbles(scale reg.VecVirtual, _ operand.Mem) blockDecoder {
+	scaled := p.multiplier(scale)
+	return func(levels reg.Register, use func(int, reg.VecVirtual)) {
+		half := block / 2 / p.lanes
+		for vector := range half {
+			low, high := p.vector(), p.vector()
+			asm.VPMOVSXBD(at(levels, vector*p.lanes), high)
+			asm.VPSLLD(operand.U8(28), high, low)
+			asm.VPSRAD(operand.U8(28), low, low)
+			asm.VPSRAD(operand.U8(4), high, high)
+			for position, level := range []reg.VecVirtual{low, high} {
+				asm.VCVTDQ2PS(level, level)
+				use(position*half+vector, scaled(level))
+			}
+		}
+	}
+}
+
+var levelOfNibble *operand.Mem
+
+// nibbleTable works out a group's 16 possible elements, which fill one vector, and looks each nibble up there.
+func (p packed) nibbleTable() groupStarter {
+	if levelOfNibble == nil {
+		table := asm.GLOBL("levelOfNibble", asm.RODATA|asm.NOPTR)
+		for nibble := range 16 {
+			asm.DATA(nibble*floatBytes, operand.U32(math.Float32bits(float32(int8(nibble<<4)>>4))))
+		}
+		levelOfNibble = &table
+	}
+	timesLevels := p.multiplier(p.load(*levelOfNibble))
+	return func(scale reg.VecVirtual, _ operand.Mem) blockDecoder {
+		table := timesLevels(scale)
+		return func(levels reg.Register, use func(int, reg.VecVirtual)) {
+			nibbles, low := p.vector(), p.vector()
+			asm.VPMOVZXBD(at(levels, 0), nibbles)
+			asm.VPERMPS(table, nibbles, low)
+			use(0, low)
+			asm.VPSRLD(operand.U8(4), nibbles, nibbles)
+			asm.VPERMPS(table, nibbles, nibbles)
+			use(1, nibbles)
+		}
+	}
+}

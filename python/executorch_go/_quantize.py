@@ -1,0 +1,112 @@
+"""`quantize`, which packs a base's weights into 4 or 8 bits. It does not import torch."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from executorch_go._errors import BadTypeError, Error, type_name
+from executorch_go._files import store
+from executorch_go._files.exports import ExportFolder, export_at
+from executorch_go._files.loaders import DataPaths, items_of, sources_of, whole_number
+from executorch_go._files.program import Program, open_program
+from executorch_go._files.source import FileSource, StrPath, expanded, wire_path
+from executorch_go._native import go, messages
+from executorch_go._native.runtime import Handle
+from executorch_go._text import byte_count
+
+ALGORITHMS = ("affine", "hqq_scale_only")
+USUAL_GROUP_SIZES = {4: 32, 8: 0}
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantized:
+    """What `quantize` wrote. The error is that of the worst weight: the norm of its change, over its own norm."""
+
+    path: Path
+    packed_keys: int
+    copied_keys: int
+    bytes_before: int
+    bytes_after: int
+    worst_key: str
+    worst_error: float
+
+    def __str__(self) -> str:
+        return (
+            f"wrote {str(self.path)!r}, with {self.packed_keys} keys packed and {self.copied_keys} copied\n"
+            f"size: {byte_count(self.bytes_before)} before, {byte_count(self.bytes_after)} after "
+            f"({self.bytes_after / self.bytes_before:.3f})\n"
+            f"worst error: {self.worst_error:.2%} of the norm of {self.worst_key!r}"
+        )
+
+
+def quantize(
+    program: StrPath,
+    data: DataPaths = None,
+    *,
+    output: StrPath | None = None,
+    bits: int = 4,
+    group_size: int | None = None,
+    algorithm: str = "affine",
+    keep: str | Sequence[str] = (),
+    force: bool = False,
+    progress: bool = True,
+) -> Quantized:
+    """Writes data as one .ptd, with the frozen weights packed that a program only multiplies by or looks rows up in.
+
+    `program` is a .pte, or an export's folder, which from then on loads with the result. A folder needs no `data` or
+    `output`. `group_size` columns share a scale, and 0 means a whole row: by default 32 for 4 bits, and 0 for 8.
+    `algorithm` is torchao's of that name. `keep` spares keys, each given whole, by some of its dotted parts, or with
+    wildcards. `force` replaces an existing output.
+    """
+    options = _options(bits, group_size, algorithm, keep)
+    export = export_at(program)
+    if export:
+        opened = Program(FileSource(export.program), sources_of(export.checkpoint_or(items_of(data))))
+    else:
+        opened = open_program(program, data)
+    if not opened.data:
+        raise Error(f"give the data files of {opened.name!r} too; only weights outside a .pte can be packed")
+    if output is None and export is None:
+        raise Error("give --output (output=); only an export's folder has a place for the result")
+    path = Path(expanded(program), f"base.int{options.bits}.ptd") if output is None else Path(expanded(output))
+    _require_replaceable(path, opened, export, is_allowed=force or output is None)
+
+    job, to_save = Handle(opened), Handle(opened)
+    go.plan_quantizing(job, to_save, opened.handle, opened.data_map(), options)
+    planned = go.report_quantizing(job)
+    request = messages.SaveRequest(wire_path(path), "ptd", export.record_naming(path) if export else None)
+    with store.progress_bar(planned.packed.after + planned.copied.after, shown=progress) as advance:
+        store.run_save(to_save, request, advance)
+    report = go.report_quantizing(job)
+    return Quantized(
+        path=path,
+        packed_keys=report.packed.keys,
+        copied_keys=report.copied.keys,
+        bytes_before=report.packed.before + report.copied.before,
+        bytes_after=report.packed.after + report.copied.after,
+        worst_key=report.worst_key,
+        worst_error=report.worst_error,
+    )
+
+
+def _options(bits: int, group_size: int | None, algorithm: str, keep: str | Sequence[str]) -> messages.QuantizeOptions:
+    bits = whole_number(bits, "bits")
+    group = USUAL_GROUP_SIZES.get(bits, 0) if group_size is None else whole_number(group_size, "group_size")
+    patterns = items_of(keep)
+    for role, text in [("algorithm", algorithm), *(("each key to keep", pattern) for pattern in patterns)]:
+        if not isinstance(text, str):
+            raise BadTypeError(f"{role} must be a str, not {type_name(text)}")
+    return messages.QuantizeOptions(bits, group, algorithm, list(map(str, patterns)))
+
+
+def _require_replaceable(path: Path, program: Program, export: ExportFolder | None, *, is_allowed: bool) -> None:
+    if path.suffix.lower() != ".ptd":
+        raise Error(f"{str(path)!r} must end in .ptd, the only format that holds packed weights")
+    if not path.exists():
+        return
+    inputs = [source.path for source in [program.source, *program.data] if isinstance(source, FileSource)]
+    if any(map(path.samefile, filter(os.path.exists, [*inputs, *(export.own_data if export else [])]))):
+        raise Error(f"{str(path)!r} is one of the inputs, which packing cannot give back; choose another output")
+    if not is_allowed:
+        raise Error(f"{str(path)!r} exists; pass --force (force=True) to replace it")

@@ -1,0 +1,159 @@
+"""An export's folder with a quantized base."""
+
+import copy
+import json
+import pickle
+import shutil
+import warnings
+
+import checkpoints
+import peft
+import pytest
+import torch
+import transformers as hf
+from checkpoints import batch, gradients, randomize
+from packing import dequantized
+from safetensors.torch import load_file, save_file
+from support import FORMATS, assert_same
+
+import executorch_go as eg
+from executorch_go import _inspect, _planning
+from executorch_go._cli import main
+
+
+@pytest.fixture
+def run(tmp_path):
+    folder = checkpoints.export("llama", tmp_path)
+    eg.quantize(folder, progress=False)
+    return folder
+
+
+def twin_on_dequantized(model, base, folder):
+    """PEFT on a copy of the checkpoint whose matrices went through torchao."""
+    shutil.copytree(base, folder / "dequantized")
+    for path in (folder / "dequantized").glob("*.safetensors"):
+        weights = {key: value.clone() for key, value in eg.load_ptd(path).items()}
+        weights |= {key: dequantized(value).contiguous() for key, value in weights.items() if value.dim() == 2}
+        save_file(weights, path, {"format": "pt"})
+    with pytest.warns(UserWarning, match="base is quantized"):
+        model.save_peft(folder / "adapter")
+    eager = hf.AutoModelForCausalLM.from_pretrained(
+        folder / "dequantized", dtype="float32", attn_implementation="eager"
+    )
+    return peft.PeftModel.from_pretrained(eager, folder / "adapter", is_trainable=True).eval()
+
+
+def step(model, inputs):
+    model.zero_grad()
+    loss = model(**inputs).loss
+    loss.backward()
+    return [loss.detach(), *(gradient.clone() for _, gradient in sorted(gradients(model).items()))]
+
+
+@pytest.mark.parametrize("name", checkpoints.CONFIGS)
+def test_training_follows_peft_on_the_dequantized_weights(name, tmp_path, monkeypatch):
+    run = checkpoints.export(name, tmp_path)
+    assert main(["quantize", str(run), "--bits", "4"]) == 0
+    model, inputs = randomize(eg.load(run)).eval(), batch([9, 6])
+    twin = twin_on_dequantized(model, tmp_path / "base", tmp_path)
+    expected = step(twin, inputs)
+    assert_same(step(model, inputs), expected)
+
+    view = model.as_peft()
+    view.set_attn_implementation("eager")
+    assert_same(step(view, inputs), expected)
+    with torch.inference_mode():
+        asked = {"input_ids": inputs["input_ids"][:1, :4], "max_new_tokens": 3, "do_sample": False}
+        assert torch.equal(view.generate(**asked), twin.generate(**asked))
+
+    monkeypatch.setattr(_planning, "LARGE_BYTES", 2)
+    assert "kernel tiles" in _inspect.plan_text(run, None)
+    tiled = eg.load(run).eval()
+    tiled.load_state_dict(model.state_dict())
+    assert_same(step(tiled, inputs), expected)
+
+
+def test_as_peft_keeps_the_weights_packed(run):
+    view = eg.load(run).as_peft()
+    assert repr(view.get_input_embeddings().weight) == "PackedTensor(int4, shape=[96, 16], dtype=torch.float32)"
+    assert view.get_input_embeddings().weight is view.get_output_embeddings().weight
+    weight, expected = (
+        view.get_input_embeddings().weight,
+        eg.load_ptd(run / "base.int4.ptd")["model.embed_tokens.weight"],
+    )
+    with torch.inference_mode():
+        assert torch.equal(weight.t()[:3], expected.t()[:3]) and torch.equal(weight.float() + 1, expected + 1)
+    with pytest.raises(eg.Error, match=r"cannot be changed\. To merge an adapter"):
+        view.merge_and_unload()
+    assert view.to("meta").get_input_embeddings().weight.matrix.levels.is_meta
+
+
+def loss_of(*arguments):
+    torch.manual_seed(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        return eg.load(*arguments)(**batch([7])).loss
+
+
+def test_the_folder_needs_no_checkpoint_and_can_move(run, tmp_path):
+    packed, plain = loss_of(run), loss_of(run, tmp_path / "base")
+    assert packed != plain and loss_of(run, run / "base.int4.ptd") == packed
+    assert eg.inspect(run)["export"]["encodings"] == ["int4 with a scale for each row"]
+    shutil.rmtree(tmp_path / "base")
+    moved = run.rename(tmp_path / "moved")
+    assert loss_of(moved) == packed
+    model, inputs = eg.load(moved), batch([5])
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert twin(**inputs).loss == model(**inputs).loss
+
+    (moved / "base.int4.ptd").unlink()
+    with pytest.raises(eg.Error, match=r"packed base is no longer at .*base\.int4\.ptd.*remove packed_base"):
+        eg.load(moved)
+    assert eg.inspect(moved)["export"]["encodings"] == []
+
+
+def test_quantizing_again_starts_from_the_checkpoint(run, tmp_path):
+    in_4_bits, plain = loss_of(run), loss_of(run, tmp_path / "base")
+    assert eg.quantize(run, bits=8, progress=False).path == run / "base.int8.ptd"
+    assert 0 < abs(loss_of(run) - plain) < abs(in_4_bits - plain)
+    eg.quantize(run, output=tmp_path / "elsewhere.ptd", progress=False)
+    assert loss_of(run) == in_4_bits and eg.inspect(run)["export"]["packed_base"].endswith("elsewhere.ptd")
+    with pytest.raises(eg.Error, match="one of the inputs"):
+        eg.quantize(run, output=run / "adapter.ptd", force=True)
+
+
+def test_exporting_again_keeps_the_packed_base_of_the_same_weights(run, tmp_path):
+    packed = loss_of(run)
+    assert loss_of(eg.export(tmp_path / "base", run, **checkpoints.BOUNDS)) == packed
+
+    other = checkpoints.write("llama", tmp_path / "other", seed=1)
+    eg.export(other, run, **checkpoints.BOUNDS)
+    assert json.loads((run / "export.json").read_text())["executorch_go_export"] == 1
+    with pytest.warns(UserWarning, match="base differs"):
+        eg.load(run, run / "base.int4.ptd")
+
+
+def test_saving_and_loading_adapters(run, tmp_path):
+    model, inputs = randomize(eg.load(run)), batch([5])
+    with pytest.raises(eg.Error, match="would lose"):
+        model.save(run / "base.int4.ptd")
+    model.save(tmp_path / "all.ptd", complete=True)
+    assert_same(eg.load(run / "train.pte", tmp_path / "all.ptd")(*inputs.values()), model(**inputs).loss)
+
+    # PEFT repeats the embeddings in some adapters.
+    with pytest.warns(UserWarning, match="base is quantized"):
+        model.save_peft(tmp_path / "adapter")
+    path, key = tmp_path / "adapter/adapter_model.safetensors", "model.embed_tokens.weight"
+    repeated = {f"base_model.model.{key}": load_file(tmp_path / "base/model.safetensors")[key]}
+    save_file({name: value.clone() for name, value in load_file(path).items()} | repeated, path)
+    fresh = eg.load(run)
+    fresh.load_adapter(tmp_path / "adapter")
+    assert fresh(**inputs).loss == model(**inputs).loss
+
+
+def test_the_stored_record_of_version_2_opens(tmp_path):
+    """tests/data/formats/export_2 is never made again. It has what quantizing changed in export_1."""
+    run = shutil.copytree(FORMATS / "export_1/run", tmp_path / "run")
+    shutil.copytree(FORMATS / "export_2", run, dirs_exist_ok=True)
+    model, inputs = randomize(eg.load(run)), batch([6, 4])
+    assert_same(step(model, inputs), step(twin_on_dequantized(model, FORMATS / "export_1/base", tmp_path), inputs))
