@@ -43,9 +43,16 @@ class Contestant:
         self.first = self.ask("step", watch=True)
         self.steps: list[float] = []
 
-    def _private_mib(self) -> float:
+    def _status_mib(self, field: str) -> float:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return sum(int(kib) for kib in re.findall(r"RssAnon:\s+(\d+)", status)) / 1024
+        return sum(int(kib) for kib in re.findall(rf"{field}:\s+(\d+)", status)) / 1024
+
+    def _private_mib(self) -> float:
+        return self._status_mib("RssAnon")
+
+    def peak_resident_mib(self) -> float:
+        """All told: libraries and mapped files too."""
+        return self._status_mib("VmHWM")
 
     def _reply(self) -> str:
         assert self._process.stdout is not None

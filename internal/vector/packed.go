@@ -1,13 +1,17 @@
 package vector
 
 import (
+	"encoding/binary"
+	"sync"
+
+	"executorch_go/internal/numbers"
 	"executorch_go/internal/packed"
 	"executorch_go/tensor"
 )
 
 // packedRoutine is assembly that goes through a packed matrix. See package generate.
-type packedRoutine func(y, x, levels, scales, zeros *byte, yStride, xStride, levelStride, scaleStride, scaleStep,
-	zeroStride, zeroStep, firstBlocks, groupBlocks, blocks, rows, ahead int)
+type packedRoutine func(y, x, levels, scales, zeros, tables *byte, yStride, xStride, levelStride, scaleStride, scaleStep,
+	zeroStride, zeroStep, leaps, firstBlocks, groupBlocks, blocks, rows, ahead int)
 
 type packing struct {
 	bits  int
@@ -62,19 +66,24 @@ func (s *Space) ExpandTransposed(y Rows, m *Packed, part Part) {
 	})
 }
 
+const dotRows = 4
+
+// DotRows rounds a number of rows up to those that AddDots may work on.
+func DotRows(rows int) int { return (rows + dotRows - 1) / dotRows * dotRows }
+
 // AddDots adds to y the product of some rows of x with the transpose of a part. The padding of x must be zeros.
+// Both need room for DotRows of those rows.
 func (s *Space) AddDots(y, x Rows, xRows int, m *Packed, part Part) {
 	routines := m.routines()
 	s.eachInBlocks(m, part, func(levels Stored, piece Part) {
-		for first := 0; first < xRows; {
-			dot, count := routines.dotFour, 4
-			if xRows-first < count {
+		for first := 0; first < xRows; first += dotRows {
+			dot, count := routines.dotFour, dotRows
+			if xRows-first == 1 {
 				dot, count = routines.dotOne, 1
 			}
 			target := y.From(first, piece.Row-part.Row).start(count, piece.Rows)
 			source := x.From(first, piece.Column-part.Column).start(count, piece.Columns)
 			m.run(dot, levels, piece, floats{start: target, stride: y.Stride}, floats{start: source, stride: x.Stride})
-			first += count
 		}
 	})
 }
@@ -116,8 +125,47 @@ func (m *Packed) run(routine packedRoutine, levels Stored, piece Part, y, x floa
 		return values.From(piece.Row, firstGroup).start(piece.Rows, (lastGroup-firstGroup)*values.Step+1)
 	}
 	scaleBytes := int(m.Scales.DType.Size())
-	routine(y.start, x.start, levels.start(piece.Rows, piece.Columns*m.Bits/8), startOf(m.Scales), startOf(m.Zeros),
+	var tables *byte
+	if m.Bits == 4 && active.lanes == nibbleCount {
+		tables = nibbleTables[m.Scales.DType]().start(1, nibbleCount)
+	}
+	leaps := 0
+	if m.Bits == 4 && groupBlocks == 1 && m.Scales.Step == 1 {
+		leaps = blocks / leapBlocks
+	}
+	routine(y.start, x.start, levels.start(piece.Rows, piece.Columns*m.Bits/8), startOf(m.Scales), startOf(m.Zeros), tables,
 		y.stride*floatBytes, x.stride*floatBytes, levels.Stride,
 		m.Scales.Stride*scaleBytes, m.Scales.Step*scaleBytes, m.Zeros.Stride*floatBytes, m.Zeros.Step*floatBytes,
-		groupBlocks-firstBlock%groupBlocks, groupBlocks, blocks, piece.Rows, piece.Ahead)
+		leaps, groupBlocks-firstBlock%groupBlocks, groupBlocks, blocks-leaps*leapBlocks, piece.Rows, piece.Ahead)
+}
+
+const leapBlocks, nibbleCount = 4, 16
+
+// nibbleTables has a row of the elements that nibbles stand for under each 16-bit scale, by its bits. That is 4 MiB,
+// of which a matrix reads some KiB. For float32 it has only the levels.
+var nibbleTables = map[tensor.DType]func() Rows{
+	tensor.Float32:  sync.OnceValue(func() Rows { return nibbleTable([]float32{1}, tensor.Float32) }),
+	tensor.BFloat16: sync.OnceValue(func() Rows { return nibbleTable(everyNumber(tensor.BFloat16), tensor.BFloat16) }),
+	tensor.Float16:  sync.OnceValue(func() Rows { return nibbleTable(everyNumber(tensor.Float16), tensor.Float16) }),
+}
+
+func everyNumber(dtype tensor.DType) []float32 {
+	all := make([]float32, 1<<16)
+	stored := make([]byte, 0, halfBytes*len(all))
+	for bits := range all {
+		stored = binary.LittleEndian.AppendUint16(stored, uint16(bits))
+	}
+	numbers.Widen(all, stored, dtype)
+	return all
+}
+
+func nibbleTable(scales []float32, dtype tensor.DType) Rows {
+	table := Rows{Data: aligned(len(scales) * nibbleCount), Stride: nibbleCount}
+	for row, scale := range scales {
+		for nibble := range nibbleCount {
+			*table.At(row, nibble) = float32(int8(nibble<<4)>>4) * scale
+		}
+	}
+	numbers.RoundAll(table.Data, dtype)
+	return table
 }

@@ -73,7 +73,7 @@ func TestEveryLevelTimesEveryFractionIsRoundedAsTheDTypeDoes(t *testing.T) {
 func TestPartsOfPackedMatrices(t *testing.T) {
 	onEachSet(t, func(t *testing.T, s *Space) {
 		eachPacking(func(bits int, dtype tensor.DType) {
-			for _, size := range []struct{ columns, group int }{{1, 1}, {32, 32}, {75, 32}, {75, 75}, {230, 96}, {256, 128}} {
+			for _, size := range []struct{ columns, group int }{{1, 1}, {32, 32}, {75, 32}, {300, 32}, {75, 75}, {230, 96}, {256, 128}} {
 				e := packed.Encoding{Bits: bits, DType: dtype, Rows: 70, Columns: size.columns, Group: size.group}
 				x := newExample(e, func(_, _ int) int { return rand.IntN(1<<bits) - 1<<(bits-1) },
 					func(_, _ int) float32 { return rand.Float32() / 64 }, float32(bits/8*3))
@@ -97,8 +97,8 @@ func checkPart(t *testing.T, s *Space, m *example, part Part) {
 		expect(t, what, *turned.At(column, row), element(row, column), 0)
 	})
 
-	const xRows = 6
-	x, y := s.Zeros(xRows, InBlocks(part.Columns)), s.Zeros(xRows, part.Rows)
+	xRows := 5 + part.Column/packed.Block%2
+	x, y := s.Zeros(DotRows(xRows), InBlocks(part.Columns)), s.Zeros(DotRows(xRows), part.Rows)
 	each(Extent{Rows: xRows, Columns: part.Columns}, func(row, column int) { *x.At(row, column) = float32(rand.NormFloat64()) })
 	s.AddDots(y, x, xRows, &m.Packed, part)
 	s.AddDots(y, x, xRows, &m.Packed, part)

@@ -119,58 +119,58 @@ func tile6x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int,
 func tile6x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
 func eachAddAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
@@ -323,58 +323,58 @@ func tile6x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep in
 func tile6x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
 func transposeEight(y *byte, a *byte, yStride int, aStride int, blocks int)

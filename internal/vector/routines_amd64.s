@@ -2035,36 +2035,133 @@ store:
 	VZEROUPPER
 	RET
 
-// func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·expandInt4Float32AVX2(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt4Float32AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R8
-	MOVQ  blocks+112(FP), R9
+	MOVQ  leaps+104(FP), R8
+	TESTQ R8, R8
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y0
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 64(BX)
+	VPMOVSXBD    8(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 32(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 96(BX)
+	VBROADCASTSS 4(DI), Y0
+	VPMOVSXBD    16(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 128(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMOVSXBD    24(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 160(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 8(DI), Y0
+	VPMOVSXBD    32(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 256(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 320(BX)
+	VPMOVSXBD    40(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 288(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 352(BX)
+	VBROADCASTSS 12(DI), Y0
+	VPMOVSXBD    48(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 384(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 448(BX)
+	VPMOVSXBD    56(SI), Y2
+	VPSLLD       $0x1c, Y2, Y1
+	VPSRAD       $0x1c, Y1, Y1
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 416(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 480(BX)
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000010, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R8
+	MOVQ  blocks+128(FP), R9
+	TESTQ R9, R9
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
 	VBROADCASTSS (DI), Y0
-	ADDQ         scaleStep+72(FP), DI
+	ADDQ         scaleStep+80(FP), DI
 
 block:
 	PREFETCHT0 (SI)(CX*1)
@@ -2094,82 +2191,183 @@ block:
 	JZ         rowEnd
 	DECQ       R8
 	JNZ        block
-	MOVQ       groupBlocks+104(FP), R8
+	MOVQ       groupBlocks+120(FP), R8
 	JMP        group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int4Float32AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int4Float32AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R8
-	MOVQ   blocks+112(FP), R9
+	MOVQ   leaps+104(FP), R8
+	TESTQ  R8, R8
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y4
+	VPMOVSXBD    (SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  (BX), Y5, Y0
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  64(BX), Y6, Y2
+	VPMOVSXBD    8(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  32(BX), Y5, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  96(BX), Y6, Y3
+	VBROADCASTSS 4(DI), Y4
+	VPMOVSXBD    16(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  128(BX), Y5, Y0
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  192(BX), Y6, Y2
+	VPMOVSXBD    24(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  160(BX), Y5, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  224(BX), Y6, Y3
+	VBROADCASTSS 8(DI), Y4
+	VPMOVSXBD    32(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  256(BX), Y5, Y0
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  320(BX), Y6, Y2
+	VPMOVSXBD    40(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  288(BX), Y5, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  352(BX), Y6, Y3
+	VBROADCASTSS 12(DI), Y4
+	VPMOVSXBD    48(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  384(BX), Y5, Y0
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  448(BX), Y6, Y2
+	VPMOVSXBD    56(SI), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  416(BX), Y5, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  480(BX), Y6, Y3
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000010, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R8
+	MOVQ  blocks+128(FP), R9
+	TESTQ R9, R9
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y2
-	ADDQ         scaleStep+72(FP), DI
+	VBROADCASTSS (DI), Y4
+	ADDQ         scaleStep+80(FP), DI
 
 block:
 	PREFETCHT0  (SI)(CX*1)
-	VPMOVSXBD   (SI), Y4
-	VPSLLD      $0x1c, Y4, Y3
-	VPSRAD      $0x1c, Y3, Y3
-	VPSRAD      $0x04, Y4, Y4
-	VCVTDQ2PS   Y3, Y3
-	VMULPS      Y2, Y3, Y3
-	VFMADD231PS (BX), Y3, Y0
-	VCVTDQ2PS   Y4, Y4
-	VMULPS      Y2, Y4, Y4
-	VFMADD231PS 64(BX), Y4, Y0
-	VPMOVSXBD   8(SI), Y4
-	VPSLLD      $0x1c, Y4, Y3
-	VPSRAD      $0x1c, Y3, Y3
-	VPSRAD      $0x04, Y4, Y4
-	VCVTDQ2PS   Y3, Y3
-	VMULPS      Y2, Y3, Y3
-	VFMADD231PS 32(BX), Y3, Y1
-	VCVTDQ2PS   Y4, Y4
-	VMULPS      Y2, Y4, Y4
-	VFMADD231PS 96(BX), Y4, Y1
+	VPMOVSXBD   (SI), Y6
+	VPSLLD      $0x1c, Y6, Y5
+	VPSRAD      $0x1c, Y5, Y5
+	VPSRAD      $0x04, Y6, Y6
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS (BX), Y5, Y0
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 64(BX), Y6, Y2
+	VPMOVSXBD   8(SI), Y6
+	VPSLLD      $0x1c, Y6, Y5
+	VPSRAD      $0x1c, Y5, Y5
+	VPSRAD      $0x04, Y6, Y6
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS 32(BX), Y5, Y1
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 96(BX), Y6, Y3
 	ADDQ        $0x00000010, SI
 	ADDQ        $0x00000080, BX
 	DECQ        R9
 	JZ          rowEnd
 	DECQ        R8
 	JNZ         block
-	MOVQ        groupBlocks+104(FP), R8
+	MOVQ        groupBlocks+120(FP), R8
 	JMP         group
 
 rowEnd:
 	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
 	MOVQ         y+0(FP), BX
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X1, X0, X0
@@ -2180,22 +2378,22 @@ rowEnd:
 	VMOVSS       (BX)(AX*4), X1
 	VADDPS       X1, X0, X0
 	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+40(FP), BX
+	ADDQ         yStride+48(FP), BX
 	INCQ         AX
-	CMPQ         AX, rows+120(FP)
+	CMPQ         AX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int4Float32AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int4Float32AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -2205,22 +2403,167 @@ row:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R10
-	MOVQ   blocks+112(FP), R11
+	MOVQ   leaps+104(FP), R10
+	TESTQ  R10, R10
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R8)(BX*1)
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Y4
+	VPMOVSXBD    (R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  (DI), Y5, Y0
+	VFMADD231PS  (DI)(AX*1), Y5, Y1
+	VFMADD231PS  (DI)(AX*2), Y5, Y2
+	VFMADD231PS  (DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  64(DI), Y6, Y0
+	VFMADD231PS  64(DI)(AX*1), Y6, Y1
+	VFMADD231PS  64(DI)(AX*2), Y6, Y2
+	VFMADD231PS  64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    8(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  32(DI), Y5, Y0
+	VFMADD231PS  32(DI)(AX*1), Y5, Y1
+	VFMADD231PS  32(DI)(AX*2), Y5, Y2
+	VFMADD231PS  32(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  96(DI), Y6, Y0
+	VFMADD231PS  96(DI)(AX*1), Y6, Y1
+	VFMADD231PS  96(DI)(AX*2), Y6, Y2
+	VFMADD231PS  96(DI)(CX*1), Y6, Y3
+	VBROADCASTSS 4(R9), Y4
+	VPMOVSXBD    16(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  128(DI), Y5, Y0
+	VFMADD231PS  128(DI)(AX*1), Y5, Y1
+	VFMADD231PS  128(DI)(AX*2), Y5, Y2
+	VFMADD231PS  128(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  192(DI), Y6, Y0
+	VFMADD231PS  192(DI)(AX*1), Y6, Y1
+	VFMADD231PS  192(DI)(AX*2), Y6, Y2
+	VFMADD231PS  192(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    24(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  160(DI), Y5, Y0
+	VFMADD231PS  160(DI)(AX*1), Y5, Y1
+	VFMADD231PS  160(DI)(AX*2), Y5, Y2
+	VFMADD231PS  160(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  224(DI), Y6, Y0
+	VFMADD231PS  224(DI)(AX*1), Y6, Y1
+	VFMADD231PS  224(DI)(AX*2), Y6, Y2
+	VFMADD231PS  224(DI)(CX*1), Y6, Y3
+	VBROADCASTSS 8(R9), Y4
+	VPMOVSXBD    32(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  256(DI), Y5, Y0
+	VFMADD231PS  256(DI)(AX*1), Y5, Y1
+	VFMADD231PS  256(DI)(AX*2), Y5, Y2
+	VFMADD231PS  256(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  320(DI), Y6, Y0
+	VFMADD231PS  320(DI)(AX*1), Y6, Y1
+	VFMADD231PS  320(DI)(AX*2), Y6, Y2
+	VFMADD231PS  320(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    40(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  288(DI), Y5, Y0
+	VFMADD231PS  288(DI)(AX*1), Y5, Y1
+	VFMADD231PS  288(DI)(AX*2), Y5, Y2
+	VFMADD231PS  288(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  352(DI), Y6, Y0
+	VFMADD231PS  352(DI)(AX*1), Y6, Y1
+	VFMADD231PS  352(DI)(AX*2), Y6, Y2
+	VFMADD231PS  352(DI)(CX*1), Y6, Y3
+	VBROADCASTSS 12(R9), Y4
+	VPMOVSXBD    48(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  384(DI), Y5, Y0
+	VFMADD231PS  384(DI)(AX*1), Y5, Y1
+	VFMADD231PS  384(DI)(AX*2), Y5, Y2
+	VFMADD231PS  384(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  448(DI), Y6, Y0
+	VFMADD231PS  448(DI)(AX*1), Y6, Y1
+	VFMADD231PS  448(DI)(AX*2), Y6, Y2
+	VFMADD231PS  448(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    56(R8), Y6
+	VPSLLD       $0x1c, Y6, Y5
+	VPSRAD       $0x1c, Y5, Y5
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  416(DI), Y5, Y0
+	VFMADD231PS  416(DI)(AX*1), Y5, Y1
+	VFMADD231PS  416(DI)(AX*2), Y5, Y2
+	VFMADD231PS  416(DI)(CX*1), Y5, Y3
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  480(DI), Y6, Y0
+	VFMADD231PS  480(DI)(AX*1), Y6, Y1
+	VFMADD231PS  480(DI)(AX*2), Y6, Y2
+	VFMADD231PS  480(DI)(CX*1), Y6, Y3
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000200, DI
+	ADDQ         $0x00000010, R9
+	DECQ         R10
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R10
+	MOVQ  blocks+128(FP), R11
+	TESTQ R11, R11
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
 	VBROADCASTSS (R9), Y4
-	ADDQ         scaleStep+72(FP), R9
+	ADDQ         scaleStep+80(FP), R9
 
 block:
 	PREFETCHT0  (R8)(BX*1)
@@ -2262,7 +2605,7 @@ block:
 	JZ          rowEnd
 	DECQ        R10
 	JNZ         block
-	MOVQ        groupBlocks+104(FP), R10
+	MOVQ        groupBlocks+120(FP), R10
 	JMP         group
 
 rowEnd:
@@ -2276,7 +2619,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X4
 	VADDPS       X4, X0, X0
 	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y1, X0
 	VADDPS       X0, X1, X1
 	VMOVHLPS     X1, X1, X0
@@ -2286,7 +2629,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X1, X1
 	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
 	VMOVHLPS     X2, X2, X0
@@ -2296,7 +2639,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X2, X2
 	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y3, X0
 	VADDPS       X0, X3, X3
 	VMOVHLPS     X3, X3, X0
@@ -2306,38 +2649,163 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X3, X3
 	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	INCQ         DX
-	CMPQ         DX, rows+120(FP)
+	CMPQ         DX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·expandInt4BFloat16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt4BFloat16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R8
-	MOVQ  blocks+112(FP), R9
+	MOVQ  leaps+104(FP), R8
+	TESTQ R8, R8
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    (SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 64(BX)
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 96(BX)
+	VPBROADCASTW 2(DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    16(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 128(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMOVSXBD    24(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 160(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 224(BX)
+	VPBROADCASTW 4(DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    32(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 256(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 320(BX)
+	VPMOVSXBD    40(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 288(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 352(BX)
+	VPBROADCASTW 6(DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    48(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 384(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 448(BX)
+	VPMOVSXBD    56(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 416(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 480(BX)
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R8
+	MOVQ  blocks+128(FP), R9
+	TESTQ R9, R9
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
@@ -2345,7 +2813,7 @@ group:
 	VPSLLD       $0x10, Y0, Y0
 	VMULPS       number47800080<>+0(SB), Y0, Y1
 	VMULPS       number47800000<>+0(SB), Y0, Y0
-	ADDQ         scaleStep+72(FP), DI
+	ADDQ         scaleStep+80(FP), DI
 
 block:
 	PREFETCHT0   (SI)(CX*1)
@@ -2379,12 +2847,12 @@ block:
 	JZ           rowEnd
 	DECQ         R8
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R8
+	MOVQ         groupBlocks+120(FP), R8
 	JMP          group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
@@ -2425,79 +2893,208 @@ DATA number47800000<>+56(SB)/4, $0x47800000
 DATA number47800000<>+60(SB)/4, $0x47800000
 GLOBL number47800000<>(SB), RODATA|NOPTR, $64
 
-// func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int4BFloat16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int4BFloat16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R8
-	MOVQ   blocks+112(FP), R9
+	MOVQ   leaps+104(FP), R8
+	TESTQ  R8, R8
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(BX), Y6, Y2
+	VPMOVSXBD    8(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  96(BX), Y5, Y3
+	VPBROADCASTW 2(DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  128(BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  192(BX), Y6, Y2
+	VPMOVSXBD    24(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  160(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  224(BX), Y5, Y3
+	VPBROADCASTW 4(DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  256(BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  320(BX), Y6, Y2
+	VPMOVSXBD    40(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  288(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  352(BX), Y5, Y3
+	VPBROADCASTW 6(DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  384(BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  448(BX), Y6, Y2
+	VPMOVSXBD    56(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  416(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  480(BX), Y5, Y3
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R8
+	MOVQ  blocks+128(FP), R9
+	TESTQ R9, R9
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y2
-	VPSLLD       $0x10, Y2, Y2
-	VMULPS       number47800080<>+0(SB), Y2, Y3
-	VMULPS       number47800000<>+0(SB), Y2, Y2
-	ADDQ         scaleStep+72(FP), DI
+	VPBROADCASTW (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+80(FP), DI
 
 block:
 	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y5
-	VPSLLD       $0x1c, Y5, Y4
-	VPSRAD       $0x1c, Y4, Y4
-	VPSRAD       $0x04, Y5, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y3, Y4, Y6
-	VFNMADD231PS Y2, Y4, Y6
-	VFMADD231PS  (BX), Y6, Y0
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y3, Y5, Y4
-	VFNMADD231PS Y2, Y5, Y4
-	VFMADD231PS  64(BX), Y4, Y0
-	VPMOVSXBD    8(SI), Y5
-	VPSLLD       $0x1c, Y5, Y4
-	VPSRAD       $0x1c, Y4, Y4
-	VPSRAD       $0x04, Y5, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y3, Y4, Y6
-	VFNMADD231PS Y2, Y4, Y6
-	VFMADD231PS  32(BX), Y6, Y1
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y3, Y5, Y4
-	VFNMADD231PS Y2, Y5, Y4
-	VFMADD231PS  96(BX), Y4, Y1
+	VPMOVSXBD    (SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(BX), Y6, Y2
+	VPMOVSXBD    8(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  96(BX), Y6, Y3
 	ADDQ         $0x00000010, SI
 	ADDQ         $0x00000080, BX
 	DECQ         R9
 	JZ           rowEnd
 	DECQ         R8
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R8
+	MOVQ         groupBlocks+120(FP), R8
 	JMP          group
 
 rowEnd:
 	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
 	MOVQ         y+0(FP), BX
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X1, X0, X0
@@ -2508,22 +3105,22 @@ rowEnd:
 	VMOVSS       (BX)(AX*4), X1
 	VADDPS       X1, X0, X0
 	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+40(FP), BX
+	ADDQ         yStride+48(FP), BX
 	INCQ         AX
-	CMPQ         AX, rows+120(FP)
+	CMPQ         AX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int4BFloat16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int4BFloat16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -2533,17 +3130,190 @@ row:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R10
-	MOVQ   blocks+112(FP), R11
+	MOVQ   leaps+104(FP), R10
+	TESTQ  R10, R10
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R8)(BX*1)
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(DI), Y6, Y0
+	VFMADD231PS  64(DI)(AX*1), Y6, Y1
+	VFMADD231PS  64(DI)(AX*2), Y6, Y2
+	VFMADD231PS  64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    8(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  96(DI), Y5, Y0
+	VFMADD231PS  96(DI)(AX*1), Y5, Y1
+	VFMADD231PS  96(DI)(AX*2), Y5, Y2
+	VFMADD231PS  96(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 2(R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  128(DI), Y8, Y0
+	VFMADD231PS  128(DI)(AX*1), Y8, Y1
+	VFMADD231PS  128(DI)(AX*2), Y8, Y2
+	VFMADD231PS  128(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  192(DI), Y6, Y0
+	VFMADD231PS  192(DI)(AX*1), Y6, Y1
+	VFMADD231PS  192(DI)(AX*2), Y6, Y2
+	VFMADD231PS  192(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    24(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  160(DI), Y8, Y0
+	VFMADD231PS  160(DI)(AX*1), Y8, Y1
+	VFMADD231PS  160(DI)(AX*2), Y8, Y2
+	VFMADD231PS  160(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  224(DI), Y5, Y0
+	VFMADD231PS  224(DI)(AX*1), Y5, Y1
+	VFMADD231PS  224(DI)(AX*2), Y5, Y2
+	VFMADD231PS  224(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 4(R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  256(DI), Y8, Y0
+	VFMADD231PS  256(DI)(AX*1), Y8, Y1
+	VFMADD231PS  256(DI)(AX*2), Y8, Y2
+	VFMADD231PS  256(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  320(DI), Y6, Y0
+	VFMADD231PS  320(DI)(AX*1), Y6, Y1
+	VFMADD231PS  320(DI)(AX*2), Y6, Y2
+	VFMADD231PS  320(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    40(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  288(DI), Y8, Y0
+	VFMADD231PS  288(DI)(AX*1), Y8, Y1
+	VFMADD231PS  288(DI)(AX*2), Y8, Y2
+	VFMADD231PS  288(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  352(DI), Y5, Y0
+	VFMADD231PS  352(DI)(AX*1), Y5, Y1
+	VFMADD231PS  352(DI)(AX*2), Y5, Y2
+	VFMADD231PS  352(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 6(R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  384(DI), Y8, Y0
+	VFMADD231PS  384(DI)(AX*1), Y8, Y1
+	VFMADD231PS  384(DI)(AX*2), Y8, Y2
+	VFMADD231PS  384(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  448(DI), Y6, Y0
+	VFMADD231PS  448(DI)(AX*1), Y6, Y1
+	VFMADD231PS  448(DI)(AX*2), Y6, Y2
+	VFMADD231PS  448(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    56(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  416(DI), Y8, Y0
+	VFMADD231PS  416(DI)(AX*1), Y8, Y1
+	VFMADD231PS  416(DI)(AX*2), Y8, Y2
+	VFMADD231PS  416(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  480(DI), Y5, Y0
+	VFMADD231PS  480(DI)(AX*1), Y5, Y1
+	VFMADD231PS  480(DI)(AX*2), Y5, Y2
+	VFMADD231PS  480(DI)(CX*1), Y5, Y3
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000200, DI
+	ADDQ         $0x00000008, R9
+	DECQ         R10
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R10
+	MOVQ  blocks+128(FP), R11
+	TESTQ R11, R11
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
@@ -2551,7 +3321,7 @@ group:
 	VPSLLD       $0x10, Y4, Y4
 	VMULPS       number47800080<>+0(SB), Y4, Y5
 	VMULPS       number47800000<>+0(SB), Y4, Y4
-	ADDQ         scaleStep+72(FP), R9
+	ADDQ         scaleStep+80(FP), R9
 
 block:
 	PREFETCHT0   (R8)(BX*1)
@@ -2597,7 +3367,7 @@ block:
 	JZ           rowEnd
 	DECQ         R10
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R10
+	MOVQ         groupBlocks+120(FP), R10
 	JMP          group
 
 rowEnd:
@@ -2611,7 +3381,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X4
 	VADDPS       X4, X0, X0
 	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y1, X0
 	VADDPS       X0, X1, X1
 	VMOVHLPS     X1, X1, X0
@@ -2621,7 +3391,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X1, X1
 	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
 	VMOVHLPS     X2, X2, X0
@@ -2631,7 +3401,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X2, X2
 	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y3, X0
 	VADDPS       X0, X3, X3
 	VMOVHLPS     X3, X3, X0
@@ -2641,38 +3411,163 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X3, X3
 	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	INCQ         DX
-	CMPQ         DX, rows+120(FP)
+	CMPQ         DX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·expandInt4Float16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt4Float16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R8
-	MOVQ  blocks+112(FP), R9
+	MOVQ  leaps+104(FP), R8
+	TESTQ R8, R8
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    (SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 64(BX)
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 96(BX)
+	VPBROADCASTW 2(DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    16(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 128(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMOVSXBD    24(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 160(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 224(BX)
+	VPBROADCASTW 4(DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    32(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 256(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 320(BX)
+	VPMOVSXBD    40(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 288(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 352(BX)
+	VPBROADCASTW 6(DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    48(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 384(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y2
+	VFNMADD231PS Y0, Y3, Y2
+	VMOVUPS      Y2, 448(BX)
+	VPMOVSXBD    56(SI), Y3
+	VPSLLD       $0x1c, Y3, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y4
+	VFNMADD231PS Y0, Y2, Y4
+	VMOVUPS      Y4, 416(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y1
+	VFNMADD231PS Y0, Y3, Y1
+	VMOVUPS      Y1, 480(BX)
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R8
+	MOVQ  blocks+128(FP), R9
+	TESTQ R9, R9
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
@@ -2680,7 +3575,7 @@ group:
 	VCVTPH2PS    X0, Y0
 	VMULPS       number46000400<>+0(SB), Y0, Y1
 	VMULPS       number46000000<>+0(SB), Y0, Y0
-	ADDQ         scaleStep+72(FP), DI
+	ADDQ         scaleStep+80(FP), DI
 
 block:
 	PREFETCHT0   (SI)(CX*1)
@@ -2714,12 +3609,12 @@ block:
 	JZ           rowEnd
 	DECQ         R8
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R8
+	MOVQ         groupBlocks+120(FP), R8
 	JMP          group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
@@ -2760,79 +3655,208 @@ DATA number46000000<>+56(SB)/4, $0x46000000
 DATA number46000000<>+60(SB)/4, $0x46000000
 GLOBL number46000000<>(SB), RODATA|NOPTR, $64
 
-// func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot1Int4Float16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int4Float16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R8
-	MOVQ   blocks+112(FP), R9
+	MOVQ   leaps+104(FP), R8
+	TESTQ  R8, R8
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(BX), Y6, Y2
+	VPMOVSXBD    8(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  96(BX), Y5, Y3
+	VPBROADCASTW 2(DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  128(BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  192(BX), Y6, Y2
+	VPMOVSXBD    24(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  160(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  224(BX), Y5, Y3
+	VPBROADCASTW 4(DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  256(BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  320(BX), Y6, Y2
+	VPMOVSXBD    40(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  288(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  352(BX), Y5, Y3
+	VPBROADCASTW 6(DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  384(BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  448(BX), Y6, Y2
+	VPMOVSXBD    56(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  416(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  480(BX), Y5, Y3
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R8
+	MOVQ  blocks+128(FP), R9
+	TESTQ R9, R9
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X2
-	VCVTPH2PS    X2, Y2
-	VMULPS       number46000400<>+0(SB), Y2, Y3
-	VMULPS       number46000000<>+0(SB), Y2, Y2
-	ADDQ         scaleStep+72(FP), DI
+	VPBROADCASTW (DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+80(FP), DI
 
 block:
 	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y5
-	VPSLLD       $0x1c, Y5, Y4
-	VPSRAD       $0x1c, Y4, Y4
-	VPSRAD       $0x04, Y5, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y3, Y4, Y6
-	VFNMADD231PS Y2, Y4, Y6
-	VFMADD231PS  (BX), Y6, Y0
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y3, Y5, Y4
-	VFNMADD231PS Y2, Y5, Y4
-	VFMADD231PS  64(BX), Y4, Y0
-	VPMOVSXBD    8(SI), Y5
-	VPSLLD       $0x1c, Y5, Y4
-	VPSRAD       $0x1c, Y4, Y4
-	VPSRAD       $0x04, Y5, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y3, Y4, Y6
-	VFNMADD231PS Y2, Y4, Y6
-	VFMADD231PS  32(BX), Y6, Y1
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y3, Y5, Y4
-	VFNMADD231PS Y2, Y5, Y4
-	VFMADD231PS  96(BX), Y4, Y1
+	VPMOVSXBD    (SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(BX), Y6, Y2
+	VPMOVSXBD    8(SI), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  96(BX), Y6, Y3
 	ADDQ         $0x00000010, SI
 	ADDQ         $0x00000080, BX
 	DECQ         R9
 	JZ           rowEnd
 	DECQ         R8
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R8
+	MOVQ         groupBlocks+120(FP), R8
 	JMP          group
 
 rowEnd:
 	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
 	MOVQ         y+0(FP), BX
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X1, X0, X0
@@ -2843,22 +3867,22 @@ rowEnd:
 	VMOVSS       (BX)(AX*4), X1
 	VADDPS       X1, X0, X0
 	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+40(FP), BX
+	ADDQ         yStride+48(FP), BX
 	INCQ         AX
-	CMPQ         AX, rows+120(FP)
+	CMPQ         AX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot4Int4Float16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int4Float16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -2868,17 +3892,190 @@ row:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R10
-	MOVQ   blocks+112(FP), R11
+	MOVQ   leaps+104(FP), R10
+	TESTQ  R10, R10
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R8)(BX*1)
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  64(DI), Y6, Y0
+	VFMADD231PS  64(DI)(AX*1), Y6, Y1
+	VFMADD231PS  64(DI)(AX*2), Y6, Y2
+	VFMADD231PS  64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    8(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  96(DI), Y5, Y0
+	VFMADD231PS  96(DI)(AX*1), Y5, Y1
+	VFMADD231PS  96(DI)(AX*2), Y5, Y2
+	VFMADD231PS  96(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 2(R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  128(DI), Y8, Y0
+	VFMADD231PS  128(DI)(AX*1), Y8, Y1
+	VFMADD231PS  128(DI)(AX*2), Y8, Y2
+	VFMADD231PS  128(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  192(DI), Y6, Y0
+	VFMADD231PS  192(DI)(AX*1), Y6, Y1
+	VFMADD231PS  192(DI)(AX*2), Y6, Y2
+	VFMADD231PS  192(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    24(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  160(DI), Y8, Y0
+	VFMADD231PS  160(DI)(AX*1), Y8, Y1
+	VFMADD231PS  160(DI)(AX*2), Y8, Y2
+	VFMADD231PS  160(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  224(DI), Y5, Y0
+	VFMADD231PS  224(DI)(AX*1), Y5, Y1
+	VFMADD231PS  224(DI)(AX*2), Y5, Y2
+	VFMADD231PS  224(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 4(R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  256(DI), Y8, Y0
+	VFMADD231PS  256(DI)(AX*1), Y8, Y1
+	VFMADD231PS  256(DI)(AX*2), Y8, Y2
+	VFMADD231PS  256(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  320(DI), Y6, Y0
+	VFMADD231PS  320(DI)(AX*1), Y6, Y1
+	VFMADD231PS  320(DI)(AX*2), Y6, Y2
+	VFMADD231PS  320(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    40(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  288(DI), Y8, Y0
+	VFMADD231PS  288(DI)(AX*1), Y8, Y1
+	VFMADD231PS  288(DI)(AX*2), Y8, Y2
+	VFMADD231PS  288(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  352(DI), Y5, Y0
+	VFMADD231PS  352(DI)(AX*1), Y5, Y1
+	VFMADD231PS  352(DI)(AX*2), Y5, Y2
+	VFMADD231PS  352(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 6(R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  384(DI), Y8, Y0
+	VFMADD231PS  384(DI)(AX*1), Y8, Y1
+	VFMADD231PS  384(DI)(AX*2), Y8, Y2
+	VFMADD231PS  384(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y6
+	VFNMADD231PS Y4, Y7, Y6
+	VFMADD231PS  448(DI), Y6, Y0
+	VFMADD231PS  448(DI)(AX*1), Y6, Y1
+	VFMADD231PS  448(DI)(AX*2), Y6, Y2
+	VFMADD231PS  448(DI)(CX*1), Y6, Y3
+	VPMOVSXBD    56(R8), Y7
+	VPSLLD       $0x1c, Y7, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VPSRAD       $0x04, Y7, Y7
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y8
+	VFNMADD231PS Y4, Y6, Y8
+	VFMADD231PS  416(DI), Y8, Y0
+	VFMADD231PS  416(DI)(AX*1), Y8, Y1
+	VFMADD231PS  416(DI)(AX*2), Y8, Y2
+	VFMADD231PS  416(DI)(CX*1), Y8, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y5
+	VFNMADD231PS Y4, Y7, Y5
+	VFMADD231PS  480(DI), Y5, Y0
+	VFMADD231PS  480(DI)(AX*1), Y5, Y1
+	VFMADD231PS  480(DI)(AX*2), Y5, Y2
+	VFMADD231PS  480(DI)(CX*1), Y5, Y3
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000200, DI
+	ADDQ         $0x00000008, R9
+	DECQ         R10
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R10
+	MOVQ  blocks+128(FP), R11
+	TESTQ R11, R11
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
@@ -2886,7 +4083,7 @@ group:
 	VCVTPH2PS    X4, Y4
 	VMULPS       number46000400<>+0(SB), Y4, Y5
 	VMULPS       number46000000<>+0(SB), Y4, Y4
-	ADDQ         scaleStep+72(FP), R9
+	ADDQ         scaleStep+80(FP), R9
 
 block:
 	PREFETCHT0   (R8)(BX*1)
@@ -2932,7 +4129,7 @@ block:
 	JZ           rowEnd
 	DECQ         R10
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R10
+	MOVQ         groupBlocks+120(FP), R10
 	JMP          group
 
 rowEnd:
@@ -2946,7 +4143,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X4
 	VADDPS       X4, X0, X0
 	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y1, X0
 	VADDPS       X0, X1, X1
 	VMOVHLPS     X1, X1, X0
@@ -2956,7 +4153,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X1, X1
 	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
 	VMOVHLPS     X2, X2, X0
@@ -2966,7 +4163,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X2, X2
 	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y3, X0
 	VADDPS       X0, X3, X3
 	VMOVHLPS     X3, X3, X0
@@ -2976,45 +4173,47 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X3, X3
 	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	INCQ         DX
-	CMPQ         DX, rows+120(FP)
+	CMPQ         DX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·expandInt8Float32AVX2(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt8Float32AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
+	MOVQ  zeroStride+88(FP), R8
 	IMULQ AX, R8
 	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R9
-	MOVQ  blocks+112(FP), R10
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
 	VBROADCASTSS (DI), Y0
 	VBROADCASTSS (R8), Y1
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0 (SI)(CX*1)
@@ -3044,84 +4243,90 @@ block:
 	JZ         rowEnd
 	DECQ       R9
 	JNZ        block
-	MOVQ       groupBlocks+104(FP), R9
+	MOVQ       groupBlocks+120(FP), R9
 	JMP        group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int8Float32AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int8Float32AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
+	MOVQ   zeroStride+88(FP), R8
 	IMULQ  AX, R8
 	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R9
-	MOVQ   blocks+112(FP), R10
+	MOVQ   firstBlocks+112(FP), R9
+	MOVQ   blocks+128(FP), R10
+	TESTQ  R10, R10
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y2
-	VBROADCASTSS (R8), Y3
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	VBROADCASTSS (DI), Y4
+	VBROADCASTSS (R8), Y5
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0  (SI)(CX*1)
-	VPMOVSXBD   (SI), Y4
-	VCVTDQ2PS   Y4, Y4
-	VSUBPS      Y3, Y4, Y4
-	VMULPS      Y2, Y4, Y4
-	VFMADD231PS (BX), Y4, Y0
-	VPMOVSXBD   8(SI), Y4
-	VCVTDQ2PS   Y4, Y4
-	VSUBPS      Y3, Y4, Y4
-	VMULPS      Y2, Y4, Y4
-	VFMADD231PS 32(BX), Y4, Y1
-	VPMOVSXBD   16(SI), Y4
-	VCVTDQ2PS   Y4, Y4
-	VSUBPS      Y3, Y4, Y4
-	VMULPS      Y2, Y4, Y4
-	VFMADD231PS 64(BX), Y4, Y0
-	VPMOVSXBD   24(SI), Y4
-	VCVTDQ2PS   Y4, Y4
-	VSUBPS      Y3, Y4, Y4
-	VMULPS      Y2, Y4, Y4
-	VFMADD231PS 96(BX), Y4, Y1
+	VPMOVSXBD   (SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS (BX), Y6, Y0
+	VPMOVSXBD   8(SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 32(BX), Y6, Y1
+	VPMOVSXBD   16(SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 64(BX), Y6, Y2
+	VPMOVSXBD   24(SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 96(BX), Y6, Y3
 	ADDQ        $0x00000020, SI
 	ADDQ        $0x00000080, BX
 	DECQ        R10
 	JZ          rowEnd
 	DECQ        R9
 	JNZ         block
-	MOVQ        groupBlocks+104(FP), R9
+	MOVQ        groupBlocks+120(FP), R9
 	JMP         group
 
 rowEnd:
 	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
 	MOVQ         y+0(FP), BX
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X1, X0, X0
@@ -3132,22 +4337,22 @@ rowEnd:
 	VMOVSS       (BX)(AX*4), X1
 	VADDPS       X1, X0, X0
 	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+40(FP), BX
+	ADDQ         yStride+48(FP), BX
 	INCQ         AX
-	CMPQ         AX, rows+120(FP)
+	CMPQ         AX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int8Float32AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int8Float32AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -3157,24 +4362,26 @@ row:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
+	MOVQ   zeroStride+88(FP), R10
 	IMULQ  DX, R10
 	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R11
-	MOVQ   blocks+112(FP), R12
+	MOVQ   firstBlocks+112(FP), R11
+	MOVQ   blocks+128(FP), R12
+	TESTQ  R12, R12
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
 	VBROADCASTSS (R9), Y4
 	VBROADCASTSS (R10), Y5
-	ADDQ         scaleStep+72(FP), R9
-	ADDQ         zeroStep+88(FP), R10
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
 
 block:
 	PREFETCHT0  (R8)(BX*1)
@@ -3216,7 +4423,7 @@ block:
 	JZ          rowEnd
 	DECQ        R11
 	JNZ         block
-	MOVQ        groupBlocks+104(FP), R11
+	MOVQ        groupBlocks+120(FP), R11
 	JMP         group
 
 rowEnd:
@@ -3230,7 +4437,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X4
 	VADDPS       X4, X0, X0
 	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y1, X0
 	VADDPS       X0, X1, X1
 	VMOVHLPS     X1, X1, X0
@@ -3240,7 +4447,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X1, X1
 	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
 	VMOVHLPS     X2, X2, X0
@@ -3250,7 +4457,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X2, X2
 	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y3, X0
 	VADDPS       X0, X3, X3
 	VMOVHLPS     X3, X3, X0
@@ -3260,38 +4467,40 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X3, X3
 	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	INCQ         DX
-	CMPQ         DX, rows+120(FP)
+	CMPQ         DX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·expandInt8BFloat16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt8BFloat16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
+	MOVQ  zeroStride+88(FP), R8
 	IMULQ AX, R8
 	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R9
-	MOVQ  blocks+112(FP), R10
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
@@ -3300,8 +4509,8 @@ group:
 	VMULPS       number47800080<>+0(SB), Y0, Y1
 	VMULPS       number47800000<>+0(SB), Y0, Y0
 	VBROADCASTSS (R8), Y2
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
@@ -3335,91 +4544,97 @@ block:
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int8BFloat16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int8BFloat16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
+	MOVQ   zeroStride+88(FP), R8
 	IMULQ  AX, R8
 	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R9
-	MOVQ   blocks+112(FP), R10
+	MOVQ   firstBlocks+112(FP), R9
+	MOVQ   blocks+128(FP), R10
+	TESTQ  R10, R10
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y2
-	VPSLLD       $0x10, Y2, Y2
-	VMULPS       number47800080<>+0(SB), Y2, Y3
-	VMULPS       number47800000<>+0(SB), Y2, Y2
-	VBROADCASTSS (R8), Y4
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	VPBROADCASTW (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R8), Y6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  (BX), Y6, Y0
-	VPMOVSXBD    8(SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  32(BX), Y6, Y1
-	VPMOVSXBD    16(SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  64(BX), Y6, Y0
-	VPMOVSXBD    24(SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  96(BX), Y6, Y1
+	VPMOVSXBD    (SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPMOVSXBD    8(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPMOVSXBD    16(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(BX), Y8, Y2
+	VPMOVSXBD    24(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(BX), Y8, Y3
 	ADDQ         $0x00000020, SI
 	ADDQ         $0x00000080, BX
 	DECQ         R10
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
 	MOVQ         y+0(FP), BX
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X1, X0, X0
@@ -3430,22 +4645,22 @@ rowEnd:
 	VMOVSS       (BX)(AX*4), X1
 	VADDPS       X1, X0, X0
 	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+40(FP), BX
+	ADDQ         yStride+48(FP), BX
 	INCQ         AX
-	CMPQ         AX, rows+120(FP)
+	CMPQ         AX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int8BFloat16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int8BFloat16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -3455,17 +4670,19 @@ row:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
+	MOVQ   zeroStride+88(FP), R10
 	IMULQ  DX, R10
 	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R11
-	MOVQ   blocks+112(FP), R12
+	MOVQ   firstBlocks+112(FP), R11
+	MOVQ   blocks+128(FP), R12
+	TESTQ  R12, R12
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
@@ -3474,8 +4691,8 @@ group:
 	VMULPS       number47800080<>+0(SB), Y4, Y5
 	VMULPS       number47800000<>+0(SB), Y4, Y4
 	VBROADCASTSS (R10), Y6
-	ADDQ         scaleStep+72(FP), R9
-	ADDQ         zeroStep+88(FP), R10
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
 
 block:
 	PREFETCHT0   (R8)(BX*1)
@@ -3521,7 +4738,7 @@ block:
 	JZ           rowEnd
 	DECQ         R11
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R11
+	MOVQ         groupBlocks+120(FP), R11
 	JMP          group
 
 rowEnd:
@@ -3535,7 +4752,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X4
 	VADDPS       X4, X0, X0
 	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y1, X0
 	VADDPS       X0, X1, X1
 	VMOVHLPS     X1, X1, X0
@@ -3545,7 +4762,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X1, X1
 	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
 	VMOVHLPS     X2, X2, X0
@@ -3555,7 +4772,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X2, X2
 	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y3, X0
 	VADDPS       X0, X3, X3
 	VMOVHLPS     X3, X3, X0
@@ -3565,38 +4782,40 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X3, X3
 	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	INCQ         DX
-	CMPQ         DX, rows+120(FP)
+	CMPQ         DX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·expandInt8Float16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt8Float16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
+	MOVQ  zeroStride+88(FP), R8
 	IMULQ AX, R8
 	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R9
-	MOVQ  blocks+112(FP), R10
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
@@ -3605,8 +4824,8 @@ group:
 	VMULPS       number46000400<>+0(SB), Y0, Y1
 	VMULPS       number46000000<>+0(SB), Y0, Y0
 	VBROADCASTSS (R8), Y2
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
@@ -3640,91 +4859,97 @@ block:
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot1Int8Float16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int8Float16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
+	MOVQ   zeroStride+88(FP), R8
 	IMULQ  AX, R8
 	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R9
-	MOVQ   blocks+112(FP), R10
+	MOVQ   firstBlocks+112(FP), R9
+	MOVQ   blocks+128(FP), R10
+	TESTQ  R10, R10
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X2
-	VCVTPH2PS    X2, Y2
-	VMULPS       number46000400<>+0(SB), Y2, Y3
-	VMULPS       number46000000<>+0(SB), Y2, Y2
-	VBROADCASTSS (R8), Y4
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	VPBROADCASTW (DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R8), Y6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  (BX), Y6, Y0
-	VPMOVSXBD    8(SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  32(BX), Y6, Y1
-	VPMOVSXBD    16(SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  64(BX), Y6, Y0
-	VPMOVSXBD    24(SI), Y5
-	VCVTDQ2PS    Y5, Y5
-	VSUBPS       Y4, Y5, Y5
-	VMULPS       Y3, Y5, Y6
-	VFNMADD231PS Y2, Y5, Y6
-	VFMADD231PS  96(BX), Y6, Y1
+	VPMOVSXBD    (SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPMOVSXBD    8(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPMOVSXBD    16(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(BX), Y8, Y2
+	VPMOVSXBD    24(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(BX), Y8, Y3
 	ADDQ         $0x00000020, SI
 	ADDQ         $0x00000080, BX
 	DECQ         R10
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
 	MOVQ         y+0(FP), BX
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X1, X0, X0
@@ -3735,22 +4960,22 @@ rowEnd:
 	VMOVSS       (BX)(AX*4), X1
 	VADDPS       X1, X0, X0
 	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+40(FP), BX
+	ADDQ         yStride+48(FP), BX
 	INCQ         AX
-	CMPQ         AX, rows+120(FP)
+	CMPQ         AX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot4Int8Float16AVX2(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int8Float16AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -3760,17 +4985,19 @@ row:
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
+	MOVQ   zeroStride+88(FP), R10
 	IMULQ  DX, R10
 	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R11
-	MOVQ   blocks+112(FP), R12
+	MOVQ   firstBlocks+112(FP), R11
+	MOVQ   blocks+128(FP), R12
+	TESTQ  R12, R12
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
@@ -3779,8 +5006,8 @@ group:
 	VMULPS       number46000400<>+0(SB), Y4, Y5
 	VMULPS       number46000000<>+0(SB), Y4, Y4
 	VBROADCASTSS (R10), Y6
-	ADDQ         scaleStep+72(FP), R9
-	ADDQ         zeroStep+88(FP), R10
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
 
 block:
 	PREFETCHT0   (R8)(BX*1)
@@ -3826,7 +5053,7 @@ block:
 	JZ           rowEnd
 	DECQ         R11
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R11
+	MOVQ         groupBlocks+120(FP), R11
 	JMP          group
 
 rowEnd:
@@ -3840,7 +5067,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X4
 	VADDPS       X4, X0, X0
 	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y1, X0
 	VADDPS       X0, X1, X1
 	VMOVHLPS     X1, X1, X0
@@ -3850,7 +5077,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X1, X1
 	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
 	VMOVHLPS     X2, X2, X0
@@ -3860,7 +5087,7 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X2, X2
 	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	VEXTRACTF128 $0x01, Y3, X0
 	VADDPS       X0, X3, X3
 	VMOVHLPS     X3, X3, X0
@@ -3870,9 +5097,9 @@ rowEnd:
 	VMOVSS       (DI)(DX*4), X0
 	VADDPS       X0, X3, X3
 	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+40(FP), DI
+	ADDQ         yStride+48(FP), DI
 	INCQ         DX
-	CMPQ         DX, rows+120(FP)
+	CMPQ         DX, rows+136(FP)
 	JLT          row
 	VZEROUPPER
 	RET
@@ -7005,818 +8232,1297 @@ store:
 	VZEROUPPER
 	RET
 
-// func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandInt4Float32AVX512(SB), NOSPLIT, $0-136
-	MOVQ    ahead+128(FP), AX
-	MOVQ    levelStride+56(FP), CX
-	IMULQ   AX, CX
-	MOVQ    scaleStride+64(FP), DX
-	IMULQ   AX, DX
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	XORQ    AX, AX
-
-row:
-	MOVQ  yStride+40(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R8
-	MOVQ  blocks+112(FP), R9
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Z1
-	VMULPS       Z0, Z1, Z1
-	ADDQ         scaleStep+72(FP), DI
-
-block:
-	PREFETCHT0 (SI)(CX*1)
-	VPMOVZXBD  (SI), Z2
-	VPERMPS    Z1, Z2, Z3
-	VMOVUPS    Z3, (BX)
-	VPSRLD     $0x04, Z2, Z2
-	VPERMPS    Z1, Z2, Z2
-	VMOVUPS    Z2, 64(BX)
-	ADDQ       $0x00000010, SI
-	ADDQ       $0x00000080, BX
-	DECQ       R9
-	JZ         rowEnd
-	DECQ       R8
-	JNZ        block
-	MOVQ       groupBlocks+104(FP), R8
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+120(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-DATA levelOfNibble<>+0(SB)/4, $0x00000000
-DATA levelOfNibble<>+4(SB)/4, $0x3f800000
-DATA levelOfNibble<>+8(SB)/4, $0x40000000
-DATA levelOfNibble<>+12(SB)/4, $0x40400000
-DATA levelOfNibble<>+16(SB)/4, $0x40800000
-DATA levelOfNibble<>+20(SB)/4, $0x40a00000
-DATA levelOfNibble<>+24(SB)/4, $0x40c00000
-DATA levelOfNibble<>+28(SB)/4, $0x40e00000
-DATA levelOfNibble<>+32(SB)/4, $0xc1000000
-DATA levelOfNibble<>+36(SB)/4, $0xc0e00000
-DATA levelOfNibble<>+40(SB)/4, $0xc0c00000
-DATA levelOfNibble<>+44(SB)/4, $0xc0a00000
-DATA levelOfNibble<>+48(SB)/4, $0xc0800000
-DATA levelOfNibble<>+52(SB)/4, $0xc0400000
-DATA levelOfNibble<>+56(SB)/4, $0xc0000000
-DATA levelOfNibble<>+60(SB)/4, $0xbf800000
-GLOBL levelOfNibble<>(SB), RODATA|NOPTR, $64
-
-// func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int4Float32AVX512(SB), NOSPLIT, $0-136
-	MOVQ    xStride+48(FP), AX
-	LEAQ    (AX)(AX*2), AX
-	MOVQ    ahead+128(FP), AX
-	MOVQ    levelStride+56(FP), CX
-	IMULQ   AX, CX
-	MOVQ    scaleStride+64(FP), DX
-	IMULQ   AX, DX
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	XORQ    AX, AX
-
-row:
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R8
-	MOVQ   blocks+112(FP), R9
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Z3
-	VMULPS       Z0, Z3, Z3
-	ADDQ         scaleStep+72(FP), DI
-
-block:
-	PREFETCHT0  (SI)(CX*1)
-	VPMOVZXBD   (SI), Z4
-	VPERMPS     Z3, Z4, Z5
-	VFMADD231PS (BX), Z5, Z1
-	VPSRLD      $0x04, Z4, Z4
-	VPERMPS     Z3, Z4, Z4
-	VFMADD231PS 64(BX), Z4, Z2
-	ADDQ        $0x00000010, SI
-	ADDQ        $0x00000080, BX
-	DECQ        R9
-	JZ          rowEnd
-	DECQ        R8
-	JNZ         block
-	MOVQ        groupBlocks+104(FP), R8
-	JMP         group
-
-rowEnd:
-	VADDPS        Z2, Z1, Z1
-	MOVQ          y+0(FP), BX
-	VEXTRACTF32X8 $0x01, Z1, Y2
-	VADDPS        Y2, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X2
-	VADDPS        X2, X1, X1
-	VMOVHLPS      X1, X1, X2
-	VADDPS        X2, X1, X1
-	VMOVSHDUP     X1, X2
-	VADDPS        X2, X1, X1
-	VMOVSS        (BX)(AX*4), X2
-	VADDPS        X2, X1, X1
-	VMOVSS        X1, (BX)(AX*4)
-	ADDQ          yStride+40(FP), BX
-	INCQ          AX
-	CMPQ          AX, rows+120(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int4Float32AVX512(SB), NOSPLIT, $0-136
-	MOVQ    xStride+48(FP), AX
-	LEAQ    (AX)(AX*2), CX
-	MOVQ    ahead+128(FP), DX
-	MOVQ    levelStride+56(FP), BX
-	IMULQ   DX, BX
-	MOVQ    scaleStride+64(FP), SI
-	IMULQ   DX, SI
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	XORQ    DX, DX
-
-row:
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R10
-	MOVQ   blocks+112(FP), R11
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VBROADCASTSS (R9), Z5
-	VMULPS       Z0, Z5, Z5
-	ADDQ         scaleStep+72(FP), R9
-
-block:
-	PREFETCHT0  (R8)(BX*1)
-	VPMOVZXBD   (R8), Z6
-	VPERMPS     Z5, Z6, Z7
-	VFMADD231PS (DI), Z7, Z1
-	VFMADD231PS (DI)(AX*1), Z7, Z2
-	VFMADD231PS (DI)(AX*2), Z7, Z3
-	VFMADD231PS (DI)(CX*1), Z7, Z4
-	VPSRLD      $0x04, Z6, Z6
-	VPERMPS     Z5, Z6, Z6
-	VFMADD231PS 64(DI), Z6, Z1
-	VFMADD231PS 64(DI)(AX*1), Z6, Z2
-	VFMADD231PS 64(DI)(AX*2), Z6, Z3
-	VFMADD231PS 64(DI)(CX*1), Z6, Z4
-	ADDQ        $0x00000010, R8
-	ADDQ        $0x00000080, DI
-	DECQ        R11
-	JZ          rowEnd
-	DECQ        R10
-	JNZ         block
-	MOVQ        groupBlocks+104(FP), R10
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), DI
-	VEXTRACTF32X8 $0x01, Z1, Y5
-	VADDPS        Y5, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X5
-	VADDPS        X5, X1, X1
-	VMOVHLPS      X1, X1, X5
-	VADDPS        X5, X1, X1
-	VMOVSHDUP     X1, X5
-	VADDPS        X5, X1, X1
-	VMOVSS        (DI)(DX*4), X5
-	VADDPS        X5, X1, X1
-	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z2, Y1
-	VADDPS        Y1, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X1
-	VADDPS        X1, X2, X2
-	VMOVHLPS      X2, X2, X1
-	VADDPS        X1, X2, X2
-	VMOVSHDUP     X2, X1
-	VADDPS        X1, X2, X2
-	VMOVSS        (DI)(DX*4), X1
-	VADDPS        X1, X2, X2
-	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z3, Y1
-	VADDPS        Y1, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X1
-	VADDPS        X1, X3, X3
-	VMOVHLPS      X3, X3, X1
-	VADDPS        X1, X3, X3
-	VMOVSHDUP     X3, X1
-	VADDPS        X1, X3, X3
-	VMOVSS        (DI)(DX*4), X1
-	VADDPS        X1, X3, X3
-	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z4, Y1
-	VADDPS        Y1, Y4, Y4
-	VEXTRACTF128  $0x01, Y4, X1
-	VADDPS        X1, X4, X4
-	VMOVHLPS      X4, X4, X1
-	VADDPS        X1, X4, X4
-	VMOVSHDUP     X4, X1
-	VADDPS        X1, X4, X4
-	VMOVSS        (DI)(DX*4), X1
-	VADDPS        X1, X4, X4
-	VMOVSS        X4, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	INCQ          DX
-	CMPQ          DX, rows+120(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·expandInt4BFloat16AVX512(SB), NOSPLIT, $0-136
-	MOVQ    ahead+128(FP), AX
-	MOVQ    levelStride+56(FP), CX
-	IMULQ   AX, CX
-	MOVQ    scaleStride+64(FP), DX
-	IMULQ   AX, DX
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	VMULPS  number47800080<>+0(SB), Z0, Z1
-	VMULPS  number47800000<>+0(SB), Z0, Z0
-	XORQ    AX, AX
-
-row:
-	MOVQ  yStride+40(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R8
-	MOVQ  blocks+112(FP), R9
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VMULPS       Z1, Z2, Z3
-	VFNMADD231PS Z0, Z2, Z3
-	ADDQ         scaleStep+72(FP), DI
-
-block:
-	PREFETCHT0 (SI)(CX*1)
-	VPMOVZXBD  (SI), Z2
-	VPERMPS    Z3, Z2, Z4
-	VMOVUPS    Z4, (BX)
-	VPSRLD     $0x04, Z2, Z2
-	VPERMPS    Z3, Z2, Z2
-	VMOVUPS    Z2, 64(BX)
-	ADDQ       $0x00000010, SI
-	ADDQ       $0x00000080, BX
-	DECQ       R9
-	JZ         rowEnd
-	DECQ       R8
-	JNZ        block
-	MOVQ       groupBlocks+104(FP), R8
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+120(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int4BFloat16AVX512(SB), NOSPLIT, $0-136
-	MOVQ    xStride+48(FP), AX
-	LEAQ    (AX)(AX*2), AX
-	MOVQ    ahead+128(FP), AX
-	MOVQ    levelStride+56(FP), CX
-	IMULQ   AX, CX
-	MOVQ    scaleStride+64(FP), DX
-	IMULQ   AX, DX
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	VMULPS  number47800080<>+0(SB), Z0, Z1
-	VMULPS  number47800000<>+0(SB), Z0, Z0
-	XORQ    AX, AX
-
-row:
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R8
-	MOVQ   blocks+112(FP), R9
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VMULPS       Z1, Z4, Z5
-	VFNMADD231PS Z0, Z4, Z5
-	ADDQ         scaleStep+72(FP), DI
-
-block:
-	PREFETCHT0  (SI)(CX*1)
-	VPMOVZXBD   (SI), Z4
-	VPERMPS     Z5, Z4, Z6
-	VFMADD231PS (BX), Z6, Z2
-	VPSRLD      $0x04, Z4, Z4
-	VPERMPS     Z5, Z4, Z4
-	VFMADD231PS 64(BX), Z4, Z3
-	ADDQ        $0x00000010, SI
-	ADDQ        $0x00000080, BX
-	DECQ        R9
-	JZ          rowEnd
-	DECQ        R8
-	JNZ         block
-	MOVQ        groupBlocks+104(FP), R8
-	JMP         group
-
-rowEnd:
-	VADDPS        Z3, Z2, Z2
-	MOVQ          y+0(FP), BX
-	VEXTRACTF32X8 $0x01, Z2, Y3
-	VADDPS        Y3, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X3
-	VADDPS        X3, X2, X2
-	VMOVHLPS      X2, X2, X3
-	VADDPS        X3, X2, X2
-	VMOVSHDUP     X2, X3
-	VADDPS        X3, X2, X2
-	VMOVSS        (BX)(AX*4), X3
-	VADDPS        X3, X2, X2
-	VMOVSS        X2, (BX)(AX*4)
-	ADDQ          yStride+40(FP), BX
-	INCQ          AX
-	CMPQ          AX, rows+120(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int4BFloat16AVX512(SB), NOSPLIT, $0-136
-	MOVQ    xStride+48(FP), AX
-	LEAQ    (AX)(AX*2), CX
-	MOVQ    ahead+128(FP), DX
-	MOVQ    levelStride+56(FP), BX
-	IMULQ   DX, BX
-	MOVQ    scaleStride+64(FP), SI
-	IMULQ   DX, SI
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	VMULPS  number47800080<>+0(SB), Z0, Z1
-	VMULPS  number47800000<>+0(SB), Z0, Z0
-	XORQ    DX, DX
-
-row:
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R10
-	MOVQ   blocks+112(FP), R11
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Z6
-	VPSLLD       $0x10, Z6, Z6
-	VMULPS       Z1, Z6, Z7
-	VFNMADD231PS Z0, Z6, Z7
-	ADDQ         scaleStep+72(FP), R9
-
-block:
-	PREFETCHT0  (R8)(BX*1)
-	VPMOVZXBD   (R8), Z6
-	VPERMPS     Z7, Z6, Z8
-	VFMADD231PS (DI), Z8, Z2
-	VFMADD231PS (DI)(AX*1), Z8, Z3
-	VFMADD231PS (DI)(AX*2), Z8, Z4
-	VFMADD231PS (DI)(CX*1), Z8, Z5
-	VPSRLD      $0x04, Z6, Z6
-	VPERMPS     Z7, Z6, Z6
-	VFMADD231PS 64(DI), Z6, Z2
-	VFMADD231PS 64(DI)(AX*1), Z6, Z3
-	VFMADD231PS 64(DI)(AX*2), Z6, Z4
-	VFMADD231PS 64(DI)(CX*1), Z6, Z5
-	ADDQ        $0x00000010, R8
-	ADDQ        $0x00000080, DI
-	DECQ        R11
-	JZ          rowEnd
-	DECQ        R10
-	JNZ         block
-	MOVQ        groupBlocks+104(FP), R10
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), DI
-	VEXTRACTF32X8 $0x01, Z2, Y6
-	VADDPS        Y6, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X6
-	VADDPS        X6, X2, X2
-	VMOVHLPS      X2, X2, X6
-	VADDPS        X6, X2, X2
-	VMOVSHDUP     X2, X6
-	VADDPS        X6, X2, X2
-	VMOVSS        (DI)(DX*4), X6
-	VADDPS        X6, X2, X2
-	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z3, Y2
-	VADDPS        Y2, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X2
-	VADDPS        X2, X3, X3
-	VMOVHLPS      X3, X3, X2
-	VADDPS        X2, X3, X3
-	VMOVSHDUP     X3, X2
-	VADDPS        X2, X3, X3
-	VMOVSS        (DI)(DX*4), X2
-	VADDPS        X2, X3, X3
-	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z4, Y2
-	VADDPS        Y2, Y4, Y4
-	VEXTRACTF128  $0x01, Y4, X2
-	VADDPS        X2, X4, X4
-	VMOVHLPS      X4, X4, X2
-	VADDPS        X2, X4, X4
-	VMOVSHDUP     X4, X2
-	VADDPS        X2, X4, X4
-	VMOVSS        (DI)(DX*4), X2
-	VADDPS        X2, X4, X4
-	VMOVSS        X4, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z5, Y2
-	VADDPS        Y2, Y5, Y5
-	VEXTRACTF128  $0x01, Y5, X2
-	VADDPS        X2, X5, X5
-	VMOVHLPS      X5, X5, X2
-	VADDPS        X2, X5, X5
-	VMOVSHDUP     X5, X2
-	VADDPS        X2, X5, X5
-	VMOVSS        (DI)(DX*4), X2
-	VADDPS        X2, X5, X5
-	VMOVSS        X5, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	INCQ          DX
-	CMPQ          DX, rows+120(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·expandInt4Float16AVX512(SB), NOSPLIT, $0-136
-	MOVQ    ahead+128(FP), AX
-	MOVQ    levelStride+56(FP), CX
-	IMULQ   AX, CX
-	MOVQ    scaleStride+64(FP), DX
-	IMULQ   AX, DX
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	VMULPS  number46000400<>+0(SB), Z0, Z1
-	VMULPS  number46000000<>+0(SB), Z0, Z0
-	XORQ    AX, AX
-
-row:
-	MOVQ  yStride+40(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R8
-	MOVQ  blocks+112(FP), R9
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y2
-	VCVTPH2PS    Y2, Z2
-	VMULPS       Z1, Z2, Z3
-	VFNMADD231PS Z0, Z2, Z3
-	ADDQ         scaleStep+72(FP), DI
-
-block:
-	PREFETCHT0 (SI)(CX*1)
-	VPMOVZXBD  (SI), Z2
-	VPERMPS    Z3, Z2, Z4
-	VMOVUPS    Z4, (BX)
-	VPSRLD     $0x04, Z2, Z2
-	VPERMPS    Z3, Z2, Z2
-	VMOVUPS    Z2, 64(BX)
-	ADDQ       $0x00000010, SI
-	ADDQ       $0x00000080, BX
-	DECQ       R9
-	JZ         rowEnd
-	DECQ       R8
-	JNZ        block
-	MOVQ       groupBlocks+104(FP), R8
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+120(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int4Float16AVX512(SB), NOSPLIT, $0-136
-	MOVQ    xStride+48(FP), AX
-	LEAQ    (AX)(AX*2), AX
-	MOVQ    ahead+128(FP), AX
-	MOVQ    levelStride+56(FP), CX
-	IMULQ   AX, CX
-	MOVQ    scaleStride+64(FP), DX
-	IMULQ   AX, DX
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	VMULPS  number46000400<>+0(SB), Z0, Z1
-	VMULPS  number46000000<>+0(SB), Z0, Z0
-	XORQ    AX, AX
-
-row:
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R8
-	MOVQ   blocks+112(FP), R9
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y4
-	VCVTPH2PS    Y4, Z4
-	VMULPS       Z1, Z4, Z5
-	VFNMADD231PS Z0, Z4, Z5
-	ADDQ         scaleStep+72(FP), DI
-
-block:
-	PREFETCHT0  (SI)(CX*1)
-	VPMOVZXBD   (SI), Z4
-	VPERMPS     Z5, Z4, Z6
-	VFMADD231PS (BX), Z6, Z2
-	VPSRLD      $0x04, Z4, Z4
-	VPERMPS     Z5, Z4, Z4
-	VFMADD231PS 64(BX), Z4, Z3
-	ADDQ        $0x00000010, SI
-	ADDQ        $0x00000080, BX
-	DECQ        R9
-	JZ          rowEnd
-	DECQ        R8
-	JNZ         block
-	MOVQ        groupBlocks+104(FP), R8
-	JMP         group
-
-rowEnd:
-	VADDPS        Z3, Z2, Z2
-	MOVQ          y+0(FP), BX
-	VEXTRACTF32X8 $0x01, Z2, Y3
-	VADDPS        Y3, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X3
-	VADDPS        X3, X2, X2
-	VMOVHLPS      X2, X2, X3
-	VADDPS        X3, X2, X2
-	VMOVSHDUP     X2, X3
-	VADDPS        X3, X2, X2
-	VMOVSS        (BX)(AX*4), X3
-	VADDPS        X3, X2, X2
-	VMOVSS        X2, (BX)(AX*4)
-	ADDQ          yStride+40(FP), BX
-	INCQ          AX
-	CMPQ          AX, rows+120(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int4Float16AVX512(SB), NOSPLIT, $0-136
-	MOVQ    xStride+48(FP), AX
-	LEAQ    (AX)(AX*2), CX
-	MOVQ    ahead+128(FP), DX
-	MOVQ    levelStride+56(FP), BX
-	IMULQ   DX, BX
-	MOVQ    scaleStride+64(FP), SI
-	IMULQ   DX, SI
-	VMOVUPS levelOfNibble<>+0(SB), Z0
-	VMULPS  number46000400<>+0(SB), Z0, Z1
-	VMULPS  number46000000<>+0(SB), Z0, Z0
-	XORQ    DX, DX
-
-row:
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R10
-	MOVQ   blocks+112(FP), R11
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Y6
-	VCVTPH2PS    Y6, Z6
-	VMULPS       Z1, Z6, Z7
-	VFNMADD231PS Z0, Z6, Z7
-	ADDQ         scaleStep+72(FP), R9
-
-block:
-	PREFETCHT0  (R8)(BX*1)
-	VPMOVZXBD   (R8), Z6
-	VPERMPS     Z7, Z6, Z8
-	VFMADD231PS (DI), Z8, Z2
-	VFMADD231PS (DI)(AX*1), Z8, Z3
-	VFMADD231PS (DI)(AX*2), Z8, Z4
-	VFMADD231PS (DI)(CX*1), Z8, Z5
-	VPSRLD      $0x04, Z6, Z6
-	VPERMPS     Z7, Z6, Z6
-	VFMADD231PS 64(DI), Z6, Z2
-	VFMADD231PS 64(DI)(AX*1), Z6, Z3
-	VFMADD231PS 64(DI)(AX*2), Z6, Z4
-	VFMADD231PS 64(DI)(CX*1), Z6, Z5
-	ADDQ        $0x00000010, R8
-	ADDQ        $0x00000080, DI
-	DECQ        R11
-	JZ          rowEnd
-	DECQ        R10
-	JNZ         block
-	MOVQ        groupBlocks+104(FP), R10
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), DI
-	VEXTRACTF32X8 $0x01, Z2, Y6
-	VADDPS        Y6, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X6
-	VADDPS        X6, X2, X2
-	VMOVHLPS      X2, X2, X6
-	VADDPS        X6, X2, X2
-	VMOVSHDUP     X2, X6
-	VADDPS        X6, X2, X2
-	VMOVSS        (DI)(DX*4), X6
-	VADDPS        X6, X2, X2
-	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z3, Y2
-	VADDPS        Y2, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X2
-	VADDPS        X2, X3, X3
-	VMOVHLPS      X3, X3, X2
-	VADDPS        X2, X3, X3
-	VMOVSHDUP     X3, X2
-	VADDPS        X2, X3, X3
-	VMOVSS        (DI)(DX*4), X2
-	VADDPS        X2, X3, X3
-	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z4, Y2
-	VADDPS        Y2, Y4, Y4
-	VEXTRACTF128  $0x01, Y4, X2
-	VADDPS        X2, X4, X4
-	VMOVHLPS      X4, X4, X2
-	VADDPS        X2, X4, X4
-	VMOVSHDUP     X4, X2
-	VADDPS        X2, X4, X4
-	VMOVSS        (DI)(DX*4), X2
-	VADDPS        X2, X4, X4
-	VMOVSS        X4, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	VEXTRACTF32X8 $0x01, Z5, Y2
-	VADDPS        Y2, Y5, Y5
-	VEXTRACTF128  $0x01, Y5, X2
-	VADDPS        X2, X5, X5
-	VMOVHLPS      X5, X5, X2
-	VADDPS        X2, X5, X5
-	VMOVSHDUP     X5, X2
-	VADDPS        X2, X5, X5
-	VMOVSS        (DI)(DX*4), X2
-	VADDPS        X2, X5, X5
-	VMOVSS        X5, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
-	INCQ          DX
-	CMPQ          DX, rows+120(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·expandInt8Float32AVX512(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt4Float32AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), BX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), SI
+	IMULQ AX, SI
+	ADDQ  y+0(FP), SI
+	MOVQ  levelStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  levels+16(FP), DI
+	MOVQ  scaleStride+72(FP), R8
+	IMULQ AX, R8
+	ADDQ  scales+24(FP), R8
+	MOVQ  leaps+104(FP), R9
+	TESTQ R9, R9
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (DI)(CX*1)
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z0
+	VMULPS       (BX), Z0, Z0
+	VPMOVZXBD    (DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, (SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z1
+	VMOVUPS      Z1, 64(SI)
+	VBROADCASTSS 4(R8), Z0
+	VMULPS       (BX), Z0, Z0
+	VPMOVZXBD    16(DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, 128(SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z1
+	VMOVUPS      Z1, 192(SI)
+	VBROADCASTSS 8(R8), Z0
+	VMULPS       (BX), Z0, Z0
+	VPMOVZXBD    32(DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, 256(SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z1
+	VMOVUPS      Z1, 320(SI)
+	VBROADCASTSS 12(R8), Z0
+	VMULPS       (BX), Z0, Z0
+	VPMOVZXBD    48(DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, 384(SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z1
+	VMOVUPS      Z1, 448(SI)
+	ADDQ         $0x00000040, DI
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x00000010, R8
+	DECQ         R9
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z0
+	VMULPS       (BX), Z0, Z0
+	ADDQ         scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0 (DI)(CX*1)
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $0x00000010, DI
+	ADDQ       $0x00000080, SI
+	DECQ       R10
+	JZ         rowEnd
+	DECQ       R9
+	JNZ        block
+	MOVQ       groupBlocks+120(FP), R9
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+136(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int4Float32AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), BX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), SI
+	MOVQ   levelStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   levels+16(FP), DI
+	MOVQ   scaleStride+72(FP), R8
+	IMULQ  AX, R8
+	ADDQ   scales+24(FP), R8
+	MOVQ   leaps+104(FP), R9
+	TESTQ  R9, R9
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (DI)(CX*1)
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z4
+	VMULPS       (BX), Z4, Z4
+	VPMOVZXBD    (DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  (SI), Z6, Z0
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  64(SI), Z5, Z1
+	VBROADCASTSS 4(R8), Z4
+	VMULPS       (BX), Z4, Z4
+	VPMOVZXBD    16(DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  128(SI), Z6, Z2
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  192(SI), Z5, Z3
+	VBROADCASTSS 8(R8), Z4
+	VMULPS       (BX), Z4, Z4
+	VPMOVZXBD    32(DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  256(SI), Z6, Z0
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  320(SI), Z5, Z1
+	VBROADCASTSS 12(R8), Z4
+	VMULPS       (BX), Z4, Z4
+	VPMOVZXBD    48(DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  384(SI), Z6, Z2
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  448(SI), Z5, Z3
+	ADDQ         $0x00000040, DI
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x00000010, R8
+	DECQ         R9
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z4
+	VMULPS       (BX), Z4, Z4
+	ADDQ         scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0  (DI)(CX*1)
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	ADDQ        $0x00000010, DI
+	ADDQ        $0x00000080, SI
+	DECQ        R10
+	JZ          rowEnd
+	DECQ        R9
+	JNZ         block
+	MOVQ        groupBlocks+120(FP), R9
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), SI
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (SI)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (SI)(AX*4)
+	ADDQ          yStride+48(FP), SI
+	INCQ          AX
+	CMPQ          AX, rows+136(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int4Float32AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	MOVQ  tables+40(FP), DI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), R8
+	MOVQ   levelStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   levels+16(FP), R9
+	MOVQ   scaleStride+72(FP), R10
+	IMULQ  DX, R10
+	ADDQ   scales+24(FP), R10
+	MOVQ   leaps+104(FP), R11
+	TESTQ  R11, R11
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R9)(BX*1)
+	PREFETCHT0   (R10)(SI*1)
+	VBROADCASTSS (R10), Z4
+	VMULPS       (DI), Z4, Z4
+	VPMOVZXBD    (R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  (R8), Z6, Z0
+	VFMADD231PS  (R8)(AX*1), Z6, Z1
+	VFMADD231PS  (R8)(AX*2), Z6, Z2
+	VFMADD231PS  (R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  64(R8), Z5, Z0
+	VFMADD231PS  64(R8)(AX*1), Z5, Z1
+	VFMADD231PS  64(R8)(AX*2), Z5, Z2
+	VFMADD231PS  64(R8)(CX*1), Z5, Z3
+	VBROADCASTSS 4(R10), Z4
+	VMULPS       (DI), Z4, Z4
+	VPMOVZXBD    16(R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  128(R8), Z6, Z0
+	VFMADD231PS  128(R8)(AX*1), Z6, Z1
+	VFMADD231PS  128(R8)(AX*2), Z6, Z2
+	VFMADD231PS  128(R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  192(R8), Z5, Z0
+	VFMADD231PS  192(R8)(AX*1), Z5, Z1
+	VFMADD231PS  192(R8)(AX*2), Z5, Z2
+	VFMADD231PS  192(R8)(CX*1), Z5, Z3
+	VBROADCASTSS 8(R10), Z4
+	VMULPS       (DI), Z4, Z4
+	VPMOVZXBD    32(R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  256(R8), Z6, Z0
+	VFMADD231PS  256(R8)(AX*1), Z6, Z1
+	VFMADD231PS  256(R8)(AX*2), Z6, Z2
+	VFMADD231PS  256(R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  320(R8), Z5, Z0
+	VFMADD231PS  320(R8)(AX*1), Z5, Z1
+	VFMADD231PS  320(R8)(AX*2), Z5, Z2
+	VFMADD231PS  320(R8)(CX*1), Z5, Z3
+	VBROADCASTSS 12(R10), Z4
+	VMULPS       (DI), Z4, Z4
+	VPMOVZXBD    48(R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  384(R8), Z6, Z0
+	VFMADD231PS  384(R8)(AX*1), Z6, Z1
+	VFMADD231PS  384(R8)(AX*2), Z6, Z2
+	VFMADD231PS  384(R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z5
+	VFMADD231PS  448(R8), Z5, Z0
+	VFMADD231PS  448(R8)(AX*1), Z5, Z1
+	VFMADD231PS  448(R8)(AX*2), Z5, Z2
+	VFMADD231PS  448(R8)(CX*1), Z5, Z3
+	ADDQ         $0x00000040, R9
+	ADDQ         $0x00000200, R8
+	ADDQ         $0x00000010, R10
+	DECQ         R11
+	JNZ          leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R11
+	MOVQ  blocks+128(FP), R12
+	TESTQ R12, R12
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R10)(SI*1)
+	VBROADCASTSS (R10), Z4
+	VMULPS       (DI), Z4, Z4
+	ADDQ         scaleStep+80(FP), R10
+
+block:
+	PREFETCHT0  (R9)(BX*1)
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000010, R9
+	ADDQ        $0x00000080, R8
+	DECQ        R12
+	JZ          rowEnd
+	DECQ        R11
+	JNZ         block
+	MOVQ        groupBlocks+120(FP), R11
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), R8
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (R8)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	INCQ          DX
+	CMPQ          DX, rows+136(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandInt4BFloat16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), BX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), SI
+	IMULQ AX, SI
+	ADDQ  y+0(FP), SI
+	MOVQ  levelStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  levels+16(FP), DI
+	MOVQ  scaleStride+72(FP), R8
+	IMULQ AX, R8
+	ADDQ  scales+24(FP), R8
+	MOVQ  leaps+104(FP), R9
+	TESTQ R9, R9
+	JZ    leapt
+
+leap:
+	PREFETCHT0 (DI)(CX*1)
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	MOVWQZX    2(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  16(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 128(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 192(SI)
+	MOVWQZX    4(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  32(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 256(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 320(SI)
+	MOVWQZX    6(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  48(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 384(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 448(SI)
+	ADDQ       $0x00000040, DI
+	ADDQ       $0x00000200, SI
+	ADDQ       $0x00000008, R8
+	DECQ       R9
+	JNZ        leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (BX)(R11*1), Z0
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0 (DI)(CX*1)
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $0x00000010, DI
+	ADDQ       $0x00000080, SI
+	DECQ       R10
+	JZ         rowEnd
+	DECQ       R9
+	JNZ        block
+	MOVQ       groupBlocks+120(FP), R9
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+136(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int4BFloat16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), BX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), SI
+	MOVQ   levelStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   levels+16(FP), DI
+	MOVQ   scaleStride+72(FP), R8
+	IMULQ  AX, R8
+	ADDQ   scales+24(FP), R8
+	MOVQ   leaps+104(FP), R9
+	TESTQ  R9, R9
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (DI)(CX*1)
+	PREFETCHT0  (R8)(DX*1)
+	MOVWQZX     (R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	MOVWQZX     2(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   16(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 192(SI), Z5, Z3
+	MOVWQZX     4(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   32(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 320(SI), Z5, Z1
+	MOVWQZX     6(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   48(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 448(SI), Z5, Z3
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000200, SI
+	ADDQ        $0x00000008, R8
+	DECQ        R9
+	JNZ         leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (BX)(R11*1), Z4
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0  (DI)(CX*1)
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	ADDQ        $0x00000010, DI
+	ADDQ        $0x00000080, SI
+	DECQ        R10
+	JZ          rowEnd
+	DECQ        R9
+	JNZ         block
+	MOVQ        groupBlocks+120(FP), R9
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), SI
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (SI)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (SI)(AX*4)
+	ADDQ          yStride+48(FP), SI
+	INCQ          AX
+	CMPQ          AX, rows+136(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int4BFloat16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	MOVQ  tables+40(FP), DI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), R8
+	MOVQ   levelStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   levels+16(FP), R9
+	MOVQ   scaleStride+72(FP), R10
+	IMULQ  DX, R10
+	ADDQ   scales+24(FP), R10
+	MOVQ   leaps+104(FP), R11
+	TESTQ  R11, R11
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  (R10)(SI*1)
+	MOVWQZX     (R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	MOVWQZX     2(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   16(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(R8), Z6, Z0
+	VFMADD231PS 128(R8)(AX*1), Z6, Z1
+	VFMADD231PS 128(R8)(AX*2), Z6, Z2
+	VFMADD231PS 128(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 192(R8), Z5, Z0
+	VFMADD231PS 192(R8)(AX*1), Z5, Z1
+	VFMADD231PS 192(R8)(AX*2), Z5, Z2
+	VFMADD231PS 192(R8)(CX*1), Z5, Z3
+	MOVWQZX     4(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   32(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(R8), Z6, Z0
+	VFMADD231PS 256(R8)(AX*1), Z6, Z1
+	VFMADD231PS 256(R8)(AX*2), Z6, Z2
+	VFMADD231PS 256(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 320(R8), Z5, Z0
+	VFMADD231PS 320(R8)(AX*1), Z5, Z1
+	VFMADD231PS 320(R8)(AX*2), Z5, Z2
+	VFMADD231PS 320(R8)(CX*1), Z5, Z3
+	MOVWQZX     6(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   48(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(R8), Z6, Z0
+	VFMADD231PS 384(R8)(AX*1), Z6, Z1
+	VFMADD231PS 384(R8)(AX*2), Z6, Z2
+	VFMADD231PS 384(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 448(R8), Z5, Z0
+	VFMADD231PS 448(R8)(AX*1), Z5, Z1
+	VFMADD231PS 448(R8)(AX*2), Z5, Z2
+	VFMADD231PS 448(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000040, R9
+	ADDQ        $0x00000200, R8
+	ADDQ        $0x00000008, R10
+	DECQ        R11
+	JNZ         leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R11
+	MOVQ  blocks+128(FP), R12
+	TESTQ R12, R12
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R10)(SI*1)
+	MOVWQZX    (R10), R13
+	SHLQ       $0x06, R13
+	VMOVUPS    (DI)(R13*1), Z4
+	ADDQ       scaleStep+80(FP), R10
+
+block:
+	PREFETCHT0  (R9)(BX*1)
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000010, R9
+	ADDQ        $0x00000080, R8
+	DECQ        R12
+	JZ          rowEnd
+	DECQ        R11
+	JNZ         block
+	MOVQ        groupBlocks+120(FP), R11
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), R8
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (R8)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	INCQ          DX
+	CMPQ          DX, rows+136(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandInt4Float16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), BX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), SI
+	IMULQ AX, SI
+	ADDQ  y+0(FP), SI
+	MOVQ  levelStride+64(FP), DI
+	IMULQ AX, DI
+	ADDQ  levels+16(FP), DI
+	MOVQ  scaleStride+72(FP), R8
+	IMULQ AX, R8
+	ADDQ  scales+24(FP), R8
+	MOVQ  leaps+104(FP), R9
+	TESTQ R9, R9
+	JZ    leapt
+
+leap:
+	PREFETCHT0 (DI)(CX*1)
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	MOVWQZX    2(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  16(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 128(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 192(SI)
+	MOVWQZX    4(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  32(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 256(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 320(SI)
+	MOVWQZX    6(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (BX)(R10*1), Z0
+	VPMOVZXBD  48(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 384(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 448(SI)
+	ADDQ       $0x00000040, DI
+	ADDQ       $0x00000200, SI
+	ADDQ       $0x00000008, R8
+	DECQ       R9
+	JNZ        leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (BX)(R11*1), Z0
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0 (DI)(CX*1)
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $0x00000010, DI
+	ADDQ       $0x00000080, SI
+	DECQ       R10
+	JZ         rowEnd
+	DECQ       R9
+	JNZ        block
+	MOVQ       groupBlocks+120(FP), R9
+	JMP        group
+
+rowEnd:
+	INCQ AX
+	CMPQ AX, rows+136(FP)
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot1Int4Float16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	LEAQ  (AX)(AX*2), AX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), BX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), SI
+	MOVQ   levelStride+64(FP), DI
+	IMULQ  AX, DI
+	ADDQ   levels+16(FP), DI
+	MOVQ   scaleStride+72(FP), R8
+	IMULQ  AX, R8
+	ADDQ   scales+24(FP), R8
+	MOVQ   leaps+104(FP), R9
+	TESTQ  R9, R9
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (DI)(CX*1)
+	PREFETCHT0  (R8)(DX*1)
+	MOVWQZX     (R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	MOVWQZX     2(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   16(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 192(SI), Z5, Z3
+	MOVWQZX     4(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   32(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 320(SI), Z5, Z1
+	MOVWQZX     6(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (BX)(R10*1), Z4
+	VPMOVZXBD   48(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 448(SI), Z5, Z3
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000200, SI
+	ADDQ        $0x00000008, R8
+	DECQ        R9
+	JNZ         leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (BX)(R11*1), Z4
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0  (DI)(CX*1)
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	ADDQ        $0x00000010, DI
+	ADDQ        $0x00000080, SI
+	DECQ        R10
+	JZ          rowEnd
+	DECQ        R9
+	JNZ         block
+	MOVQ        groupBlocks+120(FP), R9
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), SI
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (SI)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (SI)(AX*4)
+	ADDQ          yStride+48(FP), SI
+	INCQ          AX
+	CMPQ          AX, rows+136(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·dot4Int4Float16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	LEAQ  (AX)(AX*2), CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	MOVQ  tables+40(FP), DI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), R8
+	MOVQ   levelStride+64(FP), R9
+	IMULQ  DX, R9
+	ADDQ   levels+16(FP), R9
+	MOVQ   scaleStride+72(FP), R10
+	IMULQ  DX, R10
+	ADDQ   scales+24(FP), R10
+	MOVQ   leaps+104(FP), R11
+	TESTQ  R11, R11
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  (R10)(SI*1)
+	MOVWQZX     (R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	MOVWQZX     2(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   16(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(R8), Z6, Z0
+	VFMADD231PS 128(R8)(AX*1), Z6, Z1
+	VFMADD231PS 128(R8)(AX*2), Z6, Z2
+	VFMADD231PS 128(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 192(R8), Z5, Z0
+	VFMADD231PS 192(R8)(AX*1), Z5, Z1
+	VFMADD231PS 192(R8)(AX*2), Z5, Z2
+	VFMADD231PS 192(R8)(CX*1), Z5, Z3
+	MOVWQZX     4(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   32(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(R8), Z6, Z0
+	VFMADD231PS 256(R8)(AX*1), Z6, Z1
+	VFMADD231PS 256(R8)(AX*2), Z6, Z2
+	VFMADD231PS 256(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 320(R8), Z5, Z0
+	VFMADD231PS 320(R8)(AX*1), Z5, Z1
+	VFMADD231PS 320(R8)(AX*2), Z5, Z2
+	VFMADD231PS 320(R8)(CX*1), Z5, Z3
+	MOVWQZX     6(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DI)(R12*1), Z4
+	VPMOVZXBD   48(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(R8), Z6, Z0
+	VFMADD231PS 384(R8)(AX*1), Z6, Z1
+	VFMADD231PS 384(R8)(AX*2), Z6, Z2
+	VFMADD231PS 384(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 448(R8), Z5, Z0
+	VFMADD231PS 448(R8)(AX*1), Z5, Z1
+	VFMADD231PS 448(R8)(AX*2), Z5, Z2
+	VFMADD231PS 448(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000040, R9
+	ADDQ        $0x00000200, R8
+	ADDQ        $0x00000008, R10
+	DECQ        R11
+	JNZ         leap
+
+leapt:
+	MOVQ  firstBlocks+112(FP), R11
+	MOVQ  blocks+128(FP), R12
+	TESTQ R12, R12
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R10)(SI*1)
+	MOVWQZX    (R10), R13
+	SHLQ       $0x06, R13
+	VMOVUPS    (DI)(R13*1), Z4
+	ADDQ       scaleStep+80(FP), R10
+
+block:
+	PREFETCHT0  (R9)(BX*1)
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000010, R9
+	ADDQ        $0x00000080, R8
+	DECQ        R12
+	JZ          rowEnd
+	DECQ        R11
+	JNZ         block
+	MOVQ        groupBlocks+120(FP), R11
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), R8
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (R8)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (R8)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (R8)(DX*4)
+	ADDQ          yStride+48(FP), R8
+	INCQ          DX
+	CMPQ          DX, rows+136(FP)
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandInt8Float32AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
+	MOVQ  zeroStride+88(FP), R8
 	IMULQ AX, R8
 	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R9
-	MOVQ  blocks+112(FP), R10
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
 	VBROADCASTSS (DI), Z0
 	VBROADCASTSS (R8), Z1
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0 (SI)(CX*1)
@@ -7836,74 +9542,80 @@ block:
 	JZ         rowEnd
 	DECQ       R9
 	JNZ        block
-	MOVQ       groupBlocks+104(FP), R9
+	MOVQ       groupBlocks+120(FP), R9
 	JMP        group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int8Float32AVX512(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int8Float32AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
+	MOVQ   zeroStride+88(FP), R8
 	IMULQ  AX, R8
 	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R9
-	MOVQ   blocks+112(FP), R10
+	MOVQ   firstBlocks+112(FP), R9
+	MOVQ   blocks+128(FP), R10
+	TESTQ  R10, R10
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Z2
-	VBROADCASTSS (R8), Z3
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	VBROADCASTSS (DI), Z4
+	VBROADCASTSS (R8), Z5
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0  (SI)(CX*1)
-	VPMOVSXBD   (SI), Z4
-	VCVTDQ2PS   Z4, Z4
-	VSUBPS      Z3, Z4, Z4
-	VMULPS      Z2, Z4, Z4
-	VFMADD231PS (BX), Z4, Z0
-	VPMOVSXBD   16(SI), Z4
-	VCVTDQ2PS   Z4, Z4
-	VSUBPS      Z3, Z4, Z4
-	VMULPS      Z2, Z4, Z4
-	VFMADD231PS 64(BX), Z4, Z1
+	VPMOVSXBD   (SI), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS (BX), Z6, Z0
+	VPMOVSXBD   16(SI), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS 64(BX), Z6, Z1
 	ADDQ        $0x00000020, SI
 	ADDQ        $0x00000080, BX
 	DECQ        R10
 	JZ          rowEnd
 	DECQ        R9
 	JNZ         block
-	MOVQ        groupBlocks+104(FP), R9
+	MOVQ        groupBlocks+120(FP), R9
 	JMP         group
 
 rowEnd:
 	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
 	MOVQ          y+0(FP), BX
 	VEXTRACTF32X8 $0x01, Z0, Y1
 	VADDPS        Y1, Y0, Y0
@@ -7916,22 +9628,22 @@ rowEnd:
 	VMOVSS        (BX)(AX*4), X1
 	VADDPS        X1, X0, X0
 	VMOVSS        X0, (BX)(AX*4)
-	ADDQ          yStride+40(FP), BX
+	ADDQ          yStride+48(FP), BX
 	INCQ          AX
-	CMPQ          AX, rows+120(FP)
+	CMPQ          AX, rows+136(FP)
 	JLT           row
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int8Float32AVX512(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int8Float32AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -7941,24 +9653,26 @@ row:
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
+	MOVQ   zeroStride+88(FP), R10
 	IMULQ  DX, R10
 	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R11
-	MOVQ   blocks+112(FP), R12
+	MOVQ   firstBlocks+112(FP), R11
+	MOVQ   blocks+128(FP), R12
+	TESTQ  R12, R12
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
 	VBROADCASTSS (R9), Z4
 	VBROADCASTSS (R10), Z5
-	ADDQ         scaleStep+72(FP), R9
-	ADDQ         zeroStep+88(FP), R10
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
 
 block:
 	PREFETCHT0  (R8)(BX*1)
@@ -7984,7 +9698,7 @@ block:
 	JZ          rowEnd
 	DECQ        R11
 	JNZ         block
-	MOVQ        groupBlocks+104(FP), R11
+	MOVQ        groupBlocks+120(FP), R11
 	JMP         group
 
 rowEnd:
@@ -8000,7 +9714,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X4
 	VADDPS        X4, X0, X0
 	VMOVSS        X0, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z1, Y0
 	VADDPS        Y0, Y1, Y1
 	VEXTRACTF128  $0x01, Y1, X0
@@ -8012,7 +9726,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X1, X1
 	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z2, Y0
 	VADDPS        Y0, Y2, Y2
 	VEXTRACTF128  $0x01, Y2, X0
@@ -8024,7 +9738,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X2, X2
 	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z3, Y0
 	VADDPS        Y0, Y3, Y3
 	VEXTRACTF128  $0x01, Y3, X0
@@ -8036,38 +9750,40 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X3, X3
 	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	INCQ          DX
-	CMPQ          DX, rows+120(FP)
+	CMPQ          DX, rows+136(FP)
 	JLT           row
 	VZEROUPPER
 	RET
 
-// func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·expandInt8BFloat16AVX512(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt8BFloat16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
+	MOVQ  zeroStride+88(FP), R8
 	IMULQ AX, R8
 	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R9
-	MOVQ  blocks+112(FP), R10
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
@@ -8076,8 +9792,8 @@ group:
 	VMULPS       number47800080<>+0(SB), Z0, Z1
 	VMULPS       number47800000<>+0(SB), Z0, Z0
 	VBROADCASTSS (R8), Z2
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
@@ -8099,79 +9815,85 @@ block:
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int8BFloat16AVX512(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int8BFloat16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
+	MOVQ   zeroStride+88(FP), R8
 	IMULQ  AX, R8
 	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R9
-	MOVQ   blocks+112(FP), R10
+	MOVQ   firstBlocks+112(FP), R9
+	MOVQ   blocks+128(FP), R10
+	TESTQ  R10, R10
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VMULPS       number47800080<>+0(SB), Z2, Z3
-	VMULPS       number47800000<>+0(SB), Z2, Z2
-	VBROADCASTSS (R8), Z4
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	VPBROADCASTW (DI), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VMULPS       number47800080<>+0(SB), Z4, Z5
+	VMULPS       number47800000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R8), Z6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Z5
-	VCVTDQ2PS    Z5, Z5
-	VSUBPS       Z4, Z5, Z5
-	VMULPS       Z3, Z5, Z6
-	VFNMADD231PS Z2, Z5, Z6
-	VFMADD231PS  (BX), Z6, Z0
-	VPMOVSXBD    16(SI), Z5
-	VCVTDQ2PS    Z5, Z5
-	VSUBPS       Z4, Z5, Z5
-	VMULPS       Z3, Z5, Z6
-	VFNMADD231PS Z2, Z5, Z6
-	VFMADD231PS  64(BX), Z6, Z1
+	VPMOVSXBD    (SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (BX), Z8, Z0
+	VPMOVSXBD    16(SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(BX), Z8, Z1
 	ADDQ         $0x00000020, SI
 	ADDQ         $0x00000080, BX
 	DECQ         R10
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
 	MOVQ          y+0(FP), BX
 	VEXTRACTF32X8 $0x01, Z0, Y1
 	VADDPS        Y1, Y0, Y0
@@ -8184,22 +9906,22 @@ rowEnd:
 	VMOVSS        (BX)(AX*4), X1
 	VADDPS        X1, X0, X0
 	VMOVSS        X0, (BX)(AX*4)
-	ADDQ          yStride+40(FP), BX
+	ADDQ          yStride+48(FP), BX
 	INCQ          AX
-	CMPQ          AX, rows+120(FP)
+	CMPQ          AX, rows+136(FP)
 	JLT           row
 	VZEROUPPER
 	RET
 
-// func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int8BFloat16AVX512(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int8BFloat16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -8209,17 +9931,19 @@ row:
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
+	MOVQ   zeroStride+88(FP), R10
 	IMULQ  DX, R10
 	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R11
-	MOVQ   blocks+112(FP), R12
+	MOVQ   firstBlocks+112(FP), R11
+	MOVQ   blocks+128(FP), R12
+	TESTQ  R12, R12
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
@@ -8228,8 +9952,8 @@ group:
 	VMULPS       number47800080<>+0(SB), Z4, Z5
 	VMULPS       number47800000<>+0(SB), Z4, Z4
 	VBROADCASTSS (R10), Z6
-	ADDQ         scaleStep+72(FP), R9
-	ADDQ         zeroStep+88(FP), R10
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
 
 block:
 	PREFETCHT0   (R8)(BX*1)
@@ -8257,7 +9981,7 @@ block:
 	JZ           rowEnd
 	DECQ         R11
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R11
+	MOVQ         groupBlocks+120(FP), R11
 	JMP          group
 
 rowEnd:
@@ -8273,7 +9997,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X4
 	VADDPS        X4, X0, X0
 	VMOVSS        X0, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z1, Y0
 	VADDPS        Y0, Y1, Y1
 	VEXTRACTF128  $0x01, Y1, X0
@@ -8285,7 +10009,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X1, X1
 	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z2, Y0
 	VADDPS        Y0, Y2, Y2
 	VEXTRACTF128  $0x01, Y2, X0
@@ -8297,7 +10021,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X2, X2
 	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z3, Y0
 	VADDPS        Y0, Y3, Y3
 	VEXTRACTF128  $0x01, Y3, X0
@@ -8309,38 +10033,40 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X3, X3
 	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	INCQ          DX
-	CMPQ          DX, rows+120(FP)
+	CMPQ          DX, rows+136(FP)
 	JLT           row
 	VZEROUPPER
 	RET
 
-// func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·expandInt8Float16AVX512(SB), NOSPLIT, $0-136
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+TEXT ·expandInt8Float16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
-	MOVQ  yStride+40(FP), BX
+	MOVQ  yStride+48(FP), BX
 	IMULQ AX, BX
 	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+56(FP), SI
+	MOVQ  levelStride+64(FP), SI
 	IMULQ AX, SI
 	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+64(FP), DI
+	MOVQ  scaleStride+72(FP), DI
 	IMULQ AX, DI
 	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+80(FP), R8
+	MOVQ  zeroStride+88(FP), R8
 	IMULQ AX, R8
 	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+96(FP), R9
-	MOVQ  blocks+112(FP), R10
+	MOVQ  firstBlocks+112(FP), R9
+	MOVQ  blocks+128(FP), R10
+	TESTQ R10, R10
+	JZ    rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
@@ -8349,8 +10075,8 @@ group:
 	VMULPS       number46000400<>+0(SB), Z0, Z1
 	VMULPS       number46000000<>+0(SB), Z0, Z0
 	VBROADCASTSS (R8), Z2
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
@@ -8372,79 +10098,85 @@ block:
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	INCQ AX
-	CMPQ AX, rows+120(FP)
+	CMPQ AX, rows+136(FP)
 	JLT  row
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int8Float16AVX512(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot1Int8Float16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+128(FP), AX
-	MOVQ  levelStride+56(FP), CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
-	MOVQ  scaleStride+64(FP), DX
+	MOVQ  scaleStride+72(FP), DX
 	IMULQ AX, DX
 	XORQ  AX, AX
 
 row:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
 	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+56(FP), SI
+	MOVQ   levelStride+64(FP), SI
 	IMULQ  AX, SI
 	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+64(FP), DI
+	MOVQ   scaleStride+72(FP), DI
 	IMULQ  AX, DI
 	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+80(FP), R8
+	MOVQ   zeroStride+88(FP), R8
 	IMULQ  AX, R8
 	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+96(FP), R9
-	MOVQ   blocks+112(FP), R10
+	MOVQ   firstBlocks+112(FP), R9
+	MOVQ   blocks+128(FP), R10
+	TESTQ  R10, R10
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y2
-	VCVTPH2PS    Y2, Z2
-	VMULPS       number46000400<>+0(SB), Z2, Z3
-	VMULPS       number46000000<>+0(SB), Z2, Z2
-	VBROADCASTSS (R8), Z4
-	ADDQ         scaleStep+72(FP), DI
-	ADDQ         zeroStep+88(FP), R8
+	VPBROADCASTW (DI), Y4
+	VCVTPH2PS    Y4, Z4
+	VMULPS       number46000400<>+0(SB), Z4, Z5
+	VMULPS       number46000000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R8), Z6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
 
 block:
 	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Z5
-	VCVTDQ2PS    Z5, Z5
-	VSUBPS       Z4, Z5, Z5
-	VMULPS       Z3, Z5, Z6
-	VFNMADD231PS Z2, Z5, Z6
-	VFMADD231PS  (BX), Z6, Z0
-	VPMOVSXBD    16(SI), Z5
-	VCVTDQ2PS    Z5, Z5
-	VSUBPS       Z4, Z5, Z5
-	VMULPS       Z3, Z5, Z6
-	VFNMADD231PS Z2, Z5, Z6
-	VFMADD231PS  64(BX), Z6, Z1
+	VPMOVSXBD    (SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (BX), Z8, Z0
+	VPMOVSXBD    16(SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(BX), Z8, Z1
 	ADDQ         $0x00000020, SI
 	ADDQ         $0x00000080, BX
 	DECQ         R10
 	JZ           rowEnd
 	DECQ         R9
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R9
+	MOVQ         groupBlocks+120(FP), R9
 	JMP          group
 
 rowEnd:
 	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
 	MOVQ          y+0(FP), BX
 	VEXTRACTF32X8 $0x01, Z0, Y1
 	VADDPS        Y1, Y0, Y0
@@ -8457,22 +10189,22 @@ rowEnd:
 	VMOVSS        (BX)(AX*4), X1
 	VADDPS        X1, X0, X0
 	VMOVSS        X0, (BX)(AX*4)
-	ADDQ          yStride+40(FP), BX
+	ADDQ          yStride+48(FP), BX
 	INCQ          AX
-	CMPQ          AX, rows+120(FP)
+	CMPQ          AX, rows+136(FP)
 	JLT           row
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int8Float16AVX512(SB), NOSPLIT, $0-136
-	MOVQ  xStride+48(FP), AX
+TEXT ·dot4Int8Float16AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+128(FP), DX
-	MOVQ  levelStride+56(FP), BX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
 	IMULQ DX, BX
-	MOVQ  scaleStride+64(FP), SI
+	MOVQ  scaleStride+72(FP), SI
 	IMULQ DX, SI
 	XORQ  DX, DX
 
@@ -8482,17 +10214,19 @@ row:
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+56(FP), R8
+	MOVQ   levelStride+64(FP), R8
 	IMULQ  DX, R8
 	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+64(FP), R9
+	MOVQ   scaleStride+72(FP), R9
 	IMULQ  DX, R9
 	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+80(FP), R10
+	MOVQ   zeroStride+88(FP), R10
 	IMULQ  DX, R10
 	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+96(FP), R11
-	MOVQ   blocks+112(FP), R12
+	MOVQ   firstBlocks+112(FP), R11
+	MOVQ   blocks+128(FP), R12
+	TESTQ  R12, R12
+	JZ     rowEnd
 
 group:
 	PREFETCHT0   (R9)(SI*1)
@@ -8501,8 +10235,8 @@ group:
 	VMULPS       number46000400<>+0(SB), Z4, Z5
 	VMULPS       number46000000<>+0(SB), Z4, Z4
 	VBROADCASTSS (R10), Z6
-	ADDQ         scaleStep+72(FP), R9
-	ADDQ         zeroStep+88(FP), R10
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
 
 block:
 	PREFETCHT0   (R8)(BX*1)
@@ -8530,7 +10264,7 @@ block:
 	JZ           rowEnd
 	DECQ         R11
 	JNZ          block
-	MOVQ         groupBlocks+104(FP), R11
+	MOVQ         groupBlocks+120(FP), R11
 	JMP          group
 
 rowEnd:
@@ -8546,7 +10280,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X4
 	VADDPS        X4, X0, X0
 	VMOVSS        X0, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z1, Y0
 	VADDPS        Y0, Y1, Y1
 	VEXTRACTF128  $0x01, Y1, X0
@@ -8558,7 +10292,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X1, X1
 	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z2, Y0
 	VADDPS        Y0, Y2, Y2
 	VEXTRACTF128  $0x01, Y2, X0
@@ -8570,7 +10304,7 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X2, X2
 	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	VEXTRACTF32X8 $0x01, Z3, Y0
 	VADDPS        Y0, Y3, Y3
 	VEXTRACTF128  $0x01, Y3, X0
@@ -8582,9 +10316,9 @@ rowEnd:
 	VMOVSS        (DI)(DX*4), X0
 	VADDPS        X0, X3, X3
 	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+40(FP), DI
+	ADDQ          yStride+48(FP), DI
 	INCQ          DX
-	CMPQ          DX, rows+120(FP)
+	CMPQ          DX, rows+136(FP)
 	JLT           row
 	VZEROUPPER
 	RET

@@ -13,8 +13,9 @@ const fewRows = 16
 // widened is all of x, padded with zeros to whole blocks.
 func (f factors) widened(space *vector.Space) vector.Rows {
 	// A stride that is no power of two spreads the rows over the cache.
-	x := space.Rows(f.rows, vector.InBlocks(f.depth)+vector.Lanes)
+	x := space.Zeros(vector.DotRows(f.rows), vector.InBlocks(f.depth)+vector.Lanes)
 	space.Load(x, f.x, vector.Extent{Rows: f.rows, Columns: f.depth})
+	// Loading may write anything into the padding.
 	for row := range f.rows {
 		clear(x.From(row, 0).Data[f.depth:x.Stride])
 	}
@@ -26,7 +27,7 @@ func (f factors) eachStrip(team parallel.Team, columns int, newAdder func(*vecto
 	return parallel.Share(team, divideUp(f.width, columns), func(own iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
-		sums, add := space.Rows(f.rows, columns), newAdder(space)
+		sums, add := space.Rows(vector.DotRows(f.rows), columns), newAdder(space)
 		for task := range own {
 			first := task * columns
 			count := min(columns, f.width-first)

@@ -13,19 +13,27 @@ import (
 const (
 	// block is the number of levels that a routine reads in one step.
 	block = 32
-	// A routine starts with firstBlocks left in a group. It prefetches the row that is ahead rows further on.
-	packedSignature = "func(y, x, levels, scales, zeros *byte, yStride, xStride, levelStride, scaleStride, scaleStep, " +
-		"zeroStride, zeroStep, firstBlocks, groupBlocks, blocks, rows, ahead int)"
+	// leap is the number of blocks that are read at once where each has its own scale, as by default.
+	leap = 4
+	// A row starts with that many leaps, and then has firstBlocks left in its group. The row that is ahead rows further
+	// on is prefetched.
+	packedSignature = "func(y, x, levels, scales, zeros, tables *byte, yStride, xStride, levelStride, scaleStride, scaleStep, " +
+		"zeroStride, zeroStep, leaps, firstBlocks, groupBlocks, blocks, rows, ahead int)"
 )
 
 // scaleType is the dtype of scales, which their products with levels are rounded to.
 type scaleType struct {
-	name string
+	name  string
+	bytes int
 	// lostBits is how many fewer it has than a float32.
 	lostBits int
 }
 
-var scaleTypes = []scaleType{{name: "Float32"}, {name: "BFloat16", lostBits: 16}, {name: "Float16", lostBits: 13}}
+var scaleTypes = []scaleType{
+	{name: "Float32", bytes: 4},
+	{name: "BFloat16", bytes: 2, lostBits: 16},
+	{name: "Float16", bytes: 2, lostBits: 13},
+}
 
 // packed writes the routines for one kind of matrix.
 type packed struct {
@@ -61,11 +69,11 @@ func (p packed) expand() string {
 	return name
 }
 
-// dot adds the product of each row of the matrix with each of some rows of x to y, which has a row for each of x's.
+// dot adds the product of each row of the matrix with one or four rows of x to y, which has a row for each of x's.
 func (p packed) dot(xRows int) string {
 	name := p.beginRoutine(fmt.Sprint("dot", xRows))
 	// A single sum would make each step wait for the one before.
-	sums := make([]reg.VecVirtual, max(xRows, 2))
+	sums := make([]reg.VecVirtual, 4)
 	xStride, threeStrides := argument("xStride"), asm.GP64()
 	asm.LEAQ(operand.Mem{Base: xStride, Index: xStride, Scale: 2}, threeStrides)
 	p.walk(
@@ -84,8 +92,8 @@ func (p packed) dot(xRows int) string {
 			}
 		},
 		func(row reg.Register) {
-			if xRows == 1 {
-				asm.VADDPS(sums[1], sums[0], sums[0])
+			for _, other := range sums[xRows:] {
+				asm.VADDPS(other, sums[0], sums[0])
 			}
 			y := argument("y")
 			for _, sum := range sums[:xRows] {
@@ -127,22 +135,47 @@ func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Re
 
 	asm.Label("row")
 	floats := first(row)
-	levels, scales, zeros := inRow("levels", "levelStride", row), inRow("scales", "scaleStride", row), inRow("zeros", "zeroStride", row)
+	levels, scales := inRow("levels", "levelStride", row), inRow("scales", "scaleStride", row)
+	var zeros reg.Register
+	if p.bits == 8 {
+		zeros = inRow("zeros", "zeroStride", row)
+	}
+	prefetchLevels := func() { asm.PREFETCHT0(at(levels, 0).Idx(levelsAhead, 1)) }
+	prefetchScales := func() { asm.PREFETCHT0(at(scales, 0).Idx(scalesAhead, 1)) }
+	advance := func(blocks int) {
+		asm.ADDQ(operand.U32(blocks*block*p.bits/8), levels)
+		asm.ADDQ(operand.U32(blocks*block*floatBytes), floats)
+	}
+	if p.bits == 4 {
+		leaps := argument("leaps")
+		jumpIfZero(leaps, "leapt")
+		asm.Label("leap")
+		prefetchLevels()
+		prefetchScales()
+		for number := range leap {
+			decode := startGroup(at(scales, number*p.scaleType.bytes), at(zeros, 0))
+			decode(at(levels, number*block/2), func(vector int, elements reg.VecVirtual) { each(floats, number*block/p.lanes+vector, elements) })
+		}
+		advance(leap)
+		asm.ADDQ(operand.U32(leap*p.scaleType.bytes), scales)
+		repeatWhile(leaps, "leap")
+		asm.Label("leapt")
+	}
 	leftInGroup, leftInRow := argument("firstBlocks"), argument("blocks")
+	jumpIfZero(leftInRow, "rowEnd")
 
 	asm.Label("group")
-	asm.PREFETCHT0(at(scales, 0).Idx(scalesAhead, 1))
-	decode := startGroup(p.loadScale(at(scales, 0)), at(zeros, 0))
+	prefetchScales()
+	decode := startGroup(at(scales, 0), at(zeros, 0))
 	asm.ADDQ(stacked("scaleStep"), scales)
 	if p.bits == 8 {
 		asm.ADDQ(stacked("zeroStep"), zeros)
 	}
 
 	asm.Label("block")
-	asm.PREFETCHT0(at(levels, 0).Idx(levelsAhead, 1))
-	decode(levels, func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
-	asm.ADDQ(operand.U32(block*p.bits/8), levels)
-	asm.ADDQ(operand.U32(block*floatBytes), floats)
+	prefetchLevels()
+	decode(at(levels, 0), func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
+	advance(1)
 	asm.DECQ(leftInRow)
 	asm.JZ(operand.LabelRef("rowEnd"))
 	repeatWhile(leftInGroup, "block")
@@ -155,6 +188,11 @@ func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Re
 	asm.CMPQ(row, stacked("rows"))
 	asm.JLT(operand.LabelRef("row"))
 	end()
+}
+
+func jumpIfZero(count reg.Register, label string) {
+	asm.TESTQ(count, count)
+	asm.JZ(operand.LabelRef(label))
 }
 
 func (p packed) loadScale(from operand.Mem) reg.VecVirtual {
@@ -178,8 +216,8 @@ func (p packed) loadScale(from operand.Mem) reg.VecVirtual {
 
 // A groupStarter emits the work of a group's start, and gives what emits that of a block.
 type (
-	groupStarter func(scale reg.VecVirtual, zero operand.Mem) blockDecoder
-	blockDecoder func(levels reg.Register, use func(vector int, elements reg.VecVirtual))
+	groupStarter func(scale, zero operand.Mem) blockDecoder
+	blockDecoder func(levels operand.Mem, use func(vector int, elements reg.VecVirtual))
 )
 
 func (p packed) decoder() groupStarter {
@@ -215,13 +253,13 @@ func (p packed) multiplier(number reg.VecVirtual) func(factor reg.VecVirtual) re
 	}
 }
 
-func (p packed) decodeBytes(scale reg.VecVirtual, zeroAt operand.Mem) blockDecoder {
-	scaled, zero := p.multiplier(scale), p.vector()
+func (p packed) decodeBytes(scale, zeroAt operand.Mem) blockDecoder {
+	scaled, zero := p.multiplier(p.loadScale(scale)), p.vector()
 	asm.VBROADCASTSS(zeroAt, zero)
-	return func(levels reg.Register, use func(int, reg.VecVirtual)) {
+	return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
 		for vector := range block / p.lanes {
 			level := p.vector()
-			asm.VPMOVSXBD(at(levels, vector*p.lanes), level)
+			asm.VPMOVSXBD(levels.Offset(vector*p.lanes), level)
 			asm.VCVTDQ2PS(level, level)
 			asm.VSUBPS(zero, level, level)
 			use(vector, scaled(level))
@@ -229,13 +267,13 @@ func (p packed) decodeBytes(scale reg.VecVirtual, zeroAt operand.Mem) blockDecod
 	}
 }
 
-func (p packed) decodeNibbles(scale reg.VecVirtual, _ operand.Mem) blockDecoder {
-	scaled := p.multiplier(scale)
-	return func(levels reg.Register, use func(int, reg.VecVirtual)) {
+func (p packed) decodeNibbles(scale, _ operand.Mem) blockDecoder {
+	scaled := p.multiplier(p.loadScale(scale))
+	return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
 		half := block / 2 / p.lanes
 		for vector := range half {
 			low, high := p.vector(), p.vector()
-			asm.VPMOVSXBD(at(levels, vector*p.lanes), high)
+			asm.VPMOVSXBD(levels.Offset(vector*p.lanes), high)
 			asm.VPSLLD(operand.U8(28), high, low)
 			asm.VPSRAD(operand.U8(28), low, low)
 			asm.VPSRAD(operand.U8(4), high, high)
@@ -247,23 +285,25 @@ func (p packed) decodeNibbles(scale reg.VecVirtual, _ operand.Mem) blockDecoder 
 	}
 }
 
-var levelOfNibble *operand.Mem
-
-// nibbleTable works out a group's 16 possible elements, which fill one vector, and looks each nibble up there.
+// nibbleTable looks each nibble up in a vector of the group's 16 possible elements. Tables has that vector for
+// every 16-bit scale, and for a float32 scale of 1.
 func (p packed) nibbleTable() groupStarter {
-	if levelOfNibble == nil {
-		table := asm.GLOBL("levelOfNibble", asm.RODATA|asm.NOPTR)
-		for nibble := range 16 {
-			asm.DATA(nibble*floatBytes, operand.U32(math.Float32bits(float32(int8(nibble<<4)>>4))))
+	const tableShift = 6
+	tables := argument("tables")
+	return func(scale, _ operand.Mem) blockDecoder {
+		var table reg.VecVirtual
+		if p.scaleType.bytes == floatBytes {
+			table = p.loadScale(scale)
+			asm.VMULPS(at(tables, 0), table, table)
+		} else {
+			offset := asm.GP64()
+			asm.MOVWQZX(scale, offset)
+			asm.SHLQ(operand.U8(tableShift), offset)
+			table = p.load(at(tables, 0).Idx(offset, 1))
 		}
-		levelOfNibble = &table
-	}
-	timesLevels := p.multiplier(p.load(*levelOfNibble))
-	return func(scale reg.VecVirtual, _ operand.Mem) blockDecoder {
-		table := timesLevels(scale)
-		return func(levels reg.Register, use func(int, reg.VecVirtual)) {
+		return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
 			nibbles, low := p.vector(), p.vector()
-			asm.VPMOVZXBD(at(levels, 0), nibbles)
+			asm.VPMOVZXBD(levels, nibbles)
 			asm.VPERMPS(table, nibbles, low)
 			use(0, low)
 			asm.VPSRLD(operand.U8(4), nibbles, nibbles)
