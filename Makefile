@@ -56,6 +56,10 @@ fuzz:
 bench: dev
 	PATH=$(BIN):$$PATH python benchmarks/lengths.py $(LENGTHS)
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)
+	$(BIN)/python -m pip install --quiet bitsandbytes==0.51.0
+	PATH=$(BIN):$$PATH python benchmarks/quantized.py $(QUANTIZED)
+	PATH=$(BIN):$$PATH PYTHONPATH=tools python benchmarks/dequantizing.py
+	PATH=$(BIN):$$PATH python benchmarks/learning.py
 	$(BIN)/python benchmarks/files.py
 	PATH=$(BIN):$$PATH python benchmarks/scaling.py
 

@@ -41,10 +41,11 @@ def test_python_examples(page, workspace):
         workspace.runpytest(*options).assert_outcomes(passed=4)
 
 
-def test_shell_examples(workspace):
-    for block in blocks(ROOT / "docs/tools.md", "sh"):
+@pytest.mark.parametrize(("page", "made"), [("tools.md", "merged.safetensors"), ("quantization.md", "base.int4.ptd")])
+def test_shell_examples(page, made, workspace):
+    for block in blocks(ROOT / "docs" / page, "sh"):
         subprocess.run(["sh", "-ec", block], check=True, capture_output=True)
-    assert (workspace.path / "merged.safetensors").exists()
+    assert (workspace.path / made).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
