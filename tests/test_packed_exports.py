@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import pickle
 import shutil
 import warnings
@@ -85,6 +86,12 @@ def test_as_peft_keeps_the_weights_packed(run):
         assert torch.equal(weight.t()[:3], expected.t()[:3]) and torch.equal(weight.float() + 1, expected + 1)
     with pytest.raises(eg.Error, match=r"cannot be changed\. To merge an adapter"):
         view.merge_and_unload()
+    for write in (lambda: weight.data.__setitem__(3, 0), lambda: weight.data[4][:2].zero_()):
+        with pytest.raises(eg.Error, match="cannot be changed"):
+            write()
+    assert weight[3].tolist() == expected[3].tolist() and (weight[3] + 1).zero_().sum() == 0
+    ids = batch([4])["input_ids"]
+    assert torch.equal(copy.deepcopy(view)(input_ids=ids).logits, view(input_ids=ids).logits)
     assert view.to("meta").get_input_embeddings().weight.matrix.levels.is_meta
 
 
@@ -120,11 +127,41 @@ def test_quantizing_again_starts_from_the_checkpoint(run, tmp_path):
     assert loss_of(run) == in_4_bits and eg.inspect(run)["export"]["packed_base"].endswith("elsewhere.ptd")
     with pytest.raises(eg.Error, match="one of the inputs"):
         eg.quantize(run, output=run / "adapter.ptd", force=True)
+    with pytest.raises(eg.Error, match="exists; pass --force"):
+        eg.quantize(run, group_size=8)
+
+
+def test_only_the_whole_base_is_quantized_for_an_export(tmp_path):
+    run = checkpoints.export("phi3", tmp_path)
+    before = (run / "export.json").read_text()
+    with pytest.raises(eg.Error, match="in none of the data files"):
+        eg.quantize(run, min((tmp_path / "base").glob("*.safetensors")))
+    with pytest.raises(eg.Error, match="in both"):
+        eg.quantize(run, [tmp_path / "base", run / "adapter.ptd"])
+    assert (run / "export.json").read_text() == before and not (run / "base.int4.ptd").exists()
+
+
+def test_a_read_only_export_is_given_its_packed_base_by_hand(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.warns(UserWarning, match="read-only"):
+        path = eg.quantize(run, bits=8, output=tmp_path / "mine.ptd", progress=False).path
+    assert loss_of(run) == loss_of(run, run / "base.int4.ptd") != loss_of(run, path)
+
+
+def with_first_row_changed(weights):
+    """No sample sees that."""
+    weights = {key: value.clone() for key, value in weights.items()}
+    next(value for key, value in weights.items() if "embed_tokens" in key)[0] += 1
+    return weights
 
 
 def test_exporting_again_keeps_the_packed_base_of_the_same_weights(run, tmp_path):
     packed = loss_of(run)
     assert loss_of(eg.export(tmp_path / "base", run, **checkpoints.BOUNDS)) == packed
+
+    edited = shutil.copytree(tmp_path / "base", tmp_path / "edited") / "model.safetensors"
+    save_file(with_first_row_changed(load_file(edited)), edited, {"format": "pt"})
+    assert "packed_base" not in eg.inspect(eg.export(edited.parent, run, **checkpoints.BOUNDS))["export"]
 
     other = checkpoints.write("llama", tmp_path / "other", seed=1)
     eg.export(other, run, **checkpoints.BOUNDS)
@@ -149,6 +186,9 @@ def test_saving_and_loading_adapters(run, tmp_path):
     fresh = eg.load(run)
     fresh.load_adapter(tmp_path / "adapter")
     assert fresh(**inputs).loss == model(**inputs).loss
+    save_file(with_first_row_changed(load_file(path)), path)
+    with pytest.raises(eg.Error, match=r"no replaceable weight for .*embed_tokens"):
+        fresh.load_adapter(tmp_path / "adapter")
 
 
 def test_the_stored_record_of_version_2_opens(tmp_path):

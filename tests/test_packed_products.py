@@ -1,5 +1,6 @@
 """Products and lookups on quantized weights, against eager PyTorch on the dequantized ones."""
 
+import itertools
 import os
 
 import pytest
@@ -43,7 +44,15 @@ def path(request, monkeypatch):
 @pytest.mark.parametrize("transposed", [True, False])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_products(dtype, transposed, path, tmp_path):
-    packings = [(4, 32, 70, 300), (4, 64, 290, 128), (4, 0, 5, 75), (4, 24, 33, 200), (8, 0, 130, 1100), (8, 32, 1, 33)]
+    packings = [
+        (4, 32, 70, 300),
+        (4, 64, 290, 128),
+        (4, 0, 5, 75),
+        (4, 24, 33, 200),
+        (8, 0, 130, 1100),
+        (8, 32, 1, 33),
+        (4, 224, 200, 500),
+    ]
     for bits, group, height, width in packings:
         weight = R(height, width).to(dtype)
         expanded = dequantized(weight, bits, group).double()
@@ -114,6 +123,8 @@ def test_what_only_resembles_a_dequantization_stays_right(kept_export):
             (q.view(8, 2, 4) * s.by_column[:4]).view(8, 8),
             (q.t().reshape(8, 2, 4) * s.by_column[:2, None]).view(8, 8),
             q * x[:1],
+            (q - s.by_row).int().float() * s.by_column,
+            (q - s.by_row).bfloat16().float() * s.by_column,
         ]
         results = torch.stack([F.linear(x, weight) for weight in weights])
         return results.tanh().sum(), results.detach()
@@ -125,6 +136,33 @@ def test_what_only_resembles_a_dequantization_stays_right(kept_export):
 
     folder = kept_export("near-misses", make)
     replay(eg._load_for_executorch(folder / "model.pte"), torch.load(folder / "calls.pt"))
+
+
+def test_scales_for_each_column_stay_out_of_the_kernel(kept_export):
+    def make():
+        members = {"q": torch.randint(-128, 128, (8, 6), dtype=torch.int8), "gain": torch.nn.Parameter(R(8) / 100)}
+        model = Fn(lambda s, x: ((x * s.gain) @ (s.q.float() * s.scales)).tanh().sum(), scales=R(6), **members)
+        return train(model, (R(3, 8),))
+
+    folder = kept_export("column-scales", make)
+    replay(eg._load_for_executorch(folder / "model.pte"), torch.load(folder / "calls.pt"))
+    assert _inspect.plan_text(folder / "model.pte", None).count("with a scale for each row") == 2
+
+
+@pytest.mark.parametrize("group", [16, 100, 1001, 1024])
+def test_any_group_keeps_within_the_memory_limit(group, tmp_path, monkeypatch):
+    monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
+    x = R(4, 2048)
+    program, base = product_files(tmp_path, x, R(2048, 2048), transposed=False)
+    packed = pack(program, base, group_size=group)
+    model = eg.load(program, packed)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        y = model(x)
+    assert_same(y, x @ eg.load_ptd(packed)["w"])
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    held = itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    # That is what the plan sets aside for a panel.
+    assert 0 < max(held) <= 4 * 2**20
 
 
 @pytest.mark.parametrize("name", ["mixed_mm", "mixed_linear"])

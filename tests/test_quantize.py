@@ -209,13 +209,16 @@ def test_executorch_finds_the_key_missing(tmp_path):
     assert "refused:" in output and "0x20" in output
 
 
-def test_the_stored_file_of_version_1_opens():
+def test_the_stored_file_of_version_1_opens(tmp_path):
     """tests/data/formats/packed_1.ptd is never made again."""
     stored, base = eg.load_ptd(FORMATS / "packed_1.ptd"), eg.load_ptd(BASE)
     for key, weight in base.items():
         packing = (8, 0) if "lm_head" in key else (4, 32)
         assert torch.equal(stored[key], dequantized(weight, *packing) if weight.dim() == 2 else weight)
     assert eg.load(PROGRAM, [FORMATS / "packed_1.ptd", ADAPTER])(*inputs("phi3_lora_split")).isfinite()
+    fresh = eg.quantize(PROGRAM, BASE, output=tmp_path / "fresh.ptd", keep="lm_head", progress=False).path
+    old, new = stored_blobs(FORMATS / "packed_1.ptd"), stored_blobs(fresh)
+    assert all(old[key] == blob for key, blob in new.items() if "lm_head" not in key)
 
 
 def test_it_streams_without_torch(tmp_path):

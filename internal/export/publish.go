@@ -86,7 +86,7 @@ func (d Draft) writeRecord(folder string) (err error) {
 			return err
 		}
 	}
-	record.keepPackedBase(folder)
+	record.keepPackedBase(folder, d.Base)
 	return atomicfile.Write(paths.In(d.Folder, RecordFile), record.write)
 }
 

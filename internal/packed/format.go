@@ -33,8 +33,9 @@ type Encoding struct {
 	Rows, Columns int
 	// Group is the number of columns that share a scale. The last group of a row may have fewer.
 	Group int
-	// Origin tells which weights were packed.
-	Origin Sample
+	// Origin and Checksum tell which weights were packed: the first at a glance, and the second for certain.
+	Origin   Sample
+	Checksum uint32
 }
 
 type header struct {
@@ -45,20 +46,22 @@ type header struct {
 	_                    [2]byte
 	Rows, Columns, Group int32
 	Origin               Sample
-	_                    [32]byte
+	Checksum             uint32
+	_                    [28]byte
 }
 
 // Header is the start of the blob.
 func (e Encoding) Header() []byte {
 	data, _ := binary.Append(nil, binary.LittleEndian, header{
-		Magic:   [4]byte([]byte(magic)),
-		Version: version,
-		Bits:    uint8(e.Bits),
-		DType:   e.DType,
-		Rows:    int32(e.Rows),
-		Columns: int32(e.Columns),
-		Group:   int32(e.Group),
-		Origin:  e.Origin,
+		Magic:    [4]byte([]byte(magic)),
+		Version:  version,
+		Bits:     uint8(e.Bits),
+		DType:    e.DType,
+		Rows:     int32(e.Rows),
+		Columns:  int32(e.Columns),
+		Group:    int32(e.Group),
+		Origin:   e.Origin,
+		Checksum: e.Checksum,
 	})
 	return data
 }
@@ -73,7 +76,15 @@ func readEncoding(blob loader.Range) (e Encoding, err error) {
 	}
 	var h header
 	_, _ = binary.Decode(data, binary.LittleEndian, &h)
-	e = Encoding{Bits: int(h.Bits), DType: h.DType, Rows: int(h.Rows), Columns: int(h.Columns), Group: int(h.Group), Origin: h.Origin}
+	e = Encoding{
+		Bits:     int(h.Bits),
+		DType:    h.DType,
+		Rows:     int(h.Rows),
+		Columns:  int(h.Columns),
+		Group:    int(h.Group),
+		Origin:   h.Origin,
+		Checksum: h.Checksum,
+	}
 	switch {
 	case string(h.Magic[:]) != magic || h.Version == 0:
 		return e, errors.New("the header of its packed weight is damaged")

@@ -1,8 +1,6 @@
 package packed
 
 import (
-	"crypto/sha256"
-
 	"executorch_go/internal/numbers"
 	"executorch_go/loader"
 )
@@ -61,23 +59,4 @@ func (m *Matrix) newExpander() RowMaker {
 		numbers.Narrow(dst, values[:m.Columns], m.DType)
 		return nil
 	}
-}
-
-// Sample is a digest of the middle of a weight. A base is too large to read at each load, and training changes every
-// part of a weight, so a little of each tells it.
-type Sample [8]byte
-
-const sampledBytes = 1024
-
-// SampleOf gives, for a packed weight, the sample of the one that it was made from.
-func SampleOf(data loader.Range) (Sample, error) {
-	if m := At(data); m != nil {
-		return m.Origin, nil
-	}
-	part := make([]byte, min(sampledBytes, data.Size))
-	if _, err := data.ReadAt(part, (data.Size-int64(len(part)))/2); err != nil {
-		return Sample{}, err
-	}
-	digest := sha256.Sum256(part)
-	return Sample(digest[:]), nil
 }

@@ -149,7 +149,8 @@ func holdsDifferences(dtype tensor.DType) bool {
 
 func (t *tracer) convert(to, from tensor.DType) bool {
 	if t.scales.isSet() {
-		return holdsDifferences(to)
+		// A difference from a zero point may have a fraction, which only float32 is sure to keep.
+		return holdsDifferences(to) && (from.IsIntegral() || to == tensor.Float32)
 	}
 	if from.IsIntegral() {
 		return t.scaleByOne(to)

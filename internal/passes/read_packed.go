@@ -20,15 +20,19 @@ import (
 type PackedSettings struct {
 	product.Packed
 	Columns int64 `json:"columns"`
+	rows    int64
 	// Native allows the kernels in Go.
 	Native bool `json:"native"`
-	// Where they do not multiply, the runner expands about this many elements at a time.
+	// Where they do not multiply, they expand about this many 16-bit elements at a time. PyTorch's kernels need several
+	// temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/packed.py.
 	PanelElements int64 `json:"panel_elements"`
 }
 
 // Working is the memory that a product may need beside its result.
 func (s PackedSettings) Working() kernels.Effort {
-	return kernels.Effort{SharedBytes: 2 * s.PanelElements, ThreadBytes: product.ThreadBytes}
+	const mostBytesForAnElement = 16
+	panel := min(2*s.PanelElements, mostBytesForAnElement*s.rows*s.Columns)
+	return kernels.Effort{SharedBytes: panel, ThreadBytes: product.ThreadBytes}
 }
 
 func (s PackedSettings) String() string {
@@ -119,7 +123,29 @@ func (r *packedReader) timesRight(node *ir.Node, x *ir.Value, m *quantized) *ir.
 	if m == nil || x.Rank() == 0 || x.Rank() != node.Results[0].Rank() || !hasDTypeOf(x, node.Results[0]) {
 		return nil
 	}
+	if m.scalesEachColumn() && x.Tensor.DType == tensor.Float32 {
+		return r.withScalesApart(node, x, m)
+	}
 	return r.addKernel(node, ops.PackedProductKernel, x, m, node.Results[0].Shape())
+}
+
+func (m *quantized) scalesEachColumn() bool {
+	return m.scales.rows == 1 && m.scales.groups > 1 && m.scales.groups == m.columns && !m.zeros.isSet() && m.dtype == tensor.Float32
+}
+
+// withScalesApart scales x or the product, since the kernels in Go take no group of one column.
+func (r *packedReader) withScalesApart(node *ir.Node, x *ir.Value, m *quantized) *ir.Value {
+	cursor, shape := r.graph.Before(node), node.Results[0].Shape()
+	scales := cursor.Reshape(m.scales.in(cursor, m.dtype), []ir.Size{{Fixed: m.columns}})
+	levels := *m
+	levels.scales = spread{number: 1, rows: 1, groups: 1}
+	levels.packing.Group = int(m.columns)
+	if m.transposed {
+		scaled := cursor.Add(ir.Operator, ops.Mul, m.dtype, x.Shape(), x, scales)
+		return r.addKernel(node, ops.PackedProductKernel, scaled, &levels, shape)
+	}
+	unscaled := r.addKernel(node, ops.PackedProductKernel, x, &levels, shape)
+	return r.graph.Before(node).Add(ir.Operator, ops.Mul, m.dtype, shape, unscaled, scales)
 }
 
 func (r *packedReader) withBias(node *ir.Node, product, bias *ir.Value) *ir.Value {
@@ -175,14 +201,21 @@ func (r *packedReader) addKernel(node *ir.Node, name string, first *ir.Value, m 
 	result.Node.Settings = PackedSettings{
 		Packed:        product.Packed{Packing: m.packing, Transposed: m.transposed},
 		Columns:       m.columns,
+		rows:          m.rows,
 		Native:        r.runner.Products,
-		PanelElements: min(m.rows*m.columns, r.runner.PanelElements),
+		PanelElements: r.runner.PanelElements,
 	}
 	return result
 }
 
 // forEachGroup gives a number for each group of each row. Only views make it that large.
 func (m *quantized) forEachGroup(cursor ir.Cursor, s spread, dtype tensor.DType) *ir.Value {
+	groups := (m.columns + int64(m.packing.Group) - 1) / int64(m.packing.Group)
+	return cursor.Expand(s.in(cursor, dtype), fixed(m.rows, groups))
+}
+
+// in gives the numbers as a matrix of some dtype.
+func (s spread) in(cursor ir.Cursor, dtype tensor.DType) *ir.Value {
 	value, shape := s.value, fixed(s.rows, s.groups)
 	switch {
 	case value == nil:
@@ -190,8 +223,7 @@ func (m *quantized) forEachGroup(cursor ir.Cursor, s spread, dtype tensor.DType)
 	case value.Tensor.DType != dtype:
 		value = cursor.Add(ir.Convert, "", dtype, value.Shape(), value)
 	}
-	groups := (m.columns + int64(m.packing.Group) - 1) / int64(m.packing.Group)
-	return cursor.Expand(cursor.Reshape(value, shape), fixed(m.rows, groups))
+	return cursor.Reshape(value, shape)
 }
 
 func fixed(rows, columns int64) []ir.Size { return []ir.Size{{Fixed: rows}, {Fixed: columns}} }

@@ -19,6 +19,7 @@ type weight struct {
 	entry     datamap.Entry
 	algorithm Algorithm
 	hqqRounds func() (int, error)
+	header    func() ([]byte, error)
 	// A row may be asked for more than once, so each has its own entry.
 	misses []miss
 }
@@ -32,10 +33,18 @@ type miss struct {
 func newWeight(entry datamap.Entry, options Options) (*weight, error) {
 	w := &weight{Encoding: options.encodingOf(*entry.Layout), entry: entry, algorithm: options.Algorithm}
 	w.hqqRounds = sync.OnceValues(w.countRounds)
+	w.header = sync.OnceValues(w.makeHeader)
 	w.misses = make([]miss, w.Rows)
 	var err error
 	w.Origin, err = packed.SampleOf(entry.Data)
 	return w, err
+}
+
+// makeHeader reads the whole weight, so it waits for the save.
+func (w *weight) makeHeader() (_ []byte, err error) {
+	encoding := w.Encoding
+	encoding.Checksum, err = packed.ChecksumOf(w.entry.Data)
+	return encoding.Header(), err
 }
 
 func (w *weight) item() datamap.Item {
@@ -45,11 +54,15 @@ func (w *weight) item() datamap.Item {
 // ReadAt implements io.ReaderAt, for a caller that stays within the blob.
 func (w *weight) ReadAt(dst []byte, offset int64) (int, error) {
 	clear(dst)
+	header, err := w.header()
+	if err != nil {
+		return 0, err
+	}
 	for _, part := range []struct {
 		start, size int64
 		source      io.ReaderAt
 	}{
-		{0, packed.HeaderBytes, bytes.NewReader(w.Header())},
+		{0, packed.HeaderBytes, bytes.NewReader(header)},
 		{packed.HeaderBytes, w.ScalesLayout().Bytes(), packed.Rows{Length: w.ScaleBytes(), NewMaker: w.newScaleMaker}},
 		{w.LevelsOffset(), w.LevelsLayout().Bytes(), packed.Rows{Length: w.LevelBytes(), NewMaker: w.newLevelMaker}},
 	} {

@@ -282,8 +282,8 @@ func (f *fitter) isInBase(method *program.Method, entry datamap.Entry, declared 
 // isStoredAs takes a packed weight for the one that it was made from.
 func isStoredAs(entry datamap.Entry, stored loader.Range, dtype tensor.DType) (bool, error) {
 	if matrix := packed.At(stored); matrix != nil {
-		if sample, err := packed.SampleOf(entry.Data); sample == matrix.Origin || err != nil {
-			return true, err
+		if isOrigin, err := matrix.WasMadeFrom(entry.Data); isOrigin || err != nil {
+			return isOrigin, err
 		}
 	}
 	return numbers.RoundsTo(entry.Data, entry.Layout.DType, stored, dtype)

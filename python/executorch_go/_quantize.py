@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,21 +62,18 @@ def quantize(
     """
     options = _options(bits, group_size, algorithm, keep)
     export = export_at(program)
-    if export:
-        opened = Program(FileSource(export.program), sources_of(export.checkpoint_or(items_of(data))))
-    else:
-        opened = open_program(program, data)
+    opened = _open_export(export, items_of(data)) if export else open_program(program, data)
     if not opened.data:
         raise Error(f"give the data files of {opened.name!r} too; only weights outside a .pte can be packed")
     if output is None and export is None:
         raise Error("give --output (output=); only an export's folder has a place for the result")
     path = Path(expanded(program), f"base.int{options.bits}.ptd") if output is None else Path(expanded(output))
-    _require_replaceable(path, opened, export, is_allowed=force or output is None)
+    _require_replaceable(path, opened, export, is_allowed=force)
 
     job, to_save = Handle(opened), Handle(opened)
     go.plan_quantizing(job, to_save, opened.handle, opened.data_map(), options)
     planned = go.report_quantizing(job)
-    request = messages.SaveRequest(wire_path(path), "ptd", export.record_naming(path) if export else None)
+    request = messages.SaveRequest(wire_path(path), "ptd", _new_record(export, path) if export else None)
     with store.progress_bar(planned.packed.after + planned.copied.after, shown=progress) as advance:
         store.run_save(to_save, request, advance)
     report = go.report_quantizing(job)
@@ -88,6 +86,24 @@ def quantize(
         worst_key=report.worst_key,
         worst_error=report.worst_error,
     )
+
+
+def _open_export(export: ExportFolder, given: Sequence[object]) -> Program:
+    """The result takes the place of the whole base, so that is what it must be made from."""
+    source, base = FileSource(export.program), sources_of(export.checkpoint_or(given))
+    whole = Program(source, [*sources_of(export.own_data), *base])
+    whole.check_data(whole.methods.values())
+    return Program(source, base)
+
+
+def _new_record(export: ExportFolder, path: Path) -> messages.TextFile | None:
+    if os.access(export.path, os.W_OK):
+        return export.record_naming(path)
+    warnings.warn(
+        f"{export.path!r} is read-only, so give the result to each load: load({export.path!r}, {str(path)!r})",
+        stacklevel=3,
+    )
+    return None
 
 
 def _options(bits: int, group_size: int | None, algorithm: str, keep: str | Sequence[str]) -> messages.QuantizeOptions:

@@ -15,6 +15,8 @@ from executorch_go._native.messages import Message, Step
 
 # This many 4-bit levels lie together: the first half in low nibbles, and the rest in high ones.
 _BLOCK = 32
+# Expanding by PyTorch's kernels takes up to 16 bytes an element, where the plan allows for 2.
+_PORTABLE_SHARE = 8
 
 
 class Settings(Message, frozen=True):
@@ -46,14 +48,18 @@ class Matrix:
 
     @property
     def column_step(self) -> int:
-        """What the start of a range of columns must be a multiple of."""
+        """A range of columns that starts at a multiple of this keeps its groups."""
         return _BLOCK if self.group >= self.columns else math.lcm(_BLOCK, self.group)
 
     def column_range(self, start: int, end: int) -> "Matrix":
-        groups = slice(start // self.group, -(-end // self.group))
+        """`start` is that of a block."""
         levels = self.levels[:, start:end] if self.bits == 8 else self.levels[:, start // 2 : _padded(end, _BLOCK) // 2]
+        groups: slice | Tensor = slice(start // self.group, -(-end // self.group))
+        group = min(self.group, end - start)
+        if start % self.column_step:
+            groups, group = torch.arange(start, end, device=levels.device) // self.group, 1
         zeros = None if self.zeros is None else self.zeros[:, groups]
-        return Matrix(levels, self.scales[:, groups], zeros, self.bits, min(self.group, end - start), end - start)
+        return Matrix(levels, self.scales[:, groups], zeros, self.bits, group, end - start)
 
     def expanded(self) -> Tensor:
         """By PyTorch's kernels, on any device."""
@@ -112,15 +118,24 @@ class Product:
 
     def _in_panels(self, y: Tensor, x: Tensor, matrix: Matrix, in_go: bool) -> None:
         """Each panel gives some whole columns of the result, so that is rounded only once."""
-        transposed, width = self._settings.transposed, y.shape[1]
-        panels = -(-x.shape[1] * width // self._settings.panel_elements)
-        step = _padded(-(-width // panels), _BLOCK if transposed else matrix.column_step)
-        room = torch.empty(x.shape[1] * min(step, width), dtype=x.dtype, device=x.device) if in_go else None
+        transposed, (depth, width) = self._settings.transposed, (x.shape[1], y.shape[1])
+        elements = self._settings.panel_elements
+        keeps_groups = _BLOCK if transposed else matrix.column_step
+        in_go = in_go and depth * keeps_groups <= max(elements, depth * _BLOCK) and self._go_expands(matrix, x.dtype)
+        panels = -(-depth * width * (1 if in_go else _PORTABLE_SHARE) // elements)
+        wanted = -(-width // panels)
+        step = _padded(wanted, keeps_groups if in_go or keeps_groups <= wanted // 2 else _BLOCK)
+        room = torch.empty(depth * min(step, width), dtype=x.dtype, device=x.device) if in_go else None
         for start in range(0, width, step):
             end = min(start + step, width)
             part = matrix.row_range(start, end) if transposed else matrix.column_range(start, end)
             panel = self._expanded(part, x.dtype, room)
             y[:, start:end] = torch.mm(x, panel.t() if transposed else panel)
+            del part, panel
+
+    def _go_expands(self, matrix: Matrix, dtype: torch.dtype) -> bool:
+        row = torch.empty(1, matrix.columns, dtype=dtype, device="cpu")
+        return self._expand.run((*matrix.row_range(0, 1).for_go(), row))
 
     def _expanded(self, part: Matrix, dtype: torch.dtype, room: Tensor | None) -> Tensor:
         if room is not None:

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from executorch_go import _planning
@@ -17,11 +17,38 @@ from executorch_go._files.source import PackedSource
 
 aten = torch.ops.aten
 _PANEL_ELEMENTS = 2**21
+_ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
 
 
 @functools.cache
 def _product(settings: packed.Settings) -> packed.Product:
     return packed.Product(settings, {}, handed_out=True)
+
+
+def _unchangeable() -> Error:
+    return Error(
+        "a packed weight cannot be changed. To merge an adapter, expand the base with `executorch-go convert`",
+        Code.NOT_SUPPORTED,
+    )
+
+
+class _ExpandedView(Tensor):
+    """A view of an expanded copy. It refuses a write, which would not reach the weight."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        writes_first = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
+        if (writes_first and args and isinstance(args[0], cls)) or isinstance(kwargs.get("out"), cls):
+            raise _unchangeable()
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*args, **kwargs)
+            if not (args and isinstance(args[0], cls)):
+                return result
+            memory = args[0].untyped_storage().data_ptr()
+            return tree_map_only(
+                Tensor, lambda t: t.as_subclass(cls if t.untyped_storage().data_ptr() == memory else Tensor), result
+            )
 
 
 class PackedTensor(Tensor):
@@ -56,6 +83,14 @@ class PackedTensor(Tensor):
     @staticmethod
     def __tensor_unflatten__(_: object, arguments: Any, *sizes_and_strides: object) -> "PackedTensor":
         return PackedTensor(*arguments)
+
+    def __setitem__(self, *_: object) -> None:  # type: ignore[override]
+        raise _unchangeable()
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        """The levels never change, so the copy shares them."""
+        twin = PackedTensor(self.matrix, self.dtype, self.is_transposed)
+        return nn.Parameter(twin, requires_grad=False) if isinstance(self, nn.Parameter) else twin
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"PackedTensor(int{self.matrix.bits}, shape={list(self.shape)}, dtype={self.dtype})"
@@ -99,13 +134,13 @@ class PackedTensor(Tensor):
         if operator is aten.addmm.default and isinstance(last, cls) and not kwargs:
             return last._times(args[1]).add_(first)
         if operator._schema.is_mutable and isinstance(first, cls):
-            raise Error(
-                "a packed weight cannot be changed. To merge an adapter, expand the base with `executorch-go convert`",
-                Code.NOT_SUPPORTED,
-            )
+            raise _unchangeable()
         # In inference mode, operators such as linear come whole.
         decomposed = operator.decompose(*args, **kwargs)
         if decomposed is not NotImplemented:
             return decomposed
         args, kwargs = tree_map_only(cls, cls._expanded, (args, kwargs))
-        return operator(*args, **kwargs)
+        result = operator(*args, **kwargs)
+        return (
+            tree_map_only(Tensor, lambda view: view.as_subclass(_ExpandedView), result) if operator.is_view else result
+        )
