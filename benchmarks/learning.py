@@ -88,7 +88,7 @@ def main() -> None:
         run = executorch_go.export(MODEL, Path(scratch, "run"), max_batch=4)
         for name, options in BASES.items():
             if options:
-                executorch_go.quantize(run, **options)
+                executorch_go.quantize(run, force=True, **options)
             model = executorch_go.load(run)
             before = [lesson.prose_loss(model), lesson.reworded_loss(model)]
             lesson.teach(model, Path(scratch, "checkpoints"))
