@@ -19,8 +19,6 @@ import (
 const (
 	headerMagic  = "FH01"
 	headerLength = 40
-	// Only the root of a 0.6 file has a field in this slot.
-	legacySegmentsSlot = 3
 )
 
 var ptdSchema = verify.Parse(schema.PTD)
@@ -65,7 +63,7 @@ func (r *ptdReader) read(file loader.Range) error {
 	base = min(base, uint64(file.Size))
 	r.area, _ = file.Part(base, uint64(file.Size)-base)
 	return container.Decode(file, tablesOffset+tablesSize, func(data []byte) error {
-		if verify.RootHasSlot(data, legacySegmentsSlot) {
+		if verify.RootHasSlot(data, schema.LegacySegmentsSlot) {
 			return r.decodeLegacy(data)
 		}
 		return r.decode(data)

@@ -59,5 +59,5 @@ func CheckData(data *datamap.Map, methods ...*Method) error {
 			problems = append(problems, err)
 		}
 	}
-	return errors.Join(problems...)
+	return errors.Join(append(problems, checkBlobs(data, methods)...)...)
 }

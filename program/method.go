@@ -123,6 +123,7 @@ func (m *Method) decodeInstruction(item *pte.Instruction) (instruction Instructi
 		call := schema.Member[pte.DelegateCall](table)
 		instruction.Args = schema.Ints(call.ArgsLength(), call.Args)
 		instruction.Operator, err = pick("delegate", m.Backends, call.Delegate())
+		err = errors.Join(err, m.checkScratch(call))
 	case CallMove:
 		call := schema.Member[pte.MoveCall](table)
 		instruction.Args = []int{int(call.From()), int(call.To())}

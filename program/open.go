@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/schema/pte"
 	"executorch_go/internal/sniff"
 	"executorch_go/internal/verify"
+	"executorch_go/internal/xnnpack"
 	"executorch_go/loader"
 )
 
@@ -73,10 +74,14 @@ func (p *Program) decode(data []byte, base uint64) error {
 	if err != nil {
 		return err
 	}
+	blobs := blobReader{stored: stored, needs: map[[2]int64][]xnnpack.Need{}, unread: p.File.Size}
 	var table pte.Method
 	for i := range root.MethodsLength() {
 		root.Methods(&table, i)
 		method, err := decodeMethod(&table)
+		if err == nil {
+			method.Blobs, err = blobs.externalBlobs(&table)
+		}
 		if err != nil {
 			return fmt.Errorf("method %.200q: %w", table.Name(), err)
 		}

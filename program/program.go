@@ -47,6 +47,8 @@ type Method struct {
 	Operators []string
 	// Backends has one name for each delegate.
 	Backends []string
+	// Blobs are what its XNNPACK delegates need from data files.
+	Blobs []Blob
 	// InputTree and OutputTree say how the exported module nested and named those, in the exporter's own text.
 	InputTree, OutputTree string
 	// ArenaBytes is the memory that the file's own memory plan asks for.
@@ -106,6 +108,8 @@ type Tensor struct {
 	// Stored is where the .pte holds the contents. Its Source is nil if it holds none.
 	Stored  loader.Range
 	Address Address
+	// Device is where the exporter placed it: "cpu", or a name such as "cuda:0".
+	Device string
 
 	dataIndex int
 	ambiguous bool

@@ -12,8 +12,14 @@ import (
 	"executorch_go/loader"
 )
 
-// storage holds where each data index starts, up to the end of its segment. Index 0 is reserved.
-type storage struct{ constants, mutables []loader.Range }
+// storage holds where the bytes are that a program's tables name.
+type storage struct {
+	// These have the start of each data index, up to the end of its segment. Index 0 is reserved.
+	constants, mutables []loader.Range
+	// The rest is for delegates.
+	segments, inlineBlobs []loader.Range
+	named                 map[string]loader.Range
+}
 
 func readStorage(file loader.Range, data []byte, root *pte.Program, base uint64) (stored storage, err error) {
 	segments, err := readSegments(file, root, base)
@@ -28,11 +34,11 @@ func readStorage(file loader.Range, data []byte, root *pte.Program, base uint64)
 			return stored, fmt.Errorf("constants: %w", err)
 		}
 	}
-	var inline pte.Bytes
-	for i := range root.InlineConstantsLength() {
-		root.InlineConstants(&inline, i)
-		part, _ := file.Part(uint64(schema.OffsetIn(data, inline.DataBytes())), uint64(inline.DataLength()))
-		stored.constants = append(stored.constants, part)
+	stored.constants = append(stored.constants, inlineParts(file, data, root.InlineConstantsLength(), root.InlineConstants)...)
+	stored.inlineBlobs = inlineParts(file, data, root.InlineDelegateDataLength(), root.InlineDelegateData)
+	stored.segments = segments
+	if stored.named, err = namedSegments(root, segments); err != nil {
+		return stored, err
 	}
 	if root.MutableSegmentsLength() > 0 {
 		var table pte.Subsegments
@@ -42,6 +48,28 @@ func readStorage(file loader.Range, data []byte, root *pte.Program, base uint64)
 		}
 	}
 	return stored, nil
+}
+
+func inlineParts(file loader.Range, data []byte, count int, get func(*pte.Bytes, int) bool) []loader.Range {
+	var inline pte.Bytes
+	return schema.Collect(count, func(i int) loader.Range {
+		get(&inline, i)
+		part, _ := file.Part(uint64(schema.OffsetIn(data, inline.DataBytes())), uint64(inline.DataLength()))
+		return part
+	})
+}
+
+func namedSegments(root *pte.Program, segments []loader.Range) (map[string]loader.Range, error) {
+	named := map[string]loader.Range{}
+	var item pte.NamedData
+	for i := range root.NamedDataLength() {
+		root.NamedData(&item, i)
+		if int(item.Segment()) >= len(segments) {
+			return nil, fmt.Errorf("key %.200q names segment %d of %d", item.Key(), item.Segment(), len(segments))
+		}
+		named[string(item.Key())] = segments[item.Segment()]
+	}
+	return named, nil
 }
 
 func readSegments(file loader.Range, root *pte.Program, base uint64) ([]loader.Range, error) {

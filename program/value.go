@@ -13,6 +13,7 @@ import (
 const (
 	dynamicUnbound   = 2
 	locationExternal = 1
+	deviceCUDA       = 1
 )
 
 func (m *Method) decodeValues(table *pte.Method, arenas []int64) (err error) {
@@ -90,11 +91,14 @@ func decodeTensor(table *pte.Tensor, arenas []int64) (*Tensor, error) {
 		return nil, err
 	}
 	t := &Tensor{
-		Layout: layout, dataIndex: int(table.DataIndex()),
+		Layout: layout, dataIndex: int(table.DataIndex()), Device: "cpu",
 		Dynamic: table.Dynamism() != 0, Unbounded: table.Dynamism() == dynamicUnbound,
 	}
 	if extra := table.Extra(nil); extra != nil {
 		t.Name, t.External = string(extra.Name()), extra.Location() == locationExternal
+		if extra.Device() == deviceCUDA {
+			t.Device = fmt.Sprintf("cuda:%d", extra.DeviceIndex())
+		}
 	}
 	switch {
 	case len(t.Name) > MaxName:
@@ -107,14 +111,21 @@ func decodeTensor(table *pte.Tensor, arenas []int64) (*Tensor, error) {
 		return nil, fmt.Errorf("%v is past the limit of %d bytes of memory", t.Layout, int64(MaxMemory))
 	}
 	if place := table.Allocation(nil); place != nil {
-		arena, offset := int(place.Arena()), int64(place.OffsetHigh())<<32|int64(place.OffsetLow())
-		if arena == 0 || arena >= len(arenas) {
-			return nil, fmt.Errorf("it names arena %d of %d", arena, max(len(arenas)-1, 0))
+		if t.Address, err = addressOf(place, t.Bytes(), arenas); err != nil {
+			return nil, fmt.Errorf("%v: %w", t.Layout, err)
 		}
-		if offset < 0 || t.Bytes() > arenas[arena]-offset {
-			return nil, fmt.Errorf("%v at offset %d overruns an arena of %d bytes", t.Layout, offset, arenas[arena])
-		}
-		t.Address = Address{arena, offset}
 	}
 	return t, nil
+}
+
+// addressOf checks that so many bytes fit at a place.
+func addressOf(place *pte.Allocation, size int64, arenas []int64) (Address, error) {
+	arena, offset := int(place.Arena()), int64(place.OffsetHigh())<<32|int64(place.OffsetLow())
+	if arena == 0 || arena >= len(arenas) {
+		return Address{}, fmt.Errorf("it names arena %d of %d", arena, max(len(arenas)-1, 0))
+	}
+	if offset < 0 || size > arenas[arena]-offset {
+		return Address{}, fmt.Errorf("at offset %d it overruns an arena of %d bytes", offset, arenas[arena])
+	}
+	return Address{arena, offset}, nil
 }

@@ -68,13 +68,20 @@ type modelSaveRequest struct {
 	Complete bool            `json:"complete"`
 	Others   []weights.Named `json:"others"`
 	// Target is a program's handle, or absent.
-	Target *int64 `json:"target"`
+	Target *int64  `json:"target"`
+	Alpha  float64 `json:"alpha"`
 }
 
 // PlanSave says what Model.save must write.
 func PlanSave(record, request string) (string, error) {
 	return answerWithRecord(record, request, func(record *weights.Record, request modelSaveRequest) (*weights.Transfers, error) {
-		save := weights.SaveRequest{Path: string(request.Path), Trained: request.Trained, Complete: request.Complete, Others: request.Others}
+		save := weights.SaveRequest{
+			Path:     string(request.Path),
+			Trained:  request.Trained,
+			Complete: request.Complete,
+			Others:   request.Others,
+			Alpha:    request.Alpha,
+		}
 		if request.Target != nil {
 			save.Target = handles.Get[*program.Program](*request.Target)
 		}

@@ -4,6 +4,9 @@ import (
 	"executorch_go/internal/container"
 	"executorch_go/internal/foreign"
 	"executorch_go/internal/packed"
+	"executorch_go/internal/schema"
+	"executorch_go/internal/sniff"
+	"executorch_go/internal/verify"
 	"executorch_go/loader"
 	"executorch_go/pyext/internal/handles"
 )
@@ -121,12 +124,25 @@ type formatMessage struct {
 	// Extension is empty for a format that is none of ours.
 	Extension string `json:"extension"`
 	Words     string `json:"words"`
+	// IsLegacy is true of a .ptd from release 0.6, which ExecuTorch now misreads.
+	IsLegacy bool `json:"is_legacy"`
 }
+
+// rootReach is how far into a FlatBuffer its root may lie. Writers put that first.
+const rootReach = 1 << 16
 
 // Identify says what a file is.
 func Identify(handle int64) (string, error) {
 	return answer(func() (formatMessage, error) {
-		kind, _, err := container.Identify(loader.Whole(handles.Get[*source](handle)))
-		return formatMessage{Extension: kind.Extension(), Words: string(kind)}, err
+		file := loader.Whole(handles.Get[*source](handle))
+		kind, _, err := container.Identify(file)
+		format := formatMessage{Extension: kind.Extension(), Words: string(kind)}
+		if kind == sniff.NamedData {
+			err = container.Decode(file, uint64(min(file.Size, rootReach)), func(data []byte) error {
+				format.IsLegacy = verify.RootHasSlot(data, schema.LegacySegmentsSlot)
+				return nil
+			})
+		}
+		return format, err
 	})
 }

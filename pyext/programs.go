@@ -43,6 +43,8 @@ type valueMessage struct {
 	Planned   bool           `json:"planned,omitempty"`
 	Dynamic   bool           `json:"dynamic,omitempty"`
 	Unbounded bool           `json:"unbounded,omitempty"`
+	Constant  bool           `json:"constant,omitempty"`
+	Device    string         `json:"device,omitempty"`
 }
 
 func describeValue(value program.Value) valueMessage {
@@ -62,6 +64,8 @@ func describeTensor(t *program.Tensor) valueMessage {
 		Planned:   t.MemoryPlanned(),
 		Dynamic:   t.Dynamic,
 		Unbounded: t.Unbounded,
+		Constant:  t.Constant(),
+		Device:    t.Device,
 	}
 }
 
@@ -73,16 +77,25 @@ type methodMessage struct {
 	Signature  pytree.Signature `json:"signature"`
 	Attributes []valueMessage   `json:"attributes,omitempty"`
 	External   []valueMessage   `json:"external"`
+	Blobs      []blobMessage    `json:"blobs,omitempty"`
 	// MutableInputs are those that the method may write to, as far as that shows without lowering it.
-	MutableInputs     []int          `json:"mutable_inputs,omitempty"`
-	Operators         map[string]int `json:"operators"`
-	Backends          []string       `json:"backends,omitempty"`
-	Instructions      int            `json:"instructions"`
-	ArenaBytes        int64          `json:"arena_bytes"`
-	FrozenElements    int64          `json:"frozen_elements"`
-	Trains            bool           `json:"trains"`
-	Parameters        []string       `json:"parameters,omitempty"`
-	DescribesTraining bool           `json:"describes_training"`
+	MutableInputs     []int            `json:"mutable_inputs,omitempty"`
+	Operators         map[string]int   `json:"operators"`
+	Backends          []string         `json:"backends,omitempty"`
+	Instructions      int              `json:"instructions"`
+	ArenaBytes        int64            `json:"arena_bytes"`
+	FrozenElements    int64            `json:"frozen_elements"`
+	Trains            bool             `json:"trains"`
+	Parameters        []string         `json:"parameters,omitempty"`
+	DescribesTraining bool             `json:"describes_training"`
+	KeepsState        bool             `json:"keeps_state"`
+	Caches            []weights.Cache  `json:"caches,omitempty"`
+	Lookups           []weights.Lookup `json:"lookups,omitempty"`
+}
+
+type blobMessage struct {
+	Key  string `json:"key"`
+	Size int64  `json:"size"`
 }
 
 func describeMethod(number int, method *program.Method) methodMessage {
@@ -94,6 +107,10 @@ func describeMethod(number int, method *program.Method) methodMessage {
 		Outputs:           lists.Map(method.Outputs, describeAt),
 		Signature:         pytree.SignatureOf(method),
 		External:          lists.Map(program.ExternalTensors(method), describeTensor),
+		Blobs:             lists.Map(method.Blobs, func(blob program.Blob) blobMessage { return blobMessage(blob) }),
+		KeepsState:        weights.KeepsState(method),
+		Caches:            weights.CachesOf(method),
+		Lookups:           weights.LookupsOf(method),
 		MutableInputs:     mutableInputs(method),
 		Operators:         map[string]int{},
 		Backends:          slices.Compact(slices.Sorted(slices.Values(method.Backends))),
@@ -107,7 +124,9 @@ func describeMethod(number int, method *program.Method) methodMessage {
 		message.Parameters = method.Training.Parameters
 	}
 	for position := range message.Outputs {
-		message.Outputs[position].literalMessage = literalMessage{} // known only by running
+		if len(method.Instructions) > 0 {
+			message.Outputs[position].literalMessage = literalMessage{} // known only by running
+		}
 	}
 	for _, value := range method.Values {
 		if value.Tensor != nil && value.Tensor.Name != "" {

@@ -32,6 +32,7 @@ type tablesMessage struct {
 	RefusedOperators string                     `json:"refused_operators"`
 	ExportFiles      exportFiles                `json:"export_files"`
 	AlphaKey         string                     `json:"alpha_key"`
+	AlphaMethod      string                     `json:"alpha_method"`
 }
 
 // Tables returns what both sides must know, so that only Go states it.
@@ -46,7 +47,8 @@ func Tables() (string, error) {
 				Adapter:   export.AdapterFile,
 				Constants: export.ConstantsFile,
 			},
-			AlphaKey: weights.AlphaKey,
+			AlphaKey:    weights.AlphaKey,
+			AlphaMethod: weights.AlphaMethod,
 		}
 		for dtype := tensor.DType(0); dtype.Valid(); dtype++ {
 			tables.DTypes = append(tables.DTypes, dtypeMessage{Name: dtype.String(), Title: dtype.ExecuTorchName()})

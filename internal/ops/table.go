@@ -250,6 +250,12 @@ var table = map[string]Op{
 	"executorch_prim::truediv":       {Common: of("Scalar")},
 	"executorch_prim::trunc":         {Common: of("Scalar")},
 
+	"llama::custom_quantized_sdpa":     {Common: of("out"), Shape: LikeFirst},
+	"llama::custom_sdpa":               {Common: of("out"), Shape: LikeFirst},
+	"llama::sdpa_with_kv_cache":        {Common: of("out"), Writes: []int{3, 4}, Shape: LikeFirst},
+	"llama::update_cache":              {Common: of("out"), Writes: []int{1}},
+	"llama::update_cache_with_indices": {Common: of("out"), Writes: []int{1}, HostRead: Always},
+
 	"quantized_decomposed::add":                                 {Common: of("out")},
 	"quantized_decomposed::choose_qparams":                      {Common: of("Tensor_out")},
 	"quantized_decomposed::choose_qparams_per_token_asymmetric": {Common: of("out")},

@@ -11,4 +11,9 @@ var (
 	PTD string
 	//go:embed bpte.fbs
 	BPTE string
+	//go:embed xnn.fbs
+	XNN string
 )
+
+// LegacySegmentsSlot is the slot in which only the root of a .ptd file from release 0.6 has a field.
+const LegacySegmentsSlot = 3

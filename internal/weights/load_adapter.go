@@ -132,6 +132,10 @@ func (f *fitter) candidates() []*program.Method {
 func (f *fitter) match() (problems []string, err error) {
 	methods := f.candidates()
 	given := slices.DeleteFunc(f.adapter.Weights.Keys(), func(key string) bool { return key == AlphaKey })
+	hasAdapter := func(method *program.Method) bool { return len(frozenAdapter(method).names) > 0 }
+	if IsDelegated(f.program) && !slices.ContainsFunc(methods, hasAdapter) {
+		return []string{heldByDelegates}, nil
+	}
 	if len(methods) == 0 {
 		return []string{"the program names no weights; export it with external_constants"}, nil
 	}
@@ -315,6 +319,9 @@ func (f *fitter) layoutProblems() (problems []string) {
 		converts := have.DType == want.DType || isFloating(have.DType) && isFloating(want.DType)
 		if !converts || !slices.Equal(have.Sizes, want.Sizes) {
 			problems = append(problems, fmt.Sprintf("%s should be %v, but is %v", quote.Name(name), want, have))
+		}
+		if IsDelegated(f.program) && !f.found.byName[name].External {
+			problems = append(problems, quote.Name(name)+" is inside a program with delegates, and so cannot be replaced")
 		}
 		if declared := f.found.byName[name]; declared.Constant() && PackedIn(f.data, declared) != nil {
 			problems = append(problems, quote.Name(name)+" is packed, and so cannot be replaced; quantize with --keep for it")

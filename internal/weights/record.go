@@ -40,8 +40,12 @@ func (m *Model) Record(graphOf func(*program.Method) (*ir.Graph, error)) (*Recor
 		}
 		record.FrozenAdapter = frozenAdapter(main).names
 	}
+	if IsDelegated(m.program) {
+		record.LoRA = statedUsage(m.program)
+		return record, nil
+	}
 	for _, method := range m.program.Methods {
-		if IsDelegated(m.program) || method.DescribesTraining() || !slices.ContainsFunc(namedTensors(method).names, lora.IsFactor) {
+		if method.DescribesTraining() || !slices.ContainsFunc(namedTensors(method).names, lora.IsFactor) {
 			continue
 		}
 		graph, err := graphOf(method)
@@ -56,7 +60,11 @@ func (m *Model) Record(graphOf func(*program.Method) (*ir.Graph, error)) (*Recor
 }
 
 func neededKeys(p *program.Program) []string {
-	return lists.Map(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
+	keys := lists.Map(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
+	for _, method := range p.Methods {
+		keys = append(keys, lists.Map(method.Blobs, func(blob program.Blob) string { return blob.Key })...)
+	}
+	return keys
 }
 
 func namesOf(items []Named) []string {

@@ -27,6 +27,8 @@ type SaveRequest struct {
 	Others   []Named
 	// Target is another export of the model, whose keys are to be used. It may be nil.
 	Target *program.Program
+	// Alpha is the lora_alpha that the weights were trained with, or 0 if that is not known.
+	Alpha float64
 }
 
 // PlanSave chooses what to write and under which keys, and refuses to write over what the model needs.
@@ -71,6 +73,15 @@ func newPool(entries []Named) pool {
 
 func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 	target := request.Target
+	if alpha, isStated := statedAlpha(target); isStated && request.Alpha != 0 && request.Alpha != alpha {
+		return nil, misfit(target, fmt.Sprintf("it has a lora_alpha of %g, and this model one of %g. load_adapter "+
+			"rescales an adapter, so load this one into that program, and save it from there", alpha, request.Alpha))
+	}
+	hasBlobs := slices.ContainsFunc(target.Methods, func(method *program.Method) bool { return len(method.Blobs) > 0 })
+	if hasBlobs && request.Complete {
+		return nil, misfit(target, "its delegates need weights in a form of their own. Save without complete=True, and "+
+			"merge that with its base by `executorch-go convert`")
+	}
 	guides := namesOf(request.Trained)
 	if len(guides) == 0 {
 		guides = available.names
@@ -84,6 +95,8 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 		needed.add(declared.Name, declared)
 	}
 	switch {
+	case IsDelegated(target) && len(nameFor) == 0:
+		return nil, misfit(target, heldByDelegates)
 	case len(needed.names) == 0:
 		return nil, misfit(target, "it reads no .ptd; export it with external_constants")
 	case len(nameFor) == 0:

@@ -1089,13 +1089,101 @@ func (rcv *Delegate) Backend() []byte {
 	return nil
 }
 
+func (rcv *Delegate) Blob(obj *BlobPlace) *BlobPlace {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		x := rcv._tab.Indirect(o + rcv._tab.Pos)
+		if obj == nil {
+			obj = new(BlobPlace)
+		}
+		obj.Init(rcv._tab.Bytes, x)
+		return obj
+	}
+	return nil
+}
+
 func DelegateStart(builder *flatbuffers.Builder) {
-	builder.StartObject(1)
+	builder.StartObject(2)
 }
 func DelegateAddBackend(builder *flatbuffers.Builder, backend flatbuffers.UOffsetT) {
 	builder.PrependUOffsetTSlot(0, flatbuffers.UOffsetT(backend), 0)
 }
+func DelegateAddBlob(builder *flatbuffers.Builder, blob flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(1, flatbuffers.UOffsetT(blob), 0)
+}
 func DelegateEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
+	return builder.EndObject()
+}
+
+type BlobPlace struct {
+	_tab flatbuffers.Table
+}
+
+func GetRootAsBlobPlace(buf []byte, offset flatbuffers.UOffsetT) *BlobPlace {
+	n := flatbuffers.GetUOffsetT(buf[offset:])
+	x := &BlobPlace{}
+	x.Init(buf, n+offset)
+	return x
+}
+
+func FinishBlobPlaceBuffer(builder *flatbuffers.Builder, offset flatbuffers.UOffsetT) {
+	builder.Finish(offset)
+}
+
+func GetSizePrefixedRootAsBlobPlace(buf []byte, offset flatbuffers.UOffsetT) *BlobPlace {
+	n := flatbuffers.GetUOffsetT(buf[offset+flatbuffers.SizeUint32:])
+	x := &BlobPlace{}
+	x.Init(buf, n+offset+flatbuffers.SizeUint32)
+	return x
+}
+
+func FinishSizePrefixedBlobPlaceBuffer(builder *flatbuffers.Builder, offset flatbuffers.UOffsetT) {
+	builder.FinishSizePrefixed(offset)
+}
+
+func (rcv *BlobPlace) Init(buf []byte, i flatbuffers.UOffsetT) {
+	rcv._tab.Bytes = buf
+	rcv._tab.Pos = i
+}
+
+func (rcv *BlobPlace) Table() flatbuffers.Table {
+	return rcv._tab
+}
+
+func (rcv *BlobPlace) Location() int8 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(4))
+	if o != 0 {
+		return rcv._tab.GetInt8(o + rcv._tab.Pos)
+	}
+	return 0
+}
+
+func (rcv *BlobPlace) MutateLocation(n int8) bool {
+	return rcv._tab.MutateInt8Slot(4, n)
+}
+
+func (rcv *BlobPlace) Index() uint32 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		return rcv._tab.GetUint32(o + rcv._tab.Pos)
+	}
+	return 0
+}
+
+func (rcv *BlobPlace) MutateIndex(n uint32) bool {
+	return rcv._tab.MutateUint32Slot(6, n)
+}
+
+func BlobPlaceStart(builder *flatbuffers.Builder) {
+	builder.StartObject(2)
+}
+func BlobPlaceAddLocation(builder *flatbuffers.Builder, location int8) {
+	builder.PrependInt8Slot(0, location, 0)
+}
+func BlobPlaceAddIndex(builder *flatbuffers.Builder, index uint32) {
+	builder.PrependUint32Slot(1, index, 0)
+}
+func BlobPlaceEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
 	return builder.EndObject()
 }
 
@@ -2152,14 +2240,44 @@ func (rcv *TensorExtra) MutateLocation(n int8) bool {
 	return rcv._tab.MutateInt8Slot(8, n)
 }
 
+func (rcv *TensorExtra) Device() int8 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(10))
+	if o != 0 {
+		return rcv._tab.GetInt8(o + rcv._tab.Pos)
+	}
+	return 0
+}
+
+func (rcv *TensorExtra) MutateDevice(n int8) bool {
+	return rcv._tab.MutateInt8Slot(10, n)
+}
+
+func (rcv *TensorExtra) DeviceIndex() int8 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(12))
+	if o != 0 {
+		return rcv._tab.GetInt8(o + rcv._tab.Pos)
+	}
+	return 0
+}
+
+func (rcv *TensorExtra) MutateDeviceIndex(n int8) bool {
+	return rcv._tab.MutateInt8Slot(12, n)
+}
+
 func TensorExtraStart(builder *flatbuffers.Builder) {
-	builder.StartObject(3)
+	builder.StartObject(5)
 }
 func TensorExtraAddName(builder *flatbuffers.Builder, name flatbuffers.UOffsetT) {
 	builder.PrependUOffsetTSlot(1, flatbuffers.UOffsetT(name), 0)
 }
 func TensorExtraAddLocation(builder *flatbuffers.Builder, location int8) {
 	builder.PrependInt8Slot(2, location, 0)
+}
+func TensorExtraAddDevice(builder *flatbuffers.Builder, device int8) {
+	builder.PrependInt8Slot(3, device, 0)
+}
+func TensorExtraAddDeviceIndex(builder *flatbuffers.Builder, deviceIndex int8) {
+	builder.PrependInt8Slot(4, deviceIndex, 0)
 }
 func TensorExtraEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
 	return builder.EndObject()
@@ -2464,8 +2582,28 @@ func (rcv *DelegateCall) MutateArgs(j int, n int32) bool {
 	return false
 }
 
+func (rcv *DelegateCall) Scratch(obj *Scratch, j int) bool {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(8))
+	if o != 0 {
+		x := rcv._tab.Vector(o)
+		x += flatbuffers.UOffsetT(j) * 4
+		x = rcv._tab.Indirect(x)
+		obj.Init(rcv._tab.Bytes, x)
+		return true
+	}
+	return false
+}
+
+func (rcv *DelegateCall) ScratchLength() int {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(8))
+	if o != 0 {
+		return rcv._tab.VectorLen(o)
+	}
+	return 0
+}
+
 func DelegateCallStart(builder *flatbuffers.Builder) {
-	builder.StartObject(2)
+	builder.StartObject(3)
 }
 func DelegateCallAddDelegate(builder *flatbuffers.Builder, delegate int32) {
 	builder.PrependInt32Slot(0, delegate, 0)
@@ -2476,7 +2614,86 @@ func DelegateCallAddArgs(builder *flatbuffers.Builder, args flatbuffers.UOffsetT
 func DelegateCallStartArgsVector(builder *flatbuffers.Builder, numElems int) flatbuffers.UOffsetT {
 	return builder.StartVector(4, numElems, 4)
 }
+func DelegateCallAddScratch(builder *flatbuffers.Builder, scratch flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(2, flatbuffers.UOffsetT(scratch), 0)
+}
+func DelegateCallStartScratchVector(builder *flatbuffers.Builder, numElems int) flatbuffers.UOffsetT {
+	return builder.StartVector(4, numElems, 4)
+}
 func DelegateCallEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
+	return builder.EndObject()
+}
+
+type Scratch struct {
+	_tab flatbuffers.Table
+}
+
+func GetRootAsScratch(buf []byte, offset flatbuffers.UOffsetT) *Scratch {
+	n := flatbuffers.GetUOffsetT(buf[offset:])
+	x := &Scratch{}
+	x.Init(buf, n+offset)
+	return x
+}
+
+func FinishScratchBuffer(builder *flatbuffers.Builder, offset flatbuffers.UOffsetT) {
+	builder.Finish(offset)
+}
+
+func GetSizePrefixedRootAsScratch(buf []byte, offset flatbuffers.UOffsetT) *Scratch {
+	n := flatbuffers.GetUOffsetT(buf[offset+flatbuffers.SizeUint32:])
+	x := &Scratch{}
+	x.Init(buf, n+offset+flatbuffers.SizeUint32)
+	return x
+}
+
+func FinishSizePrefixedScratchBuffer(builder *flatbuffers.Builder, offset flatbuffers.UOffsetT) {
+	builder.FinishSizePrefixed(offset)
+}
+
+func (rcv *Scratch) Init(buf []byte, i flatbuffers.UOffsetT) {
+	rcv._tab.Bytes = buf
+	rcv._tab.Pos = i
+}
+
+func (rcv *Scratch) Table() flatbuffers.Table {
+	return rcv._tab
+}
+
+func (rcv *Scratch) Allocation(obj *Allocation) *Allocation {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(4))
+	if o != 0 {
+		x := rcv._tab.Indirect(o + rcv._tab.Pos)
+		if obj == nil {
+			obj = new(Allocation)
+		}
+		obj.Init(rcv._tab.Bytes, x)
+		return obj
+	}
+	return nil
+}
+
+func (rcv *Scratch) Size() uint64 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		return rcv._tab.GetUint64(o + rcv._tab.Pos)
+	}
+	return 0
+}
+
+func (rcv *Scratch) MutateSize(n uint64) bool {
+	return rcv._tab.MutateUint64Slot(6, n)
+}
+
+func ScratchStart(builder *flatbuffers.Builder) {
+	builder.StartObject(2)
+}
+func ScratchAddAllocation(builder *flatbuffers.Builder, allocation flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(0, flatbuffers.UOffsetT(allocation), 0)
+}
+func ScratchAddSize(builder *flatbuffers.Builder, size uint64) {
+	builder.PrependUint64Slot(1, size, 0)
+}
+func ScratchEnd(builder *flatbuffers.Builder) flatbuffers.UOffsetT {
 	return builder.EndObject()
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from executorch_go._engine import quantized, scalars
+from executorch_go._engine import llm, quantized, scalars
 from executorch_go._native import go
 
 _NAME = re.compile(r"(\w+)::(\w+)(?:\.(\w+))?", re.ASCII)
@@ -49,6 +49,7 @@ def _empty_dim_order(sizes: list[int], _: object, *, dtype: torch.dtype, device:
 
 _OURS = {
     **{name: Kernel(function) for name, function in scalars.OPERATORS.items()},
+    **{name: Kernel(function) for name, function in llm.OPERATORS.items()},
     **{name: Kernel(function, options=frozenset({"result"})) for name, function in quantized.OPERATORS.items()},
     "dim_order_ops::_empty_dim_order.out": Kernel(_empty_dim_order, options=frozenset({"dtype", "device"})),
 }

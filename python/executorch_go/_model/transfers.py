@@ -53,6 +53,7 @@ def save(
         complete=others is not None,
         others=_described(others or {}),
         target=None if target is None else target.handle.number,
+        alpha=alpha or 0,
     )
     available = {**(others or {}), **trained}
     values: dict[str, Tensor | Entry] = {}

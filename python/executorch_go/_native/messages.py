@@ -39,6 +39,7 @@ class Tables(Message, frozen=True):
     refused_operators: str
     export_files: ExportFiles
     alpha_key: str
+    alpha_method: str
 
 
 # Files
@@ -58,6 +59,7 @@ class OpenFile(Message, frozen=True):
 class Format(Message, frozen=True):
     extension: str
     words: str
+    is_legacy: bool
 
 
 class Range(Message, frozen=True):
@@ -164,6 +166,8 @@ class Value(MayBeLiteral, frozen=True):
     planned: bool = False
     dynamic: bool = False
     unbounded: bool = False
+    constant: bool = False
+    device: str = ""
 
     def __str__(self) -> str:
         if self.layout is not None:
@@ -183,6 +187,22 @@ class Signature(Message, frozen=True):
     positional: tuple[Tree, ...] = ()
 
 
+class Blob(Message, frozen=True):
+    key: str
+    size: int
+
+
+class Cache(Message, frozen=True):
+    length: int
+    # The input whose first element is where a call writes.
+    input: int
+
+
+class Lookup(Message, frozen=True):
+    rows: int
+    input: int
+
+
 class Method(Message, frozen=True):
     number: int
     name: str
@@ -196,6 +216,10 @@ class Method(Message, frozen=True):
     frozen_elements: int
     trains: bool
     describes_training: bool
+    keeps_state: bool
+    caches: tuple[Cache, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
+    blobs: tuple[Blob, ...] = ()
     attributes: tuple[Value, ...] = ()
     mutable_inputs: tuple[int, ...] = ()
     backends: tuple[str, ...] = ()
@@ -450,6 +474,7 @@ class ModelSaveRequest(Message, frozen=True):
     complete: bool
     others: list[Named]
     target: int | None
+    alpha: float
 
 
 # Exports
