@@ -14,7 +14,7 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-windows lint api cross fuzz bench notebook generate programs exports dev
+.PHONY: demo test test-newest test-windows lint api cross fuzz bench notebook generate programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
@@ -22,6 +22,13 @@ demo: build/installed
 test: dev
 	go test -race ./...
 	$(PYTEST)
+
+# Its ExecuTorch needs another torch, so it has an environment of its own. One build of the extension serves both.
+NEWEST := $(CACHE)/venv-newest
+test-newest: build/installed
+	test -d $(NEWEST) || $(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet -r requirements-newest.txt
+	PYTHONPATH=python $(NEWEST)/bin/python -m pytest -n 2 $(addprefix tests/test_,api_surface.py delegates.py llm_operators.py newer_api.py)
 
 test-windows:
 	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap ./internal/atomicfile
@@ -48,6 +55,7 @@ fuzz:
 	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD $(FUZZ_FLAGS)
 	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors $(FUZZ_FLAGS)
 	go test ./internal/packed -run '^$$' -fuzz FuzzOpen $(FUZZ_FLAGS)
+	go test ./internal/xnnpack -run '^$$' -fuzz FuzzNeeds $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenProgram $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenBundle $(FUZZ_FLAGS)
 	go test ./internal/pytree -run '^$$' -fuzz FuzzParse $(FUZZ_FLAGS)
@@ -68,7 +76,7 @@ notebook: dev
 
 # Needs flatc, of the release that go.mod has for google/flatbuffers.
 generate:
-	cd internal/schema && for name in pte ptd bpte etdp; do \
+	cd internal/schema && for name in pte ptd bpte etdp xnn; do \
 		flatc --go --gen-onefile --go-namespace $$name -o $$name $$name.fbs || exit; \
 	done
 	gofmt -w internal/schema

@@ -23,6 +23,9 @@ MODULES = {
     "executorch.extension.training.pybindings._training_lib": eg,
     "executorch.runtime": eg.runtime,
 }
+IS_NEWER = executorch_runtime.is_newer(PORTABLE)
+# The classes behind runtime.cuda, which is ExecuTorch's own.
+NOT_OFFERED = {"_CudaStream", "_CallerStreamScope"}
 PYBIND_PLUMBING = {"_pybind11_conduit_v1_", "__entries", "__members__", "__getstate__", "__setstate__", "name", "value"}
 
 
@@ -59,6 +62,8 @@ def walk(module, ours):
     for name, member in vars(module).items():
         if not callable(member) or not getattr(member, "__module__", "").startswith("executorch."):
             continue
+        if name in NOT_OFFERED:
+            continue
         mine = getattr(ours, name, None)
         if not inspect.isclass(member) or mine is None:
             yield from mismatches(name, member, mine)
@@ -92,13 +97,19 @@ def test_the_walk_notices_a_gap():
 
 @pytest.mark.parametrize("name", sorted({path.name for path in PROGRAMS.iterdir()} - {"scalar_inputs"}))
 def test_metadata_reads_the_same(name):
+    def facts(info):
+        newer = [info.dtype_name(), info.device()] if IS_NEWER else [repr(info)]
+        return [info.sizes(), info.dtype(), info.is_memory_planned(), info.nbytes(), *newer]
+
     theirs, ours = (module._load_program(str(files(name)[0])) for module in (PORTABLE, eg))
     assert ours.num_methods() == theirs.num_methods()
     for index in range(theirs.num_methods()):
         want, got = (program.method_meta(program.get_method_name(index)) for program in (theirs, ours))
-        assert repr(got) == repr(want) and got.num_attributes() == want.num_attributes()
+        assert (IS_NEWER or repr(got) == repr(want)) and got.num_attributes() == want.num_attributes()
         for position in range(want.num_attributes()):
-            assert repr(got.attribute_tensor_meta(position)) == repr(want.attribute_tensor_meta(position))
+            assert facts(got.attribute_tensor_meta(position)) == facts(want.attribute_tensor_meta(position))
+        for position in range(want.num_inputs()):
+            assert facts(got.input_tensor_meta(position)) == facts(want.input_tensor_meta(position))
 
 
 def test_the_wheels_own_tests_pass_under_install(tmp_path):
@@ -113,14 +124,19 @@ def test_the_wheels_own_tests_pass_under_install(tmp_path):
     output = run_isolated(
         """
         import unittest, executorch_go
+        from newer_differences import without_differences
         executorch_go.install()
+        # Two tests of 1.6 count on another having imported this.
+        import executorch.kernels.quantized
         import executorch.runtime
         assert executorch.runtime.Runtime is executorch_go.runtime.Runtime
-        suite = unittest.defaultTestLoader.loadTestsFromNames(sys.argv[1:])
+        suite = unittest.defaultTestLoader.loadTestsFromNames(sys.argv[2:])
+        suite = without_differences(suite) if sys.argv[1] == "True" else suite
         result = unittest.TextTestRunner(buffer=True).run(suite)
         print("ran", result.testsRun)
         sys.exit(not result.wasSuccessful())
         """,
+        IS_NEWER,
         *modules,
         timeout=900,
     )

@@ -31,11 +31,15 @@ if TYPE_CHECKING:
     from executorch_go._compat.registry import _create_profile_block as _create_profile_block
     from executorch_go._compat.registry import _dump_profile_results as _dump_profile_results
     from executorch_go._compat.registry import _get_operator_names as _get_operator_names
+    from executorch_go._compat.registry import _get_option as _get_option
     from executorch_go._compat.registry import _get_registered_backend_names as _get_registered_backend_names
     from executorch_go._compat.registry import _is_available as _is_available
     from executorch_go._compat.registry import _reset_profile_results as _reset_profile_results
+    from executorch_go._compat.registry import _set_option as _set_option
     from executorch_go._compat.registry import _threadpool_get_thread_count as _threadpool_get_thread_count
     from executorch_go._compat.registry import _unsafe_reset_threadpool as _unsafe_reset_threadpool
+    from executorch_go._compat.registry import _uses_aten as _uses_aten
+    from executorch_go._compat.result import ExecuTorchResult as ExecuTorchResult
     from executorch_go._compat.training import ExecuTorchSGD as ExecuTorchSGD
     from executorch_go._compat.training import TrainingModule as TrainingModule
     from executorch_go._compat.training import _load_for_executorch_for_training as _load_for_executorch_for_training
@@ -82,12 +86,16 @@ _EXPORTS = {
         "_create_profile_block",
         "_dump_profile_results",
         "_get_operator_names",
+        "_get_option",
         "_get_registered_backend_names",
         "_is_available",
         "_reset_profile_results",
+        "_set_option",
         "_threadpool_get_thread_count",
         "_unsafe_reset_threadpool",
+        "_uses_aten",
     ),
+    "_compat.result": ("ExecuTorchResult",),
     "_compat.training": (
         "ExecuTorchSGD",
         "TrainingModule",

@@ -1,6 +1,7 @@
 """The `executorch-go` command."""
 
 import argparse
+import importlib.metadata
 import json
 import os
 import signal
@@ -34,8 +35,12 @@ def _run_verify(args: argparse.Namespace) -> int:
     except Error as failure:
         print(failure)
         return 1
-    problems = _verify.problems_of(program)
-    print("\n".join(problems) or f"ok: {args.program!r} loads with {len(program.data)} data file(s)")
+    on_executorch = args.runtime == "executorch"
+    problems = _verify.problems_on_executorch(program) if on_executorch else _verify.problems_of(program)
+    verdict = f"ok: {args.program!r} loads with {len(program.data)} data file(s)"
+    if on_executorch:
+        verdict += f", and ExecuTorch {importlib.metadata.version('executorch')} has its operators and backends"
+    print("\n".join(problems) or verdict)
     return int(bool(problems))
 
 
@@ -145,6 +150,12 @@ def _parser() -> argparse.ArgumentParser:
     verify = commands.add_parser("verify", help="exit with 0 if a program and its data load together, and else with 1")
     verify.add_argument("program")
     verify.add_argument("data", nargs="*")
+    verify.add_argument(
+        "--runtime",
+        choices=["executorch_go", "executorch"],
+        default="executorch_go",
+        help="whose operators and formats to check against (default: executorch_go)",
+    )
     verify.set_defaults(run=_run_verify)
 
     convert = commands.add_parser(

@@ -32,6 +32,10 @@ class Error(RuntimeError):
         return str(self.args[0])
 
 
+class BadAttributeError(Error, AttributeError):
+    pass
+
+
 class BadIndexError(Error, IndexError):
     pass
 
@@ -41,6 +45,10 @@ class BadKeyError(Error, KeyError):
 
 
 class BadTypeError(Error, TypeError):
+    pass
+
+
+class BadValueError(Error, ValueError):
     pass
 
 

@@ -79,7 +79,10 @@ def _method(program: Program, method: Method) -> dict[str, Any]:
         "input_names": list(method.signature.keywords.keys) if method.signature.keywords else [],
         "outputs": [_value(value) for value in method.outputs[: method.user_outputs]],
         "trainable": [{"name": name} | _tensor(value.layout, value.nbytes) for name, value in parameters],
-        "keys_needed": [{"name": value.name} | _tensor(value.layout, value.nbytes) for value in method.external],
+        "keys_needed": [
+            *({"name": value.name} | _tensor(value.layout, value.nbytes) for value in method.external),
+            *({"name": blob.key} | _tensor(None, blob.size) for blob in method.blobs),
+        ],
         "operators": method.operators,
         "backends": list(method.backends),
         "instructions": method.instructions,

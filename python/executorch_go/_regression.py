@@ -10,8 +10,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from executorch_go._compare import differences
-from executorch_go._compat.module import ExecuTorchModule, as_sequence
+from executorch_go._compat.module import ExecuTorchModule
 from executorch_go._compat.training import TrainingModule
+from executorch_go._engine.foreign import is_array
+from executorch_go._engine.inputs import listed
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError
 from executorch_go._files import store
@@ -39,7 +41,7 @@ def session_of(program: Subject, data: DataPaths) -> Session:
 
 
 def as_list(inputs: Any) -> list[Any]:
-    return list(as_sequence(inputs))
+    return listed(inputs, "the program") if is_array(inputs) else list(inputs)
 
 
 def _copy_of(value: Any) -> Any:

@@ -3,20 +3,32 @@
 import functools
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, BinaryIO
 
 import executorch_go
 from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._compat.program import ExecuTorchMethod, ExecuTorchProgram
-from executorch_go._errors import BadKeyError
+from executorch_go._compat.result import ExecuTorchResult
+from executorch_go._engine import executorch_runtime
+from executorch_go._engine.delegates import BackendOptions
+from executorch_go._errors import BadAttributeError, BadKeyError, Error
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.source import StrPath
 from executorch_go._text import quoted
 
-__all__ = ["BackendRegistry", "Method", "MethodMeta", "OperatorRegistry", "Program", "Runtime", "Verification"]
+__all__ = [
+    "BackendRegistry",
+    "ExecuTorchResult",
+    "Method",
+    "MethodMeta",
+    "OperatorRegistry",
+    "Program",
+    "Runtime",
+    "Verification",
+]
 
 
 class Method:
@@ -67,6 +79,14 @@ class BackendRegistry:
     def is_available(self, backend_name: str) -> bool:
         return bool(self._loaders._is_available(backend_name))
 
+    def set_option(self, backend_name: str, options: Mapping[str, bool | int | str]) -> None:
+        """Sets options for the whole process. It needs ExecuTorch 1.6."""
+        self._loaders._set_option(backend_name, options)
+
+    def get_option(self, backend_name: str, options: Mapping[str, bool | int | str]) -> dict[str, bool | int | str]:
+        """The values for the keys of `options`, whose own values give only the types."""
+        return dict(self._loaders._get_option(backend_name, options))
+
 
 class OperatorRegistry:
     def __init__(self, legacy_module: ModuleType) -> None:
@@ -96,6 +116,7 @@ class Runtime:
         enable_etdump: bool = False,
         debug_buffer_size: int = 0,
         data_path: DataPaths = None,
+        backend_options: BackendOptions | None = None,
     ) -> Program:
         """Takes a path, a bytes-like object or an open binary file."""
         load = self._loaders._load_program_from_buffer
@@ -103,4 +124,14 @@ class Runtime:
             load = self._loaders._load_program
         elif hasattr(data, "read") and not isinstance(data, mmap.mmap):
             data = data.read()
-        return Program(load(data, enable_etdump, debug_buffer_size, verification, data_path))
+        return Program(load(data, enable_etdump, debug_buffer_size, verification, data_path, backend_options or {}))
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`cuda` is ExecuTorch's own, since its streams matter only to its CUDA delegates."""
+    if name != "cuda":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return executorch_runtime.cuda_streams()
+    except Error as failure:
+        raise BadAttributeError(str(failure), failure.code) from None

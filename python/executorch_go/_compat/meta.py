@@ -32,6 +32,15 @@ class TensorInfo:
         assert self._value.layout is not None
         return [dtype.name for dtype in go.tables().dtypes].index(self._value.layout.dtype)
 
+    def dtype_name(self) -> str:
+        """As torch spells it, such as "float32"."""
+        assert self._value.layout is not None
+        return self._value.layout.dtype
+
+    def device(self) -> str:
+        """Where the exporter placed the tensor: "cpu", or a name such as "cuda:0"."""
+        return self._value.device
+
     def is_memory_planned(self) -> bool:
         return self._value.planned
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
-
 from executorch_go._compat.meta import MethodMeta, Verification
+from executorch_go._compat.result import as_asked
 from executorch_go._engine.observers import Recorder
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError, Code, Error, type_name
@@ -22,11 +20,6 @@ from executorch_go._files.loaders import (
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import BufferSource, FileSource, Source, StrPath
-
-
-def as_sequence(inputs: Any) -> Any:
-    """Calling an object allows one bare tensor."""
-    return (inputs,) if isinstance(inputs, torch.Tensor | np.ndarray) else inputs
 
 
 def new_recorder(enable_etdump: bool, debug_buffer_size: int) -> Recorder | None:
@@ -66,17 +59,18 @@ class ExecuTorchModule(Loaded):
     def method_names(self) -> list[str]:
         return list(self._session.program.methods)
 
-    def run_method(self, method_name: str, inputs: Sequence[Any] = (), clone_outputs: bool = True) -> list[Any]:
+    def run_method(self, method_name: str, inputs: Any = (), clone_outputs: bool = True) -> list[Any]:
         """With `clone_outputs=False`, an output that is a parameter or a buffer is that tensor itself."""
-        outputs = self._session.run(method_name, inputs, uncopied_from=None if clone_outputs else 0)
-        self._last_inputs[method_name] = list(inputs)
-        return outputs
+        given = self._session.listed_inputs(method_name, inputs)
+        outputs = self._session.run(method_name, given, uncopied_from=None if clone_outputs else 0)
+        self._last_inputs[method_name] = given
+        return as_asked(outputs)
 
-    def forward(self, inputs: Sequence[Any] = (), clone_outputs: bool = True) -> list[Any]:
+    def forward(self, inputs: Any = (), clone_outputs: bool = True) -> list[Any]:
         return self.run_method("forward", inputs, clone_outputs)
 
     def __call__(self, inputs: Any = (), clone_outputs: bool = True) -> list[Any]:
-        return self.run_method("forward", as_sequence(inputs), clone_outputs)
+        return self.run_method("forward", inputs, clone_outputs)
 
     def plan_execute(self, method_name: str, clone_outputs: bool = True) -> list[Any]:
         """Runs a method again on the inputs of its last call."""

@@ -1,12 +1,13 @@
 """ExecuTorchProgram, its methods and its loaders."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from executorch_go._compat.meta import MethodMeta, Verification
-from executorch_go._compat.module import Loaded, as_sequence, new_recorder
+from executorch_go._compat.module import Loaded, new_recorder
+from executorch_go._compat.result import as_asked
+from executorch_go._engine.delegates import NO_OPTIONS, BackendOptions, checked_options
 from executorch_go._engine.session import Session
 from executorch_go._engine.weights import Variables
 from executorch_go._errors import Code, Error
@@ -27,8 +28,9 @@ class ExecuTorchMethod:
         self._outputs: list[Any] | None = None
         session.runner(name, own=self._variables)
 
-    def set_inputs(self, inputs: Sequence[Any]) -> None:
+    def set_inputs(self, inputs: Any) -> None:
         """Planned inputs are copied, and the others borrowed."""
+        inputs = self._session.listed_inputs(self._method.name, inputs)
         checked = self._session.check_inputs(self._method.name, inputs)
         self._inputs = [
             tensor.clone() if declared.planned else given
@@ -43,11 +45,11 @@ class ExecuTorchMethod:
     def get_outputs(self, clone_outputs: bool = True) -> list[Any]:
         if self._outputs is None:
             raise Error(f"method {self._method.name!r} has no outputs yet; call execute first", Code.INVALID_STATE)
-        return [x.clone() if clone_outputs and isinstance(x, torch.Tensor) else x for x in self._outputs]
+        return as_asked([x.clone() if clone_outputs and isinstance(x, torch.Tensor) else x for x in self._outputs])
 
     def call(self, inputs: Any = (), clone_outputs: bool = True) -> list[Any]:
         with self._session.lock:
-            self.set_inputs(as_sequence(inputs))
+            self.set_inputs(inputs)
             self.execute()
             return self.get_outputs(clone_outputs)
 
@@ -75,9 +77,14 @@ class ExecuTorchProgram(Loaded):
         return ExecuTorchMethod(self._session, method_name)
 
 
-def _open(source: Source, data: object, enable_etdump: bool, debug_buffer_size: int) -> ExecuTorchProgram:
+def _open(
+    source: Source, data: object, enable_etdump: bool, debug_buffer_size: int, options: BackendOptions
+) -> ExecuTorchProgram:
     recorder = new_recorder(enable_etdump, debug_buffer_size)
-    return ExecuTorchProgram(Session(Program(source, sources_of(data)), recorder=recorder, by_method=True))
+    program = Program(source, sources_of(data))
+    return ExecuTorchProgram(
+        Session(program, recorder=recorder, by_method=True, backend_options=checked_options(options))
+    )
 
 
 def _load_program(
@@ -86,10 +93,11 @@ def _load_program(
     debug_buffer_size: int = 0,
     program_verification: Verification = Verification.Minimal,
     data_path: DataPaths = None,
+    backend_options: BackendOptions = NO_OPTIONS,
 ) -> ExecuTorchProgram:
-    """Maps and verifies a .pte at once."""
+    """Maps and verifies a .pte at once. `backend_options` go to its delegates, if it has any."""
     program_path, data = with_export(path, data_path)
-    return _open(FileSource(program_path), data, enable_etdump, debug_buffer_size)
+    return _open(FileSource(program_path), data, enable_etdump, debug_buffer_size, backend_options)
 
 
 def _load_program_from_buffer(
@@ -98,6 +106,7 @@ def _load_program_from_buffer(
     debug_buffer_size: int = 0,
     program_verification: Verification = Verification.Minimal,
     data_path: DataPaths | BytesLike = None,
+    backend_options: BackendOptions = NO_OPTIONS,
 ) -> ExecuTorchProgram:
     """Uses the buffer in place, and keeps it alive."""
-    return _open(BufferSource(buffer), data_path, enable_etdump, debug_buffer_size)
+    return _open(BufferSource(buffer), data_path, enable_etdump, debug_buffer_size, backend_options)

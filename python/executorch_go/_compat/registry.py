@@ -1,5 +1,7 @@
 """Operators, backends, threads and the legacy profiler."""
 
+from collections.abc import Mapping
+
 import torch
 
 from executorch_go._engine import executorch_runtime, operators
@@ -21,6 +23,22 @@ def _get_registered_backend_names() -> list[str]:
 def _is_available(backend_name: str) -> bool:
     runtime = executorch_runtime.find()
     return bool(runtime and runtime._is_available(backend_name))
+
+
+# ExecuTorch has this true only in a build whose tensors are ATen's throughout.
+_uses_aten = False
+
+
+def _set_option(backend_name: str, options: Mapping[str, bool | int | str]) -> None:
+    """Sets a backend's options for the whole process. It needs ExecuTorch 1.6."""
+    runtime = executorch_runtime.require_newer("_set_option")
+    executorch_runtime.attempt("_set_option", lambda: runtime._set_option(backend_name, options))
+
+
+def _get_option(backend_name: str, options: Mapping[str, bool | int | str]) -> dict[str, bool | int | str]:
+    """A backend's values for the keys of `options`, whose own values give only the types."""
+    runtime = executorch_runtime.require_newer("_get_option")
+    return dict(executorch_runtime.attempt("_get_option", lambda: runtime._get_option(backend_name, options)))
 
 
 def _unsafe_reset_threadpool(num_threads: int) -> None:

@@ -1,42 +1,72 @@
 """Runs a program that has delegates, whole, on ExecuTorch's runtime."""
 
-import re
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from executorch_go._engine import executorch_runtime, foreign, llm_inputs, runtime_files
+from executorch_go._engine.executorch_runtime import attempt
 from executorch_go._engine.observers import Recorder
 from executorch_go._engine.runner import State
-from executorch_go._errors import Code, Error
-from executorch_go._files import memory, store, tensors
-from executorch_go._files.program import Program
+from executorch_go._errors import BadTypeError, Code, Error
+from executorch_go._files import memory, tensors
+from executorch_go._files.program import Program, attribute_named
 from executorch_go._native.messages import Method
 
+# Options by name, for each backend.
+BackendOptions: TypeAlias = Mapping[str, Mapping[str, bool | int | str]]
+NO_OPTIONS: BackendOptions = {}
 
-def _one_data_file(program: Program) -> bytes:
-    """The runtime takes a single file, in the current layout."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "merged.ptd")
-        store.save_ptd(program.entries(), path)
-        return path.read_bytes()
+
+def checked_options(given: object) -> BackendOptions:
+    """Returns a copy, since the runtime gets them only when a method is loaded."""
+    if not isinstance(given, Mapping) or not all(isinstance(options, Mapping) for options in given.values()):
+        raise BadTypeError(f"backend_options must have a dict of options for each backend's name, not {given!r}")
+    return {backend: dict(options) for backend, options in given.items()}
 
 
 class DelegatedProgram:
-    """The runtime gets copies of the files, so that a rewrite of one cannot crash it."""
+    """The runtime's own module for a program, with all its state."""
 
-    def __init__(self, runtime: ModuleType, program: Program, by_method: bool) -> None:
-        """`by_method` asks for the loader that has attributes, which takes no data files."""
-        self._program = program
-        self._buffers = [program.range.read(), *([_one_data_file(program)] if program.data else [])]
-        self._by_method = by_method and not program.data
+    def __init__(
+        self,
+        runtime: ModuleType,
+        program: Program,
+        adapter: Mapping[str, Tensor],
+        *,
+        by_method: bool,
+        options: BackendOptions,
+    ) -> None:
+        """`by_method` asks for the loader that has attributes and options. Before 1.6, that takes no data files."""
+        self.program = program
+        self.adapter = adapter
+        # Whether a call has left anything behind that a new module would lack.
+        self.has_state = False
+        self._by_method = by_method and (not program.data or executorch_runtime.is_newer(runtime))
         self._methods: dict[str, Any] = {}
-        load = runtime._load_program_from_buffer if self._by_method else runtime._load_for_executorch_from_buffer
-        self._loaded = self._attempt(f"loading {program.name!r}", lambda: load(*self._buffers))
+        keywords = {"backend_options": options} if options else {}
+        if options:
+            executorch_runtime.require_newer(f"backend_options for {program.name!r}")
+        with runtime_files.paths_of(program, adapter, self) as paths:
+            self._loaded = attempt(f"loading {program.name!r}", lambda: self._load(runtime, paths, keywords))
+        program.sources.check_unchanged()
+
+    def _load(self, runtime: ModuleType, paths: list[str], keywords: dict[str, Any]) -> Any:
+        if self._by_method and len(paths) > 1:
+            keywords = keywords | {"data_path": paths[1]}
+        if not any(method.trains for method in self.program.methods.values()):
+            return (
+                runtime._load_program(paths[0], **keywords) if self._by_method else runtime._load_for_executorch(*paths)
+            )
+        # Parameters may lie in the files, which the runtime maps read-only.
+        self._buffers = [Path(path).read_bytes() for path in paths]
+        if self._by_method:
+            return runtime._load_program_from_buffer(self._buffers[0], **keywords)
+        return runtime._load_for_executorch_from_buffer(*self._buffers)
 
     def call(self, method: Method, inputs: Sequence[Any], clone_outputs: bool) -> list[Any]:
         def work() -> Any:
@@ -44,14 +74,21 @@ class DelegatedProgram:
                 return self._method(method.name).call(inputs, clone_outputs)
             return self._loaded.run_method(method.name, inputs, clone_outputs)
 
-        return list(self._attempt(self._program.where(method), work))
+        where = self.program.where(method)
+        llm_inputs.require_safe_for_runtime(self.program, method, inputs)
+        self.has_state |= method.keeps_state or method.trains
+        outputs = attempt(where, work)
+        # On request, ExecuTorch 1.6 gives results of its own kind.
+        return [foreign.adopted(output, where) for output in outputs]
 
     def attribute(self, method: Method, name: str) -> Tensor:
         if not self._by_method:
-            raise Error("ExecuTorch gives no attributes of a delegated program with data files", Code.NOT_SUPPORTED)
-        return self.keeping_alive(
-            self._attempt(f"reading {name!r}", lambda: self._method(method.name).get_attribute(name))
-        )
+            raise Error(
+                "before 1.6, ExecuTorch gives no attributes of a delegated program with data files", Code.NOT_SUPPORTED
+            )
+        self.has_state = True
+        found = attempt(f"reading {name!r}", lambda: self._method(method.name).get_attribute(name))
+        return self.keeping_alive(foreign.as_tensor(found, name))
 
     def keeping_alive(self, tensor: Tensor) -> Tensor:
         """The runtime's own tensors dangle once it is gone."""
@@ -61,15 +98,6 @@ class DelegatedProgram:
         if name not in self._methods:
             self._methods[name] = self._loaded.load_method(name)
         return self._methods[name]
-
-    def _attempt(self, action: str, work: Callable[[], Any]) -> Any:
-        try:
-            return work()
-        except RuntimeError as failure:
-            number = re.search(r"0x:?([0-9a-fA-F]+)\W*$", str(failure))
-            code = int(number.group(1), 16) if number else Code.INTERNAL
-            advice = "" if self._program.data else " If its backend keeps weights in a .ptd file, pass that too."
-            raise Error(f"{action} failed in ExecuTorch's runtime: {failure}.{advice}", code) from failure
 
 
 class DelegatedRunner:
@@ -84,7 +112,11 @@ class DelegatedRunner:
     def suits(self, inputs: Sequence[Any]) -> bool:
         return True
 
-    def attribute(self, name: str) -> Tensor:
+    def attribute(self, name: str) -> Tensor | None:
+        declared = attribute_named(self._method, name)
+        # The runtime would give a constant as a view of a read-only mapping.
+        if declared is None or (declared.constant and name not in self._method.parameters):
+            return None
         return self._program.attribute(self._method, name)
 
     def parameters(self) -> dict[str, Tensor]:

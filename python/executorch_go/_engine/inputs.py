@@ -5,21 +5,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 
-from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._engine import foreign
+from executorch_go._errors import BadTypeError, BadValueError, Code, Error, type_name
 from executorch_go._files import memory, tensors
+from executorch_go._layout import TensorLayout
 from executorch_go._native.messages import Method, Value
 from executorch_go._text import shaped
 
 _SCALAR_TYPES = {"None": type(None), "Int": int, "Bool": bool, "Double": float, "String": str}
 
 
-def checked(method: Method, inputs: Sequence[Any], where: str) -> list[Any]:
-    """Returns the inputs as tensors and Python scalars. Tensors are borrowed, whatever their strides."""
-    if not isinstance(inputs, Sequence) or isinstance(inputs, str | bytes):
+def listed(inputs: Any, where: str) -> list[Any]:
+    """Takes a sequence, or one bare array. Each array becomes a tensor or NumPy's, over the caller's memory."""
+    if not isinstance(inputs, list | tuple) and foreign.is_array(inputs):
+        inputs = [inputs]
+    if not isinstance(inputs, Sequence) or isinstance(inputs, str):
         raise BadTypeError(f"{where} takes a list or tuple of inputs, not {type_name(inputs)}")
+    return [foreign.adopted(given, f"{where}: input {position}") for position, given in enumerate(inputs)]
+
+
+def checked(method: Method, inputs: list[Any], where: str) -> list[Any]:
+    """Makes tensors and Python scalars of what `listed` gives. Tensors are borrowed, whatever their strides."""
     if len(inputs) != len(method.inputs):
         declared = ", ".join(map(str, method.inputs))
         raise Error(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")
@@ -29,41 +37,36 @@ def checked(method: Method, inputs: Sequence[Any], where: str) -> list[Any]:
     ]
 
 
-def _from_array(array: npt.NDArray[Any], role: str) -> torch.Tensor:
-    if not (array.flags.writeable and array.flags.aligned and array.dtype.isnative) or any(
-        stride < 0 or stride % array.itemsize for stride in array.strides
-    ):
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    try:
-        return torch.from_numpy(array)
-    except TypeError:
-        raise Error(f"{role} has NumPy dtype {array.dtype}, which PyTorch lacks") from None
-
-
 def _tensor(declared: Value, given: Any, role: str) -> torch.Tensor:
     layout = declared.layout
     assert layout is not None
     if isinstance(given, np.ndarray | np.generic):
-        given = _from_array(np.asarray(given), role)
+        given = _as_declared(foreign.as_tensor(given, role), layout)
     if not isinstance(given, torch.Tensor):
         raise Error(f"{role} must be a tensor, {declared}, but is {type_name(given)}")
     tensors.require_plain(given, role)
     if given.dtype is not tensors.dtype_named(layout.dtype):
-        raise Error(f"{role} must be {declared}, but has another dtype: {shaped(given.dtype, given.shape)}")
+        raise BadValueError(f"{role} must be {declared}, but has another dtype: {shaped(given.dtype, given.shape)}")
     fits = given.shape == layout.sizes
     if not fits and declared.dynamic and given.dim() == len(layout.sizes):
         fits = declared.unbounded or all(size <= bound for size, bound in zip(given.shape, layout.sizes, strict=True))
     if not fits:
         message = f"{role} must be {declared}, but has another shape: {shaped(given.dtype, given.shape)}"
-        raise Error(message, Code.NOT_SUPPORTED)
+        raise BadValueError(message, Code.NOT_SUPPORTED)
     return given.resolve_conj().resolve_neg()
 
 
+def _as_declared(given: torch.Tensor, layout: TensorLayout) -> torch.Tensor:
+    """NumPy has no bfloat16, so ExecuTorch takes its plain bytes."""
+    is_raw = layout.dtype == "bfloat16" and given.dtype is torch.uint8 and given.shape == (2 * math.prod(layout.sizes),)
+    return tensors.over(given.clone(memory_format=torch.contiguous_format).numpy(), layout) if is_raw else given
+
+
 def _scalar(declared: Value, given: Any, role: str) -> object:
-    if isinstance(given, np.generic):
+    if isinstance(given, np.generic | np.ndarray) and given.ndim == 0:
         given = given.item()
+    if declared.kind == "Double" and type(given) is int:
+        given = float(given)
     if type(given) is not _SCALAR_TYPES.get(declared.kind):
         raise Error(f"{role} must be {declared}, but is {type_name(given)}")
     traced = declared.literal

@@ -61,12 +61,16 @@ class Matrix:
         zeros = None if self.zeros is None else self.zeros[:, groups]
         return Matrix(levels, self.scales[:, groups], zeros, self.bits, group, end - start)
 
+    def unpacked_levels(self) -> Tensor:
+        """One in each byte."""
+        if self.bits == 8:
+            return self.levels
+        pairs = self.levels.unflatten(1, (-1, _BLOCK // 2))
+        return torch.cat([(pairs << 4) >> 4, pairs >> 4], dim=2).flatten(1)[:, : self.columns]
+
     def expanded(self) -> Tensor:
         """By PyTorch's kernels, on any device."""
-        levels = self.levels
-        if self.bits == 4:
-            pairs = levels.unflatten(1, (-1, _BLOCK // 2))
-            levels = torch.cat([(pairs << 4) >> 4, pairs >> 4], dim=2).flatten(1)[:, : self.columns]
+        levels = self.unpacked_levels()
         if self.columns % self.group:
             levels = torch.nn.functional.pad(levels, (0, -self.columns % self.group))
         values: Tensor = levels.to(self.scales.dtype).unflatten(1, (-1, self.group))

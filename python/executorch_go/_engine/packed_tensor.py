@@ -84,7 +84,7 @@ class PackedTensor(Tensor):
     def __tensor_unflatten__(_: object, arguments: Any, *sizes_and_strides: object) -> "PackedTensor":
         return PackedTensor(*arguments)
 
-    def __setitem__(self, *_: object) -> None:  # type: ignore[override]
+    def __setitem__(self, *_: object) -> None:
         raise _unchangeable()
 
     def __deepcopy__(self, memo: object) -> Tensor:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from executorch_go import _fork
-from executorch_go._engine import executorch_runtime, inputs, no_gradient
+from executorch_go._engine import executorch_runtime, inputs, llm_inputs, no_gradient
 from executorch_go._engine.bound_plan import Plans
-from executorch_go._engine.delegates import DelegatedProgram, DelegatedRunner
+from executorch_go._engine.delegates import NO_OPTIONS, BackendOptions, DelegatedProgram, DelegatedRunner
 from executorch_go._engine.modes import uncompiled
 from executorch_go._engine.observers import Recorder
 from executorch_go._engine.plan_runner import PlanRunner
@@ -26,6 +26,9 @@ from executorch_go._native.messages import WHOLE_METHOD, Method, Model, Variant
 
 
 class Session:
+    # Pickles of earlier releases lack this.
+    _backend_options: BackendOptions = NO_OPTIONS
+
     def __init__(
         self,
         program: Program | Error,
@@ -34,6 +37,7 @@ class Session:
         recorder: Recorder | None = None,
         by_method: bool = False,
         checks_shapes: bool = False,
+        backend_options: BackendOptions = NO_OPTIONS,
     ) -> None:
         """An error in place of the program is raised at first use, as ExecuTorch's modules do.
 
@@ -45,13 +49,18 @@ class Session:
         self._recorder = recorder
         self._by_method = by_method
         self._checks_shapes = checks_shapes
+        self._backend_options = backend_options
         self._lock = _fork.ProcessLock()
         self._delegated: DelegatedProgram | None = None
         self._delegated_runners: dict[str, DelegatedRunner] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._delegated is not None and any(method.trains for method in self.program.methods.values()):
-            raise Error("the weights that ExecuTorch's runtime is training cannot be pickled", Code.NOT_SUPPORTED)
+        if self._delegated is not None and self._delegated.has_state:
+            raise Error(
+                f"ExecuTorch's runtime holds the state of {self.program.name!r}, such as a cache or trained weights, "
+                "and that cannot be copied or pickled. Do so before the first call, or after reset_state()",
+                Code.NOT_SUPPORTED,
+            )
         return self.__dict__ | {"_delegated": None, "_delegated_runners": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
@@ -95,8 +104,16 @@ class Session:
                 self._program = Error(f"the module of {self._program.name!r} is closed", Code.INVALID_STATE)
             self._weights.release()
             self._plans = None
-            self._delegated = None
-            self._delegated_runners = {}
+            self._drop_delegated()
+
+    def reset_delegated(self) -> None:
+        """The runtime cannot reset a module, so its next use loads another. Hold the lock."""
+        if self._delegated is not None and self._delegated.has_state:
+            self._drop_delegated()
+
+    def _drop_delegated(self) -> None:
+        self._delegated = None
+        self._delegated_runners = {}
 
     def runner(self, name: str, *, own: Variables | None = None, variant: Variant = WHOLE_METHOD) -> Runner:
         """Plans and binds a method at its first use. `own` holds the variables that methods do not share."""
@@ -123,17 +140,29 @@ class Session:
         return self._plans
 
     def _delegated_runner(self, runtime: ModuleType, program: Program, method: Method) -> DelegatedRunner:
+        adapter = self._weights.adapter
+        if (
+            self._delegated is not None
+            and adapter is not self._delegated.adapter
+            and (adapter or self._delegated.adapter)
+        ):
+            self._drop_delegated()
         if method.name not in self._delegated_runners:
             require_kernels(program, method)
             program.check_data([method])
             if self._delegated is None:
-                self._delegated = DelegatedProgram(runtime, program, self._by_method)
+                self._delegated = DelegatedProgram(
+                    runtime, program, adapter, by_method=self._by_method, options=self._backend_options
+                )
             self._delegated_runners[method.name] = DelegatedRunner(self._delegated, method)
         return self._delegated_runners[method.name]
 
-    def check_inputs(self, name: str, given: Sequence[Any]) -> list[Any]:
+    def listed_inputs(self, name: str, given: Any) -> list[Any]:
+        return inputs.listed(given, self.program.where(self.program.method(name)))
+
+    def check_inputs(self, name: str, given: list[Any]) -> list[Any]:
         method = self.program.method(name)
-        return inputs.checked(method, given, self.program.where(method))
+        return inputs.checked(method, self.listed_inputs(name, given), self.program.where(method))
 
     @uncompiled
     def run(
@@ -150,6 +179,7 @@ class Session:
             runner = self.runner(name, own=own, variant=variant)
             method = self.program.methods[name]
             where = self.program.where(method)
+            given = inputs.listed(given, where)
             checked = inputs.checked(method, given, where)
             if not runner.suits(checked):
                 runner = self.runner(name, own=own, variant=variant._replace(general=True))
@@ -161,10 +191,14 @@ class Session:
             for position in runner.written_inputs:
                 inputs.require_writable(given[position], f"{where}: input {position}")
 
-            if self._recorder:
-                outputs = self._recorder.call(lambda: runner.run(checked, uncopied_from, self._recorder))
-            else:
-                outputs = runner.run(checked, uncopied_from, None)
+            llm_inputs.require_room(method, checked, where)
+            try:
+                outputs = self._call(runner, checked, uncopied_from)
+            except Error as failure:
+                better = llm_inputs.explained(failure, method, checked)
+                if better:
+                    raise better from failure.__cause__
+                raise
 
             for position in runner.written_inputs:
                 inputs.write_back(given[position], checked[position])
@@ -174,6 +208,11 @@ class Session:
                 no_gradient.mark_written(written if method.trains else [*written, *state.written], tracked, where)
                 outputs[: method.user_outputs] = no_gradient.joined(outputs[: method.user_outputs], tracked, where)
             return outputs
+
+    def _call(self, runner: Runner, checked: list[Any], uncopied_from: int | None) -> list[Any]:
+        if self._recorder:
+            return self._recorder.call(lambda: runner.run(checked, uncopied_from, self._recorder))
+        return runner.run(checked, uncopied_from, None)
 
     def attribute(self, method_name: str, name: str, own: Variables | None = None) -> Tensor:
         """A parameter or a buffer itself, or a private copy of a constant."""

@@ -7,7 +7,7 @@ from typing import Any
 from executorch_go._errors import Code, Error
 from executorch_go._files import datamap
 from executorch_go._files.loaders import source_of, sources_of, with_export
-from executorch_go._files.source import Source, Sources
+from executorch_go._files.source import PackedSource, Source, Sources
 from executorch_go._native import go, messages
 from executorch_go._native.messages import Method, Value
 from executorch_go._native.runtime import Handle
@@ -64,6 +64,11 @@ class Program:
             raise Error(f"{self.name!r} has no method {name!r}; its methods are {known}")
         return self.methods[name]
 
+    def constant(self, name: str) -> Any:
+        """The number or text that a method returns without computing anything, or None."""
+        outputs = self.methods[name].outputs if name in self.methods else []
+        return outputs[0].literal if len(outputs) == 1 else None
+
     def main_method(self) -> Method:
         if self._main is None:
             raise Error(f"{self.name!r} has no methods", Code.INVALID_PROGRAM)
@@ -89,13 +94,28 @@ class Program:
             return self.entries().get(value.name)
         return datamap.Entry(value.layout, self.sources.range(value.stored))
 
+    def unreadable_data(self) -> list[str]:
+        """Why ExecuTorch's runtime cannot take the data files as they are."""
+        reasons = []
+        for source in self.data:
+            form = source.identify()
+            if form.extension != "ptd" or form.is_legacy:
+                words = "a .ptd from release 0.6" if form.is_legacy else form.words
+                reasons.append(f"{source.name!r} is {words}")
+        sources = [entry.range.source for entry in self.entries().values()]
+        packed = dict.fromkeys(source.name for source in sources if isinstance(source, PackedSource))
+        return [*reasons, *(f"{name!r} has packed weights" for name in packed)]
+
     def check_data(self, methods: Iterable[Method]) -> None:
         """Raises one error with every key that is missing or does not fit."""
-        needy = [method for method in methods if method.external and method.number not in self._checked]
+        needy = [
+            method for method in methods if (method.external or method.blobs) and method.number not in self._checked
+        ]
         if not needy:
             return
         if not self.data:
-            keys = dict.fromkeys(value.name for method in needy for value in method.external)
+            names = [value.name for method in needy for value in method.external]
+            keys = dict.fromkeys([*names, *(blob.key for method in needy for blob in method.blobs)])
             raise Error(
                 f"{self.name!r} keeps tensors in .ptd files, and none was given. It needs the keys {quoted(keys)}",
                 Code.INVALID_STATE,

@@ -68,6 +68,16 @@ class FileSource(Source):
             if now.st_size != self.size or now.st_mtime_ns != self._opened.modified:
                 raise Error(f"{self.name!r} changed since it was loaded; load it again", Code.INVALID_STATE)
 
+    def is_still_at_path(self) -> bool:
+        """Saving puts a new file at a path, and leaves the one that is open as it was."""
+        try:
+            now = os.stat(self.path)
+        except OSError:
+            return False
+        if sys.platform == "win32":
+            return now.st_size == self.size and now.st_mtime_ns == self._opened.modified
+        return os.path.samestat(now, os.fstat(self._opened.descriptor))
+
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         self.check_unchanged()
         return FileSource, (self.path, self._mode)

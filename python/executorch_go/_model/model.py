@@ -24,7 +24,7 @@ from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath, expanded
 from executorch_go._model import autograd, keywords, members, transfers
-from executorch_go._native import messages
+from executorch_go._native import go, messages
 from executorch_go._text import printable, quoted
 
 if TYPE_CHECKING:
@@ -38,6 +38,9 @@ class Model(nn.Module, Closing):
     accepts_loss_kwargs = False
     # It reads this when a checkpoint lacks keys.
     _keys_to_ignore_on_save = None
+    # Pickles of earlier releases lack these.
+    _hides_state = False
+    _stated_alpha: object = None
 
     def __init__(self, session: Session, loss_index: int) -> None:
         super().__init__()
@@ -49,6 +52,9 @@ class Model(nn.Module, Closing):
         # The methods that have read trained weights with autograd on, but have no gradients to give.
         self._cut_off: set[str] = set()
         self._warned_of_eval = False
+        program = session.program
+        self._stated_alpha = program.constant(go.tables().alpha_method)
+        self._hides_state = program.delegated and any(method.keeps_state for method in program.user_methods())
         with outside_inference_mode():
             for member in self._described.members:
                 members.attach(self, member, initial_value(member, session.program.sources, session.weights.device))
@@ -197,6 +203,15 @@ class Model(nn.Module, Closing):
             raise Error("a program's dtypes are fixed when it is exported, so it cannot be cast", Code.NOT_SUPPORTED)
         return next(iter(probes.values())).device
 
+    def _save_to_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        if self._hides_state:
+            raise Error(
+                "ExecuTorch's runtime holds the buffers of a program with delegates, such as its cache, and does not "
+                "give them out, so there is no state dict",
+                Code.NOT_SUPPORTED,
+            )
+        super()._save_to_state_dict(*arguments, **keywords)
+
     def reset_state(self, *, parameters: bool = False) -> None:
         """Gives the buffers, and on request the parameters and any adapter, the values that they had when loaded."""
         with self._session.lock:
@@ -204,6 +219,7 @@ class Model(nn.Module, Closing):
             self._describe_again()
             chosen = [member for member in self._described.members if parameters or not member.trainable]
             initial = {member.name: initial_value(member, sources) for member in chosen}
+            self._session.reset_delegated()
             self._set_weights(initial, {} if parameters else self._session.weights.adapter)
             for buffer in self.buffers():
                 if buffer.grad_fn is not None:
@@ -214,8 +230,6 @@ class Model(nn.Module, Closing):
         expanded(path)
         with self._session.lock:
             program = self._session.usable_program()
-            if program.delegated:
-                raise Error("a delegate holds its own weights, so an adapter cannot be swapped in", Code.NOT_SUPPORTED)
             self._describe_again()
             fitted = transfers.read_adapter(program, self._described.record, path)
             names = [member.name for member in self._described.members if member.name in fitted]
@@ -250,8 +264,8 @@ class Model(nn.Module, Closing):
             transfers.save(self._described.record, path, trained, others, other_export, alpha)
 
     def _known_peft_config(self) -> dict[str, Any]:
-        """What an export recorded of its adapter."""
-        return {}
+        """What an export or a shipped program recorded of its adapter."""
+        return {"lora_alpha": self._stated_alpha} if isinstance(self._stated_alpha, float) else {}
 
     def save_peft(
         self, folder: StrPath, lora_alpha: float | None = None, *, submodule: str = "", **config: Any
