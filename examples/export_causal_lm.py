@@ -72,7 +72,7 @@ def export(
         convert_base(model, Path(scratch))
         module = Unpadded(NextTokenLoss(model.model, model.frozen))
         weights = dict(frozen.named_tensors(module))
-        with screen.stages(shown=True) as begin, screen.without_logs():
+        with screen.stages(screen.EXPORT_STAGES, shown=True) as begin, screen.without_logs():
             program = graph.joint_program(
                 module,
                 inputs=["tokens", "labels"],

@@ -67,6 +67,8 @@ if TYPE_CHECKING:
     from executorch_go._model.model import Model as Model
     from executorch_go._quantize import Quantized as Quantized
     from executorch_go._quantize import quantize as quantize
+    from executorch_go._ship.command import Shipped as Shipped
+    from executorch_go._ship.command import ship as ship
 
 _EXPORTS = {
     "_compat.bundled": (
@@ -115,6 +117,7 @@ _EXPORTS = {
     "_model.loading": ("load",),
     "_model.model": ("Model",),
     "_quantize": ("Quantized", "quantize"),
+    "_ship.command": ("Shipped", "ship"),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

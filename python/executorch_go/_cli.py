@@ -16,6 +16,7 @@ from executorch_go._export.options import DTYPES, USUAL_MAX_LENGTH
 from executorch_go._files.datamap import read_entries
 from executorch_go._files.source import expanded
 from executorch_go._files.store import progress_bar, save_file
+from executorch_go._ship.command import USUAL_PROMPT, ship
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
 
@@ -53,6 +54,22 @@ def _run_convert(args: argparse.Namespace) -> int:
 
 def _run_quantize(args: argparse.Namespace) -> int:
     print(_quantize.quantize(**{name: value for name, value in vars(args).items() if name != "run"}))
+    return 0
+
+
+def _run_ship(args: argparse.Namespace) -> int:
+    print(
+        ship(
+            args.export,
+            args.adapter,
+            args.folder,
+            bits=args.bits,
+            max_length=args.max_length,
+            prompt=args.prompt,
+            force=args.force,
+            progress=args.progress,
+        )
+    )
     return 0
 
 
@@ -119,6 +136,17 @@ def _add_quantize_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
 
 
+def _add_ship_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("export", help="the folder of the export that was trained")
+    parser.add_argument("adapter", help="a PEFT folder, a checkpoint of Trainer, or a file that save wrote")
+    parser.add_argument("folder", help="the folder to write, or one that has this export's program already")
+    parser.add_argument("--bits", type=int, choices=[4, 8, 32], help="of the base's weights (default: as in training)")
+    parser.add_argument("--max-length", type=int, help="the tokens that the KV cache holds (default: as in training)")
+    parser.add_argument("--prompt", default=USUAL_PROMPT, help="the text on which the result is checked")
+    parser.add_argument("-f", "--force", action="store_true", help="replace another program in the folder")
+    parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
+
+
 def _output_path(text: str) -> Path:
     if Path(text).suffix.lower() not in _FORMATS:
         raise argparse.ArgumentTypeError(f"{text!r} must end in .ptd or .safetensors")
@@ -138,6 +166,10 @@ def _parser() -> argparse.ArgumentParser:
     quantizing = commands.add_parser("quantize", help="pack a program's frozen weights into 4 or 8 bits")
     _add_quantize_options(quantizing)
     quantizing.set_defaults(run=_run_quantize)
+
+    shipping = commands.add_parser("ship", help="write a trained model as the files that ExecuTorch's LLM runner takes")
+    _add_ship_options(shipping)
+    shipping.set_defaults(run=_run_ship)
 
     inspect = commands.add_parser("inspect", help="describe a program, a data file, a checkpoint or an export")
     inspect.add_argument("file")

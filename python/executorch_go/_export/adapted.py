@@ -30,13 +30,13 @@ class Adapted:
 
 
 @contextlib.contextmanager
-def explaining_failures(checkpoint: Checkpoint) -> Iterator[None]:
+def explaining_failures(name: str) -> Iterator[None]:
     try:
         yield
     except Error as failure:
-        raise Error(f"cannot export {checkpoint.name!r}: {failure}", failure.code) from failure.__cause__
+        raise Error(f"cannot export {name!r}: {failure}", failure.code) from failure.__cause__
     except Exception as failure:
-        raise Error(f"cannot export {checkpoint.name!r}: {_cause_of(failure)}", Code.NOT_SUPPORTED) from failure
+        raise Error(f"cannot export {name!r}: {_cause_of(failure)}", Code.NOT_SUPPORTED) from failure
 
 
 def _cause_of(failure: Exception) -> str:

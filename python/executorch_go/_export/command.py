@@ -50,7 +50,7 @@ def export(
     checkpoint = Checkpoint.find(model)
     if os.path.realpath(checkpoint.folder) == target.path:
         raise Error(f"{checkpoint.name!r} is the checkpoint's own folder; export to another")
-    with screen.stages(shown=progress) as begin:
+    with screen.stages(screen.EXPORT_STAGES, shown=progress) as begin:
         begin(screen.BUILDING)
         with extra.importing():
             from executorch_go._export import pipeline

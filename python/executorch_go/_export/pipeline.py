@@ -31,7 +31,7 @@ _DEEP = 8
 # This also turns gradients on, which the backward pass needs.
 @torch.inference_mode(False)
 def run(checkpoint: Checkpoint, options: Options, destination: Destination, begin: Callable[[str], None]) -> None:
-    with explaining_failures(checkpoint), NoAutocast():
+    with explaining_failures(checkpoint.name), NoAutocast():
         adapted = adapt(checkpoint, options)
         settings = messages.ExportSettings(checkpoint.describe(), adapted.dtype, adapted.lora, INPUTS)
         module = NextTokenLoss(adapted.model, adapted.frozen)
@@ -39,7 +39,7 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, begi
             program = _program(module, adapted, settings, options.max_batch, begin)
     begin(screen.WRITING)
     with destination.draft() as draft:
-        with explaining_failures(checkpoint):
+        with explaining_failures(checkpoint.name):
             written = _write(draft, program, module, adapted)
         needed = {value.name for value in written.main_method().external}
         base_keys = sorted(needed & {weight.key for weight in adapted.frozen.values()})

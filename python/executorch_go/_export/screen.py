@@ -5,11 +5,11 @@ import io
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tqdm import tqdm
 
-STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING = (
+EXPORT_STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING = (
     "building the model",
     "trying one layer",
     "tracing the forward pass",
@@ -18,6 +18,8 @@ STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING = (
     "planning memory",
     "writing and checking",
 )
+DELEGATING = "lowering to XNNPACK"
+SHIP_STAGES = (BUILDING, FORWARD, DELEGATING, EMITTING, WRITING)
 
 
 @contextlib.contextmanager
@@ -45,13 +47,13 @@ def without_prints() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stages(*, shown: bool) -> Iterator[Callable[[str], None]]:
+def stages(names: Sequence[str], *, shown: bool) -> Iterator[Callable[[str], None]]:
     """Gives a function to call as each stage begins."""
     ended = threading.Event()
-    with tqdm(total=len(STAGES), disable=not shown, bar_format="{bar:20} {elapsed} {desc}") as bar:
+    with tqdm(total=len(names), disable=not shown, bar_format="{bar:20} {elapsed} {desc}") as bar:
 
         def begin(name: str) -> None:
-            bar.n = STAGES.index(name)
+            bar.n = names.index(name)
             bar.set_description_str(name)
 
         def keep_the_clock_running() -> None:
@@ -65,5 +67,5 @@ def stages(*, shown: bool) -> Iterator[Callable[[str], None]]:
         finally:
             ended.set()
             clock.join()
-        bar.n = len(STAGES)
+        bar.n = len(names)
         bar.set_description_str("done")

@@ -2,12 +2,15 @@
 
 import contextlib
 import gc
+import itertools
 from collections.abc import Hashable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 _RARE_COLLECTIONS = 1_000_000
 
@@ -25,26 +28,54 @@ def while_tracing() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def while_lowering() -> Iterator[None]:
-    """Each of a dozen passes works out every symbolic shape again, though all layers and passes ask the same.
-
-    Each also generates Python source for the graph, which nothing runs.
-    """
+def remembering_shapes() -> Iterator[None]:
+    """Each of a dozen passes works out every symbolic shape again, though all layers and passes ask the same."""
     results: dict[Hashable, Any] = {}
 
     def call_once(_: object, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not hasattr(target, "_schema"):
+        # A tracer must see each call, and a real tensor has values.
+        is_for_shapes = hasattr(target, "_schema") and not _is_traced() and not _has_values(args)
+        if not is_for_shapes:
             return target(*args, **kwargs)
-        question = (target, _traits(args), _traits(list(kwargs.items())))
+        question = (target, torch._guards.active_fake_mode(), _traits(args), _traits(list(kwargs.items())))
         if question not in results:
             results[question] = target(*args, **kwargs)
         return results[question]
 
-    with (
-        mock.patch.object(torch.fx.Interpreter, "call_function", call_once),
-        mock.patch.object(torch.fx.GraphModule, "recompile", lambda _: None),
-    ):
+    with mock.patch.object(torch.fx.Interpreter, "call_function", call_once):
         yield
+
+
+@contextlib.contextmanager
+def without_source() -> Iterator[None]:
+    """For passes that generate Python source for the graph, which nothing runs."""
+    with mock.patch.object(torch.fx.GraphModule, "recompile", lambda _: None):
+        yield
+
+
+@contextlib.contextmanager
+def decomposing_once() -> Iterator[None]:
+    """Lowering first traces the whole graph only to make it functional, which the trace after that does too."""
+    decompose = ExportedProgram.run_decompositions
+
+    calls = itertools.count()
+
+    def unless_first(program: ExportedProgram, table: Any = None, **options: Any) -> ExportedProgram:
+        return program if next(calls) == 0 and table == {} else decompose(program, table, **options)
+
+    with mock.patch.object(ExportedProgram, "run_decompositions", unless_first):
+        yield
+
+
+def _is_traced() -> bool:
+    kinds = torch._C._TorchDispatchModeKey
+    return any(torch.utils._python_dispatch._detect_infra_mode(kind) for kind in (kinds.PROXY, kinds.FUNCTIONAL))
+
+
+def _has_values(args: Any) -> bool:
+    return any(
+        isinstance(each, torch.Tensor) and type(each) is not FakeTensor and each.dim() > 0 for each in tree_leaves(args)
+    )
 
 
 def _traits(value: Any) -> Hashable:

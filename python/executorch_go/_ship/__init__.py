@@ -1,0 +1,1 @@
+"""`ship`: from an export and an adapter to the files that a device runs."""
