@@ -59,7 +59,7 @@ def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
     command = [sys.executable, "-m", "executorch_go", "export", base, tmp_path / "a/b", *options.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     said = {line.split(":", 1)[1][3:].strip() for line in done.stderr.splitlines() if line.strip()}
-    assert said - {""} == {*screen.STAGES, "done"} - {screen.TRYING}
+    assert said - {""} == {*screen.EXPORT_STAGES, "done"} - {screen.TRYING}
     assert done.stdout.startswith("ok: ") and done.stdout.count("\n") == 1
 
     report = eg.inspect(tmp_path / "a/b")

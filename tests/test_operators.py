@@ -11,13 +11,15 @@ import executorch_go as eg
 from executorch_go._engine import executorch_runtime, operators
 from executorch_go._native import go
 
-# Importing the runtime registers the out variants, which the exporter needs.
+# This registers the out variants, which the exporter needs.
+executorch_runtime.import_libraries(["quantized_decomposed"])
 RUNTIME = executorch_runtime.find()
 Q = torch.ops.quantized_decomposed
 
 
 def test_every_operator_of_the_wheel_binds():
-    theirs = set(RUNTIME._get_operator_names())
+    # Other tests may have imported the library for LLMs, of which we have only attention.
+    theirs = {name for name in RUNTIME._get_operator_names() if not name.startswith(("llama::", "preprocess::"))}
     assert len(theirs) > 250
     assert theirs - set(eg._get_operator_names()) == set()
     assert theirs - set(go.tables().common_operators) == set()

@@ -16,6 +16,7 @@ import tokenizers
 import torch
 from checkpoints import WORDS, peft_twin, randomize
 from packing import by_torchao
+from safetensors.torch import load_file, save_file
 from support import assert_same, run_isolated
 
 import executorch_go as eg
@@ -39,6 +40,10 @@ def shipped(request, tmp_path, monkeypatch):
 
     def ship(name, bits=32):
         monkeypatch.setitem(checkpoints.SIZES, "num_hidden_layers", 2 if name == "phi3" else 1)
+        if bits == 4:
+            # XNNPACK takes no smaller group.
+            monkeypatch.setitem(checkpoints.SIZES, "hidden_size", 32)
+            monkeypatch.setitem(checkpoints.SIZES, "intermediate_size", 64)
         run = checkpoints.export(name, tmp_path)
         if bits != 32:
             eg.quantize(run, bits=bits, progress=False)
@@ -90,11 +95,12 @@ def test_the_device_gets_the_levels_that_were_trained_on(bits, shipped, tmp_path
     assert 0 < result.relative_difference < 0.05
 
     blobs = {bytes(value) for value in eg.load_ptd(result.base).values() if not isinstance(value, torch.Tensor)}
-    weight = eg.load_ptd(tmp_path / "base")["model.layers.0.mlp.up_proj.weight"]
-    torchaos = by_torchao(weight, bits, 0)
+    weight = eg.load_ptd(tmp_path / "base")["model.layers.0.mlp.down_proj.weight"]
+    torchaos = by_torchao(weight, bits, 32 if bits == 4 else 0)
     levels = torchaos.qdata.flatten()
     stored = levels if bits == 8 else (levels[1::2] + 8).byte() << 4 | (levels[::2] + 8).byte()
-    assert {stored.numpy().tobytes(), torchaos.scale.numpy().tobytes()} <= blobs
+    scales = torchaos.scale if bits == 8 else torchaos.scale.bfloat16().view(torch.int16)
+    assert {stored.numpy().tobytes(), scales.numpy().tobytes()} <= blobs
 
 
 def test_another_adapter_needs_no_export(shipped, tmp_path, capsys):
@@ -195,7 +201,15 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
     run, adapter, device = tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "device"
     before = {path: path.read_bytes() for path in device.iterdir()}
     eg.save_ptd({"stray": torch.ones(1)}, tmp_path / "stray.ptd")
+    model.save_peft(tmp_path / "norms")
+    path = tmp_path / "norms/adapter_model.safetensors"
+    save_file(
+        {key: value.clone() for key, value in load_file(path).items()}
+        | {"base_model.model.model.norm.weight": torch.ones(32)},
+        path,
+    )
     for arguments, options, message in [
+        ((run, tmp_path / "norms", device), {}, "only LoRA on linear layers"),
         ((run, adapter, device), {"bits": 8}, "has 4 bits, so one of 8 would be another model"),
         ((run, adapter, device), {"bits": 5}, "bits must be 4, 8 or 32"),
         ((run, adapter, device), {"max_length": 12}, "pass --force"),
@@ -215,15 +229,15 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
 
 
 def test_bits_that_were_not_trained_on_warn(tmp_path):
-    """This one always exports."""
+    """This one always exports. Its rows are too short for XNNPACK's 4 bits, so its products get expanded weights."""
     run = checkpoints.export("gemma", tmp_path)
     (tmp_path / "device").mkdir()
     for stale in ("model.pte", "tokenizer.json"):
         (tmp_path / "device" / stale).write_text("of another model")
     with pytest.warns(UserWarning, match="other weights than the adapter was trained on"):
         result = eg.ship(
-            run, run / "adapter.ptd", tmp_path / "device", bits=8, max_length=8, force=True, progress=False
+            run, run / "adapter.ptd", tmp_path / "device", bits=4, max_length=8, force=True, progress=False
         )
-    assert result.exported and result.tokens == 8 and 0 < result.relative_difference < 0.1
+    assert result.exported and result.tokens == 8 and 0 < result.relative_difference < 0.5
     assert sorted(path.name for path in (tmp_path / "device").iterdir()) == ["adapter.ptd", "base.ptd", "model.pte"]
     assert "packed_base" not in eg.inspect(run)["export"]

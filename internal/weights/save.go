@@ -51,6 +51,9 @@ func (r *Record) PlanSave(request SaveRequest) (*Transfers, error) {
 	for _, transfer := range transfers {
 		delete(precious, transfer.Key)
 	}
+	if request.Alpha != 0 {
+		delete(precious, AlphaKey)
+	}
 	return &Transfers{Weights: transfers}, refuseToDestroy(request.Path, precious)
 }
 

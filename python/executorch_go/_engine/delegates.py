@@ -43,7 +43,7 @@ class DelegatedProgram:
     ) -> None:
         """`by_method` asks for the loader that has attributes and options. Before 1.6, that takes no data files."""
         self.program = program
-        self.adapter = adapter
+        self._adapter = adapter
         # Whether a call has left anything behind that a new module would lack.
         self.has_state = False
         self._by_method = by_method and (not program.data or executorch_runtime.is_newer(runtime))
@@ -59,14 +59,17 @@ class DelegatedProgram:
         if self._by_method and len(paths) > 1:
             keywords = keywords | {"data_path": paths[1]}
         if not any(method.trains for method in self.program.methods.values()):
-            return (
-                runtime._load_program(paths[0], **keywords) if self._by_method else runtime._load_for_executorch(*paths)
-            )
+            if self._by_method:
+                return runtime._load_program(paths[0], **keywords)
+            return runtime._load_for_executorch(*paths)
         # Parameters may lie in the files, which the runtime maps read-only.
         self._buffers = [Path(path).read_bytes() for path in paths]
         if self._by_method:
             return runtime._load_program_from_buffer(self._buffers[0], **keywords)
         return runtime._load_for_executorch_from_buffer(*self._buffers)
+
+    def computes_with(self, adapter: Mapping[str, Tensor]) -> bool:
+        return adapter is self._adapter or not (adapter or self._adapter)
 
     def call(self, method: Method, inputs: Sequence[Any], clone_outputs: bool) -> list[Any]:
         def work() -> Any:

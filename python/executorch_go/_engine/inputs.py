@@ -30,7 +30,7 @@ def checked(method: Method, inputs: list[Any], where: str) -> list[Any]:
     """Makes tensors and Python scalars of what `listed` gives. Tensors are borrowed, whatever their strides."""
     if len(inputs) != len(method.inputs):
         declared = ", ".join(map(str, method.inputs))
-        raise Error(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")
+        raise BadTypeError(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")
     return [
         (_tensor if declared.layout else _scalar)(declared, given, f"{where}: input {position}")
         for position, (declared, given) in enumerate(zip(method.inputs, inputs, strict=True))

@@ -134,3 +134,9 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "llama::update_cache.out": _update_cache,
     "llama::update_cache_with_indices.out": _update_cache_with_indices,
 }
+# The positions of the caches that some of them write.
+WRITES = {
+    "llama::sdpa_with_kv_cache.out": (3, 4),
+    "llama::update_cache.out": (1,),
+    "llama::update_cache_with_indices.out": (1,),
+}

@@ -49,7 +49,7 @@ def _empty_dim_order(sizes: list[int], _: object, *, dtype: torch.dtype, device:
 
 _OURS = {
     **{name: Kernel(function) for name, function in scalars.OPERATORS.items()},
-    **{name: Kernel(function) for name, function in llm.OPERATORS.items()},
+    **{name: Kernel(function, writes=llm.WRITES.get(name, ())) for name, function in llm.OPERATORS.items()},
     **{name: Kernel(function, options=frozenset({"result"})) for name, function in quantized.OPERATORS.items()},
     "dim_order_ops::_empty_dim_order.out": Kernel(_empty_dim_order, options=frozenset({"dtype", "device"})),
 }

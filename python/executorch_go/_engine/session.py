@@ -141,11 +141,7 @@ class Session:
 
     def _delegated_runner(self, runtime: ModuleType, program: Program, method: Method) -> DelegatedRunner:
         adapter = self._weights.adapter
-        if (
-            self._delegated is not None
-            and adapter is not self._delegated.adapter
-            and (adapter or self._delegated.adapter)
-        ):
+        if self._delegated is not None and not self._delegated.computes_with(adapter):
             self._drop_delegated()
         if method.name not in self._delegated_runners:
             require_kernels(program, method)

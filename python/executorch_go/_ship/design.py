@@ -6,11 +6,12 @@ import zlib
 
 import msgspec
 
-from executorch_go._errors import Error
+from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import Entry
 from executorch_go._files.loaders import whole_number
 from executorch_go._files.source import PackedSource, Range
 from executorch_go._model.causal_lm import CausalLM
+from executorch_go._text import quoted
 
 FLOAT_BITS = 32
 
@@ -24,6 +25,7 @@ class Design(msgspec.Struct, frozen=True):
 
 def choose(trained: CausalLM, present: Design | None, bits: int | None, max_length: int | None) -> Design:
     """What the user leaves open is as in the program that is present, if that is this model's."""
+    _require_plain_lora(trained)
     origin = _origin_of(trained)
     trained_bits = packed_bits(trained)
     if present is None or present.origin != origin:
@@ -46,6 +48,16 @@ def choose(trained: CausalLM, present: Design | None, bits: int | None, max_leng
             stacklevel=3,
         )
     return Design(origin, bits, length)
+
+
+def _require_plain_lora(trained: CausalLM) -> None:
+    """The exporter would fold any other weight into the base."""
+    others = [name for name, _ in trained.named_parameters() if ".lora_embedding_" in name]
+    others += trained._session.weights.adapter
+    if others:
+        raise Error(
+            f"only LoRA on linear layers can be shipped, and the adapter has {quoted(others)}", Code.NOT_SUPPORTED
+        )
 
 
 def base_of(trained: CausalLM) -> dict[str, Entry]:

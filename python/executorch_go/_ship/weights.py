@@ -64,5 +64,5 @@ def _has_kernel(module: nn.Module, matrix: Matrix) -> bool:
         return False
     if isinstance(module, nn.Embedding):
         return True
-    takes_groups = matrix.bits == 4 and matrix.group % _GROUP_STEP == 0
-    return isinstance(module, nn.Linear) and (takes_groups or matrix.group == matrix.columns)
+    fits = matrix.group % _GROUP_STEP == 0 if matrix.bits == 4 else matrix.group == matrix.columns
+    return isinstance(module, nn.Linear) and fits
