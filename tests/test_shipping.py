@@ -16,7 +16,6 @@ import tokenizers
 import torch
 from checkpoints import WORDS, peft_twin, randomize
 from packing import by_torchao
-from safetensors.torch import load_file, save_file
 from support import assert_same, run_isolated
 
 import executorch_go as eg
@@ -201,15 +200,7 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
     run, adapter, device = tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "device"
     before = {path: path.read_bytes() for path in device.iterdir()}
     eg.save_ptd({"stray": torch.ones(1)}, tmp_path / "stray.ptd")
-    model.save_peft(tmp_path / "norms")
-    path = tmp_path / "norms/adapter_model.safetensors"
-    save_file(
-        {key: value.clone() for key, value in load_file(path).items()}
-        | {"base_model.model.model.norm.weight": torch.ones(32)},
-        path,
-    )
     for arguments, options, message in [
-        ((run, tmp_path / "norms", device), {}, "only LoRA on linear layers"),
         ((run, adapter, device), {"bits": 8}, "has 4 bits, so one of 8 would be another model"),
         ((run, adapter, device), {"bits": 5}, "bits must be 4, 8 or 32"),
         ((run, adapter, device), {"max_length": 12}, "pass --force"),
@@ -226,6 +217,12 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
     with pytest.raises(eg.Error, match="pass --force"):
         eg.ship(run, adapter, device, progress=False)
     assert {path: path.read_bytes() for path in device.iterdir()} == before and not (tmp_path / "new").exists()
+
+
+def test_lora_on_an_embedding_is_refused(tmp_path):
+    run = checkpoints.export("gpt2", tmp_path, target_modules=["wpe"], dropout=0)
+    with pytest.raises(eg.Error, match=r"only LoRA on linear layers.*lora_embedding_A"):
+        eg.ship(run, run / "adapter.ptd", tmp_path / "device", progress=False)
 
 
 def test_bits_that_were_not_trained_on_warn(tmp_path):

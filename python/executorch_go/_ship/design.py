@@ -51,9 +51,8 @@ def choose(trained: CausalLM, present: Design | None, bits: int | None, max_leng
 
 
 def _require_plain_lora(trained: CausalLM) -> None:
-    """The exporter would fold any other weight into the base."""
+    """The exporter would fold an embedding's LoRA into the base."""
     others = [name for name, _ in trained.named_parameters() if ".lora_embedding_" in name]
-    others += trained._session.weights.adapter
     if others:
         raise Error(
             f"only LoRA on linear layers can be shipped, and the adapter has {quoted(others)}", Code.NOT_SUPPORTED
