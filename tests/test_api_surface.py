@@ -24,8 +24,8 @@ MODULES = {
     "executorch.runtime": eg.runtime,
 }
 IS_NEWER = executorch_runtime.is_newer(PORTABLE)
-# The classes behind runtime.cuda, which is ExecuTorch's own.
-NOT_OFFERED = {"_CudaStream", "_CallerStreamScope"}
+# The classes behind runtime.cuda, which is ExecuTorch's own, and two helpers that no caller uses.
+NOT_OFFERED = {"_CudaStream", "_CallerStreamScope", "_LightweightExperimentalWarning", "_ExecuTorchResultFlatBuffer"}
 PYBIND_PLUMBING = {"_pybind11_conduit_v1_", "__entries", "__members__", "__getstate__", "__setstate__", "name", "value"}
 
 
