@@ -16,11 +16,12 @@ import tokenizers
 import torch
 from checkpoints import WORDS, peft_twin, randomize
 from packing import by_torchao
-from support import assert_same, run_isolated
+from support import FORMATS, assert_same, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
 from executorch_go._engine import executorch_runtime
+from executorch_go._ship.folder import DeviceFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has a tokenizer.json", "ignore:.*base is quantized")
 TEXT = torch.arange(16)[None] * 11 % WORDS
@@ -238,3 +239,18 @@ def test_bits_that_were_not_trained_on_warn(tmp_path):
     assert result.exported and result.tokens == 8 and 0 < result.relative_difference < 0.5
     assert sorted(path.name for path in (tmp_path / "device").iterdir()) == ["adapter.ptd", "base.ptd", "model.pte"]
     assert "packed_base" not in eg.inspect(run)["export"]
+
+
+def test_the_stored_folder_still_opens(tmp_path):
+    """tests/data/formats/shipped_1 is never made again."""
+    folder = FORMATS / "shipped_1"
+    device = DeviceFolder(folder, folder / "adapter.ptd")
+    assert (device.design().bits, device.design().length) == (32, 16)
+    model = eg.load(device.program, [device.base, device.adapter])
+    logits = model(TEXT, torch.arange(16))
+    weights = eg.load_ptd(device.adapter)
+    doubled = {key: value * 2 if "lora_B" in key else value for key, value in weights.items()}
+    eg.save_ptd(doubled | {"__lora_alpha__": torch.tensor(8.0)}, tmp_path / "half_the_alpha.ptd")
+    with pytest.warns(UserWarning, match="rescaled"):
+        model.load_adapter(tmp_path / "half_the_alpha.ptd")
+    assert_same(model(TEXT, torch.arange(16)), logits)

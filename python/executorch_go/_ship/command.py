@@ -74,7 +74,7 @@ def ship(
         assert isinstance(trained, CausalLM)
         begin(screen.BUILDING)
         trained.load_adapter(adapter)
-        device = DeviceFolder(folder, adapter, export)
+        device = DeviceFolder(folder, adapter)
         wanted = design.choose(trained, device.design(), bits, max_length)
         exports = not device.has(wanted)
         if exports:

@@ -10,7 +10,7 @@ import msgspec
 from executorch_go._errors import Code, Error
 from executorch_go._files import store
 from executorch_go._files.datamap import read_entries
-from executorch_go._files.exports import ExportFolder, export_at
+from executorch_go._files.exports import export_at
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, StrPath, expanded
 from executorch_go._native import go
@@ -24,7 +24,7 @@ DESIGN_METHOD = "get_executorch_go_design"
 
 
 class DeviceFolder:
-    def __init__(self, path: StrPath, adapter: StrPath, export: ExportFolder) -> None:
+    def __init__(self, path: StrPath, adapter: StrPath) -> None:
         """An adapter's file is named after its source, so that several can lie side by side."""
         self.path = Path(expanded(path))
         self.program = self.path / "model.pte"
