@@ -166,14 +166,14 @@ def test_a_chain_makes_each_kind_of_view(kernel_runs):
     assert kernel_runs == [True, True]
 
 
-def test_the_threads_change_no_bit(tmp_path):
+def test_the_threads_change_no_bit(tmp_path, monkeypatch):
     needs_kernels()
     decoders.eager("usual", tmp_path)
-    model, inputs, threads = load("usual", tmp_path), batch(random.Random(0)), torch.get_num_threads()
-    try:
-        results = [torch.set_num_threads(count) or step(model, inputs) for count in (1, 3)]
-    finally:
-        torch.set_num_threads(threads)
+    model, inputs, results = load("usual", tmp_path), batch(random.Random(0)), []
+    for count in (1, 3):
+        # Only our kernels ask. ATen keeps its threads, since on some processors those do change MKL's sums.
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
+        results.append(step(model, inputs))
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 

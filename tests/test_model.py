@@ -48,7 +48,8 @@ def test_thirty_adamw_steps_follow_eager_peft():
             schedule.step()
             optimizer.zero_grad()
         results.append((losses, trained))
-    torch.testing.assert_close(*results, rtol=0, atol=1e-5)
+    # Adam magnifies the rounding of a gradient near zero: eager PyTorch itself ends 2e-5 from its float64 run.
+    torch.testing.assert_close(*results, rtol=0, atol=5e-5)
 
 
 def test_load_lists_everything_that_is_wrong(tmp_path):
