@@ -59,6 +59,8 @@ fuzz:
 	go test ./program -run '^$$' -fuzz FuzzOpenProgram $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenBundle $(FUZZ_FLAGS)
 	go test ./internal/pytree -run '^$$' -fuzz FuzzParse $(FUZZ_FLAGS)
+	go test ./internal/diff -run '^$$' -fuzz FuzzRecord $(FUZZ_FLAGS)
+	go test ./internal/diff -run '^$$' -fuzz FuzzOutline $(FUZZ_FLAGS)
 	go test ./internal/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
 
 bench: dev

@@ -2,6 +2,7 @@
 package datamap
 
 import (
+	"maps"
 	"slices"
 
 	"executorch_go/fault"
@@ -24,14 +25,16 @@ type Entry struct {
 // Map finds named data. It reads data only when asked and keeps none. It does not own its loaders.
 // It is safe for concurrent use, and its zero value is empty.
 type Map struct {
-	entries []Entry
-	byKey   map[string]int
+	entries  []Entry
+	byKey    map[string]int
+	metadata map[string]string
 }
 
 // Merge joins maps in order. A key in two of them is an error.
-func Merge(maps ...*Map) (*Map, error) {
-	merged := &Map{}
-	for _, part := range maps {
+func Merge(parts ...*Map) (*Map, error) {
+	merged := &Map{metadata: map[string]string{}}
+	for _, part := range parts {
+		maps.Copy(merged.metadata, part.metadata)
 		for _, entry := range part.entries {
 			if first, added := merged.add(entry); !added {
 				return nil, fault.InvalidArgument.Errorf("key %q is in both %q and %q",
@@ -66,6 +69,9 @@ func (m *Map) Keys() []string {
 	}
 	return keys
 }
+
+// Metadata returns the text that a safetensors file has under a name, or "". Of merged files, the last one counts.
+func (m *Map) Metadata(name string) string { return m.metadata[name] }
 
 // Find returns the entry for exactly this key.
 func (m *Map) Find(key string) (Entry, error) {

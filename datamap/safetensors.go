@@ -63,8 +63,10 @@ func readSafetensors(file loader.Range, headerSize uint64) (*Map, error) {
 	if err != nil {
 		return nil, err
 	}
-	delete(header, metadataKey)
 	result := &Map{}
+	// Metadata that is not text is left out, and does not make the tensors unreadable.
+	_ = json.Unmarshal(header[metadataKey], &result.metadata)
+	delete(header, metadataKey)
 	for _, key := range slices.Sorted(maps.Keys(header)) {
 		entry, err := decodeSafetensor(file, base, header[key])
 		if err != nil {
@@ -136,7 +138,7 @@ func decodeSafetensor(file loader.Range, base uint64, description []byte) (Entry
 	return Entry{Layout: &layout, Data: data}, nil
 }
 
-func writeSafetensors(dst io.Writer, items []Item, source *reader) error {
+func writeSafetensors(dst io.Writer, items []Item, metadata map[string]string, source *reader) error {
 	names := map[string]string{}
 	for name, dtype := range safetensorsDTypes {
 		names[dtype] = name
@@ -153,7 +155,7 @@ func writeSafetensors(dst io.Writer, items []Item, source *reader) error {
 	items = slices.SortedStableFunc(slices.Values(items), func(a, b Item) int {
 		return cmp.Compare(b.Layout.DType.Size(), a.Layout.DType.Size())
 	})
-	header, end := map[string]any{metadataKey: map[string]string{"format": "pt"}}, uint64(0)
+	header, end := map[string]any{metadataKey: metadata}, uint64(0)
 	for _, item := range items {
 		shape := append([]int64{}, item.Layout.Sizes...)
 		header[item.Key] = safetensor{names[item.Layout.DType.String()], shape, [2]uint64{end, end + uint64(item.Size)}}

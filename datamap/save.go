@@ -29,7 +29,7 @@ func (s *Store) SavePTD(ctx context.Context, path string, progress Progress) err
 // others are reordered, and a blob is an error.
 func (s *Store) SaveSafetensors(ctx context.Context, path string, progress Progress) error {
 	return save(path, progress, func(dst io.Writer) error {
-		return guard.Run(func() error { return writeSafetensors(dst, s.items, newReader(ctx.Err)) })
+		return guard.Run(func() error { return writeSafetensors(dst, s.items, s.metadata, newReader(ctx.Err)) })
 	})
 }
 

@@ -43,6 +43,7 @@ type Store struct {
 	alignment int64
 	items     []Item
 	byKey     map[string]int
+	metadata  map[string]string
 }
 
 // NewStore returns an empty store whose files align every segment to the given number of bytes.
@@ -50,8 +51,11 @@ func NewStore(alignment int64) (*Store, error) {
 	if err := checkAlignment(alignment); err != nil {
 		return nil, err
 	}
-	return &Store{alignment: alignment, byKey: map[string]int{}}, nil
+	return &Store{alignment: alignment, byKey: map[string]int{}, metadata: map[string]string{"format": "pt"}}, nil
 }
+
+// SetMetadata gives SaveSafetensors text to write under a name. A .ptd has no place for it.
+func (s *Store) SetMetadata(name, text string) { s.metadata[name] = text }
 
 // Add takes an item. Adding a key again may raise its alignment, and is an error if anything else differs.
 func (s *Store) Add(item Item) error {

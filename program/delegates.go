@@ -9,6 +9,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/schema/pte"
 	"executorch_go/internal/xnnpack"
+	"executorch_go/loader"
 )
 
 // Blob is a weight that a delegate takes from the data files, as plain bytes.
@@ -30,13 +31,35 @@ type blobReader struct {
 	count int
 }
 
-// externalBlobs lists, once each, the keys that a method's delegates need and the program does not hold itself.
-func (r *blobReader) externalBlobs(table *pte.Method) (blobs []Blob, err error) {
-	sizes := map[string]uint64{}
+// delegateData finds the blob of each of a method's delegates.
+func (s storage) delegateData(table *pte.Method) (data []loader.Range, err error) {
 	var delegate pte.Delegate
 	for i := range table.DelegatesLength() {
 		table.Delegates(&delegate, i)
-		needs, err := r.needsOf(&delegate)
+		place := delegate.Blob(nil)
+		if place == nil {
+			return nil, fmt.Errorf("delegate %d is damaged: it has no blob", i)
+		}
+		blobs := s.inlineBlobs
+		if place.Location() == blobInSegment {
+			blobs = s.segments
+		}
+		if int(place.Index()) >= len(blobs) {
+			return nil, fmt.Errorf("delegate %d is damaged: it names blob %d of %d", i, place.Index(), len(blobs))
+		}
+		data = append(data, blobs[place.Index()])
+	}
+	return data, nil
+}
+
+// externalBlobs lists, once each, the keys that a method's delegates need and the program does not hold itself.
+func (r *blobReader) externalBlobs(method *Method) (blobs []Blob, err error) {
+	sizes := map[string]uint64{}
+	for i, backend := range method.Backends {
+		if backend != xnnpack.Backend {
+			continue
+		}
+		needs, err := r.needsOf(method.DelegateData[i])
 		if err != nil {
 			return nil, fmt.Errorf("delegate %d is damaged: %w", i, err)
 		}
@@ -62,22 +85,7 @@ func (r *blobReader) externalBlobs(table *pte.Method) (blobs []Blob, err error) 
 	return blobs, nil
 }
 
-func (r *blobReader) needsOf(delegate *pte.Delegate) ([]xnnpack.Need, error) {
-	place := delegate.Blob(nil)
-	if place == nil {
-		return nil, errors.New("it has no blob")
-	}
-	blobs := r.stored.inlineBlobs
-	if place.Location() == blobInSegment {
-		blobs = r.stored.segments
-	}
-	if int(place.Index()) >= len(blobs) {
-		return nil, fmt.Errorf("it names blob %d of %d", place.Index(), len(blobs))
-	}
-	if string(delegate.Backend()) != xnnpack.Backend {
-		return nil, nil
-	}
-	blob := blobs[place.Index()]
+func (r *blobReader) needsOf(blob loader.Range) ([]xnnpack.Need, error) {
 	span := [2]int64{blob.Offset, blob.Size}
 	if needs, wasRead := r.needs[span]; wasRead {
 		return needs, nil

@@ -122,6 +122,7 @@ func (m *Method) decodeInstruction(item *pte.Instruction) (instruction Instructi
 	case CallDelegate:
 		call := schema.Member[pte.DelegateCall](table)
 		instruction.Args = schema.Ints(call.ArgsLength(), call.Args)
+		instruction.Delegate = int(call.Delegate())
 		instruction.Operator, err = pick("delegate", m.Backends, call.Delegate())
 		err = errors.Join(err, m.checkScratch(call))
 	case CallMove:

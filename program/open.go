@@ -74,13 +74,17 @@ func (p *Program) decode(data []byte, base uint64) error {
 	if err != nil {
 		return err
 	}
+	p.NamedData = stored.named
 	blobs := blobReader{stored: stored, needs: map[[2]int64][]xnnpack.Need{}, unread: p.File.Size}
 	var table pte.Method
 	for i := range root.MethodsLength() {
 		root.Methods(&table, i)
 		method, err := decodeMethod(&table)
 		if err == nil {
-			method.Blobs, err = blobs.externalBlobs(&table)
+			method.DelegateData, err = stored.delegateData(&table)
+		}
+		if err == nil {
+			method.Blobs, err = blobs.externalBlobs(method)
 		}
 		if err != nil {
 			return fmt.Errorf("method %.200q: %w", table.Name(), err)

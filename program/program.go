@@ -25,6 +25,8 @@ type Program struct {
 	// File is the whole .pte, which may lie inside a bundle.
 	File    loader.Range
 	Methods []*Method
+	// NamedData is what the .pte holds for its delegates, by key.
+	NamedData map[string]loader.Range
 
 	byName map[string]*Method
 }
@@ -45,8 +47,9 @@ type Method struct {
 	Instructions    []Instruction
 	// Operators are full names, such as "aten::add.out".
 	Operators []string
-	// Backends has one name for each delegate.
-	Backends []string
+	// Backends has one name for each delegate, and DelegateData what its backend made of it.
+	Backends     []string
+	DelegateData []loader.Range
 	// Blobs are what its XNNPACK delegates need from data files.
 	Blobs []Blob
 	// InputTree and OutputTree say how the exported module nested and named those, in the exporter's own text.
@@ -159,4 +162,6 @@ type Instruction struct {
 	Args []int
 	// Target is where a jump goes. It may be the number of instructions.
 	Target int
+	// Delegate is a delegate's position in the method's Backends.
+	Delegate int
 }

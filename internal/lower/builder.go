@@ -32,7 +32,7 @@ type builder struct {
 }
 
 func newBuilder(method *program.Method, options Options) (*builder, error) {
-	calls, err := readCalls(method, options.Writes)
+	calls, err := newCallReader(method, options.Writes).readAll()
 	if err != nil {
 		return nil, err
 	}

@@ -48,12 +48,21 @@ type callReader struct {
 	// renamed takes the result of an in-place operator to the tensor that was written, which it still is.
 	renamed  map[int]int
 	mentions int
+	// Only with takesDelegates does isSet hold the results so far.
+	takesDelegates bool
+	isSet          map[int]bool
 }
 
-func readCalls(method *program.Method, schemaWrites map[string][]int) ([]call, error) {
-	r := callReader{method: method, schemaWrites: schemaWrites, ops: map[string]*ops.Op{}, renamed: map[int]int{}}
-	calls := make([]call, len(method.Instructions))
-	for position, instruction := range method.Instructions {
+func newCallReader(method *program.Method, schemaWrites map[string][]int) *callReader {
+	return &callReader{
+		method: method, schemaWrites: schemaWrites,
+		ops: map[string]*ops.Op{}, renamed: map[int]int{}, isSet: map[int]bool{},
+	}
+}
+
+func (r *callReader) readAll() ([]call, error) {
+	calls := make([]call, len(r.method.Instructions))
+	for position, instruction := range r.method.Instructions {
 		if err := r.countMentions(instruction); err != nil {
 			return nil, err
 		}
@@ -63,6 +72,11 @@ func readCalls(method *program.Method, schemaWrites map[string][]int) ([]call, e
 		}
 		if c.returnsWrittenArgument() {
 			r.renamed[c.results[0]] = c.args[0]
+		}
+		if r.takesDelegates {
+			for _, index := range c.results {
+				r.isSet[index] = true
+			}
 		}
 		calls[position] = c
 	}
@@ -109,6 +123,9 @@ func (r *callReader) read(instruction program.Instruction) (call, error) {
 	}
 	switch instruction.Call {
 	case program.CallDelegate:
+		if r.takesDelegates {
+			return r.readDelegate(args), nil
+		}
 		return call{}, fault.NotSupported.Errorf("a delegate runs only on its backend")
 	case program.CallFree:
 		return call{kind: callNothing}, nil

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"fmt"
 
 	"executorch_go/program"
@@ -55,6 +56,7 @@ func (u *usage) noteRead(position int) {
 	u.lastRead = max(u.lastRead, position)
 }
 
+// classify goes on past a value that has no role, and returns the first such failure with the rest.
 func classify(method *program.Method, calls []call) ([]usage, error) {
 	c := classifier{
 		method:     method,
@@ -72,12 +74,11 @@ func classify(method *program.Method, calls []call) ([]usage, error) {
 	for _, index := range method.Parameters() {
 		c.parameters[index] = true
 	}
+	var failure error
 	for index := range c.usages {
-		if err := c.assignRole(index); err != nil {
-			return nil, err
-		}
+		failure = cmp.Or(failure, c.assignRole(index))
 	}
-	return c.usages, nil
+	return c.usages, failure
 }
 
 func traceUsage(method *program.Method, calls []call) []usage {

@@ -23,11 +23,11 @@ var cacheWriters = map[string]struct{ cache, start int }{
 
 // CachesOf lists, once each, the caches of a method that are written where an input says.
 func CachesOf(method *program.Method) (caches []Cache) {
-	// firstOf takes a value to the input whose first element it has.
-	firstOf := map[int]int{}
-	for position, index := range method.Inputs {
-		firstOf[index] = position
+	if !slices.ContainsFunc(method.Operators, writesCache) {
+		return nil
 	}
+	// firstOf takes a value to the input whose first element it has.
+	firstOf := inputPositions(method)
 	seen := map[Cache]bool{}
 	// The file gives a computed number as 0.
 	isComputed := map[int]bool{}
@@ -58,6 +58,20 @@ func CachesOf(method *program.Method) (caches []Cache) {
 	return caches
 }
 
+func writesCache(operator string) bool {
+	_, writes := cacheWriters[operator]
+	return writes
+}
+
+// inputPositions is keyed by the index of each input's value.
+func inputPositions(method *program.Method) map[int]int {
+	positions := map[int]int{}
+	for position, index := range method.Inputs {
+		positions[index] = position
+	}
+	return positions
+}
+
 func keepsFirstElement(method *program.Method, instruction program.Instruction, isComputed map[int]bool) bool {
 	if instruction.Operator == ops.Select {
 		const indexAt = 2
@@ -80,13 +94,14 @@ type Lookup struct {
 // LookupsOf lists a method's.
 func LookupsOf(method *program.Method) (lookups []Lookup) {
 	const indicesAt = 5
-	inputAt := map[int]int{}
-	for position, index := range method.Inputs {
-		inputAt[index] = position
+	looksUp := func(operator string) bool { return strings.HasPrefix(operator, "quantized_decomposed::embedding_") }
+	if !slices.ContainsFunc(method.Operators, looksUp) {
+		return nil
 	}
+	inputAt := inputPositions(method)
 	for _, instruction := range method.Instructions {
 		args := instruction.Args
-		if !strings.HasPrefix(instruction.Operator, "quantized_decomposed::embedding_") || len(args) <= indicesAt {
+		if !looksUp(instruction.Operator) || len(args) <= indicesAt {
 			continue
 		}
 		table := method.Values[args[0]].Tensor

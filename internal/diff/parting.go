@@ -1,0 +1,133 @@
+package diff
+
+import (
+	"slices"
+	"strings"
+
+	"executorch_go/internal/outline"
+)
+
+// StepPair is the instructions of two steps that belong together.
+type StepPair struct {
+	Old int `json:"old"`
+	New int `json:"new"`
+}
+
+// StepPairs takes a method that both sides have.
+func (c *Comparison) StepPairs(method string) []StepPair {
+	m, pairs := c.methods[method], []StepPair{}
+	for position, partner := range m.oldOf {
+		// What `empty` returns is not a value yet.
+		if partner != unpaired && !strings.Contains(m.new.Steps[position].Operator, "empty") {
+			pairs = append(pairs, StepPair{Old: m.old.Steps[partner].Instruction, New: m.new.Steps[position].Instruction})
+		}
+	}
+	return pairs
+}
+
+// Gap is how the results of a pair of steps compared in a run.
+type Gap int
+
+// The gaps.
+const (
+	NoGap Gap = iota
+	RoundingGap
+	RealGap
+)
+
+// Parting is the first step whose results differ.
+type Parting struct {
+	// Place is in the new method.
+	Place
+	OldInstruction int `json:"old_instruction"`
+	// After has the steps of only one side that lead to it, if there are such.
+	After []StepChange `json:"after"`
+}
+
+// FindParting takes the gaps by the new method's instructions. Any may be missing. It returns nil if it finds none.
+//
+// Graphs that differ a little also differ in rounding, and in steps that come to the same in the end. So it prefers
+// a step whose difference reaches an output, and is beyond rounding unless a number or a weight of the step changed.
+func (c *Comparison) FindParting(method string, gaps map[int]Gap, outputsDiffer bool) *Parting {
+	m := c.methods[method]
+	gapAt := func(position int) Gap { return gaps[m.new.Steps[position].Instruction] }
+	hasChanged := c.changedSteps(m)
+	reachesReally, reaches := m.reaching(gaps, RealGap), m.reaching(gaps, RoundingGap)
+	preferences := []func(position int) bool{func(at int) bool { return hasChanged[at] }}
+	if outputsDiffer {
+		preferences = []func(position int) bool{
+			func(at int) bool { return gapAt(at) == RealGap && reachesReally[at] || hasChanged[at] && reaches[at] },
+			func(at int) bool { return reaches[at] },
+			// A write through a view can lead to an output unseen.
+			func(int) bool { return true },
+		}
+	}
+	for _, suits := range preferences {
+		for position, partner := range m.oldOf {
+			if partner != unpaired && gapAt(position) != NoGap && suits(position) {
+				return m.partingAt(partner, position)
+			}
+		}
+	}
+	return nil
+}
+
+// changedSteps marks those of the new method that read a number or a weight that changed.
+func (c *Comparison) changedSteps(m *methodComparison) []bool {
+	moved := map[*Tensor]bool{}
+	for _, change := range c.Report.Keys {
+		moved[change.pair.new] = true
+	}
+	changed := slices.Clone(m.hasOtherNumbers)
+	for position, step := range m.new.Steps {
+		changed[position] = changed[position] || slices.ContainsFunc(step.Operands, func(operand outline.Operand) bool {
+			source := m.newPlaces.Unviewed(operand)
+			return source.Kind == outline.Weight && moved[c.new.Weights[source.Index]]
+		})
+	}
+	return changed
+}
+
+// reaching marks the steps from which a path leads to an output, with no gap on it that is known to be smaller.
+func (m *methodComparison) reaching(gaps map[int]Gap, least Gap) []bool {
+	reaches := make([]bool, len(m.new.Steps))
+	reaches[len(reaches)-1] = true
+	for position, step := range slices.Backward(m.new.Steps) {
+		if gap, isKnown := gaps[step.Instruction]; isKnown && gap < least {
+			reaches[position] = false
+		}
+		for _, operand := range step.Operands {
+			if operand.Kind == outline.Computed && reaches[position] {
+				reaches[operand.Index] = true
+			}
+		}
+	}
+	return reaches
+}
+
+func (m *methodComparison) partingAt(oldAt, newAt int) *Parting {
+	parting := &Parting{Place: m.newPlace(newAt), OldInstruction: m.old.Steps[oldAt].Instruction, After: []StepChange{}}
+	if position, found := unpairedSource(m.new, m.oldOf, newAt); found {
+		parting.After = append(parting.After, StepChange{Change: Added, Count: 1, First: m.newPlace(position)})
+	}
+	if position, found := unpairedSource(m.old, m.newOf, oldAt); found {
+		parting.After = append(parting.After, StepChange{Change: Dropped, Count: 1, First: m.oldPlace(position)})
+	}
+	return parting
+}
+
+// unpairedSource finds a step with no partner whose result another reads, perhaps through views.
+func unpairedSource(method *outline.Method, partners []int, reader int) (position int, found bool) {
+	for _, operand := range method.Steps[reader].Operands {
+		for operand.Kind == outline.Computed {
+			if partners[operand.Index] == unpaired {
+				return operand.Index, true
+			}
+			if !method.Steps[operand.Index].IsView() {
+				break
+			}
+			operand = method.Steps[operand.Index].Operands[0]
+		}
+	}
+	return 0, false
+}
