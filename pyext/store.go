@@ -5,16 +5,12 @@ import (
 	"context"
 	"io"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/atomicfile"
 	"executorch_go/internal/etdump"
 	"executorch_go/internal/foreign"
-	"executorch_go/internal/guard"
 	"executorch_go/internal/lists"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
@@ -42,20 +38,28 @@ type itemMessage struct {
 	Tag         string  `json:"tag"`
 }
 
+func (m itemMessage) item() (datamap.Item, error) {
+	item := datamap.Item{Key: m.Key, Layout: m.Layout, Size: m.Size, Alignment: m.Alignment, Tag: m.Tag}
+	switch {
+	case m.Range != nil:
+		item.Data, item.Size = m.Range.inLoader(), m.Range.Size
+	case m.Layout == nil || m.Size == 0:
+		item.Data = bytes.NewReader(foreign.Slice[byte](m.Address, m.Size))
+	default:
+		if err := m.Layout.Check(); err != nil {
+			return item, fault.InvalidArgument.Errorf("key %q: %w", m.Key, err)
+		}
+		item.Data = stridedAt(m.Address, *m.Layout, m.ByteStrides)
+	}
+	return item, nil
+}
+
 // StoreAdd adds an item, whose memory Python keeps alive.
 func StoreAdd(handle int64, item string) (string, error) {
 	return answerRequest(item, func(given itemMessage) (nothing, error) {
-		item := datamap.Item{Key: given.Key, Layout: given.Layout, Size: given.Size, Alignment: given.Alignment, Tag: given.Tag}
-		switch {
-		case given.Range != nil:
-			item.Data, item.Size = given.Range.inLoader(), given.Range.Size
-		case given.Layout == nil || given.Size == 0:
-			item.Data = bytes.NewReader(foreign.Slice[byte](given.Address, given.Size))
-		default:
-			if err := given.Layout.Check(); err != nil {
-				return nil, fault.InvalidArgument.Errorf("key %q: %w", given.Key, err)
-			}
-			item.Data = stridedAt(given.Address, *given.Layout, given.ByteStrides)
+		item, err := given.item()
+		if err != nil {
+			return nil, err
 		}
 		return nil, handles.Get[*datamap.Store](handle).Add(item)
 	})
@@ -69,24 +73,6 @@ func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.St
 	}
 	memory := foreign.Slice[byte](address-uintptr(below), below+above)
 	return tensor.Strided{Layout: layout, Memory: memory, Origin: below, ByteStrides: strides}
-}
-
-// saving runs beside Python, which stays free to draw progress and to see Ctrl-C.
-type saving struct {
-	work    func()
-	started sync.Once
-	cancel  context.CancelFunc
-	done    chan struct{}
-	written atomic.Int64
-	paths   []string
-	err     error
-}
-
-// Free cancels the save, and returns once Python's memory is no longer read.
-func (s *saving) Free() {
-	s.cancel()
-	s.started.Do(func() { close(s.done) })
-	<-s.done
 }
 
 type saveRequest struct {
@@ -117,40 +103,15 @@ func (r saveRequest) run(ctx context.Context, store *datamap.Store, progress dat
 	return paths, err
 }
 
-// NewSave makes a save, which starts at the first AwaitSave. Releasing its handle cancels it.
+// NewSave makes a job. Its result has the names of what a save to a folder wrote.
 func NewSave(into, handle int64, request string) (string, error) {
 	return answerRequest(request, func(request saveRequest) (nothing, error) {
 		store := handles.Get[*datamap.Store](handle)
-		ctx, cancel := context.WithCancel(context.Background())
-		s := &saving{cancel: cancel, done: make(chan struct{})}
-		progress := func(written int) { s.written.Add(int64(written)) }
-		s.work = func() {
-			defer close(s.done)
-			s.paths, s.err = guard.Value(func() ([]string, error) { return request.run(ctx, store, progress) })
-		}
-		handles.Hold(into, s)
+		holdJob(into, func(ctx context.Context, advance func(int64)) ([]string, error) {
+			paths, err := request.run(ctx, store, func(written int) { advance(int64(written)) })
+			return lists.Map(paths, filepath.Base), err
+		})
 		return nil, nil
-	})
-}
-
-type progressMessage struct {
-	Done    bool  `json:"done"`
-	Written int64 `json:"written"`
-	// Files has the names of what a save to a folder wrote.
-	Files []string `json:"files,omitempty"`
-}
-
-// AwaitSave waits for up to some milliseconds, and says how far a save is.
-func AwaitSave(handle, milliseconds int64) (string, error) {
-	return answer(func() (progressMessage, error) {
-		s := handles.Get[*saving](handle)
-		s.started.Do(func() { go s.work() })
-		select {
-		case <-s.done:
-			return progressMessage{Done: true, Written: s.written.Load(), Files: lists.Map(s.paths, filepath.Base)}, s.err
-		case <-time.After(time.Duration(milliseconds) * time.Millisecond):
-			return progressMessage{Written: s.written.Load()}, nil
-		}
 	})
 }
 

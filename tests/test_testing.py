@@ -16,8 +16,8 @@ from safetensors.torch import load_file, save_file
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
-from executorch_go import _golden_names
 from executorch_go._compare import difference
+from executorch_go._regression import golden_names
 from executorch_go.testing import assert_matches_eager
 
 SUITE = """
@@ -107,8 +107,8 @@ def test_two_ids_never_share_a_golden_file(pytester):
 )
 def test_golden_files_of_the_first_release_keep_their_names(test, stem, tmp_path):
     (tmp_path / f"{stem}.safetensors").touch()
-    neighbours = [_golden_names.TestId(*test), _golden_names.TestId("", "test_op[x]")]
-    assert _golden_names.stem_for(neighbours[0], neighbours, tmp_path) == stem
+    neighbours = [golden_names.TestId(*test), golden_names.TestId("", "test_op[x]")]
+    assert golden_names.stem_for(neighbours[0], neighbours, tmp_path) == stem
 
 
 def test_pytest_6(pytester, request):

@@ -47,6 +47,8 @@ if TYPE_CHECKING:
         _load_for_executorch_for_training_from_buffer as _load_for_executorch_for_training_from_buffer,
     )
     from executorch_go._compat.training import get_sgd_optimizer as get_sgd_optimizer
+    from executorch_go._diff.command import diff as diff
+    from executorch_go._diff.differences import Differences as Differences
     from executorch_go._errors import Error as Error
     from executorch_go._export.command import export as export
     from executorch_go._files.datamap import DataMap as DataMap
@@ -105,6 +107,8 @@ _EXPORTS = {
         "_load_for_executorch_for_training_from_buffer",
         "get_sgd_optimizer",
     ),
+    "_diff.command": ("diff",),
+    "_diff.differences": ("Differences",),
     "_errors": ("Error",),
     "_export.command": ("export",),
     "_files.datamap": ("DataMap", "load_ptd"),

@@ -6,10 +6,12 @@ import json
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from executorch_go import _inspect, _quantize, _verify
+from executorch_go._diff.command import diff
 from executorch_go._errors import Error
 from executorch_go._export.command import export
 from executorch_go._export.options import DTYPES, USUAL_MAX_LENGTH
@@ -43,6 +45,17 @@ def _run_verify(args: argparse.Namespace) -> int:
         verdict += f", and ExecuTorch {importlib.metadata.version('executorch')} has its operators and backends"
     print("\n".join(problems) or verdict)
     return int(bool(problems))
+
+
+def _run_diff(args: argparse.Namespace) -> int:
+    options = {name: value for name, value in vars(args).items() if name not in ("run", "json")}
+    with warnings.catch_warnings(record=True) as caught:
+        found = diff(**options, progress=sys.stderr.isatty())
+    for warning in caught:
+        print(f"executorch-go: {warning.message}", file=sys.stderr)
+    if args.json or found:
+        print(json.dumps(found, indent=2) if args.json else found)
+    return int(bool(found))
 
 
 def _run_convert(args: argparse.Namespace) -> int:
@@ -147,6 +160,20 @@ def _add_ship_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
 
 
+def _add_diff_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", help="a program, an export's folder, a data file, a checkpoint or a PEFT folder")
+    parser.add_argument("new", help="the same")
+    for flag, whose in (("--data", "both programs"), ("--old-data", "the old one"), ("--new-data", "the new one")):
+        parser.add_argument(flag, nargs="+", action="extend", metavar="FILE", help=f"data files of {whose}")
+    parser.add_argument(
+        "--inputs",
+        metavar="FILE",
+        help="run both programs on the tensors in this data file, whose keys are input.0, input.1... or their names",
+    )
+    parser.add_argument("--method", default="forward", help="the method to run (default: forward)")
+    parser.add_argument("--json", action="store_true", help="print data instead of sentences")
+
+
 def _output_path(text: str) -> Path:
     if Path(text).suffix.lower() not in _FORMATS:
         raise argparse.ArgumentTypeError(f"{text!r} must end in .ptd or .safetensors")
@@ -179,6 +206,10 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--method", metavar="NAME", help="with --plan, print only this method")
     inspect.set_defaults(run=_run_inspect)
 
+    comparing = commands.add_parser("diff", help="list what differs, and exit with 0, 1 or 2 as diff(1) does")
+    _add_diff_options(comparing)
+    comparing.set_defaults(run=_run_diff)
+
     verify = commands.add_parser("verify", help="exit with 0 if a program and its data load together, and else with 1")
     verify.add_argument("program")
     verify.add_argument("data", nargs="*")
@@ -205,6 +236,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = parser.parse_args(arguments)
     if args.run is _run_inspect and args.method is not None and not args.plan:
         parser.error("--method needs --plan")
+    # For diff, 1 means that the files differ.
+    trouble = 2 if args.run is _run_diff else 1
     try:
         # `convert *.ptd` would otherwise write over the last file.
         if args.run is _run_convert and args.output.exists() and not args.force:
@@ -212,10 +245,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(args.run(args))
     except Error as failure:
         print(f"executorch-go: {failure}", file=sys.stderr)
-        return 1
+        return trouble
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return trouble

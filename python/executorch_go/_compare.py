@@ -1,11 +1,13 @@
 """Says how two results differ."""
 
-from collections.abc import Mapping
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from executorch_go._text import shaped
+from executorch_go._text import percent, shaped, worst_of
 
 # The relative tolerance, and the absolute one as a share of the expected scale.
 _TOLERANCES = {
@@ -54,13 +56,41 @@ def difference(actual: object, expected: object, rtol: float | None = None, atol
     )
 
 
-def differences(
-    actual: Mapping[str, object], expected: Mapping[str, object], rtol: float | None, atol: float | None
-) -> list[str]:
-    """One line for each name whose values differ, or that only one side has."""
-    lines = [f"{name!r}: missing from the program's results" for name in expected if name not in actual]
+@dataclasses.dataclass(frozen=True)
+class Mismatch:
+    name: str
+    # The norm of the difference over that of the expected values. It is infinite where that cannot be said.
+    relative: float
+    text: str
+
+
+def mismatches(
+    actual: Mapping[str, object], expected: Mapping[str, object], rtol: float | None = None, atol: float | None = None
+) -> list[Mismatch]:
+    """One for each name whose values differ, or that only one side has. The greatest is first."""
+    found = [Mismatch(name, math.inf, "missing from the program's results") for name in expected if name not in actual]
     for name, value in actual.items():
-        line = difference(value, expected[name], rtol, atol) if name in expected else "not expected"
-        if line:
-            lines.append(f"{name!r}: {line}")
-    return lines
+        text = difference(value, expected[name], rtol, atol) if name in expected else "not expected"
+        if text:
+            relative = _relative_change(value, expected.get(name))
+            overall = f"; {percent(relative)} in all" if relative < math.inf else ""
+            found.append(Mismatch(name, relative, text + overall))
+    return sorted(found, key=lambda mismatch: -mismatch.relative)
+
+
+def _relative_change(actual: object, expected: object) -> float:
+    if not (isinstance(actual, Tensor) and isinstance(expected, Tensor)):
+        return math.inf
+    if actual.dtype is not expected.dtype or actual.shape != expected.shape:
+        return math.inf
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    got, want = actual.detach().cpu().to(wide), expected.detach().cpu().to(wide)
+    differs = (got != want) & ~(got.isnan() & want.isnan())
+    # A mask's -1e9 would make any change look small.
+    counts = differs | (want.abs() <= 100 * _scale(want))
+    return float(((got - want)[differs].norm() / want[counts].norm()).nan_to_num(math.inf, math.inf))
+
+
+def summary(found: Sequence[Mismatch], total: int, other: str) -> list[str]:
+    lines = worst_of([f"{mismatch.name!r}: {mismatch.text}" for mismatch in found])
+    return [f"{len(found)} of {total} results differ from {other}, the most changed first:", *lines]

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from executorch_go import _golden_names
-from executorch_go._golden_names import TestId
+from executorch_go._regression import golden_names
+from executorch_go._regression.golden_names import TestId
 
 if TYPE_CHECKING:
-    from executorch_go._regression import Subject
+    from executorch_go._regression.running import Subject
 
 _COLLECTED = "executorch_go-collected"
 
@@ -54,17 +54,17 @@ class PteRegression:
         self._folder = self._test_file.with_suffix("")
         collected: Any = request.config.pluginmanager.get_plugin(_COLLECTED)
         neighbours = [_test_id(item) for item in collected.by_file.get(_file_id(request.node), [])]
-        self._stem = _golden_names.stem_for(_test_id(request.node), neighbours, self._folder)
+        self._stem = golden_names.stem_for(_test_id(request.node), neighbours, self._folder)
         self._regenerate = request.config.getoption("pte_regen")
         self._checks = 0
 
     def _next_golden(self, basename: str | None) -> Path:
         self._checks += basename is None
         if basename:
-            stem = _golden_names.file_stem(basename)
+            stem = golden_names.file_stem(basename)
         else:
             stem = f"{self._stem}.{self._checks}" if self._checks > 1 else self._stem
-        return self._folder / f"{stem}{_golden_names.SUFFIX}"
+        return self._folder / f"{stem}{golden_names.SUFFIX}"
 
     def _located(self, item: Any) -> Any:
         if isinstance(item, list | tuple):
@@ -87,23 +87,36 @@ class PteRegression:
         basename: str | None = None,
         rtol: float | None = None,
         atol: float | None = None,
+        runtime: str = "executorch_go",
     ) -> None:
-        """Checks the user outputs and the named gradients. Relative paths are also looked for beside the test."""
-        __tracebackhide__ = True
-        from executorch_go import _regression
+        """Fails the test unless the user outputs and the named gradients are those in its golden file.
 
-        golden = self._next_golden(basename)
-        session = _regression.session_of(self._located(program), self._located(data))
-        results = _regression.results_of(session, method, _regression.as_list(inputs))
+        Args:
+            program: A path, bytes or a loaded module. A relative path is also looked for beside the test.
+            inputs: A sequence of the method's inputs, or one tensor.
+            data: The program's data files.
+            method: The method to run.
+            basename: The golden file's name, in place of the test's.
+            rtol: The relative tolerance. The default depends on the dtype.
+            atol: The absolute tolerance. The default depends on the dtype and the expected values.
+            runtime: "executorch" runs the case on ExecuTorch's own kernels, in a process of its own.
+
+        Raises:
+            Error: If the program cannot be loaded or run, or ExecuTorch's runtime crashes.
+        """
+        __tracebackhide__ = True
+        from executorch_go._regression import golden
+
+        path = self._next_golden(basename)
+        outcome = golden.outcome_of(self._located(program), self._located(data), method, inputs, runtime)
         if self._regenerate:
-            _regression.write_golden(results, golden)
+            golden.write(outcome, path)
             return
-        if not golden.exists():
-            pytest.fail(f"there is no golden file {str(golden)!r}; run pytest with --pte-regen to write it")
-        problems = _regression.compare_golden(results, golden, rtol, atol)
+        if not path.exists():
+            pytest.fail(f"there is no golden file {str(path)!r}; run pytest with --pte-regen to write it")
+        problems = golden.problems(outcome, path, rtol, atol)
         if problems:
-            heading = f"{session.program.name!r} differs from {str(golden)!r}:"
-            pytest.fail("\n".join([heading, *problems, "If the change is intended, run pytest with --pte-regen."]))
+            pytest.fail("\n".join([*problems, "If the change is intended, run pytest with --pte-regen."]))
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
-from executorch_go._compare import differences
+from executorch_go._compare import mismatches, summary
 from executorch_go._compat import bundled
 from executorch_go._engine.modes import keeping_grad_mode
 from executorch_go._engine.session import Session
@@ -19,7 +19,8 @@ from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import StrPath
 from executorch_go._native import go, messages
-from executorch_go._regression import Subject, as_list, results_of, session_of, with_fixed_seed
+from executorch_go._regression import causes
+from executorch_go._regression.running import Subject, as_list, results_of, session_of, with_fixed_seed
 from executorch_go._text import printable, quoted
 
 __all__ = ["BundledTestCase", "assert_matches_eager", "bundled_cases"]
@@ -79,9 +80,11 @@ def assert_matches_eager(
         outputs = [x for x in after if isinstance(x, Tensor) and x._version] + outputs
     expected = {f"output.{position}": value for position, value in enumerate(outputs)}
     expected |= {f"grad.{name}": gradient for name, gradient in zip(declared.parameters, gradients, strict=True)}
-    problems = differences(actual, expected, rtol, atol)
-    if problems:
-        raise AssertionError("\n".join([f"{session.program.name!r} differs from the eager module:", *problems]))
+    found = mismatches(actual, expected, rtol, atol)
+    if found:
+        lines = causes.against_eager(session, method, named | dict(module.named_buffers(remove_duplicate=False)))
+        lines += summary(found, len(actual | expected), "the eager module's")
+        raise AssertionError("\n".join(lines))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -112,11 +112,19 @@ def attempt(action: str, work: Callable[[], Result]) -> Result:
         raise Error(f"{action} failed in ExecuTorch's runtime: {failure}{details}", code) from failure
 
 
+class _Log(io.StringIO):
+    def write(self, text: str) -> int:
+        # The runtime aborts after such a line, so nothing would pass it on later.
+        if "assert failed" in text:
+            print(text, file=sys.__stderr__, flush=True)
+        return super().write(text)
+
+
 @contextlib.contextmanager
 def _catching_logs() -> Iterator[list[str]]:
     """The runtime logs to sys.stderr. What other threads write there meanwhile is passed on."""
     lines: list[str] = []
-    caught = io.StringIO()
+    caught = _Log()
     with _stderr_lock.get():
         try:
             with contextlib.redirect_stderr(caught):

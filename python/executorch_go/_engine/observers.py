@@ -24,12 +24,15 @@ _COMPUTING_KINDS = ("operator", "kernel")
 _BOOKKEEPING_KINDS = ("part", "list", "move")
 
 
-def _tensors_in(value: object) -> list[Tensor]:
+def tensors_in(value: object) -> list[Tensor]:
     return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Tensor)]
 
 
 class Recorder:
     """Collects the events of an ETDump, and results too if it has a debug buffer."""
+
+    # Whether each call should also show it the steps that otherwise run once, at load.
+    watches_setup = False
 
     def __init__(self, debug_buffer_size: int) -> None:
         self._capacity = debug_buffer_size
@@ -52,7 +55,7 @@ class Recorder:
     def results(self, value: object, instruction: int) -> None:
         if not self._capacity:
             return
-        for tensor in _tensors_in(value):
+        for tensor in tensors_in(value):
             offset = self._needed + -self._needed % _DEBUG_ALIGNMENT
             self._needed = offset + tensor.nbytes
             if self._needed <= self._capacity:
@@ -127,7 +130,7 @@ def _recorded(recorder: Recorder, step: Step, function: Function, *arguments: ob
 def _nan_checked(weight_names: Mapping[int, str], step: Step, function: Function, *arguments: object) -> object:
     result = function(*arguments)
     written = [arguments[position] for position in step.writes]
-    for tensor in _tensors_in(result) + _tensors_in(written):
+    for tensor in tensors_in(result) + tensors_in(written):
         if (tensor.is_floating_point() or tensor.is_complex()) and tensor.isnan().any():
             names = [weight_names[slot] for slot in step.args if slot in weight_names]
             raise ValueError("it made a NaN" + (f"; the weights among its inputs are {quoted(names)}" if names else ""))

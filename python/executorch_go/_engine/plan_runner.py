@@ -58,6 +58,10 @@ class PlanRunner:
         by_name = {variable.name: tensor for variable, tensor in pairs if variable.role == "parameter"}
         return {name: by_name[name] for name in self._plan.method.parameters}
 
+    def unwritten(self) -> dict[str, Tensor]:
+        pairs = zip(self._plan.variables, self._variables, strict=True)
+        return {v.name: _with_shape(tensor, v.layout.sizes) for v, tensor in pairs if v.name and not v.written}
+
     def run(self, inputs: Sequence[Any], uncopied_from: int | None, recorder: observers.Recorder | None) -> list[Any]:
         schedule = self._plan.budget.schedule(inputs, self._memory_limit, self._device)
         targets = _Targets()
@@ -131,8 +135,10 @@ class PlanRunner:
         recorder: observers.Recorder | None,
     ) -> list[Any]:
         plan = self._plan
-        if observers.seeking_nan():
-            loop.run(observers.watched(plan.setup, plan.weight_names, None), self._table.slots.copy(), plan.where)
+        setup_recorder = recorder if recorder and recorder.watches_setup else None
+        if setup_recorder or observers.seeking_nan():
+            setup = observers.watched(plan.setup, plan.weight_names, setup_recorder)
+            loop.run(setup, self._table.slots.copy(), plan.where)
         blocks = observers.watched(schedule.blocks, plan.weight_names, recorder)
         with torch.profiler.record_function(f"executorch_go: {plan.where}"):
             return self._execute(inputs, variables, dataclasses.replace(schedule, blocks=blocks))

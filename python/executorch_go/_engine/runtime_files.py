@@ -21,16 +21,13 @@ def paths_of(program: Program, adapter: Mapping[str, Tensor], owner: object) -> 
     program_path = _path_of(program.source) if program.range.size == program.source.size else None
     is_plain = len(program.data) == 1 and not adapter and not program.unreadable_data()
     data_path = _path_of(program.data[0]) if is_plain else None
-    if program_path and (data_path or not program.data):
-        yield [program_path, *([data_path] if data_path else [])]
-        return
-    with _folder(owner) as folder:
+    with contextlib.ExitStack() as stack:
         if program_path is None:
-            program_path = str(folder / "model.pte")
+            program_path = str(stack.enter_context(_folder(owner)) / "model.pte")
             source, offset, size = program.range
             store.write_bytes(source.load(offset, size, private=False), program_path)
         if data_path is None and program.data:
-            data_path = str(folder / "merged.ptd")
+            data_path = str(stack.enter_context(_folder(owner)) / "merged.ptd")
             store.save_ptd({**program.entries(), **adapter}, data_path)
         yield [program_path, *([data_path] if data_path else [])]
 

@@ -226,6 +226,12 @@ class Session:
                 raise Error(f"attribute {name!r} of {program.where(method)} has no lasting value", Code.NOT_FOUND)
             return entry.tensor()
 
+    def live_weights(self, method_name: str) -> dict[str, Tensor]:
+        """The named tensors that a call reads in place of the files' own, and does not write."""
+        with self.lock:
+            runner = self.runner(method_name) if self._plans else None
+            return {**self._weights.adapter, **(runner.unwritten() if isinstance(runner, PlanRunner) else {})}
+
     def write_etdump(self, path: StrPath, debug_buffer_path: StrPath | None) -> None:
         if self._recorder is None:
             raise Error("there is no ETDump to write; load with enable_etdump=True", Code.INVALID_STATE)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,14 @@ from executorch_go._files.datamap import Entry
 from executorch_go._files.loaders import whole_number
 from executorch_go._files.source import StrPath, expanded, wire_path
 from executorch_go._layout import TensorLayout, memory_order
-from executorch_go._native import go, messages
+from executorch_go._native import go, jobs, messages
 from executorch_go._native.runtime import Handle
 
 if TYPE_CHECKING:
     import torch
 
-_POLL_MILLISECONDS = 50
+# A quick comparison shows no bar.
+_FLEETING_DELAY_SECONDS = 1
 
 
 def make_folder(folder: StrPath) -> None:
@@ -66,7 +67,7 @@ def _describe_array(key: str, array: npt.NDArray[Any]) -> tuple[messages.Item, o
     return item, array
 
 
-def _describe(key: str, value: object) -> tuple[messages.Item, object]:
+def describe(key: str, value: object) -> tuple[messages.Item, object]:
     """Tells Go where a value is, and returns what must stay alive for that to hold."""
     if isinstance(value, Entry):
         source, offset, size = value.range
@@ -100,7 +101,7 @@ class NamedDataStore:
                 raise Error(f"{role} must be valid Unicode, and {text!r} is not")
         if whole_number(alignment, "the alignment") < 1:
             raise Error(f"key {key!r}: the alignment must be positive, not {alignment}")
-        item, owner = _describe(key, value)
+        item, owner = describe(key, value)
         with self._lock.get():
             self._check_unmoved(key)
             try:
@@ -125,7 +126,7 @@ class NamedDataStore:
         self,
         path: StrPath,
         form: str,
-        progress: Callable[[int], object] | None = None,
+        progress: jobs.Progress | None = None,
         companion: messages.TextFile | None = None,
     ) -> Sequence[str]:
         request = messages.SaveRequest(wire_path(path), form, companion)
@@ -135,30 +136,31 @@ class NamedDataStore:
 
 
 def run_save(
-    store: Handle, request: messages.SaveRequest, progress: Callable[[int], object] | None, *, reading: object = None
+    store: Handle, request: messages.SaveRequest, progress: jobs.Progress | None, *, reading: object = None
 ) -> Sequence[str]:
     """`reading` keeps alive whatever memory the store reads. Returns the names of the files in a folder."""
     saving = Handle(store, reading)
     go.new_save(saving, store, request)
-    try:
-        # Returning to Python now and then lets it see Ctrl-C.
-        while True:
-            status = go.await_save(saving, _POLL_MILLISECONDS)
-            if progress:
-                progress(status.written)
-            if status.done:
-                return status.files
-    finally:
-        saving.release()
+    return msgspec.json.decode(jobs.finish(saving, progress), type=list[str])
 
 
 @contextlib.contextmanager
-def progress_bar(total: int, *, shown: bool = True) -> Iterator[Callable[[int], object]]:
-    """Gives the `progress` of a save of so many bytes."""
-    with tqdm(total=total, unit="B", unit_scale=True, disable=not shown) as bar:
-        yield lambda written: bar.update(min(written, total) - bar.n)
+def progress_bar(total: int, *, shown: bool = True, fleeting: bool = False) -> Iterator[jobs.Progress]:
+    """Gives the `progress` of a job of so many bytes. A fleeting bar comes late, and goes at the end."""
+    delay = _FLEETING_DELAY_SECONDS if fleeting else 0
+    with tqdm(total=total, unit="B", unit_scale=True, disable=not shown, delay=delay, leave=not fleeting) as bar:
+        yield lambda done: bar.update(min(done, total) - bar.n)
         # Equal tensors are written once.
         bar.update(total - bar.n)
+
+
+def store_of(mapping: Mapping[str, object], alignment: int = 128) -> NamedDataStore:
+    if not isinstance(mapping, Mapping):
+        raise BadTypeError(f"the first argument must map keys to values, and {type_name(mapping)} does not")
+    store = NamedDataStore(alignment)
+    for key, value in mapping.items():
+        store.add(key, value)
+    return store
 
 
 def save_file(
@@ -167,19 +169,14 @@ def save_file(
     form: str,
     *,
     alignment: int = 128,
-    progress: Callable[[int], object] | None = None,
+    progress: jobs.Progress | None = None,
     companion: messages.TextFile | None = None,
 ) -> None:
     """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far.
 
     The companion is written if the data is, even after Ctrl-C.
     """
-    if not isinstance(mapping, Mapping):
-        raise BadTypeError(f"the first argument must map keys to values, and {type_name(mapping)} does not")
-    store = NamedDataStore(alignment)
-    for key, value in mapping.items():
-        store.add(key, value)
-    store._save(path, form, progress, companion)
+    store_of(mapping, alignment)._save(path, form, progress, companion)
 
 
 def save_ptd(mapping: Mapping[str, object], path: StrPath, *, alignment: int = 128) -> None:

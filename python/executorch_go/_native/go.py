@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 import msgspec
 
 from executorch_go._errors import BadTypeError, Error, type_name
-from executorch_go._native import messages
+from executorch_go._native import diff_messages, messages
 from executorch_go._native.runtime import Handle, extension
 
 Arguments = ParamSpec("Arguments")
@@ -52,6 +52,10 @@ def tables() -> messages.Tables:
 
 def handle_count() -> int:
     return _ask(int, extension.pyext_HandleCount)
+
+
+def await_job(job: Handle, milliseconds: int) -> messages.Progress:
+    return _ask(messages.Progress, extension.pyext_AwaitJob, job.number, milliseconds)
 
 
 # Files
@@ -108,10 +112,6 @@ def store_add(store: Handle, item: messages.Item) -> None:
 
 def new_save(into: Handle, store: Handle, request: messages.SaveRequest) -> None:
     _call(extension.pyext_NewSave, into.number, store.number, _text(request))
-
-
-def await_save(save: Handle, milliseconds: int) -> messages.Progress:
-    return _ask(messages.Progress, extension.pyext_AwaitSave, save.number, milliseconds)
 
 
 def write_file(path: bytes, address: int, size: int) -> None:
@@ -232,6 +232,32 @@ def report_quantizing(job: Handle) -> messages.QuantizeReport:
 
 def record_with_packed_base(request: messages.PackedBaseRequest) -> str:
     return _ask(str, extension.pyext_RecordWithPackedBase, _text(request))
+
+
+# Comparing
+
+
+def settings_at(path: bytes) -> list[diff_messages.Fact]:
+    return _ask(list[diff_messages.Fact], extension.pyext_SettingsAt, _text(path))
+
+
+def new_recording(into: Handle, store: Handle, subject: diff_messages.Subject) -> None:
+    _call(extension.pyext_NewRecording, into.number, store.number, _text(subject))
+
+
+def new_diff(into: Handle, into_comparison: Handle, request: diff_messages.DiffRequest) -> int:
+    """Returns the bytes that the job goes through."""
+    return _ask(int, extension.pyext_NewDiff, into.number, into_comparison.number, _text(request))
+
+
+def step_pairs(comparison: Handle, method: str) -> list[diff_messages.StepPair]:
+    return _ask(list[diff_messages.StepPair], extension.pyext_StepPairs, comparison.number, _text(method))
+
+
+def find_parting(comparison: Handle, request: diff_messages.PartingRequest) -> diff_messages.Parting | None:
+    text = _call(extension.pyext_FindParting, comparison.number, _text(request))
+    found: diff_messages.Parting | None = msgspec.json.decode(text, type=diff_messages.Parting | None)
+    return found
 
 
 # Kernels

@@ -113,8 +113,8 @@ class SaveRequest(Message, frozen=True):
 
 class Progress(Message, frozen=True):
     done: bool
-    written: int
-    files: tuple[str, ...] = ()
+    bytes: int
+    result: msgspec.Raw
 
 
 class Timing(Message, frozen=True):

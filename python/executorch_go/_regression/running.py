@@ -1,7 +1,6 @@
-"""Runs a program for a test, and compares its results with a golden file."""
+"""Runs a program for a test."""
 
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,23 +8,20 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from executorch_go._compare import differences
 from executorch_go._compat.module import ExecuTorchModule
 from executorch_go._compat.training import TrainingModule
 from executorch_go._engine.foreign import is_array
 from executorch_go._engine.inputs import listed
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError
-from executorch_go._files import store
-from executorch_go._files.datamap import read_entries
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.program import open_program, output_names
 from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
+from executorch_go._native.messages import Method
 
 Subject: TypeAlias = StrPath | bytes | Model | ExecuTorchModule | TrainingModule
 Result = TypeVar("Result")
-_SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 def session_of(program: Subject, data: DataPaths) -> Session:
@@ -65,28 +61,12 @@ def with_fixed_seed(work: Callable[[], Result], devices: Iterable[torch.device])
 
 
 def results_of(session: Session, name: str, inputs: list[Any]) -> dict[str, Any]:
-    """The user outputs and gradients by name. Random operators get a fixed seed, and inputs are not changed."""
+    """Random operators get a fixed seed, and inputs are not changed."""
     method = session.program.method(name)
     copies = [_copy_of(x) for x in tree_leaves(inputs)]
-    outputs = with_fixed_seed(lambda: session.run(name, copies), [session.weights.device])
+    return by_name(method, with_fixed_seed(lambda: session.run(name, copies), [session.weights.device]))
+
+
+def by_name(method: Method, outputs: Sequence[Any]) -> dict[str, Any]:
+    """The user outputs and the gradients."""
     return dict(zip(output_names(method), outputs[: method.first_parameter], strict=False))
-
-
-def _as_tensor(value: Any) -> Tensor:
-    """A golden file holds only tensors: a number has rank 0, and anything else is the UTF-8 of its repr."""
-    if isinstance(value, Tensor):
-        # Safetensors has no complex128.
-        return torch.view_as_real(value) if value.dtype is torch.complex128 else value
-    if type(value) in _SCALAR_DTYPES:
-        return torch.tensor(value, dtype=_SCALAR_DTYPES[type(value)])
-    return torch.tensor(list(repr(value).encode()), dtype=torch.uint8)
-
-
-def write_golden(results: Mapping[str, Any], path: Path) -> None:
-    store.make_folder(path.parent)
-    store.save_file({name: _as_tensor(value) for name, value in results.items()}, path, "safetensors")
-
-
-def compare_golden(results: Mapping[str, Any], path: Path, rtol: float | None, atol: float | None) -> list[str]:
-    golden = {name: entry.tensor() for name, entry in read_entries(path).items()}
-    return differences({name: _as_tensor(value) for name, value in results.items()}, golden, rtol, atol)

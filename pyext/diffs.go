@@ -1,0 +1,146 @@
+package pyext
+
+import (
+	"context"
+	"errors"
+
+	"executorch_go/datamap"
+	"executorch_go/fault"
+	"executorch_go/internal/diff"
+	"executorch_go/internal/lists"
+	"executorch_go/internal/outline"
+	"executorch_go/program"
+	"executorch_go/pyext/internal/handles"
+)
+
+// subjectMessage is one side of a comparison. Program and Data are handles, and Method is a number.
+type subjectMessage struct {
+	Data    int64          `json:"data"`
+	Program *int64         `json:"program"`
+	Method  *int           `json:"method"`
+	Live    []itemMessage  `json:"live"`
+	Inputs  []itemMessage  `json:"inputs"`
+	Facts   []outline.Fact `json:"facts"`
+	// IsGolden means that the data is a golden file, whose record is the subject.
+	IsGolden bool `json:"is_golden"`
+}
+
+func (m subjectMessage) open() (*diff.Subject, error) {
+	sources := diff.Sources{Data: handles.Get[*datamap.Map](m.Data)}
+	if m.IsGolden {
+		record := sources.Data.Metadata(diff.RecordKey)
+		if record == "" {
+			return nil, fault.NotFound.Errorf("it has no record of its inputs, program and weights")
+		}
+		return diff.Recorded(record)
+	}
+	if m.Program != nil {
+		sources.Program = handles.Get[*program.Program](*m.Program)
+	}
+	if m.Method != nil {
+		sources.Method = sources.Program.Methods[*m.Method]
+	}
+	live, liveErr := itemsOf(m.Live)
+	inputs, inputErr := itemsOf(m.Inputs)
+	sources.Live = live
+	subject, err := diff.Open(sources)
+	if err := errors.Join(liveErr, inputErr, err); err != nil {
+		return nil, err
+	}
+	subject.Inputs = lists.Map(inputs, diff.TensorOf)
+	subject.Settings = m.Facts
+	return subject, nil
+}
+
+func itemsOf(messages []itemMessage) (items []datamap.Item, err error) {
+	for _, message := range messages {
+		item, err := message.item()
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+// SettingsAt reads those of an export or of a PEFT adapter.
+func SettingsAt(path string) (string, error) {
+	return answerRequest(path, func(path []byte) ([]outline.Fact, error) {
+		facts, err := diff.SettingsAt(string(path))
+		return append([]outline.Fact{}, facts...), err
+	})
+}
+
+// NewRecording makes a job that puts a subject's record into a store's metadata.
+func NewRecording(into, store int64, subject string) (string, error) {
+	return answerRequest(subject, func(subject subjectMessage) (nothing, error) {
+		golden := handles.Get[*datamap.Store](store)
+		opened, err := subject.open()
+		if err != nil {
+			return nil, err
+		}
+		holdJob(into, func(ctx context.Context, advance func(int64)) (nothing, error) {
+			record, err := diff.Record(diff.Work{Context: ctx, Advance: advance}, opened)
+			golden.SetMetadata(diff.RecordKey, record)
+			return nil, err
+		})
+		return nil, nil
+	})
+}
+
+type diffRequest struct {
+	Old subjectMessage `json:"old"`
+	New subjectMessage `json:"new"`
+}
+
+// comparison is filled in by a job.
+type comparison struct{ *diff.Comparison }
+
+// NewDiff makes a job that gives a diff.Report, and a comparison for later questions. It returns the bytes to go through.
+func NewDiff(into, intoComparison int64, request string) (string, error) {
+	return answerRequest(request, func(request diffRequest) (total int64, err error) {
+		before, err := request.Old.open()
+		if err != nil {
+			return 0, err
+		}
+		after, err := request.New.open()
+		if err != nil {
+			return 0, err
+		}
+		held := &comparison{}
+		handles.Hold(intoComparison, held)
+		holdJob(into, func(ctx context.Context, advance func(int64)) (*diff.Report, error) {
+			compared, err := diff.Compare(diff.Work{Context: ctx, Advance: advance}, before, after)
+			if err != nil {
+				return nil, err
+			}
+			held.Comparison = compared
+			return &compared.Report, nil
+		})
+		for _, weight := range after.Weights {
+			total += weight.Size
+		}
+		return total, nil
+	})
+}
+
+// StepPairs lists the steps of a method that belong together. Its name comes as JSON.
+func StepPairs(handle int64, method string) (string, error) {
+	return answerRequest(method, func(method string) ([]diff.StepPair, error) {
+		return handles.Get[*comparison](handle).StepPairs(method), nil
+	})
+}
+
+type partingRequest struct {
+	Method string           `json:"method"`
+	Gaps   map[int]diff.Gap `json:"gaps"`
+	// OutputsDiffer means beyond their tolerances.
+	OutputsDiffer bool `json:"outputs_differ"`
+}
+
+// FindParting returns null if no step differs.
+func FindParting(handle int64, request string) (string, error) {
+	return answerRequest(request, func(request partingRequest) (*diff.Parting, error) {
+		return handles.Get[*comparison](handle).FindParting(request.Method, request.Gaps, request.OutputsDiffer), nil
+	})
+}

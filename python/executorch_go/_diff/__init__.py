@@ -1,0 +1,1 @@
+"""Says how two files, programs or exports differ."""

@@ -1,0 +1,133 @@
+"""`diff`, and what it makes of a path. It imports torch only to run programs."""
+
+import dataclasses
+import glob
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from executorch_go._diff import comparison
+from executorch_go._diff.differences import Differences, Findings
+from executorch_go._errors import BadTypeError, Code, Error
+from executorch_go._files.exports import export_at
+from executorch_go._files.loaders import DataPaths, items_of, sources_of, with_export
+from executorch_go._files.program import Program
+from executorch_go._files.source import FileSource, Source, StrPath, expanded, wire_path
+from executorch_go._native import go
+from executorch_go._native.diff_messages import Fact
+from executorch_go._text import quoted
+
+
+@dataclasses.dataclass(frozen=True)
+class _Side:
+    name: str
+    program: Program | None
+    data: list[Source]
+    settings: Sequence[Fact]
+
+    def subject(self, *, with_settings: bool) -> comparison.Subject:
+        facts = self.settings if with_settings else ()
+        if self.program:
+            return comparison.of_program(self.program, facts=facts)
+        return comparison.of_data(self.data, facts=facts)
+
+
+def diff(
+    old: StrPath,
+    new: StrPath,
+    *,
+    data: DataPaths = None,
+    old_data: DataPaths = None,
+    new_data: DataPaths = None,
+    inputs: Any = None,
+    method: str = "forward",
+    progress: bool = False,
+) -> Differences:
+    """Compares two data files, two programs or two export folders, reading the weights a chunk at a time.
+
+    Args:
+        old: A `.pte`, an export's folder, a `.ptd` or `.safetensors` file, a checkpoint or a PEFT folder.
+            A folder with one `.pte` stands for that and the `.ptd` files beside it.
+        new: The same. A program is compared only with a program.
+        data: Data files of both programs.
+        old_data: Further data files of the old one.
+        new_data: Further data files of the new one.
+        inputs: If given, both programs are run, to find the first step where they part. It is a sequence, a dict by
+            the inputs' names, or the path of a data file with those names or with `input.0`, `input.1` and so on.
+        method: The method to run.
+        progress: Whether to show a progress bar once a comparison takes long.
+
+    Returns:
+        What differs. It is false if nothing does.
+
+    Raises:
+        Error: If a file cannot be read, the two cannot be compared, or a program cannot run on the inputs.
+    """
+    shared = items_of(data)
+    opened: dict[str, Source] = {}
+    before = _open(old, [*shared, *items_of(old_data)], opened)
+    after = _open(new, [*shared, *items_of(new_data)], opened)
+    if (before.program is None) != (after.program is None):
+        program, other = (before, after) if before.program else (after, before)
+        raise Error(f"{program.name!r} is a program, and {other.name!r} is only data; give two of a kind")
+    if inputs is not None and before.program is None:
+        raise BadTypeError(f"inputs need programs to run, and {before.name!r} is only data")
+
+    with_settings = bool(before.settings and after.settings)
+    subjects = [side.subject(with_settings=with_settings) for side in (before, after)]
+    compared = comparison.compare(*subjects, shows_progress=progress)
+    run = None
+    if inputs is not None and before.program and after.program:
+        from executorch_go._diff import running
+
+        run = running.run_both(before.program, after.program, compared.handle, method, inputs)
+    _warn_of_absent_keys(before, after)
+    report = compared.report
+    findings = Findings(before.name, after.name, report.settings, report.methods, report.keys, run)
+    return Differences(msgspec.to_builtins(findings))
+
+
+def _open(path: StrPath, data: list[object], opened: dict[str, Source]) -> _Side:
+    """A file that both sides have is opened once, which saves reading it."""
+
+    def once(items: object) -> list[Source]:
+        sources = sources_of(items)
+        return [opened.setdefault(each.path, each) if isinstance(each, FileSource) else each for each in sources]
+
+    name, settings = os.fsdecode(expanded(path)), go.settings_at(wire_path(path))
+    main, data_items = with_export(path, data) if export_at(path) else _in_folder(name, data)
+    sources = once(main)
+    extension = sources[0].identify().extension
+    if extension in ("pte", "bpte"):
+        program = Program(sources[0], once(data_items), bundled=extension == "bpte")
+        return _Side(name, program, program.data, settings)
+    if data:
+        raise BadTypeError(f"{name!r} is no program, so it takes no data")
+    return _Side(name, None, sources, settings)
+
+
+def _in_folder(path: str, data: list[object]) -> tuple[str, object]:
+    """The files of a folder that ExecuTorch's exporter wrote. Any other path stands for itself."""
+    if not os.path.isdir(path):
+        return path, data
+    programs, own_data = (sorted(glob.glob(os.path.join(glob.escape(path), form))) for form in ("*.pte", "*.ptd"))
+    if len(programs) > 1:
+        raise Error(f"the folder {path!r} has several programs, {quoted(programs)}; give one", Code.ACCESS_FAILED)
+    return (programs[0], data or own_data) if programs else (path, data)
+
+
+def _warn_of_absent_keys(*sides: _Side) -> None:
+    for side in sides:
+        methods = side.program.user_methods() if side.program else []
+        needed = {value.name for method in methods for value in method.external}
+        needed |= {blob.key for method in methods for blob in method.blobs}
+        absent = sorted(needed - side.program.entries().keys()) if side.program else []
+        if absent:
+            warnings.warn(
+                f"the values of {len(absent)} of the keys that {side.name!r} needs were not compared, since no data "
+                f"file was given for them, such as {absent[0]!r}",
+                stacklevel=3,
+            )

@@ -1,0 +1,1 @@
+"""Runs programs for tests, and says why their results differ."""
