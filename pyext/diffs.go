@@ -63,7 +63,7 @@ func itemsOf(messages []itemMessage) (items []datamap.Item, err error) {
 	return items, nil
 }
 
-// SettingsAt reads those of an export or of a PEFT adapter.
+// SettingsAt reads those of an export, a PEFT adapter or a checkpoint.
 func SettingsAt(path string) (string, error) {
 	return answerRequest(path, func(path []byte) ([]outline.Fact, error) {
 		facts, err := diff.SettingsAt(string(path))

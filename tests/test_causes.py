@@ -3,15 +3,17 @@
 import hashlib
 import re
 import shutil
+from pathlib import Path
 
 import export_phi3_lora
 import planted
 import pytest
 import torch
-from make_programs import R
+from make_programs import Fn, R, infer
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import FORMATS, ROOT, files, inputs, run_isolated, single_operator
+from support import FORMATS, ROOT, data_of, files, inputs, single_operator
+from torch import nn
 
 import executorch_go as eg
 from executorch_go._pytest_plugin import PteRegression
@@ -118,37 +120,28 @@ def test_released_golden_files_pass_and_stay_as_they_are(pytester):
     assert len(before) == 2 and digests() == before
 
 
-def test_a_passing_check_reads_only_what_the_call_does(tmp_path):
-    table = torch.zeros(2**16, 2**9)
-    rows = torch.tensor([3])
-    program = single_operator(
-        "aten::embedding.out", [table, rows, -1, False, False], [table[rows]], external={"table": table}
-    )
-    (tmp_path / "model.pte").write_bytes(program)
+def test_a_passing_check_reads_only_what_the_call_does(check, tmp_path):
+    def touched():
+        read = int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+        return read + 1024 * int(re.search(r"RssFile:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    table, rows = torch.zeros(2**16, 2**9), torch.tensor([3])
+    arguments = [table, rows, -1, False, False]
+    program = single_operator("aten::embedding.out", arguments, [table[rows]], external={"table": table})
     eg.save_ptd({"table": table}, tmp_path / "base.ptd")
-    run_isolated(
-        """
-        import re, pathlib, torch
-        from executorch_go._regression import golden
+    model, costs = eg.load(program, tmp_path / "base.ptd"), []
+    for regenerate in (True, False):
+        before = touched()
+        assert check(model, None, rows, regenerate=regenerate) == []
+        costs.append(touched() - before)
+    assert costs[0] >= table.nbytes and costs[1] < table.nbytes / 4
 
-        folder = pathlib.Path(sys.argv[1])
-        def outcome(row):
-            program, data = folder / "model.pte", folder / "base.ptd"
-            return golden.outcome_of(program, data, "forward", [torch.tensor([row])], "executorch_go")
-        def touched():
-            read = int(re.search(r"rchar: (\\d+)", open("/proc/self/io").read())[1])
-            return read + 1024 * int(re.search(r"RssFile:\\s+(\\d+)", open("/proc/self/status").read())[1])
 
-        before, call = touched(), outcome(3)
-        golden.write(call, folder / "golden.safetensors")
-        assert touched() - before > 2**27
-        del call
-        before, call = touched(), outcome(3)
-        assert golden.problems(call, folder / "golden.safetensors", None, None) == []
-        assert touched() - before < 2**25
-        """,
-        tmp_path,
-    )
+def test_weights_that_cannot_be_compared_do_not_hide_the_results():
+    program, _ = infer(Fn(lambda s, x: s.a(x), a=nn.Linear(2, 2)), (R(2),), external_constants=True)
+    twice = Fn(lambda s, x: s.u.a(x), u=Fn(None, a=nn.Linear(2, 2)), v=Fn(None, a=nn.Linear(2, 2)))
+    with pytest.raises(AssertionError, match=r"(?s)^1 of 1 results differ.*could not be compared: .*ambiguous"):
+        assert_matches_eager(program.buffer, twice, R(2), data=data_of(program))
 
 
 @pytest.mark.parametrize("fault", ["scaled weight", "swapped keys"])

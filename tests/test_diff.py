@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shutil
+import sys
 
 import checkpoints
 import planted
@@ -159,10 +160,56 @@ def test_a_step_that_was_added_is_found_between_its_layers(of_modules):
     assert "calls of aten::tanh.out went from 0 to 1" in text and "\nkeys" not in text
 
 
+def test_a_step_that_was_added_at_the_end(of_modules):
+    layer = nn.Linear(4, 4)
+    found = of_modules(Fn(lambda s, x: s.net(x), net=layer), Fn(lambda s, x: s.net(x).softmax(-1), net=layer), R(3, 4))
+    assert re.search(r"they part at .*\n  just before that, a step was added at .*softmax", str(found))
+
+
+def test_the_change_of_a_step_with_large_values(of_modules):
+    old, new = (Fn(lambda s, x, factor=factor: (x * 1e4 + 1e5) * factor) for factor in (2, 2.1))
+    assert of_modules(old, new, R(64, 64))["run"]["first_step"]["relative_change"] == pytest.approx(0.05, rel=0.2)
+
+
+def test_values_that_another_key_had_do_not_hide_the_change(of_tensors):
+    found = of_tensors({"c": torch.ones(2), "d": torch.zeros(2)}, {"c": torch.zeros(2), "d": torch.full((2,), 2.0)})
+    assert "'c' was scaled by 0, and has the values that 'd' had" in str(found)
+
+
+def test_data_that_is_given_joins_that_of_a_folder(tmp_path):
+    folders = [planted.plant(fault, tmp_path / str(fault))[0].parent for fault in (None, "scaled weight")]
+    assert len(eg.diff(*folders, data=BASE)["keys"]) == 1
+    for folder in folders:
+        (folder / "base.ptd").unlink()
+    assert len(eg.diff(*folders, data=BASE)["keys"]) == 1
+    for folder in folders:
+        (folder / "model.pte").unlink()
+    assert len(eg.diff(*folders)["keys"]) == 1
+
+
+def test_an_export_and_its_trained_adapter(tmp_path):
+    model = eg.load(run := checkpoints.export("llama", tmp_path))
+    name, parameter = next(model.named_parameters())
+    parameter.data += 1
+    model.save(tmp_path / "trained.ptd")
+    found = eg.diff(run, run, new_data=tmp_path / "trained.ptd", inputs={"input_ids": [[3, 4, 5]]})
+    assert [key["key"] for key in found["keys"]] == [name, "__lora_alpha__"]
+    model.save_peft(tmp_path / "peft")
+    with pytest.raises(eg.Error, match="is a PEFT folder"):
+        eg.diff(run, run, new_data=tmp_path / "peft")
+
+
+def test_two_checkpoints_with_other_settings(tmp_path):
+    old = checkpoints.write("llama", tmp_path / "old")
+    config = shutil.copytree(old, tmp_path / "new") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rms_norm_eps": 0.5}))
+    assert re.fullmatch(r"settings\n  rms_norm_eps went from \S+ to 0.5", str(eg.diff(old, config.parent)))
+
+
 def test_weights_with_no_names_are_paired_by_their_place(of_modules):
     weight = R(4)
     found = of_modules(*(Fn(lambda s, x: x.sin() * s.w, w=w) for w in (weight, weight * 3)), R(4))
-    assert "the unnamed data of instruction 1 (aten::mul.out), was scaled by 3" in str(found)
+    assert "the unnamed data of instruction 1 (aten::mul.out) was scaled by 3" in str(found)
     assert found["run"]["first_step"]["relative_change"] == pytest.approx(2, rel=0.1)
 
 
@@ -217,6 +264,12 @@ def test_the_command_exits_as_diff_does(tmp_path, capsys):
         ((*sides, "--inputs", tmp_path / "inputs.ptd", "--method", "other"), "no method 'other'"),
     ]:
         assert cli(*arguments) == 2 and message in capsys.readouterr().err
+
+
+def test_any_trouble_exits_with_2(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "executorch_go._diff.running", None)
+    monkeypatch.delattr("executorch_go._diff.running", raising=False)
+    assert cli(FOLDER, FOLDER, "--inputs", ADAPTER) == 2 and "ModuleNotFoundError" in capsys.readouterr().err
 
 
 def test_keys_that_were_not_given_are_not_passed_over_in_silence(capsys):

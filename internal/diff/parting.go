@@ -69,6 +69,11 @@ func (c *Comparison) FindParting(method string, gaps map[int]Gap, outputsDiffer 
 			}
 		}
 	}
+	// No pair of steps follows those that were added or dropped at the very end.
+	if atEnd := m.partingAt(len(m.old.Steps)-1, len(m.new.Steps)-1); outputsDiffer && len(atEnd.After) > 0 {
+		atEnd.Weight = atEnd.After[0].First.Weight
+		return atEnd
+	}
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"executorch_go/fault"
@@ -20,7 +21,7 @@ const maxConfigBytes = 10_000_000
 // idleFields say where or by what a configuration was written, and change no result.
 var idleFields = []string{"_name_or_path", "transformers_version", "peft_version", "base_model_name_or_path", "revision"}
 
-// SettingsAt reads those of an export's folder, or of a PEFT adapter. Any other path has none.
+// SettingsAt reads those of an export's folder, a PEFT adapter or a checkpoint's folder. Any other path has none.
 func SettingsAt(path string) ([]outline.Fact, error) {
 	if export.IsFolder(path) {
 		record, err := export.Read(path)
@@ -32,6 +33,9 @@ func SettingsAt(path string) ([]outline.Fact, error) {
 		return slices.Concat(fieldsOf(adapter, ""), []outline.Fact{dtype}, fieldsOf([]byte(record.Base.Config), "the base's ")), nil
 	}
 	_, config, _ := weights.LocateAdapter(path)
+	if !paths.Exists(config) {
+		config = filepath.Join(path, "config.json")
+	}
 	if !paths.Exists(config) {
 		return nil, nil
 	}

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,7 +55,7 @@ def _run_diff(args: argparse.Namespace) -> int:
     for warning in caught:
         print(f"executorch-go: {warning.message}", file=sys.stderr)
     if args.json or found:
-        print(json.dumps(found, indent=2) if args.json else found)
+        print(json.dumps(found, indent=2) if args.json else found, flush=True)
     return int(bool(found))
 
 
@@ -251,4 +252,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return trouble
+    except Exception:
+        # Python's own status for this would be 1.
+        traceback.print_exc()
         return trouble

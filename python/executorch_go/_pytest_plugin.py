@@ -16,7 +16,7 @@ from executorch_go._regression import golden_names
 from executorch_go._regression.golden_names import TestId
 
 if TYPE_CHECKING:
-    from executorch_go._regression.running import Subject
+    from executorch_go._trial import Runnable
 
 _COLLECTED = "executorch_go-collected"
 
@@ -79,7 +79,7 @@ class PteRegression:
 
     def check(
         self,
-        program: Subject,
+        program: Runnable,
         inputs: Any = (),
         data: Any = None,
         *,

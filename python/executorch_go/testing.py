@@ -20,14 +20,14 @@ from executorch_go._files.program import Program
 from executorch_go._files.source import StrPath
 from executorch_go._native import go, messages
 from executorch_go._regression import causes
-from executorch_go._regression.running import Subject, as_list, results_of, session_of, with_fixed_seed
 from executorch_go._text import printable, quoted
+from executorch_go._trial import Runnable, as_list, results_of, session_of, with_fixed_seed
 
 __all__ = ["BundledTestCase", "assert_matches_eager", "bundled_cases"]
 
 
 def assert_matches_eager(
-    program: Subject,
+    program: Runnable,
     module: nn.Module,
     inputs: Sequence[Any],
     *,
@@ -82,8 +82,12 @@ def assert_matches_eager(
     expected |= {f"grad.{name}": gradient for name, gradient in zip(declared.parameters, gradients, strict=True)}
     found = mismatches(actual, expected, rtol, atol)
     if found:
-        lines = causes.against_eager(session, method, named | dict(module.named_buffers(remove_duplicate=False)))
-        lines += summary(found, len(actual | expected), "the eager module's")
+        lines = summary(found, len(actual | expected), "the eager module's")
+        weights = named | dict(module.named_buffers(remove_duplicate=False))
+        try:
+            lines[:0] = causes.against_eager(session, method, weights)
+        except Error as failure:
+            lines.append(f"Their weights could not be compared: {failure}.")
         raise AssertionError("\n".join(lines))
 
 

@@ -1,7 +1,6 @@
 """`diff`, and what it makes of a path. It imports torch only to run programs."""
 
 import dataclasses
-import glob
 import os
 import warnings
 from collections.abc import Sequence
@@ -11,14 +10,13 @@ import msgspec
 
 from executorch_go._diff import comparison
 from executorch_go._diff.differences import Differences, Findings
-from executorch_go._errors import BadTypeError, Code, Error
-from executorch_go._files.exports import export_at
-from executorch_go._files.loaders import DataPaths, items_of, sources_of, with_export
+from executorch_go._diff.folders import files_of
+from executorch_go._errors import BadTypeError, Error
+from executorch_go._files.loaders import DataPaths, items_of, sources_of
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, Source, StrPath, expanded, wire_path
 from executorch_go._native import go
 from executorch_go._native.diff_messages import Fact
-from executorch_go._text import quoted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +50,8 @@ def diff(
         old: A `.pte`, an export's folder, a `.ptd` or `.safetensors` file, a checkpoint or a PEFT folder.
             A folder with one `.pte` stands for that and the `.ptd` files beside it.
         new: The same. A program is compared only with a program.
-        data: Data files of both programs.
+        data: Data files of both programs. One replaces any file of a folder that has some of its keys, so a
+            trained `.ptd` replaces an export's adapter. Any other stands in for an export's base.
         old_data: Further data files of the old one.
         new_data: Further data files of the new one.
         inputs: If given, both programs are run, to find the first step where they part. It is a sequence, a dict by
@@ -98,7 +97,7 @@ def _open(path: StrPath, data: list[object], opened: dict[str, Source]) -> _Side
         return [opened.setdefault(each.path, each) if isinstance(each, FileSource) else each for each in sources]
 
     name, settings = os.fsdecode(expanded(path)), go.settings_at(wire_path(path))
-    main, data_items = with_export(path, data) if export_at(path) else _in_folder(name, data)
+    main, data_items = files_of(name, data)
     sources = once(main)
     extension = sources[0].identify().extension
     if extension in ("pte", "bpte"):
@@ -107,16 +106,6 @@ def _open(path: StrPath, data: list[object], opened: dict[str, Source]) -> _Side
     if data:
         raise BadTypeError(f"{name!r} is no program, so it takes no data")
     return _Side(name, None, sources, settings)
-
-
-def _in_folder(path: str, data: list[object]) -> tuple[str, object]:
-    """The files of a folder that ExecuTorch's exporter wrote. Any other path stands for itself."""
-    if not os.path.isdir(path):
-        return path, data
-    programs, own_data = (sorted(glob.glob(os.path.join(glob.escape(path), form))) for form in ("*.pte", "*.ptd"))
-    if len(programs) > 1:
-        raise Error(f"the folder {path!r} has several programs, {quoted(programs)}; give one", Code.ACCESS_FAILED)
-    return (programs[0], data or own_data) if programs else (path, data)
 
 
 def _warn_of_absent_keys(*sides: _Side) -> None:

@@ -21,8 +21,8 @@ from executorch_go._native import go
 from executorch_go._native.diff_messages import Gap, PartingRequest, StepPair
 from executorch_go._native.messages import Method
 from executorch_go._native.runtime import Handle
-from executorch_go._regression.running import as_list, results_of
 from executorch_go._text import quoted
+from executorch_go._trial import results_of
 
 
 def run_both(old: Program, new: Program, comparison: Handle, method: str, inputs: Any) -> Run:
@@ -37,7 +37,8 @@ def run_both(old: Program, new: Program, comparison: Handle, method: str, inputs
     parting = go.find_parting(comparison, PartingRequest(method, gaps, outputs_differ=bool(outputs)))
     first_step = None
     if parting:
-        first_step = FirstStep(**msgspec.structs.asdict(parting), relative_change=_finite(changes[parting.instruction]))
+        change = changes.get(parting.instruction, math.inf)
+        first_step = FirstStep(**msgspec.structs.asdict(parting), relative_change=_finite(change))
     return Run(method, steps_were_seen=not (old.delegated or new.delegated), first_step=first_step, outputs=outputs)
 
 
@@ -47,7 +48,8 @@ def _results(program: Program, name: str, inputs: Any, sketcher: Sketcher) -> di
         inputs = _read_inputs(inputs, method)
     if isinstance(inputs, Mapping):
         inputs = keywords.flat_inputs(method, (), _with_defaults(inputs, method), program.where(method))
-    return results_of(Session(program, recorder=sketcher), name, as_list(inputs))
+    session = Session(program, recorder=sketcher)
+    return results_of(session, name, session.listed_inputs(name, inputs))
 
 
 def _read_inputs(path: str | os.PathLike[str], method: Method) -> list[Any] | dict[str, Any]:
@@ -69,7 +71,7 @@ def _with_defaults(inputs: Mapping[str, Any], method: Method) -> Mapping[str, An
         return inputs
     ids = torch.as_tensor(inputs["input_ids"])
     defaults = {"attention_mask": torch.ones_like(ids), "labels": ids}
-    return {name: value for name, value in defaults.items() if name in names} | dict(inputs)
+    return {name: value for name, value in defaults.items() if name in names} | dict(inputs, input_ids=ids)
 
 
 def _changes_by_step(before: Sketcher, after: Sketcher, pairs: list[StepPair]) -> dict[int, float]:

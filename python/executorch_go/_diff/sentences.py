@@ -51,7 +51,8 @@ def of_method(change: MethodChange) -> list[str]:
 
 
 def _of_number(change: NumberChange) -> str:
-    what = printable(f"{_ROLES[change.role]} went from {change.old} to {change.new}")
+    role = "an argument" if change.new.startswith('"') else _ROLES[change.role]
+    what = printable(f"{role} went from {change.old} to {change.new}")
     return f"{what} {_in_places(change.count, change.first)}"
 
 
@@ -87,17 +88,17 @@ def of_tensors(changes: Sequence[TensorChange]) -> Iterator[str]:
 def _name_of(change: TensorChange) -> str:
     if change.key or change.place is None:
         return repr(change.key)
-    return f"the unnamed data of {of_place(change.place)},"
+    return f"the unnamed data of {of_place(change.place)}" + "," * bool(change.place.nearest_weight)
 
 
 def _what_happened(change: TensorChange) -> str:
     if change.change != "changed":
         return f"was {change.change}: {change.old or change.new}"
     parts = [f"went from {change.old} to {change.new}"] if change.old != change.new else []
+    if change.values:
+        parts.append(_of_movement(change.values, is_numbers=not change.new.startswith("a blob")))
     if change.taken_from:
         parts.append(f"has the values that {change.taken_from!r} had")
-    elif change.values:
-        parts.append(_of_movement(change.values, is_numbers=not change.new.startswith("a blob")))
     return ", and ".join(parts)
 
 

@@ -34,19 +34,22 @@ class Sketch:
     count: int
     # A row for ordinary values, and one for extreme ones.
     sums: Tensor
+    extremes: int
 
 
 def sketch_of(tensor: Tensor) -> Sketch:
     flat = (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).reshape(-1)
     sums = torch.zeros(2, _BUCKETS, dtype=torch.float64)
+    extremes = 0
     for number, chunk in enumerate(flat.split(_CHUNK)):
         values = chunk.double().nan_to_num(nan=1e300)
         is_extreme = values.abs() >= _EXTREME
+        extremes += int(is_extreme.sum())
         logarithms = values.abs().log().copysign(values)
         parts = torch.stack([values.masked_fill(is_extreme, 0), logarithms.where(is_extreme, 0)])
         signed = parts * _signs()[number % _CHUNK :][: len(values)]
         sums += torch.nn.functional.pad(signed, (0, -len(values) % _BUCKETS)).view(2, -1, _BUCKETS).sum(1)
-    return Sketch(tensor.dtype, len(flat), sums)
+    return Sketch(tensor.dtype, len(flat), sums, extremes)
 
 
 def relative_change(old: Sequence[Sketch], new: Sequence[Sketch]) -> float:
@@ -56,7 +59,9 @@ def relative_change(old: Sequence[Sketch], new: Sequence[Sketch]) -> float:
         if before.count != after.count:
             return math.inf
         distances = (after.sums - before.sums).norm(dim=1)
-        changes += (distances / before.sums.norm(dim=1)).where(distances > 0, 0).tolist()
+        # A difference of logarithms is a relative change already.
+        scales = torch.tensor([float(before.sums[0].norm()), math.sqrt(before.extremes)], device=distances.device)
+        changes += (distances / scales).where(distances > 0, 0).tolist()
     return max(changes)
 
 

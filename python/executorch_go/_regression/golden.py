@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from executorch_go import _compare
+from executorch_go import _compare, _trial
 from executorch_go._diff import comparison
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadValueError, Error
@@ -21,10 +21,10 @@ from executorch_go._files.source import FileSource
 from executorch_go._native import go, jobs
 from executorch_go._native.diff_messages import Fact
 from executorch_go._native.runtime import Handle
-from executorch_go._regression import causes, isolated, running
+from executorch_go._regression import causes, isolated
 from executorch_go._text import quoted
 
-_RUNTIMES = {"executorch_go": running.results_of, "executorch": isolated.results_of}
+_RUNTIMES = {"executorch_go": _trial.results_of, "executorch": isolated.results_of}
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
@@ -53,10 +53,10 @@ class Outcome:
         )
 
 
-def outcome_of(program: running.Subject, data: DataPaths, method: str, inputs: Any, runtime: str) -> Outcome:
+def outcome_of(program: _trial.Runnable, data: DataPaths, method: str, inputs: Any, runtime: str) -> Outcome:
     if runtime not in _RUNTIMES:
         raise BadValueError(f"runtime must be one of {quoted(_RUNTIMES)}, not {runtime!r}")
-    session, given = running.session_of(program, data), tree_leaves(running.as_list(inputs))
+    session, given = _trial.session_of(program, data), tree_leaves(_trial.as_list(inputs))
     return Outcome(_RUNTIMES[runtime](session, method, given), session, method, given, runtime)
 
 

@@ -18,8 +18,8 @@ from executorch_go._engine.session import Session
 from executorch_go._engine.support import require_in_runtime
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import open_program
-from executorch_go._regression.running import by_name
 from executorch_go._text import printable, quoted
+from executorch_go._trial import by_name
 
 _REQUEST, _REPLY = "request.pt", "reply.pt"
 _LINES_OF_A_CRASH = 5

@@ -1,4 +1,4 @@
-"""Runs a program for a test."""
+"""Runs a program once, repeatably, so that its results can be compared."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -20,11 +20,11 @@ from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
 from executorch_go._native.messages import Method
 
-Subject: TypeAlias = StrPath | bytes | Model | ExecuTorchModule | TrainingModule
+Runnable: TypeAlias = StrPath | bytes | Model | ExecuTorchModule | TrainingModule
 Result = TypeVar("Result")
 
 
-def session_of(program: Subject, data: DataPaths) -> Session:
+def session_of(program: Runnable, data: DataPaths) -> Session:
     loaded = program.model if isinstance(program, TrainingModule) else program
     if not isinstance(loaded, Model | ExecuTorchModule):
         return Session(open_program(loaded, data))
