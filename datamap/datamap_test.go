@@ -215,10 +215,12 @@ func TestSavingOverAMappedFile(t *testing.T) {
 	source := fixtures.Must(loader.OpenMmap(path, loader.NoLock))
 	defer func() { _ = source.Close() }()
 	m := fixtures.Must(Open(source))
-	if err := storeOf(t, 1, blob("a", "new")).SavePTD(context.Background(), path, nil); runtime.GOOS == "windows" {
-		expectError(t, err, fault.AccessFailed, "while it is loaded")
-	} else if err != nil {
-		t.Error(err)
+	if err := storeOf(t, 1, blob("a", "new")).SavePTD(context.Background(), path, nil); err != nil {
+		t.Fatal(err)
+	}
+	saved := fixtures.Must(Open(loader.FromBytes(path, fixtures.Must(os.ReadFile(path)))))
+	if contents(saved, "a") != "new" {
+		t.Error("the file does not hold the new data")
 	}
 	if contents(m, "a") != "old" {
 		t.Error("the loaded data changed")

@@ -35,4 +35,7 @@ func removeIfAbandoned(path string) {
 }
 
 // publish renames the file while it is still locked.
-func publish(file *os.File, target string) error { return os.Rename(file.Name(), target) }
+func publish(file *os.File, target string) error { return Rename(file.Name(), target) }
+
+// Rename is os.Rename for a target that may be loaded.
+func Rename(source, target string) error { return os.Rename(source, target) }

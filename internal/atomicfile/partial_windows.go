@@ -1,8 +1,11 @@
 package atomicfile
 
 import (
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 )
 
@@ -22,8 +25,30 @@ func publish(file *os.File, target string) error {
 	if err := file.Close(); err != nil {
 		return err
 	}
-	if err := os.Rename(file.Name(), target); err != nil {
-		return fmt.Errorf("%w (Windows does not replace a file while it is loaded)", err)
+	return Rename(file.Name(), target)
+}
+
+// Rename is os.Rename for a target that may be loaded. Windows does not replace such a file, but lets it move aside.
+func Rename(source, target string) error {
+	refusal := os.Rename(source, target)
+	if refusal == nil {
+		return nil
+	}
+	if info, err := os.Lstat(target); err != nil || !info.Mode().IsRegular() {
+		return refusal
+	}
+	// No save removes a file of this name, so a kill between the two moves loses nothing.
+	hidden := filepath.Join(filepath.Dir(target), partialPrefix+rand.Text())
+	aside := hidden + ".old"
+	if err := os.Rename(target, aside); err != nil {
+		return fmt.Errorf("%w (is it open in another program?)", errors.Unwrap(err))
+	}
+	if err := os.Rename(source, target); err != nil {
+		return errors.Join(err, os.Rename(aside, target))
+	}
+	if os.Remove(aside) != nil {
+		// It is still mapped. A later save takes it for abandoned.
+		_ = os.Rename(aside, hidden+partialSuffix)
 	}
 	return nil
 }

@@ -112,7 +112,7 @@ func moveTo(draft, folder string) error {
 		return err
 	}
 	for _, name := range contents {
-		if err := os.Rename(paths.In(draft, name), paths.In(folder, name)); err != nil {
+		if err := atomicfile.Rename(paths.In(draft, name), paths.In(folder, name)); err != nil {
 			return err
 		}
 	}
