@@ -1,6 +1,7 @@
 """Builds the sdist, a wheel from it, and uses that wheel from outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -35,9 +36,21 @@ def test_the_wheel(checkout, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("variables", "message"), [({"PATH": ""}, "needs Go"), ({"CC": "absent-cc"}, "needs a C compiler")]
+    ("variables", "message"),
+    [
+        ({"PATH": ""}, "needs Go"),
+        ({"CC": r"C:\msys64\bin\gcc.exe -m64"}, r'needs a C compiler, and "C:\msys64\bin\gcc.exe"'),
+        ({"CC": r'"C:\Program Files\gcc.exe"'}, r'needs a C compiler, and "C:\Program Files\gcc.exe"'),
+    ],
 )
 def test_a_missing_tool_is_named_in_one_line(variables, message, checkout):
     command = [sys.executable, "setup.py", "-q", "build_ext"]
     done = subprocess.run(command, cwd=checkout, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 1 and message in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
+
+
+def test_torchs_private_names_are_in_one_module():
+    private = re.compile(r"\btorch(\.\w+)*\._(?!_)|from torch\S* import _|\._(schema|op|version|modules)\b")
+    package = ROOT / "python/executorch_go"
+    users = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if private.search(path.read_text())}
+    assert users == {"_torch_private.py", "_export", "_ship"}

@@ -1,5 +1,7 @@
 """What the package leaves alone in the process that hosts it."""
 
+import subprocess
+
 from support import FORMATS, run_isolated
 
 
@@ -92,3 +94,24 @@ def test_a_low_memory_limit_is_an_error():
         FORMATS / "embedded_1.4.pte",
     )
     assert set(output.split()) == {"ran", "RLIMIT_AS", "RLIMIT_DATA"}
+
+
+def test_a_preloaded_openmp_runtime_is_found_since_torch_uses_it(tmp_path, monkeypatch):
+    (source := tmp_path / "openmp.c").write_text(
+        "int regions; void GOMP_parallel(void (*member)(void *), void *data) { regions++; member(data); }"
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library := tmp_path / "openmp.so", source], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    run_isolated(
+        """
+        import ctypes, torch
+        from executorch_go._engine import native
+
+        preloaded = ctypes.CDLL(sys.argv[1])
+        torch.set_num_threads(2)
+        torch.ones(2**20).sum()
+        assert ctypes.c_int.in_dll(preloaded, "regions").value
+        assert native.openmp() == ctypes.cast(preloaded.GOMP_parallel, ctypes.c_void_p).value
+        """,
+        library,
+    )

@@ -72,6 +72,8 @@ if TYPE_CHECKING:
     from executorch_go._ship.command import Shipped as Shipped
     from executorch_go._ship.command import ship as ship
 
+    __version__: str
+
 _EXPORTS = {
     "_compat.bundled": (
         "BundledModule",
@@ -129,6 +131,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
         if name in ("runtime", "testing"):
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
@@ -138,4 +142,4 @@ if not TYPE_CHECKING:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return [*__all__, "runtime", "testing"]
+        return [*__all__, "__version__", "runtime", "testing"]

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import executorch_go
 from executorch_go import _inspect, _quantize, _verify
 from executorch_go._diff.command import diff
 from executorch_go._errors import Error
@@ -185,6 +186,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="executorch-go", description="Make ExecuTorch files, look inside them, and convert them."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {executorch_go.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     exporting = commands.add_parser("export", help="make a model to train from a Hugging Face checkpoint")

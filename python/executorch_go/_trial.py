@@ -6,7 +6,6 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from executorch_go._compat.module import ExecuTorchModule
 from executorch_go._compat.training import TrainingModule
@@ -19,6 +18,7 @@ from executorch_go._files.program import open_program, output_names
 from executorch_go._files.source import StrPath
 from executorch_go._model.model import Model
 from executorch_go._native.messages import Method
+from executorch_go._torch_private import tree_leaves
 
 Runnable: TypeAlias = StrPath | bytes | Model | ExecuTorchModule | TrainingModule
 Result = TypeVar("Result")

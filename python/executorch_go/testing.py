@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from executorch_go._compare import mismatches, summary
 from executorch_go._compat import bundled
@@ -21,6 +20,7 @@ from executorch_go._files.source import StrPath
 from executorch_go._native import go, messages
 from executorch_go._regression import causes
 from executorch_go._text import printable, quoted
+from executorch_go._torch_private import tree_leaves, tree_structure, tree_unflatten, was_written
 from executorch_go._trial import Runnable, as_list, results_of, session_of, with_fixed_seed
 
 __all__ = ["BundledTestCase", "assert_matches_eager", "bundled_cases"]
@@ -77,7 +77,7 @@ def assert_matches_eager(
             setattr(owner, name, buffer)
     # A program returns the inputs that it mutates first.
     if len(outputs) < declared.user_outputs:
-        outputs = [x for x in after if isinstance(x, Tensor) and x._version] + outputs
+        outputs = [x for x in after if isinstance(x, Tensor) and was_written(x)] + outputs
     expected = {f"output.{position}": value for position, value in enumerate(outputs)}
     expected |= {f"grad.{name}": gradient for name, gradient in zip(declared.parameters, gradients, strict=True)}
     found = mismatches(actual, expected, rtol, atol)

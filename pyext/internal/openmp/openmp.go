@@ -4,7 +4,7 @@ package openmp
 #include <stdint.h>
 
 void executorchGoTeamMember(uintptr_t work);
-void executorch_go_parallel(uintptr_t gomp_parallel, uintptr_t work, unsigned threads);
+void executorch_go_parallel(uintptr_t entry, uintptr_t work, unsigned threads);
 */
 import "C"
 
@@ -14,15 +14,15 @@ import (
 	"executorch_go/matmul"
 )
 
-// Team calls the GOMP_parallel function at an address. Without one, it uses goroutines.
-func Team(gompParallel uintptr, threads int) matmul.Team {
-	if gompParallel == 0 {
+// Team starts each parallel region through the address of an OpenMP runtime's entry. Without one, it uses goroutines.
+func Team(entry uintptr, threads int) matmul.Team {
+	if entry == 0 {
 		return matmul.Goroutines(threads)
 	}
 	return func(work func()) {
 		handle := cgo.NewHandle(work)
 		defer handle.Delete()
-		C.executorch_go_parallel(C.uintptr_t(gompParallel), C.uintptr_t(handle), C.unsigned(threads))
+		C.executorch_go_parallel(C.uintptr_t(entry), C.uintptr_t(handle), C.unsigned(threads))
 	}
 }
 

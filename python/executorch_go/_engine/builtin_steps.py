@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from executorch_go import _torch_private
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._native.messages import Step
@@ -74,4 +75,4 @@ def _append_row(limit: int, stack: Tensor, row: Tensor, number: int) -> tuple[Te
 def _commit(*targets_then_sources: Tensor) -> None:
     count = len(targets_then_sources) // 2
     # One call, so that Ctrl-C cannot leave some state old and some new.
-    torch._foreach_copy_(targets_then_sources[:count], targets_then_sources[count:])
+    _torch_private.copy_each(targets_then_sources[:count], targets_then_sources[count:])

@@ -8,17 +8,19 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from executorch_go import _torch_private
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # Steps run under these two. Unlike inference mode, they leave results ordinary tensors.
-NoAutocast = torch._C._DisableAutocast
-NoAutograd = torch._C._AutoDispatchBelowADInplaceOrView
+NoAutocast = _torch_private.NoAutocast
+NoAutograd = _torch_private.NoAutograd
 
 
 def outside_inference_mode() -> AbstractContextManager[Any]:
     """For making tensors that last. One made in inference mode could not be updated or saved by autograd outside it."""
-    return torch._C._InferenceMode(False)
+    return _torch_private.InferenceMode(False)
 
 
 def keeping_grad_mode(work: Callable[[], Result]) -> Result:
@@ -27,15 +29,15 @@ def keeping_grad_mode(work: Callable[[], Result]) -> Result:
     try:
         return work()
     finally:
-        torch._C._set_grad_enabled(enabled)
+        _torch_private.set_grad_enabled(enabled)
 
 
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Keeps torch.compile out of a function. torch.compiler.disable would import the compiler, which takes a second."""
-    disabled: Callable[Arguments, Result] = torch._compile._disable_dynamo(function)
+    """Keeps torch.compile out of a function."""
+    disabled: Callable[Arguments, Result] = _torch_private.disable_compiler_lazily(function)
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **keywords)
+        return (disabled if _torch_private.COMPILER_MODULE in sys.modules else function)(*arguments, **keywords)
 
     return call

@@ -3,25 +3,38 @@
 import array
 import ctypes
 import functools
+import sys
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from executorch_go import _torch_private
 from executorch_go._files import tensors
 from executorch_go._native import go, runtime
+
+_INTEL_OPENMP = "libiomp5md.dll"
 
 
 @functools.cache
 def openmp() -> int:
-    """The entry to torch's own OpenMP runtime, whose threads then run our kernels. It is 0 where torch has none."""
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return (ctypes.cast(entry, ctypes.c_void_p).value or 0) if entry else 0
+    """The entry to the OpenMP runtime that torch uses, whose threads then run our kernels. It is 0 if there is none."""
+    if sys.platform == "win32":
+        # There, Intel's runtime lacks GNU's entry.
+        is_loaded = ctypes.WinDLL("kernel32").GetModuleHandleW(_INTEL_OPENMP)
+        name, libraries = "__kmpc_fork_call", [ctypes.CDLL(_INTEL_OPENMP)] if is_loaded else []
+    else:
+        name, libraries = "GOMP_parallel", [ctypes.CDLL(_torch_private.EXTENSION_FILE)]
+    if sys.platform == "linux":
+        # As the dynamic linker does, so that a runtime that was preloaded wins over the one that torch links.
+        libraries.insert(0, ctypes.CDLL(None))
+    entries = [library[name] for library in libraries if hasattr(library, name)]
+    return (ctypes.cast(entries[0], ctypes.c_void_p).value or 0) if entries else 0
 
 
 def tensors_show_memory() -> bool:
     """They do not under torch.vmap and its kin."""
-    return not torch._C._are_functorch_transforms_active()
+    return not _torch_private.is_inside_transform()
 
 
 def is_usable() -> bool:

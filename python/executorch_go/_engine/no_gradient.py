@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from executorch_go import _torch_private
 from executorch_go._errors import Code, Error
 
 
@@ -25,14 +26,14 @@ def requiring_gradients(values: Iterable[Any]) -> list[Tensor]:
 
 
 def refuse_tangents(values: Sequence[Any], where: str) -> None:
-    if forward_ad._current_level < 0:
+    if not _torch_private.is_inside_forward_ad():
         return
     if any(isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values):
         raise Error(f"{where} has no forward-mode derivatives", Code.NOT_SUPPORTED)
 
 
 def refuse_transforms(where: str) -> None:
-    if torch._C._are_functorch_transforms_active():
+    if _torch_private.is_inside_transform():
         raise Error(
             f"{where} cannot take part in autograd inside a torch.func transform; use backward or torch.autograd.grad",
             Code.NOT_SUPPORTED,

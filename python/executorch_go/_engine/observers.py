@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from executorch_go import _torch_private
 from executorch_go._engine.binding import Block, Call, Function, name_of
 from executorch_go._engine.inner import WithInnerPlan
 from executorch_go._errors import Code, Error
@@ -82,7 +83,7 @@ class Recorder:
 
 
 def profiling() -> bool:
-    return torch._C._autograd._profiler_enabled()
+    return _torch_private.is_profiling()
 
 
 def seeking_nan() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from executorch_go import _torch_private
 from executorch_go._engine import llm, quantized, scalars
 from executorch_go._native import go
 
@@ -60,11 +61,11 @@ _found: dict[tuple[str, str], Kernel] = {}
 def _overloads(namespace: str, name: str) -> dict[str, Any]:
     """The dispatcher's overloads. TorchScript's builtins share their names, and are left out."""
     qualified = f"{namespace}::{name}"
-    names = [schema.overload_name for schema in torch._C._jit_get_schemas_for_operator(qualified)]
+    names = [schema.overload_name for schema in _torch_private.schemas_named(qualified)]
     return {
         overload: getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
         for overload in names
-        if torch._C._dispatch_has_kernel(f"{qualified}.{overload}".rstrip("."))
+        if _torch_private.has_any_kernel(f"{qualified}.{overload}".rstrip("."))
     }
 
 
@@ -72,20 +73,24 @@ def _is_written(argument: Any) -> bool:
     return argument.alias_info is not None and bool(argument.alias_info.is_write)
 
 
+def _arguments(overload: Any) -> list[Any]:
+    return list(_torch_private.schema_of(overload).arguments)
+
+
 def _inputs(overload: Any) -> list[Any]:
-    return [a for a in overload._schema.arguments if not (a.kwarg_only and _is_written(a))]
+    return [a for a in _arguments(overload) if not (a.kwarg_only and _is_written(a))]
 
 
 def _has_outs(overload: Any) -> bool:
-    return len(_inputs(overload)) < len(overload._schema.arguments)
+    return len(_inputs(overload)) < len(_arguments(overload))
 
 
 def _is_implemented(overload: Any, device_type: str) -> bool:
-    keys = [torch._C._dispatch_key_for_device(device_type), *_COMPOSITE_KEYS]
+    keys = [_torch_private.dispatch_key_of_device(device_type), *_COMPOSITE_KEYS]
     if device_type not in ("cpu", "cuda", "meta"):
         # Other backends can fall back on the CPU's kernel.
         keys.append("CPU")
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key) for key in keys)
+    return any(_torch_private.has_kernel_for_key(overload.name(), key) for key in keys)
 
 
 def _enum_of(argument: Any) -> str:
@@ -94,13 +99,13 @@ def _enum_of(argument: Any) -> str:
 
 
 def _kernel(overload: Any, arguments: list[Any], **extra: Any) -> Kernel:
-    declared = {a.name: a for a in overload._schema.arguments}
+    declared = {a.name: a for a in _arguments(overload)}
     parameters = tuple(
         Parameter(a.name, _enum_of(a), a.kwarg_only, a.has_default_value(), a.default_value)
         for a in (declared[argument.name] for argument in arguments)
     )
     return Kernel(
-        overload._op,
+        _torch_private.function_of(overload),
         parameters,
         writes=tuple(position for position, argument in enumerate(arguments) if _is_written(argument)),
         options=frozenset({"dtype", "device"}.intersection(declared) - {parameter.name for parameter in parameters}),
@@ -113,8 +118,8 @@ def _functional_form(out_variant: Any, candidates: Iterable[Any], device_type: s
     arguments = _inputs(out_variant)
     wanted = [(a.name, str(a.type)) for a in arguments]
     optional = _FACTORY_OPTIONS - {a.name for a in arguments}
-    for overload in sorted(candidates, key=lambda candidate: len(candidate._schema.arguments)):
-        offered = [(a.name, str(a.type)) for a in overload._schema.arguments if a.name not in optional]
+    for overload in sorted(candidates, key=lambda candidate: len(_arguments(candidate))):
+        offered = [(a.name, str(a.type)) for a in _arguments(overload) if a.name not in optional]
         if offered == wanted and _is_implemented(overload, device_type):
             return _kernel(overload, arguments)
     return None
@@ -142,7 +147,7 @@ def _search(operator: str, device_type: str) -> Kernel | None:
         return _by_name_alone(overload, functional, device_type)
     kernel = _functional_form(named, functional.values(), device_type) if _has_outs(named) else None
     if kernel is None and _is_implemented(named, device_type):
-        outs = tuple(argument.name for argument in named._schema.arguments[len(_inputs(named)) :])
+        outs = tuple(argument.name for argument in _arguments(named)[len(_inputs(named)) :])
         return _kernel(named, _inputs(named), outs=outs)
     return kernel
 
@@ -176,7 +181,7 @@ def missing(operators: Iterable[str], device_type: str = "cpu") -> list[str]:
 def all_names() -> list[str]:
     """Every out variant and in-place operator that can run now."""
     names = {*_needing_no_kernel(), *_OURS}
-    for name in torch._C._dispatch_get_all_op_names():
+    for name in _torch_private.all_operator_names():
         kernel = find(name)
         if kernel and (kernel.writes or _has_outs(_overload_named(name))):
             names.add(name)

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from executorch_go import _planning
+from executorch_go import _planning, _torch_private
 from executorch_go._engine import packed
 from executorch_go._engine.modes import outside_inference_mode
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._files.datamap import Entry
 from executorch_go._files.source import PackedSource
+from executorch_go._torch_private import tree_map_only
 
 aten = torch.ops.aten
 _PANEL_ELEMENTS = 2**21
@@ -41,7 +41,7 @@ class _ExpandedView(Tensor):
         writes_first = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
         if (writes_first and args and isinstance(args[0], cls)) or isinstance(kwargs.get("out"), cls):
             raise _unchangeable()
-        with torch._C.DisableTorchFunctionSubclass():
+        with _torch_private.NoTorchFunction():
             result = function(*args, **kwargs)
             if not (args and isinstance(args[0], cls)):
                 return result
@@ -60,7 +60,7 @@ class PackedTensor(Tensor):
     def __new__(cls, matrix: packed.Matrix, dtype: torch.dtype, is_transposed: bool = False) -> "PackedTensor":
         order = -1 if is_transposed else 1
         shape, strides = (len(matrix.levels), matrix.columns)[::order], (matrix.columns, 1)[::order]
-        tensor = Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=matrix.levels.device)
+        tensor = _torch_private.make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=matrix.levels.device)
         tensor.matrix, tensor.is_transposed = matrix, is_transposed
         return tensor
 
@@ -107,7 +107,7 @@ class PackedTensor(Tensor):
         )
         return _product(settings)(x, matrix)
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _torch_private.disabled_torch_function  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -133,7 +133,7 @@ class PackedTensor(Tensor):
             return last._times(first)
         if operator is aten.addmm.default and isinstance(last, cls) and not kwargs:
             return last._times(args[1]).add_(first)
-        if operator._schema.is_mutable and isinstance(first, cls):
+        if _torch_private.schema_of(operator).is_mutable and isinstance(first, cls):
             raise _unchangeable()
         # In inference mode, operators such as linear come whole.
         decomposed = operator.decompose(*args, **kwargs)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from executorch_go import _torch_private
 from executorch_go._engine import loop, native, observers
 from executorch_go._engine.bound_plan import BoundPlan
 from executorch_go._engine.budget import Schedule
@@ -167,4 +168,4 @@ class _Targets:
     def write_back(self) -> None:
         if self._originals:
             copies = [staged.reshape(x.shape) for staged, x in zip(self._copies, self._originals, strict=True)]
-            torch._foreach_copy_(self._originals, copies)
+            _torch_private.copy_each(self._originals, copies)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from executorch_go import _torch_private
 from executorch_go._engine import loop
 from executorch_go._engine.arena import Pool
 from executorch_go._engine.bound_plan import BoundPlan
@@ -90,7 +91,7 @@ class Weights:
             self._tables = {}
         self._adapter = adapter
         if targets:
-            torch._foreach_copy_(targets, sources)
+            _torch_private.copy_each(targets, sources)
 
     def move(self, device: torch.device) -> None:
         """Moves the constants. Whoever lends the variables moves those."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from executorch_go import _torch_private
 from executorch_go._errors import Code, Error
 from executorch_go._files import memory
 from executorch_go._layout import TensorLayout, memory_order, strides_of
@@ -54,7 +55,7 @@ def dense(tensor: torch.Tensor, dim_order: Sequence[int], *, copy: bool = False)
 
 def may_share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     try:
-        return torch._C._is_alias_of(a, b)  # type: ignore[attr-defined, no-any-return]
+        return _torch_private.is_alias_of(a, b)
     except NotImplementedError:
         # Under torch.vmap, tensors do not show their memory.
         return True

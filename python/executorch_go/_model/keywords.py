@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch.utils import _pytree
-
+from executorch_go import _torch_private
 from executorch_go._errors import BadTypeError, type_name
 from executorch_go._native.messages import Method, Tree
 from executorch_go._text import quoted
@@ -26,7 +25,7 @@ class Outputs(dict[Any, Any]):
         return tuple(self.values())[key] if is_position else super().__getitem__(key)
 
 
-_pytree.register_pytree_node(
+_torch_private.register_pytree_node(
     Outputs,
     lambda outputs: (list(outputs.values()), list(outputs)),
     lambda values, names: Outputs(zip(names, values, strict=True)),

@@ -11,6 +11,7 @@ from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._native.messages import Member
 from executorch_go._text import shaped
+from executorch_go._torch_private import tables_of
 
 _traits_of = operator.attrgetter("dtype", "shape", "device")
 
@@ -19,11 +20,13 @@ def attach(root: nn.Module, member: Member, tensor: Tensor) -> None:
     """It bypasses nn.Module's checks, since any name may occur in a file."""
     *path, leaf = member.name.split(".")
     for part in path:
-        root = root._modules.get(part) or root._modules.setdefault(part, nn.Module())  # type: ignore[assignment]
+        children, _, _ = tables_of(root)
+        root = children.get(part) or children.setdefault(part, nn.Module())
+    _, parameters, buffers = tables_of(root)
     if member.trainable:
-        root._parameters[leaf] = nn.Parameter(tensor, requires_grad=tensor.is_floating_point() or tensor.is_complex())
+        parameters[leaf] = nn.Parameter(tensor, requires_grad=tensor.is_floating_point() or tensor.is_complex())
     else:
-        root._buffers[leaf] = tensor
+        buffers[leaf] = tensor
 
 
 class Snapshot:
@@ -33,7 +36,7 @@ class Snapshot:
     """
 
     def __init__(self, root: nn.Module, members: Iterable[Member]) -> None:
-        self._root_tables = _tables_of(root)
+        self._root_tables = tables_of(root)
         # Each entry of a dict that the walk went through: the dict, the key and what it held.
         self._holders: list[Any] = []
         self._keys: list[str] = []
@@ -50,7 +53,7 @@ class Snapshot:
 
     def still_holds(self, root: nn.Module) -> bool:
         return (
-            all(map(operator.is_, _tables_of(root), self._root_tables))
+            all(map(operator.is_, tables_of(root), self._root_tables))
             and all(map(operator.is_, map(dict.get, self._holders, self._keys), self._held))
             # `parameter.data = ...` changes these in the same object.
             and list(map(_traits_of, self.by_name.values())) == self._traits
@@ -94,19 +97,16 @@ class Snapshot:
         return tensor
 
 
-def _tables_of(module: nn.Module) -> tuple[object, ...]:
-    return module._modules, module._parameters, module._buffers
-
-
 def _absent(member: Member, reason: str) -> Error:
     return Error(f"the program needs {member.name!r}, {reason}", Code.INVALID_STATE)
 
 
 def _why_absent(module: nn.Module, leaf: str) -> str:
-    if f"{leaf}_orig" in module._parameters:
+    children, parameters, _ = tables_of(module)
+    if f"{leaf}_orig" in parameters:
         return "which pruning or a weight hook has replaced; undo that, as torch.nn.utils.prune.remove does"
-    if f"{leaf}_v" in module._parameters:
+    if f"{leaf}_v" in parameters:
         return "which weight_norm has replaced; call remove_weight_norm"
-    if "parametrizations" in module._modules:
+    if "parametrizations" in children:
         return "which a parametrization has replaced; call remove_parametrizations"
     return "which was removed from the model"

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from executorch_go import _compare, _trial
 from executorch_go._diff import comparison
@@ -23,6 +22,7 @@ from executorch_go._native.diff_messages import Fact
 from executorch_go._native.runtime import Handle
 from executorch_go._regression import causes, isolated
 from executorch_go._text import quoted
+from executorch_go._torch_private import tree_leaves
 
 _RUNTIMES = {"executorch_go": _trial.results_of, "executorch": isolated.results_of}
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}

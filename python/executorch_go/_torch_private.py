@@ -1,0 +1,79 @@
+"""Every private API of torch that loading and running a program needs. `make test-torch` tries them on other releases.
+
+`_export` and `_ship` have others of their own. They run only beside ExecuTorch, which fixes the release of torch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._pytree import register_pytree_node as register_pytree_node
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
+from torch.utils._pytree import tree_structure as tree_structure
+from torch.utils._pytree import tree_unflatten as tree_unflatten
+
+# The library that links all the others.
+EXTENSION_FILE = torch._C.__file__
+
+# Modes. Unlike their public twins, these run no Python code, so Ctrl-C cannot leave one in force.
+NoAutocast = torch._C._DisableAutocast
+NoAutograd = torch._C._AutoDispatchBelowADInplaceOrView
+InferenceMode = torch._C._InferenceMode
+set_grad_enabled = torch._C._set_grad_enabled
+
+# What is going on around a call.
+is_profiling = torch._C._autograd._profiler_enabled
+is_inside_transform = torch._C._are_functorch_transforms_active
+
+
+def is_inside_forward_ad() -> bool:
+    return forward_ad._current_level >= 0
+
+
+# torch.compiler.disable would import the compiler, which takes a second.
+disable_compiler_lazily: Callable[[Any], Any] = torch._compile._disable_dynamo
+COMPILER_MODULE = "torch._dynamo"
+
+# The dispatcher's operators.
+all_operator_names = torch._C._dispatch_get_all_op_names
+schemas_named = torch._C._jit_get_schemas_for_operator
+has_any_kernel = torch._C._dispatch_has_kernel
+has_kernel_for_key = torch._C._dispatch_has_kernel_for_dispatch_key
+dispatch_key_of_device = torch._C._dispatch_key_for_device
+
+
+def schema_of(overload: Any) -> Any:
+    return overload._schema
+
+
+def function_of(overload: Any) -> Any:
+    """It skips the overload's own `__call__`, which is Python."""
+    return overload._op
+
+
+# Tensors.
+is_alias_of: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
+
+
+def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """One call, so that Ctrl-C comes before all the copies or after them."""
+    torch._foreach_copy_(tuple(targets), tuple(sources))
+
+
+def was_written(tensor: Tensor) -> bool:
+    return tensor._version > 0
+
+
+# Subclasses of Tensor.
+make_wrapper_subclass = Tensor._make_wrapper_subclass
+NoTorchFunction = torch._C.DisableTorchFunctionSubclass
+disabled_torch_function = torch._C._disabled_torch_function_impl
+
+
+# Modules. `Model` also overrides `_apply` and `_save_to_state_dict`.
+def tables_of(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Its own children, parameters and buffers, by name."""
+    return module._modules, module._parameters, module._buffers
