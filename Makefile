@@ -30,8 +30,14 @@ test-newest: build/installed
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements-newest.txt
 	PYTHONPATH=python $(NEWEST)/bin/python -m pytest -n 2 $(addprefix tests/test_,api_surface.py delegates.py llm_operators.py newer_api.py)
 
-test-windows:
-	tools/wine/test.sh $(CACHE)/wine ./loader ./datamap ./internal/atomicfile
+# What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.
+PORTABLE := --without-exporter $(patsubst %,tests/test_%.py,programs training data saving fusion packed_products quantize cli)
+
+test-windows: $(DEV_STAMP)
+	PATH=$(BIN):$$PATH tools/platforms/windows.sh $(CACHE)/windows $(PORTABLE)
+
+test-arm64: $(DEV_STAMP)
+	PATH=$(BIN):$$PATH tools/platforms/arm64.sh $(CACHE)/arm64 $(PORTABLE)
 
 lint: dev $(GOLANGCI)
 	$(GOLANGCI) run

@@ -17,6 +17,46 @@ import executorch_go.testing  # noqa: F401
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 
+EXPORTER = {"accelerate", "executorch", "peft", "torchao", "transformers"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-exporter", action="store_true", help="skip the tests that need ExecuTorch or Hugging Face's packages"
+    )
+
+
+def skip_if_it_needs_the_exporter(config, failure):
+    if config.getoption("without_exporter") and (failure.name or "").partition(".")[0] in EXPORTER:
+        pytest.skip(f"needs {failure.name}", allow_module_level=True)
+
+
+class Module(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as failure:
+            if isinstance(failure.__cause__, ModuleNotFoundError):
+                skip_if_it_needs_the_exporter(self.config, failure.__cause__)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except ModuleNotFoundError as failure:
+        skip_if_it_needs_the_exporter(item.config, failure)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
+
+
 def pytest_configure(config):
     """Starts from the exports that `make exports` stored. Their names are digests, so a stale one is not found."""
     stored = Path(__file__).parent / "data/exports"
@@ -27,6 +67,12 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def exporter():
+    """Under --without-exporter, skips the test before its other fixtures start."""
+    importlib.import_module("executorch")
 
 
 @pytest.fixture

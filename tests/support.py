@@ -1,5 +1,7 @@
 """What several test files share."""
 
+import importlib
+import os
 import shutil
 import subprocess
 import sys
@@ -33,11 +35,29 @@ REFUSALS = {
     ],
 }
 
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc or resource limits")
+needs_links = pytest.mark.skipif(sys.platform == "win32", reason="making links needs a privilege")
+
 
 def files(name, into=None):
     """The program and data paths of a stored case, or of a writable copy of it."""
+    if name.startswith("delegated"):
+        importlib.import_module("executorch")
     folder = shutil.copytree(PROGRAMS / name, into / name) if into else PROGRAMS / name
     return folder / "model.pte", sorted(folder.glob("*.ptd"))
+
+
+def make_old(paths):
+    """On Windows, a save leaves what other saves wrote in the last minute alone."""
+    for path in paths:
+        os.utime(path, (1e9, 1e9))
+
+
+def eager_phi3():
+    """The model that the stored phi-3 cases were exported from."""
+    import export_phi3_lora
+
+    return export_phi3_lora.build("tiny")
 
 
 def calls(name):
@@ -169,8 +189,10 @@ def single_operator(name, arguments, results, *, constant=False, external=None):
 def run_isolated(code, *arguments, timeout=300):
     """Runs code that could crash or hang in a process of its own, with caps on time and memory."""
     prelude = f"""
-import resource, sys
-resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
+import sys
+if sys.platform == "linux":
+    import resource
+    resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
 sys.path[:0] = {[str(ROOT / "tests"), str(ROOT / "tools")]!r}
 """
     command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]

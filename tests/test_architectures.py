@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 import transformers as hf
 from executorch.exir import ExecutorchBackendConfig, to_edge
-from make_programs import LOOSE, Fn, R, call, infer, train
+from make_programs import Fn, R, call, infer, loose, train
 from support import replay
 
 import executorch_go as eg
@@ -75,7 +75,7 @@ def test_decoder_with_a_kv_cache(reinplace, kept_export):
         runs = [(text[:, at : at + 1].clone(), torch.tensor([at])) for at in range(6)]
         with torch.no_grad():
             logits = net(text, use_cache=False).logits
-            edge = to_edge(torch.export.export(model, runs[0], strict=True), compile_config=LOOSE)
+            edge = to_edge(torch.export.export(model, runs[0], strict=True), compile_config=loose())
         # Token by token, it must give what one pass over the whole text gives.
         recorded = [call(run, [logits[:, at : at + 1].clone()]) for at, run in enumerate(runs)]
         return edge.to_executorch(ExecutorchBackendConfig(run_reinplace_pass=reinplace)), recorded

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from executorch.exir import ExecutorchBackendConfig, to_edge
-from make_programs import LOOSE, Fn, R
+from make_programs import Fn, R, exir, loose
 from support import FORMATS, assert_same, data_of, files, inputs
 from torch import nn
 from torch.autograd import forward_ad
@@ -21,7 +20,7 @@ def test_only_the_loss_is_differentiable():
     net = nn.Linear(3, 2)
     eager, x = Fn(lambda s, x: (s.net(x).detach(), s.net(x).square().mean()), net=net), R(4, 3)
     joint = _export_forward_backward(export(eager, (x,)), joint_loss_index=1)
-    program = to_edge(joint, compile_config=LOOSE).to_executorch().buffer
+    program = exir().to_edge(joint, compile_config=loose()).to_executorch().buffer
     model = eg.load(program, loss_index=1)
     model.net.bias.requires_grad_(False)
     (model(x)[1] * 3).backward()
@@ -94,7 +93,11 @@ def test_a_method_without_gradients_warns_if_it_may_be_part_of_a_loss():
         "forward": _export_forward_backward(export(Fn(lambda s, x, y: F.mse_loss(s.net(x), y), net=net), (x, y))),
         "predict": export(Fn(lambda s, x: s.net(x), net=net), (x,)),
     }
-    program = to_edge(methods, compile_config=LOOSE).to_executorch(ExecutorchBackendConfig(external_constants=True))
+    program = (
+        exir()
+        .to_edge(methods, compile_config=loose())
+        .to_executorch(exir().ExecutorchBackendConfig(external_constants=True))
+    )
     model = eg.load(program.buffer, data_of(program))
     with pytest.warns(UserWarning, match="'predict' ran on the trained weights with autograd on"):
         (model(x, y) + model.run_method("predict", [x]).sum()).backward()

@@ -5,14 +5,13 @@ import re
 import shutil
 from pathlib import Path
 
-import export_phi3_lora
 import planted
 import pytest
 import torch
 from make_programs import Fn, R, infer
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import FORMATS, ROOT, data_of, files, inputs, single_operator
+from support import FORMATS, ROOT, data_of, eager_phi3, files, inputs, single_operator
 from torch import nn
 
 import executorch_go as eg
@@ -148,7 +147,7 @@ def test_weights_that_cannot_be_compared_do_not_hide_the_results():
 def test_against_eager_the_weights_that_differ_come_first(fault, tmp_path):
     program, data, given = planted.plant(fault, tmp_path)
     with pytest.raises(AssertionError) as failure:
-        assert_matches_eager(program, export_phi3_lora.build("tiny"), given, data=data)
+        assert_matches_eager(program, eager_phi3(), given, data=data)
     cause, heading, *lines = str(failure.value).splitlines()
     assert re.search(planted.NAMES[fault], cause) and "the most changed first" in heading
     shares = [float(share) for line in lines for share in re.findall(r"([\d.]+)% in all", line)]

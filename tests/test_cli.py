@@ -1,11 +1,13 @@
 import json
 import os
+import re
 import struct
+import subprocess
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import FORMATS, files, run_isolated
+from support import FORMATS, PROGRAMS, ROOT, files, linux_only, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -26,7 +28,7 @@ def test_inspect(capsys):
     assert method["operators"]["aten::mm.out"] == 40 and method["inputs"][0]["sizes"] == [1, 10]
     for path, text in [
         (PROGRAM, "lora_A.default.weight"),
-        (files("delegated_xnnpack")[0], "XnnpackBackend"),
+        (PROGRAMS / "delegated_xnnpack/model.pte", "XnnpackBackend"),
         (FORMATS / "bundle_1.4.bpte", "test cases"),
         (FORMATS / "ours_1.ptd", "bfloat16[]"),
     ]:
@@ -34,6 +36,7 @@ def test_inspect(capsys):
     assert cli("inspect", __file__) == 1 and "unknown identifier" in capsys.readouterr().err
 
 
+@linux_only
 def test_inspect_reads_no_weights(tmp_path):
     path, size = tmp_path / "base.ptd", 15 * 2**30
     eg.save_ptd({"w": b"x" * 0x1234}, path)
@@ -60,12 +63,12 @@ def test_verify(capsys, tmp_path):
     for arguments, status, text in [
         ([PROGRAM, BASE, ADAPTER], 0, "ok"),
         ([FORMATS / "bundle_1.4.bpte", FORMATS / "external_1.4.ptd"], 0, "ok"),
-        ([files("delegated_xnnpack")[0]], 0, "ok"),
+        ([PROGRAMS / "delegated_xnnpack/model.pte"], 0, "ok"),
         ([PROGRAM, BASE], 1, "lora_A"),
         ([foreign, BASE], 1, "ours::mm.out"),
         ([BASE], 1, "it is a .ptd"),
         ([files("view_of_map_operand")[0]], 1, "nothing wrote"),
-        ([tmp_path / "absent"], 1, "no such file"),
+        ([tmp_path / "absent"], 1, "cannot open"),
     ]:
         assert cli("verify", *arguments) == status and text in capsys.readouterr().out
     for wrong in (["verify"], [], ["convert", BASE, "out.txt"]):
@@ -103,3 +106,9 @@ def test_it_starts_without_torch(tmp_path):
         """,
         *(PROGRAM, BASE, ADAPTER, tmp_path / "out.safetensors"),
     )
+
+
+def test_the_installed_command_tells_its_version():
+    declared = re.search(r'^version = "(.+)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1]
+    assert eg.__version__ == declared
+    assert subprocess.check_output(["executorch-go", "--version"], text=True) == f"executorch-go {declared}\n"

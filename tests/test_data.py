@@ -1,6 +1,7 @@
 """Loaders, data maps and stores."""
 
 import array
+import gc
 import os
 import random
 import re
@@ -9,9 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from executorch.exir._serialize._cord import Cord
-from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
-from support import FORMATS, calls, files, replay, run_isolated
+from support import FORMATS, calls, files, linux_only, make_old, needs_links, replay, run_isolated
 
 import executorch_go as eg
 from executorch_go._engine import executorch_runtime
@@ -73,6 +72,7 @@ def test_programs_from_loaders(open_loader):
     replay(module, calls("phi3_lora_split"))
 
 
+@linux_only
 def test_locking_copies_no_page(path):
     path.write_bytes(bytes(4 << 20))
     eg.MmapDataLoader(path, "advise").load(0, 4 << 20)
@@ -83,6 +83,7 @@ def test_locking_copies_no_page(path):
     assert status_kib("VmLck") == locked
 
 
+@linux_only
 def test_a_refused_lock_names_the_limit(path):
     path.write_bytes(SAMPLE)
     run_isolated(
@@ -117,6 +118,9 @@ def random_value(chance):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_random_stores_round_trip(seed, tmp_path):
+    from executorch.exir._serialize._cord import Cord
+    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
+
     chance, store, tagged = random.Random(seed), eg.NamedDataStore(alignment=[1, 24, 128][seed % 3]), {}
     for index in range(20):
         key, value, tag = f"clé {index}\0\n", random_value(chance), chance.choice([None, "a b", "c"])
@@ -160,6 +164,7 @@ def test_a_pending_conjugation_is_stored(path):
     assert eg.load_ptd(path)["z"].tolist() == [1 - 2j]
 
 
+@pytest.mark.usefixtures("exporter")
 def test_executorchs_runtime_runs_on_our_file(path):
     eg.save_ptd({"weight": torch.arange(6.0).reshape(3, 2).t(), "bias": np.array([1, 2], ">f4"), "blob": b"x"}, path)
     module = executorch_runtime.find()._load_for_executorch(str(FORMATS / "external_1.4.pte"), str(path))
@@ -179,6 +184,7 @@ def test_writes_to_results_reach_nothing(size, path):
     assert loaded["a"].all() and path.read_bytes() == before
 
 
+@linux_only
 def test_loading_is_lazy_and_saving_streams(path):
     before = status_kib("RssAnon")
     eg.save_ptd({"wide": torch.arange(1024.0).expand(32 * 1024, 1024)}, path)
@@ -188,13 +194,27 @@ def test_loading_is_lazy_and_saving_streams(path):
 
 def test_saving_over_a_loaded_file(tmp_path):
     program, (base,) = files("phi3_lora_external", tmp_path)
+    before = set(base.parent.iterdir())
     module, loaded = eg._load_for_executorch(program, base), eg.load_ptd(base)
-    (link := tmp_path / "link.ptd").symlink_to(base)
-    base.chmod(0o640)
-    eg.save_ptd({key: value + 1 for key, value in loaded.items()}, link)
-    assert link.is_symlink() and base.stat().st_mode & 0o777 == 0o640
-    assert all(torch.equal(value, loaded[key] + 1) for key, value in eg.load_ptd(base).items())
+    for step in (1, 2):
+        eg.save_ptd({key: value + step for key, value in loaded.items()}, base)
+        assert all(torch.equal(value, loaded[key] + step) for key, value in eg.load_ptd(base).items())
     replay(module, calls("phi3_lora_external"))
+    # Windows keeps the old file, under a hidden name, until a save finds it unused.
+    del module, loaded
+    gc.collect()
+    make_old(base.parent.iterdir())
+    eg.save_ptd({"a": b"x"}, base)
+    assert set(base.parent.iterdir()) == before
+
+
+@needs_links
+def test_saving_keeps_a_link_and_the_permissions(path):
+    path.write_bytes(b"old")
+    path.chmod(0o640)
+    (link := path.with_name("link.ptd")).symlink_to(path)
+    eg.save_ptd({"a": b"x"}, link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640 and eg.load_ptd(path)["a"] == b"x"
 
 
 def test_data_map(path):
@@ -222,7 +242,8 @@ def test_data_map(path):
         ("\ud800", b"", {}, "valid Unicode"),
         ("k", [1.0], {}, "key 'k'.*not list"),
         ("k", np.array(["text"]), {}, "key 'k'"),
-        ("k", np.zeros(1, np.longdouble), {}, "key 'k'.*float128"),
+        ("k", np.zeros(1, "datetime64[s]"), {}, "key 'k'"),
+        pytest.param("k", np.zeros(1, np.longdouble), {}, "key 'k'.*float128", marks=linux_only),
         ("k", torch.ones(2).to_sparse(), {}, "key 'k'"),
         ("k", torch.ones(2, device="meta"), {}, "key 'k'"),
         ("k", torch.ones(1).expand(2**31), {}, "size 2147483648"),
@@ -245,6 +266,7 @@ def test_a_tensor_that_moved_is_not_read(tmp_path):
         store.save(tmp_path)
 
 
+@linux_only
 def test_a_full_disk_leaves_the_old_file(path):
     path.write_bytes(b"old")
     run_isolated(

@@ -9,7 +9,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
-from make_programs import LOOSE, Fn, R, infer
+from make_programs import Fn, R, infer, loose
 from support import ROOT, assert_same, calls, files, run_isolated
 from torch import nn
 from torch.export.experimental import _export_forward_backward
@@ -156,7 +156,7 @@ def test_training_through_a_delegate(kept_export):
         model, given = Fn(lambda s, x, y: (s.net(x) - y).square().mean(), net=net), (R(3, 4), R(3, 2))
         joint = _export_forward_backward(torch.export.export(copy.deepcopy(model), given))
         partitioner = XnnpackPartitioner(force_non_static_weights_for_f32_linear=True)
-        edge = to_edge_transform_and_lower(joint, partitioner=[partitioner], compile_config=LOOSE)
+        edge = to_edge_transform_and_lower(joint, partitioner=[partitioner], compile_config=loose())
         sgd, steps = torch.optim.SGD(model.parameters(), 0.3), []
         for _ in range(4):
             sgd.zero_grad()

@@ -166,6 +166,10 @@ def test_a_chain_makes_each_kind_of_view(kernel_runs):
     assert kernel_runs == [True, True]
 
 
+def test_the_kernels_run_on_torchs_threads():
+    assert native.openmp()
+
+
 def test_the_threads_change_no_bit(tmp_path, monkeypatch):
     needs_kernels()
     decoders.eager("usual", tmp_path)

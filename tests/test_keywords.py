@@ -4,8 +4,7 @@ import warnings
 
 import pytest
 import torch
-from executorch.exir import to_edge
-from make_programs import LOOSE, Fn, R, infer
+from make_programs import Fn, R, exir, infer, loose
 from support import assert_same, files, inputs
 from torch.utils._pytree import tree_map
 from transformers.modeling_outputs import CausalLMOutput
@@ -29,7 +28,9 @@ def keywords():
 
 
 def exported(module, *positional, **named):
-    return eg.load(to_edge(torch.export.export(module, positional, named), compile_config=LOOSE).to_executorch().buffer)
+    return eg.load(
+        exir().to_edge(torch.export.export(module, positional, named), compile_config=loose()).to_executorch().buffer
+    )
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
-from make_programs import LOOSE, Fn, R, T, each, infer, scan, train
+from make_programs import Fn, R, T, each, infer, loose, scan, train
 from support import assert_same, calls, check_export, data_of, files, inputs, single_operator
 from torch import nn
 from torch.export import Dim, export
@@ -122,7 +122,7 @@ def test_an_unplanned_input_is_written(reinplace):
     x, i, v = torch.zeros(2, 2), T([1]), torch.ones(1, 2)
     planning = MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=False)
     config = ExecutorchBackendConfig(memory_planning_pass=planning, run_reinplace_pass=reinplace)
-    program = to_edge(export(Fn(f), (x.clone(), i, v)), compile_config=LOOSE).to_executorch(config)
+    program = to_edge(export(Fn(f), (x.clone(), i, v)), compile_config=loose()).to_executorch(config)
     written, total = eg._load_for_executorch_from_buffer(program.buffer).forward((x.t(), i, v))
     assert x._version
     assert x.t().tolist() == written.tolist() == [[0, 0], [1, 1]] and total == 2
@@ -134,7 +134,7 @@ def adds_one_in_place():
     def export_for(dtype):
         planning = MemoryPlanningPass(alloc_graph_input=False)
         edge = to_edge(
-            export(Fn(lambda s, x: x.add_(1).sum()), (torch.zeros(2, 2, dtype=dtype),)), compile_config=LOOSE
+            export(Fn(lambda s, x: x.add_(1).sum()), (torch.zeros(2, 2, dtype=dtype),)), compile_config=loose()
         )
         return edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning)).buffer
 

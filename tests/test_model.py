@@ -8,13 +8,11 @@ import subprocess
 import sys
 import warnings
 
-import export_phi3_lora
 import pytest
 import torch
 import torch.nn.functional as F
-from executorch.exir import ExecutorchBackendConfig, to_edge
-from make_programs import LOOSE, Fn, R, infer, train
-from support import ROOT, assert_same, calls, data_of, files, inputs
+from make_programs import Fn, R, exir, infer, loose, train
+from support import ROOT, assert_same, calls, data_of, eager_phi3, files, inputs
 from torch import nn
 from torch.export import export
 from torch.export.experimental import _export_forward_backward
@@ -35,7 +33,7 @@ def fit(model, steps, optimizer=None):
 
 def test_thirty_adamw_steps_follow_eager_peft():
     batches, results = torch.randint(2, 128, (30, 2, 1, 10)), []
-    for model in (eg.load(*files(PHI3)), export_phi3_lora.build("tiny")):
+    for model in (eg.load(*files(PHI3)), eager_phi3()):
         trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         optimizer = torch.optim.AdamW(trained.values(), 1e-3)
         schedule, losses = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 30), []
@@ -68,7 +66,7 @@ def test_load_lists_everything_that_is_wrong(tmp_path):
 
 
 def test_repr_and_structure():
-    model, eager = eg.load(*files(PHI3)), export_phi3_lora.build("tiny")
+    model, eager = eg.load(*files(PHI3)), eager_phi3()
     assert "forward(int64[1, 10], int64[1, 10]) -> float32[]" in repr(model)
     frozen = sum(t.numel() for t in [*eager.parameters(), *eager.buffers()] if not t.requires_grad)
     assert f"trainable params: 3,072 || frozen params: {frozen:,}" in repr(model)
@@ -104,7 +102,11 @@ def test_other_methods_see_the_trained_weights(attribute, named, shares):
         "forward": _export_forward_backward(export(Fn(lambda s, x, y: F.mse_loss(s.net(x), y), net=net), (x, R(4, 2)))),
         "predict": export(Fn(lambda s, x: (m := getattr(s, attribute))(x) + m.bias * 2, **{attribute: net}), (x,)),
     }
-    program = to_edge(methods, compile_config=LOOSE).to_executorch(ExecutorchBackendConfig(external_constants=named))
+    program = (
+        exir()
+        .to_edge(methods, compile_config=loose())
+        .to_executorch(exir().ExecutorchBackendConfig(external_constants=named))
+    )
     model = eg.load(program.buffer, data_of(program))
     fit(model, 3)
     with warnings.catch_warnings(record=True) as caught:
@@ -212,7 +214,7 @@ def test_two_joint_graphs_share_only_equal_parameters(same):
         name: _export_forward_backward(export(Fn(lambda s, x: s.net(x).sum(), net=net), (x,)))
         for name, net in nets.items()
     }
-    program = to_edge(methods, compile_config=LOOSE).to_executorch().buffer
+    program = exir().to_edge(methods, compile_config=loose()).to_executorch().buffer
     if not same:
         with pytest.raises(eg.Error, match=r"each train another 'net\.weight'"):
             eg.load(program)

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from executorch.devtools import Inspector
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
@@ -15,6 +14,8 @@ def test_the_inspector_reads_our_etdump(debug, tmp_path):
         module(torch.ones(1, 3))
     paths = [str(tmp_path / "run.etdp"), str(tmp_path / "debug.bin") if debug else None]
     module.write_etdump_result_to_file(*paths)
+    from executorch.devtools import Inspector
+
     (block,) = Inspector(etdump_path=paths[0], debug_buffer_path=paths[1]).event_blocks
     events = {event.name: event for event in block.events}
     product = events["native_call_addmm.out"]

@@ -43,6 +43,7 @@ def path(request, monkeypatch):
 
 @pytest.mark.parametrize("transposed", [True, False])
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.usefixtures("exporter")
 def test_products(dtype, transposed, path, tmp_path):
     packings = [
         (4, 32, 70, 300),
@@ -63,6 +64,7 @@ def test_products(dtype, transposed, path, tmp_path):
             assert_same(model(x), (x.double() @ (expanded.t() if transposed else expanded)).to(dtype))
 
 
+@pytest.mark.usefixtures("exporter")
 def test_weights_in_16_bits_are_rounded_as_those_dtypes_do(path, tmp_path):
     for dtype in DTYPES[1:]:
         weight, x = R(64, 96).to(dtype), torch.eye(96, dtype=dtype)
@@ -166,6 +168,7 @@ def test_any_group_keeps_within_the_memory_limit(group, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["mixed_mm", "mixed_linear"])
+@pytest.mark.usefixtures("exporter")
 def test_mixed_products(name, path, tmp_path):
     levels = torch.randint(-128, 128, (64, 64), dtype=torch.int8)
     x, scales = R(3, 64), torch.rand(64) if name == "mixed_mm" else torch.rand(64, 2)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch
-from support import FORMATS, files, inputs
+from support import FORMATS, files, inputs, make_old, needs_links
 
 import executorch_go as eg
 from executorch_go import _cli
@@ -26,6 +26,8 @@ def renamed(model, base):
 
 
 def replaced_by_a_copy(model, base):
+    if sys.platform == "win32":
+        pytest.skip("os.replace refuses a loaded file")
     os.replace(shutil.copy(base, base.with_name("copy")), base)
     return base
 
@@ -35,7 +37,9 @@ def linked(model, base):
     return link
 
 
-@pytest.mark.parametrize("change", [lambda model, base: base, closed, renamed, replaced_by_a_copy, linked])
+@pytest.mark.parametrize(
+    "change", [lambda model, base: base, closed, renamed, replaced_by_a_copy, pytest.param(linked, marks=needs_links)]
+)
 @pytest.mark.parametrize("source", [str, lambda path: path.read_bytes()])
 def test_saving_does_not_destroy_the_base(change, source, tmp_path):
     program, (base,) = files("phi3_lora_external", tmp_path)
@@ -78,10 +82,13 @@ def test_killed_saves_do_not_pile_up(tmp_path):
                 time.sleep(0.005)
             process.kill()
         assert len(os.listdir(tmp_path)) == 1
+        if sys.platform == "win32":
+            make_old(tmp_path.iterdir())
     eg.save_ptd({"a": b"x"}, tmp_path / "last.ptd")
     assert os.listdir(tmp_path) == ["last.ptd"]
 
 
+@needs_links
 def test_dangling_links_and_long_names(tmp_path):
     model, store = eg.load(*files("phi3_lora")), eg.NamedDataStore()
     store.add("a", b"x", tag="t" * 251)
@@ -97,7 +104,7 @@ def test_dangling_links_and_long_names(tmp_path):
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     program, _ = files("phi3_lora", tmp_path)
-    monkeypatch.setenv("HOME", str(program.parent))
+    monkeypatch.setenv("USERPROFILE" if sys.platform == "win32" else "HOME", str(program.parent))
     monkeypatch.chdir(tmp_path)
     model, store = eg.load("~/model.pte"), eg.NamedDataStore()
     model.save("~/a.ptd")

@@ -6,14 +6,12 @@ import subprocess
 import sys
 import zlib
 
-import export_phi3_lora
 import numpy as np
 import pytest
 import torch
-from executorch.exir.passes import MemoryPlanningPass
-from make_programs import Fn, R, infer
+from make_programs import Fn, R, exir, infer
 from safetensors.torch import load_file, save_file
-from support import FORMATS, files, inputs
+from support import FORMATS, eager_phi3, files, inputs
 
 import executorch_go as eg
 from executorch_go._compare import difference
@@ -125,7 +123,7 @@ def test_pytest_6(pytester, request):
 
 
 def test_a_check_leaves_inputs_and_generators_alone():
-    planning = MemoryPlanningPass(alloc_graph_input=False)
+    planning = exir().passes.MemoryPlanningPass(alloc_graph_input=False)
     eager = Fn(lambda s, x: x.add_(1) + torch.rand(2))
     program = infer(eager, (R(2),), memory_planning_pass=planning)[0].buffer
     x, state = np.zeros(2, "f4"), torch.get_rng_state()
@@ -166,7 +164,7 @@ def test_a_bundled_case_may_expect_only_the_loss():
 
 
 def test_assert_matches_eager():
-    (program, data), given, eager = files("phi3_lora_split"), inputs("phi3_lora_split"), export_phi3_lora.build("tiny")
+    (program, data), given, eager = files("phi3_lora_split"), inputs("phi3_lora_split"), eager_phi3()
     assert_matches_eager(program, eager, given, data=data)
     assert_matches_eager(eg.load(program, data), eager, given)
     assert all(parameter.grad is None for parameter in eager.parameters())
@@ -194,7 +192,7 @@ def test_tolerances_hide_nothing():
 
 
 def test_a_model_is_checked_with_its_current_weights():
-    model, eager = eg.load(*files("phi3_lora_split")), export_phi3_lora.build("tiny")
+    model, eager = eg.load(*files("phi3_lora_split")), eager_phi3()
     weights = {name: value * 2 for name, value in model.state_dict().items()}
     model.load_state_dict(weights, assign=True)
     eager.load_state_dict(weights, strict=False)

@@ -1,7 +1,10 @@
-import export_phi3_lora
+import os
+import random
+
+import decoders
 import pytest
 import torch
-from support import assert_same, calls, files, inputs
+from support import assert_same, calls, eager_phi3, files, inputs
 
 import executorch_go as eg
 
@@ -10,7 +13,7 @@ import executorch_go as eg
 def test_thirty_sgd_steps_follow_eager(name, tmp_path):
     program, data = files(name, tmp_path)
     before = [path.read_bytes() for path in (program, *data)]
-    trainer, eager = eg._load_for_executorch_for_training(program, data), export_phi3_lora.build("tiny")
+    trainer, eager = eg._load_for_executorch_for_training(program, data), eager_phi3()
     sgd = eg.get_sgd_optimizer(trainer.named_parameters(), 0.1, momentum=0.9)
     reference = torch.optim.SGD(eager.parameters(), 0.1, momentum=0.9)
     losses = []
@@ -57,3 +60,25 @@ def test_sgd_options_and_checks():
 def test_an_inference_program_has_no_backward_pass():
     with pytest.raises(eg.Error, match="has no backward pass"):
         eg._load_for_executorch_for_training(*files("wrong_inputs")).named_parameters()
+
+
+@pytest.mark.parametrize("bits", [32, 8, 4])
+def test_a_decoder_learns_as_eager_does_and_is_saved_over_its_own_file(bits, tmp_path):
+    """It needs no exporter, so that every platform runs it."""
+    eager, weights = decoders.eager("usual", tmp_path), tmp_path / "weights.ptd"
+    if bits < 32:
+        eg.quantize(decoders.FOLDER / "usual.pte", weights, output=tmp_path / "packed.ptd", bits=bits, progress=False)
+        os.replace(tmp_path / "packed.ptd", weights)
+        eager.load_state_dict(eg.load_ptd(weights))
+    model, batch = decoders.load("usual", tmp_path), decoders.batch(random.Random(0), rows=2, length=40)
+    losses = []
+    for each in (model, eager):
+        optimizer = torch.optim.SGD(each.parameters(), 0.05)
+        for _ in range(5):
+            optimizer.zero_grad()
+            (loss := each(*batch)).backward()
+            optimizer.step()
+            losses.append(loss.item())
+    assert losses[:5] == pytest.approx(losses[5:], rel=1e-4) and losses[4] < losses[0]
+    model.save(weights, complete=True)
+    assert_same([decoders.load("usual", tmp_path)(*batch), model(*batch)], [eager(*batch)] * 2)
