@@ -1,6 +1,23 @@
 """Load, run and train ExecuTorch programs on PyTorch's kernels.
 
-Importing the package starts neither torch nor Go: each name is imported when it is first used.
+Start with `load`, which makes a `torch.nn.Module` of a program. Importing the package starts neither torch nor Go: each
+name is imported when it is first used.
+
+The docstrings use these terms:
+
+- A *program* is a `.pte` file. It has one or more *methods*, such as `forward`.
+- A *data file* is a `.ptd` or `.safetensors` file. It holds tensors, or untyped *blobs* of bytes, under *keys*.
+- A *joint graph* is a method that computes both the forward and the backward pass. Its *user outputs* are the model's
+  own, such as the loss, as opposed to the gradients and the parameters that follow them.
+- An *export* is a folder that `export` made. Its *base* is the checkpoint that holds the frozen weights, and an
+  *adapter* is a set of trained weights.
+- A *delegate* is a part of a program that was compiled for a *backend*, such as XNNPACK. A program that has one runs on
+  ExecuTorch's own runtime, which the extra `delegates` installs.
+
+Among the types, `StrPath` is a `str` or an `os.PathLike`, and `BytesLike` is any object with the buffer protocol.
+`DataPaths` is a path, a `PyDataLoader`, a list of them, or None.
+
+A `TypeError`, `ValueError`, `KeyError` or `IndexError` that a docstring lists is also an `executorch_go.Error`.
 """
 
 import importlib

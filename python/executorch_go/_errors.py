@@ -19,7 +19,20 @@ class Code(enum.IntEnum):
 
 
 class Error(RuntimeError):
-    """Any failure of this package. `code` is ExecuTorch's number for it."""
+    """The `RuntimeError` that this package raises when something fails.
+
+    Some errors are also a `TypeError`, `ValueError`, `KeyError`, `IndexError` or `AttributeError`, so that code which
+    was written for ExecuTorch catches them as before.
+
+    Args:
+        message: What went wrong.
+        code: ExecuTorch's number for this kind of failure.
+
+    Attributes:
+        code (int): ExecuTorch's number for this kind of failure. The usual ones are 0x01 (internal), 0x02 (invalid
+            state), 0x10 (not supported), 0x12 (invalid argument), 0x14 (missing operator), 0x20 (not found), 0x21 (out
+            of memory), 0x22 (cannot access a file), 0x23 (invalid program) and 0x24 (invalid data file).
+    """
 
     __module__ = "executorch_go"
 

@@ -158,7 +158,20 @@ class Report(dict[str, Any]):
 
 
 def inspect(path: StrPath) -> Report:
-    """Describes a .pte, .bpte, .ptd or .safetensors file, a checkpoint, or an export's folder."""
+    """Describes a program or a data file, without reading its weights or running it.
+
+    Args:
+        path: A `.pte`, `.bpte`, `.ptd` or `.safetensors` file, a checkpoint's folder, or an export's folder.
+
+    Returns:
+        A dict of plain data, the same that `executorch-go inspect --json` prints, which shows as tables when it is
+        printed. It has `path`, `format` and `bytes`. A program adds `methods`, with the inputs, outputs, trainable
+        parameters, operators and predicted memory of each. Data files add `keys`, and an export adds its settings as
+        `export`.
+
+    Raises:
+        Error: If a file cannot be opened, is damaged, or has another format.
+    """
     export = export_at(path)
     sources = [FileSource(file) for file in ([export.program] if export else checkpoint_files(path))]
     kind = sources[0].identify()

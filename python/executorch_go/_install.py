@@ -71,9 +71,14 @@ class Installation:
 
 
 def install() -> Installation:
-    """Redirects later imports of ExecuTorch's loaders, runtime and training module. ExecuTorch need not be installed.
+    """Makes later imports of ExecuTorch's loaders, runtime and training module give this package's instead.
 
-    Names that other modules have imported already stay as they are.
+    Use it for code whose imports you cannot edit. ExecuTorch need not be installed. Names that other modules have
+    imported already stay as they are.
+
+    Returns:
+        A context manager that calls `uninstall` at the end of a `with` block, unless the imports were redirected before
+        this call. Without a `with` block, they stay redirected until you call `uninstall`.
     """
     with _lock:
         if _displaced:
@@ -85,7 +90,7 @@ def install() -> Installation:
 
 
 def uninstall() -> None:
-    """Undoes install(), and does nothing if that is not in effect."""
+    """Undoes `install` for later imports. It does nothing if `install` is not in effect."""
     with _lock:
         while _displaced:
             _place(*_displaced.popitem())

@@ -8,7 +8,14 @@ from executorch_go._text import shaped
 
 @dataclasses.dataclass(frozen=True)
 class TensorLayout:
-    """`dtype` is PyTorch's name for it, and `dim_order` lists the dimensions from outermost to innermost."""
+    """The dtype, shape and memory order of a stored tensor. `DataMap.layout` gives one.
+
+    Attributes:
+        dtype: PyTorch's name for the dtype, such as `"float32"`.
+        sizes: The size of each dimension.
+        dim_order: The dimensions in the order that they have in memory, from the outermost to the innermost. A
+            contiguous tensor has `(0, 1, 2, ...)`.
+    """
 
     dtype: str
     sizes: tuple[int, ...]

@@ -47,7 +47,11 @@ class _Collected:
 
 
 class PteRegression:
-    """Compares a program's results with a golden file, in a folder named after the test's module."""
+    """A pytest fixture that compares a program's results with those stored in a golden file.
+
+    Installing the package makes it available to every test, as the argument `pte_regression`. The golden file is
+    `<test module>/<test name>.safetensors`, beside the test's own file, and `pytest --pte-regen` writes it.
+    """
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
         self._test_file = request.path if hasattr(request, "path") else Path(request.node.fspath)
@@ -89,20 +93,29 @@ class PteRegression:
         atol: float | None = None,
         runtime: str = "executorch_go",
     ) -> None:
-        """Fails the test unless the user outputs and the named gradients are those in its golden file.
+        """Runs a method, and fails the test unless its user outputs and gradients are those in the golden file.
+
+        A missing golden file fails the test too. With `--pte-regen`, the file is written and nothing is compared.
+        Random operators get a fixed seed.
 
         Args:
-            program: A path, bytes or a loaded module. A relative path is also looked for beside the test.
+            program: The path or the contents of a `.pte` file, an export's folder, or a loaded `Model`,
+                `ExecuTorchModule` or `TrainingModule`. A relative path is looked for in the working folder, and then
+                beside the test.
             inputs: A sequence of the method's inputs, or one tensor.
-            data: The program's data files.
+            data: The program's data files, unless it is loaded already. They are looked for in the same places.
             method: The method to run.
-            basename: The golden file's name, in place of the test's.
+            basename: The golden file's name without its extension. The default is the test's name, with a number from
+                the second check of a test on.
             rtol: The relative tolerance. The default depends on the dtype.
             atol: The absolute tolerance. The default depends on the dtype and the expected values.
-            runtime: "executorch" runs the case on ExecuTorch's own kernels, in a process of its own.
+            runtime: `"executorch_go"`, or `"executorch"` to run on ExecuTorch's own kernels in a separate process,
+                which needs the extra `delegates`.
 
         Raises:
-            Error: If the program cannot be loaded or run, or ExecuTorch's runtime crashes.
+            Error: If the program cannot be loaded or run, the golden file cannot be read or written, or ExecuTorch's
+                runtime crashes.
+            ValueError: If the runtime is unknown.
         """
         __tracebackhide__ = True
         from executorch_go._regression import golden

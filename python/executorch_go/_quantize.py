@@ -22,7 +22,17 @@ USUAL_GROUP_SIZES = {4: 32, 8: 0}
 
 @dataclasses.dataclass(frozen=True)
 class Quantized:
-    """What `quantize` wrote. The error is that of the worst weight: the norm of its change, over its own norm."""
+    """What `quantize` wrote. It prints as a short summary.
+
+    Attributes:
+        path: The new `.ptd` file.
+        packed_keys: The number of keys that were quantized.
+        copied_keys: The number of keys that were copied as they were.
+        bytes_before: The size of all values in the original data.
+        bytes_after: The size of all values in the new file.
+        worst_key: The key of the weight that quantizing changed most.
+        worst_error: The norm of that weight's change, divided by the norm of the weight.
+    """
 
     path: Path
     packed_keys: int
@@ -53,12 +63,37 @@ def quantize(
     force: bool = False,
     progress: bool = True,
 ) -> Quantized:
-    """Writes data as one .ptd, with the frozen weights packed that a program only multiplies by or looks rows up in.
+    """Packs a program's frozen weights into 4 or 8 bits, and writes them with the rest of its data as one `.ptd`.
 
-    `program` is a .pte, or an export's folder, which from then on loads with the result. A folder needs no `data` or
-    `output`. `group_size` columns share a scale, and 0 means a whole row: by default 32 for 4 bits, and 0 for 8.
-    `algorithm` is torchao's of that name. `keep` spares keys, each given whole, by some of its dotted parts, or with
-    wildcards. `force` replaces an existing output.
+    The program stays as it is, and takes the new file in place of the old ones. An export's folder loads with the
+    result from then on. A weight is packed if it is a frozen floating-point matrix that the program only multiplies by
+    or uses as an embedding table. All other keys are copied.
+
+    Args:
+        program: A `.pte` file, or a folder that `export` made.
+        data: The data files to pack. They are required with a `.pte`. For an export, the default is its checkpoint.
+        output: The `.ptd` file to write. It is required with a `.pte`. For an export, the default is `base.int4.ptd` or
+            `base.int8.ptd` in its folder.
+        bits: The bits for each element, 4 or 8.
+        group_size: How many columns share a scale, or 0 for a whole row. The default is 32 for 4 bits, and 0 for 8.
+        algorithm: How the scales are chosen, as in torchao: `"affine"`, or `"hqq_scale_only"`, which has a smaller
+            error and is slower.
+        keep: Keys to copy without packing. Give each whole, by dotted parts such as `"lm_head"`, or with wildcards such
+            as `"*.layers.0.*"`.
+        force: Whether to replace the output if it exists.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The path and size of the result, and the worst error.
+
+    Raises:
+        Error: If an option is invalid or missing, the files do not load, the program has delegates, no key can be
+            packed, an entry of `keep` fits no key, or a weight to pack has a NaN or an infinity. Also if the output
+            does not end in `.ptd`, is one of the inputs, exists without `force`, or cannot be written.
+        TypeError: If an option has the wrong type.
+
+    Warns:
+        UserWarning: If an export's folder is read-only, and so cannot record the result, or its base has changed.
     """
     options = _options(bits, group_size, algorithm, keep)
     export = export_at(program)

@@ -37,9 +37,26 @@ def assert_matches_eager(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> None:
-    """Compares a program's outputs, and a joint graph's gradients, with those of the eager module.
+    """Asserts that a program computes the same outputs as the PyTorch module that it was exported from.
 
-    `program` is a path, bytes or a loaded module. The eager module's gradients and buffers are left as they were.
+    For a joint graph, the gradients are compared too. Random operators get a fixed seed. The inputs, and the eager
+    module's gradients and buffers, are left as they were.
+
+    Args:
+        program: The path or the contents of a `.pte` file, an export's folder, or a loaded `Model`, `ExecuTorchModule`
+            or `TrainingModule`.
+        module: The eager module, which is called as `module(*inputs)`.
+        inputs: The inputs for both.
+        data: The program's data files, unless it is loaded already.
+        method: The program's method to run.
+        loss_index: Which of the eager module's outputs is the loss to differentiate.
+        rtol: The relative tolerance. The default depends on the dtype.
+        atol: The absolute tolerance. The default depends on the dtype and the expected values.
+
+    Raises:
+        AssertionError: If a result differs, or the eager module lacks or has frozen a parameter that the program
+            trains. The message names any weights that differ, and the results that differ most.
+        Error: If the program cannot be loaded or run, or data is given for one that is loaded already.
     """
     __tracebackhide__ = True
     session, given = session_of(program, data), as_list(inputs)
@@ -93,7 +110,12 @@ def assert_matches_eager(
 
 @dataclasses.dataclass(frozen=True)
 class BundledTestCase:
-    """One test case of a .bpte. Its `str` suits a pytest id."""
+    """One test case of a bundled program, from `bundled_cases`. Its `str`, such as `forward-0`, suits a pytest id.
+
+    Attributes:
+        method: The name of the method that the case runs.
+        index: The case's position among those of the method, counted from 0.
+    """
 
     method: str
     index: int
@@ -103,7 +125,18 @@ class BundledTestCase:
         return f"{printable(self.method)}-{self.index}"
 
     def check(self, *, rtol: float | None = None, atol: float | None = None) -> None:
-        """Runs the case on a new module. If the method has buffers, its earlier cases run first."""
+        """Runs the case on a fresh module, and asserts that it gives the expected outputs.
+
+        If the method has buffers, its earlier cases run first, so that the state is what the case expects.
+
+        Args:
+            rtol: The relative tolerance. The default depends on the dtype.
+            atol: The absolute tolerance. The default depends on the dtype and the expected values.
+
+        Raises:
+            AssertionError: If an output is not the expected one.
+            Error: If the method cannot be loaded or run.
+        """
         __tracebackhide__ = True
         session = Session(self._program)
         cases = [case for case in self._program.cases if case.method == self.method]
@@ -116,7 +149,18 @@ class BundledTestCase:
 
 
 def bundled_cases(path: StrPath | BytesLike, data: DataPaths = None) -> list[BundledTestCase]:
-    """The test cases of a .bpte, for `pytest.mark.parametrize("case", bundled_cases(path), ids=str)`."""
+    """Lists the test cases that a bundled program carries.
+
+    Use it as in `pytest.mark.parametrize("case", bundled_cases(path), ids=str)`, and call `case.check()` in the test.
+
+    Args:
+        path: The path or the contents of a `.bpte` file.
+        data: The program's data files: a path, a loader or a list of them. A path may name a `.ptd` file, a
+            `.safetensors` file or a checkpoint's folder.
+
+    Raises:
+        Error: If a file cannot be opened, or the bundle is invalid or has no test cases.
+    """
     program = Program(source_of(path), sources_of(data), bundled=True)
     if not program.cases:
         raise Error(f"{program.name!r} has no test cases", Code.NOT_FOUND)

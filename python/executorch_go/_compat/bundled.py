@@ -34,13 +34,33 @@ def run_case(
 
 
 class BundledModule:
+    """A program together with its test cases, from a `.bpte` file.
+
+    `_load_bundled_program_from_buffer` makes one.
+    """
+
     def __init__(self, program: Program) -> None:
         self._session = Session(program)
 
     def verify_result_with_bundled_expected_output(
         self, method_name: str, testset_idx: int, rtol: float = 1e-5, atol: float = 1e-8
     ) -> list[Any]:
-        """Runs one test case and returns its outputs, or raises if they are not the expected ones."""
+        """Runs one test case, and compares its outputs with the expected ones.
+
+        A case may expect only the first outputs, such as a loss. Buffers keep their values from one case to the next.
+
+        Args:
+            method_name: The method that the case belongs to.
+            testset_idx: The case's position among those of the method, counted from 0.
+            rtol: The relative tolerance.
+            atol: The absolute tolerance.
+
+        Returns:
+            All of the method's outputs.
+
+        Raises:
+            Error: If there is no such method or case, the method cannot run, or an output is not the expected one.
+        """
         program = self._session.program
         cases = [case for case in program.cases if case.method == program.method(method_name).name]
         if not 0 <= whole_number(testset_idx, "testset_idx") < len(cases):
@@ -64,7 +84,18 @@ def _load_bundled_program_from_buffer(
     data_map_buffer: BytesLike | None = None,
     data_path: DataPaths = None,
 ) -> BundledModule:
-    """`non_const_pool_size` is unused, as in ExecuTorch."""
+    """Loads a bundled program, which carries its own test cases, from memory.
+
+    Args:
+        buffer: The contents of a `.bpte` file. They are not copied, so do not change them afterwards.
+        non_const_pool_size: Accepted for compatibility, and not used.
+        data_map_buffer: The contents of the program's data file.
+        data_path: The program's data files, in place of `data_map_buffer`.
+
+    Raises:
+        Error: If the buffer is not a valid bundled program, or a data file cannot be opened.
+        TypeError: If the buffer is not bytes-like, or both `data_map_buffer` and `data_path` are given.
+    """
     return BundledModule(Program(BufferSource(buffer), sources_of(_one_of(data_map_buffer, data_path)), bundled=True))
 
 
@@ -76,7 +107,25 @@ def _load_for_executorch_from_bundled_program(
     *,
     data_path: DataPaths = None,
 ) -> ExecuTorchModule:
-    """The second argument may be buffers or paths. Without it, the bundle's own data is used."""
+    """Makes a module that runs the program inside a bundle.
+
+    The module has buffers of its own, so running it does not affect the bundle's test cases.
+
+    Args:
+        ptr: The bundle, from `_load_bundled_program_from_buffer`.
+        data_map_buffer: The program's data files, as buffers or paths. By default, the data that the bundle was loaded
+            with is used.
+        enable_etdump: Whether to record the time of each operator, for `write_etdump_result_to_file`. Operators are
+            then not fused, so calls are slower.
+        debug_buffer_size: The most bytes of operators' results to record as well. It has an effect only with
+            `enable_etdump`.
+        data_path: The program's data files, in place of `data_map_buffer`.
+
+    Raises:
+        Error: If a data file cannot be opened.
+        TypeError: If `ptr` is not a `BundledModule`, both `data_map_buffer` and `data_path` are given, or
+            `debug_buffer_size` is negative.
+    """
     if not isinstance(ptr, BundledModule):
         raise BadTypeError(f"expected a BundledModule, not {type_name(ptr)}")
     program, data = ptr._session.program, _one_of(data_map_buffer, data_path)

@@ -10,7 +10,14 @@ from executorch_go._native.messages import Method, Value
 
 
 class Verification(enum.Enum):
-    """Accepted for compatibility. Both levels verify the whole file."""
+    """How thoroughly ExecuTorch checks a program when it loads it.
+
+    The loaders accept a level for compatibility, and always verify the whole file.
+
+    Attributes:
+        Minimal: The level at which ExecuTorch makes only its basic checks.
+        InternalConsistency: The level at which ExecuTorch also checks the structure of the file.
+    """
 
     Minimal = 0
     InternalConsistency = 1
@@ -20,31 +27,36 @@ class Verification(enum.Enum):
 
 
 class TensorInfo:
+    """The shape and dtype that a program declares for one tensor. `MethodMeta` gives these."""
+
     def __init__(self, value: Value) -> None:
         self._value = value
 
     def sizes(self) -> tuple[int, ...]:
-        """Upper bounds, if the shape is dynamic."""
+        """Returns the tensor's shape. If the shape is dynamic, these are the upper bounds."""
         assert self._value.layout is not None
         return self._value.layout.sizes
 
     def dtype(self) -> int:
+        """Returns the dtype as its number in ExecuTorch's `ScalarType`, such as 6 for float32."""
         assert self._value.layout is not None
         return [dtype.name for dtype in go.tables().dtypes].index(self._value.layout.dtype)
 
     def dtype_name(self) -> str:
-        """As torch spells it, such as "float32"."""
+        """Returns PyTorch's name for the dtype, such as `"float32"`."""
         assert self._value.layout is not None
         return self._value.layout.dtype
 
     def device(self) -> str:
-        """Where the exporter placed the tensor: "cpu", or a name such as "cuda:0"."""
+        """Returns the device that the exporter placed the tensor on, such as `"cpu"` or `"cuda:0"`."""
         return self._value.device
 
     def is_memory_planned(self) -> bool:
+        """Returns whether the exporter reserved room for the tensor in the program's own working memory."""
         return self._value.planned
 
     def nbytes(self) -> int:
+        """Returns the tensor's size in bytes. If the shape is dynamic, this is the size at the upper bounds."""
         return self._value.nbytes
 
     def __repr__(self) -> str:
@@ -55,28 +67,61 @@ class TensorInfo:
 
 
 class MethodMeta:
+    """The inputs, outputs and named tensors that a method declares.
+
+    `method_meta` of a module, a program or a method gives one. It needs no data files, and runs nothing.
+    """
+
     def __init__(self, method: Method) -> None:
         self._method = method
 
     def name(self) -> str:
+        """Returns the method's name."""
         return self._method.name
 
     def num_inputs(self) -> int:
+        """Returns the number of inputs, including those that are not tensors."""
         return len(self._method.inputs)
 
     def num_outputs(self) -> int:
+        """Returns the number of outputs. For a joint graph, that includes the gradients and the parameters."""
         return len(self._method.outputs)
 
     def num_attributes(self) -> int:
+        """Returns the number of attributes, which are the tensors that have a name in the file."""
         return len(self._method.attributes)
 
     def input_tensor_meta(self, index: int) -> TensorInfo:
+        """Describes an input that is a tensor.
+
+        Args:
+            index: The input's position, counted from 0.
+
+        Raises:
+            IndexError: If there is no such input, or it is not a tensor.
+        """
         return self._tensor("input", self._method.inputs, index)
 
     def output_tensor_meta(self, index: int) -> TensorInfo:
+        """Describes an output that is a tensor.
+
+        Args:
+            index: The output's position, counted from 0.
+
+        Raises:
+            IndexError: If there is no such output, or it is not a tensor.
+        """
         return self._tensor("output", self._method.outputs, index)
 
     def attribute_tensor_meta(self, index: int) -> TensorInfo:
+        """Describes a named tensor, such as a parameter or a buffer.
+
+        Args:
+            index: The attribute's position, counted from 0.
+
+        Raises:
+            IndexError: If there is no such attribute.
+        """
         return self._tensor("attribute", self._method.attributes, index)
 
     def _tensor(self, role: str, values: Sequence[Value], index: int) -> TensorInfo:

@@ -17,7 +17,22 @@ from executorch_go._text import quoted, shaped
 
 
 class TrainingModule:
-    """Runs a joint graph, and holds its gradients by name."""
+    """Runs a joint graph and keeps its gradients by name, as ExecuTorch's class of this name does.
+
+    `_load_for_executorch_for_training` makes one from a file. To train with autograd and `torch.optim`, use `load`
+    instead.
+
+    Args:
+        module: The loaded program.
+
+    Attributes:
+        model (ExecuTorchModule): The loaded program.
+        named_grads: The gradients from the last `forward_backward`, or None before the first.
+        named_params: The parameters of the method that `forward_backward` ran last, or None before the first call.
+
+    Raises:
+        TypeError: If `module` is not this package's `ExecuTorchModule`.
+    """
 
     def __init__(self, module: ExecuTorchModule) -> None:
         if not isinstance(module, ExecuTorchModule):
@@ -37,7 +52,19 @@ class TrainingModule:
         return method
 
     def forward_backward(self, method_name: str, inputs: Sequence[Any]) -> list[Any]:
-        """Returns the user outputs, and replaces the gradients."""
+        """Runs the forward and backward passes. The new gradients replace the old ones, and are not added to them.
+
+        Args:
+            method_name: The name of a method that is a joint graph.
+            inputs: The method's inputs, as a list or tuple. A single tensor needs no list. NumPy arrays, DLPack objects
+                and buffers can stand in for tensors.
+
+        Returns:
+            The user outputs, such as the loss.
+
+        Raises:
+            Error: If the method has no backward pass, and in the same cases as `ExecuTorchModule.run_method`.
+        """
         method = self._joint(method_name)
         first_parameter = method.first_parameter
         outputs = self.model._session.run(method_name, inputs, uncopied_from=first_parameter)
@@ -46,19 +73,33 @@ class TrainingModule:
         return outputs[: method.user_outputs]
 
     def named_gradients(self) -> dict[str, Tensor]:
+        """Returns the gradients from the last `forward_backward`, by the names of their parameters.
+
+        Raises:
+            Error: If `forward_backward` has not run yet.
+        """
         if self.named_grads is None:
             raise Error("there are no gradients yet; call forward_backward first", Code.INVALID_STATE)
         return self.named_grads
 
     def named_parameters(self, method_name: str | None = None) -> dict[str, Tensor]:
-        """The very weights of a method: by default the one that ran last, or the main one before any step."""
+        """Returns a method's trainable parameters by name. Changing these tensors in place changes the model.
+
+        Args:
+            method_name: The name of a method that is a joint graph. The default is the one that ran last. Before any
+                has run, it is `forward` if that is a joint graph, and otherwise the first that is.
+
+        Raises:
+            Error: If the method does not exist, has no backward pass or cannot be loaded. A program with delegates
+                gives its parameters only after `forward_backward`, and only without a `method_name`.
+        """
         if method_name is None and self.named_params is not None:
             return self.named_params
         return self.model._session.runner(self._joint(method_name).name).parameters()
 
 
 class ExecuTorchSGD:
-    """torch.optim.SGD over named tensors."""
+    """Stochastic gradient descent over named tensors, computed by `torch.optim.SGD`. `get_sgd_optimizer` makes one."""
 
     def __init__(self, parameters: Mapping[str, Tensor], **options: Any) -> None:
         self._parameters = {name: tensor.detach() for name, tensor in parameters.items()}
@@ -68,7 +109,16 @@ class ExecuTorchSGD:
             group.update(options)
 
     def step(self, gradients: Mapping[str, Tensor], /) -> None:
-        """A parameter without a gradient is skipped, and a surplus gradient ignored."""
+        """Updates the parameters in place, and leaves the gradients unchanged.
+
+        Args:
+            gradients: The gradients by name, as from `TrainingModule.named_gradients`. A parameter without a gradient
+                is skipped, and a gradient without a parameter is ignored.
+
+        Raises:
+            Error: If a gradient's shape or dtype is not that of its parameter. No parameter is changed then.
+            TypeError: If `gradients` is not a dict of tensors.
+        """
         _require_tensors(gradients, "gradients")
         found = {name: gradients[name] for name in self._parameters if name in gradients}
         for name, gradient in found.items():
@@ -99,6 +149,21 @@ def get_sgd_optimizer(
     weight_decay: float = 0.0,
     nesterov: bool = False,
 ) -> ExecuTorchSGD:
+    """Makes an SGD optimizer for the parameters of a `TrainingModule`.
+
+    The options mean what they do in `torch.optim.SGD`, but their ranges and combinations are not checked.
+
+    Args:
+        named_params: The tensors to update, as from `TrainingModule.named_parameters`.
+        lr: The learning rate.
+        momentum: The momentum factor.
+        dampening: The dampening of the momentum.
+        weight_decay: The factor of the L2 penalty.
+        nesterov: Whether to use Nesterov momentum.
+
+    Raises:
+        TypeError: If `named_params` is not a dict of tensors, or one of the four factors is not a number.
+    """
     _require_tensors(named_params, "parameters")
     if not all(isinstance(option, SupportsFloat) for option in (lr, momentum, dampening, weight_decay)):
         raise BadTypeError("lr, momentum, dampening and weight_decay must be numbers")
@@ -108,10 +173,34 @@ def get_sgd_optimizer(
 
 
 def _load_for_executorch_for_training(path: StrPath, data_path: DataPaths = None) -> TrainingModule:
+    """Loads a program with a joint graph from a file, for training as in ExecuTorch.
+
+    An invalid program, or missing data, raises only when the module is used.
+
+    Args:
+        path: A `.pte` file, or a folder that `export` made.
+        data_path: The program's data files: a path, a loader or a list of them. A path may name a `.ptd` file, a
+            `.safetensors` file or a checkpoint's folder. With an export's folder, it takes the place of the base.
+
+    Raises:
+        Error: If a path cannot be opened, or an export's base cannot be found.
+    """
     return TrainingModule(_load_for_executorch(path, data_path))
 
 
 def _load_for_executorch_for_training_from_buffer(
     buffer: BytesLike, data_map_buffer: BytesLike | Sequence[BytesLike] | None = None
 ) -> TrainingModule:
+    """Loads a program with a joint graph from memory, for training as in ExecuTorch.
+
+    The buffers are kept alive and not copied, so do not change them afterwards. Training does not write to them. An
+    invalid program, or missing data, raises only when the module is used.
+
+    Args:
+        buffer: The contents of a `.pte` file.
+        data_map_buffer: The contents of a data file, or a list with those of several.
+
+    Raises:
+        TypeError: If a buffer is not bytes-like.
+    """
     return TrainingModule(_load_for_executorch_from_buffer(buffer, data_map_buffer))

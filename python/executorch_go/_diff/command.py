@@ -44,26 +44,33 @@ def diff(
     method: str = "forward",
     progress: bool = False,
 ) -> Differences:
-    """Compares two data files, two programs or two export folders, reading the weights a chunk at a time.
+    """Finds what differs between two programs, two exports or two sets of weights.
+
+    The weights are read a chunk at a time, so comparing them needs little memory.
 
     Args:
-        old: A `.pte`, an export's folder, a `.ptd` or `.safetensors` file, a checkpoint or a PEFT folder.
+        old: A `.pte` file, an export's folder, a `.ptd` or `.safetensors` file, a checkpoint's folder or a PEFT folder.
             A folder with one `.pte` stands for that and the `.ptd` files beside it.
-        new: The same. A program is compared only with a program.
-        data: Data files of both programs. One replaces any file of a folder that has some of its keys, so a
-            trained `.ptd` replaces an export's adapter. Any other stands in for an export's base.
-        old_data: Further data files of the old one.
-        new_data: Further data files of the new one.
-        inputs: If given, both programs are run, to find the first step where they part. It is a sequence, a dict by
-            the inputs' names, or the path of a data file with those names or with `input.0`, `input.1` and so on.
+        new: What to compare it with, in any of those forms. A program is compared only with a program.
+        data: Data files for both programs. Each replaces any file of a folder that has some of its keys, so a trained
+            `.ptd` replaces an export's adapter. Any other takes the place of an export's base.
+        old_data: Further data files for the old program.
+        new_data: Further data files for the new program.
+        inputs: If given, both programs are run on these, to find the first step whose results differ. Give a sequence,
+            a dict by the inputs' names, or the path of a data file whose keys are those names or `input.0`, `input.1`
+            and so on.
         method: The method to run.
         progress: Whether to show a progress bar once a comparison takes long.
 
     Returns:
-        What differs. It is false if nothing does.
+        The differences. They are false if there are none.
 
     Raises:
-        Error: If a file cannot be read, the two cannot be compared, or a program cannot run on the inputs.
+        Error: If a file cannot be read, only one side is a program, or a program cannot run on the inputs.
+        TypeError: If inputs or data files are given for something that is not a program.
+
+    Warns:
+        UserWarning: If a program needs keys that none of its data files has, so that their values are not compared.
     """
     shared = items_of(data)
     opened: dict[str, Source] = {}

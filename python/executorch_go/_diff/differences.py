@@ -39,9 +39,16 @@ class Findings(msgspec.Struct, frozen=True):
 
 
 class Differences(dict[str, Any]):
-    """What differs, as the plain data that `executorch-go diff --json` prints.
+    """What `diff` found, as a dict of the plain data that `executorch-go diff --json` prints.
 
-    It is false if nothing does, and prints as one line for each difference.
+    It is false if nothing differs, and prints as one line for each difference. It has these keys:
+
+    - `old` and `new` are the paths that were compared.
+    - `settings` lists the settings that differ, such as those of an export or of a `config.json`.
+    - `methods` lists the methods that were added, dropped or changed.
+    - `keys` lists the tensors and blobs that differ.
+    - `run` is None unless inputs were given. It then has the `first_step` whose results differ, or None, and the
+      `outputs` that differ.
     """
 
     def __bool__(self) -> bool:

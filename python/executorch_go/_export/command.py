@@ -29,11 +29,36 @@ def export(
     force: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Makes a folder for `load` of a causal language model, given by its hub name or folder. No weight is copied.
+    """Exports a Hugging Face causal language model with LoRA, as a folder that `load` can train.
 
-    `rank`, `alpha`, `target_modules` and `dropout` are LoRA's, as in PEFT, and `seed` chooses its first values.
-    `dtype` is what the model computes in, by default the checkpoint's. A batch may have up to `max_batch` rows of up
-    to `max_length` tokens, by default 2,048 or the model's own limit. `force` replaces files that no export wrote.
+    The folder holds the joint graph and LoRA's initial weights. The frozen weights are not copied, and stay in the
+    checkpoint. It needs the extra `export`. Do not trace or compile in another thread while it runs.
+
+    Args:
+        model: The model's name on the Hugging Face hub, or a folder that `save_pretrained` wrote. Its weights must be
+            in safetensors.
+        folder: The folder to write. An earlier export there is replaced.
+        rank: LoRA's rank.
+        alpha: LoRA's alpha. The update is scaled by `alpha / rank`.
+        target_modules: The layers that get LoRA, as in PEFT: a list of names, or one regular expression. The default is
+            `"all-linear"`.
+        dropout: The probability of LoRA's dropout, at least 0 and under 1.
+        dtype: The dtype that the model computes in: float32, bfloat16 or float16. The default is the checkpoint's.
+            LoRA's own weights are always float32.
+        max_length: The most tokens that a row of a batch may have. The default is 2,048, or the model's own limit if
+            that is less.
+        max_batch: The most rows that a batch may have.
+        seed: The seed for LoRA's initial weights.
+        force: Whether to replace files in the folder that no export wrote, or that were changed since.
+        progress: Whether to show the stages as they run.
+
+    Returns:
+        The absolute path of the folder.
+
+    Raises:
+        Error: If an option is out of range, the extra is not installed, or the model cannot be found or exported. Also
+            if the folder cannot be written, is the checkpoint's own, or has files that only `force` replaces.
+        TypeError: If an option has the wrong type.
     """
     asked = options.Options(
         rank=rank,

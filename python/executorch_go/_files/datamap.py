@@ -78,7 +78,17 @@ def read_entries(paths: DataPaths | Source | Sequence[Source]) -> dict[str, Entr
 
 
 class DataMap(Closing):
-    """The keys of one or more data files or checkpoints. Data is read only when asked for, and none is kept."""
+    """Reads single keys from one or more data files, without loading the rest.
+
+    It supports `in`, `len` and iteration over its keys. A `with` block closes it at the end.
+
+    Args:
+        paths: A path, a loader or a list of them. A path may name a `.ptd` file, a `.safetensors` file, a checkpoint's
+            folder or an export's folder.
+
+    Raises:
+        Error: If a file cannot be opened or is not a valid data file, or two files have the same key.
+    """
 
     def __init__(self, paths: DataPaths) -> None:
         sources = sources_of(paths)
@@ -99,25 +109,63 @@ class DataMap(Closing):
         return entries[key]
 
     def keys(self) -> list[str]:
+        """Lists the keys of all the files.
+
+        Raises:
+            Error: If the map is closed.
+        """
         return list(self._open()[1])
 
     def layout(self, key: str) -> TensorLayout | None:
-        """None for an opaque blob."""
+        """Describes a key's tensor, without reading it.
+
+        Args:
+            key: The key to describe.
+
+        Returns:
+            The dtype, shape and memory order, or None if the key holds a blob.
+
+        Raises:
+            Error: If the map is closed.
+            KeyError: If there is no such key.
+        """
         return self._entry(key).layout
 
     def get(self, key: str) -> Loaded:
-        """A tensor, or a memoryview for a blob. Writing to it changes nothing else."""
+        """Loads the value of a key. Unlike `dict.get`, it raises if the key is missing.
+
+        Args:
+            key: The key to load.
+
+        Returns:
+            A CPU tensor, or a `memoryview` for a blob. Writing to it changes neither the file nor any other value.
+
+        Raises:
+            Error: If the map is closed, or the file cannot be read.
+            KeyError: If there is no such key.
+        """
         return self._entry(key).load()
 
     def load_into(self, key: str, destination: memory.BytesLike) -> None:
-        """Reads a key's bytes, as they are stored, into the start of a contiguous buffer or CPU tensor."""
+        """Copies a key's bytes into memory that you provide, with no conversion of dtype or memory order.
+
+        Args:
+            key: The key to read.
+            destination: A writable, contiguous buffer or CPU tensor. If it is larger than the value, only its start is
+                written.
+
+        Raises:
+            Error: If the map is closed, or the destination is too small, read-only, not contiguous or not on the CPU.
+            KeyError: If there is no such key.
+            TypeError: If the destination is neither a tensor nor a buffer of numbers.
+        """
         self._entry(key)
         handle, _ = self._open()
         target = writable_bytes(destination)
         go.data_load_into(handle, key, memory.address_of(target), target.size)
 
     def close(self) -> None:
-        """Lets go of the files. Values that were loaded stay valid."""
+        """Releases the files. Values that were loaded stay valid."""
         self._opened = None
 
     def __contains__(self, key: object) -> bool:
@@ -134,9 +182,20 @@ class DataMap(Closing):
 
 
 def load_ptd(path: DataPaths) -> dict[str, Loaded]:
-    """Maps every key to a tensor, or to a memoryview for a blob.
+    """Loads all the keys of one or more data files.
 
-    Pages are read when first touched. Writing to a value changes neither the file nor any other value.
+    The files are mapped into memory, so a value is read from disk when it is first used. Writing to a value changes
+    neither the file nor any other value. Weights that `quantize` packed are expanded.
+
+    Args:
+        path: A path, a loader or a list of them. A path may name a `.ptd` file, a `.safetensors` file, a checkpoint's
+            folder or an export's folder.
+
+    Returns:
+        A dict with a CPU tensor for each key, or a `memoryview` where the key holds a blob.
+
+    Raises:
+        Error: If a file cannot be opened or is not a valid data file, or two files have the same key.
     """
     return load_entries(read_entries(path))
 

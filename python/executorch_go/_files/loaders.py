@@ -19,7 +19,14 @@ if TYPE_CHECKING:
 
 
 class MmapMode(enum.IntEnum):
-    """How a mapped file's pages are kept in memory. The numbers are ExecuTorch's."""
+    """How `MmapDataLoader` keeps the pages of a file in memory. The numbers are ExecuTorch's.
+
+    Attributes:
+        NO_LOCK: Pages are read when they are first used, and the system may evict them.
+        LOCK: Loaded ranges are locked in memory. If the system refuses that, loading raises an `Error`.
+        LOCK_IGNORE_ERRORS: Loaded ranges are locked in memory if the system allows it.
+        ADVISE: The system is asked to read loaded ranges ahead of their use.
+    """
 
     NO_LOCK = 0
     LOCK = 1
@@ -52,7 +59,11 @@ def whole_number(value: Any, role: str) -> int:
 
 
 class PyDataLoader(Closing):
-    """The base of the loaders, which are safe to use from several threads."""
+    """The base class of `MmapDataLoader`, `FileDataLoader` and `BufferDataLoader`, which read ranges of bytes.
+
+    A loader can stand wherever the path of a data file can, and is safe to use from several threads. A `with` block
+    closes it at the end.
+    """
 
     def __init__(self, source: Source) -> None:
         self._name = source.name
@@ -65,10 +76,28 @@ class PyDataLoader(Closing):
         return source
 
     def size(self) -> int:
+        """Returns the size of the file or buffer in bytes.
+
+        Raises:
+            Error: If the loader is closed.
+        """
         return self._open().size
 
     def load(self, offset: int, size: int) -> memoryview:
-        """A read-only view of a range, which outlives the loader."""
+        """Loads a range of bytes.
+
+        Args:
+            offset: The position of the first byte.
+            size: The number of bytes.
+
+        Returns:
+            A read-only view, which stays valid after the loader is closed.
+
+        Raises:
+            Error: If the loader is closed, or the range is out of bounds or cannot be read. With `MmapMode.LOCK`, also
+                if it cannot be locked.
+            TypeError: If the offset or the size is not an integer.
+        """
         source = self._open()
         # Other libraries can write through a read-only view. In a shared mapping, that would end the process.
         private = isinstance(source, FileSource)
@@ -76,11 +105,21 @@ class PyDataLoader(Closing):
         return data.data.toreadonly()
 
     def load_into(self, offset: int, destination: memory.BytesLike) -> None:
-        """Fills a writable, contiguous buffer or CPU tensor."""
+        """Reads a range of bytes straight into memory that you provide.
+
+        Args:
+            offset: The position of the first byte.
+            destination: A writable, contiguous buffer or CPU tensor. All of it is filled.
+
+        Raises:
+            Error: If the loader is closed, the range is out of bounds or cannot be read, or the destination is
+                read-only, not contiguous or not on the CPU.
+            TypeError: If the offset is not an integer, or the destination is neither a tensor nor a buffer of numbers.
+        """
         self._open().load_into(whole_number(offset, "the offset"), writable_bytes(destination))
 
     def close(self) -> None:
-        """Lets go of the source. Views and modules made from the loader stay valid."""
+        """Releases the file or buffer. Views and modules that were made from the loader stay valid."""
         self._source = None
 
     def __repr__(self) -> str:
@@ -88,7 +127,15 @@ class PyDataLoader(Closing):
 
 
 class MmapDataLoader(PyDataLoader):
-    """Maps a file, so that `load` copies nothing."""
+    """A `PyDataLoader` that maps a file into memory, so that large ranges are not copied.
+
+    Args:
+        path: The file to open.
+        mode: How the pages are kept in memory: an `MmapMode`, or its name in upper or lower case.
+
+    Raises:
+        Error: If the file cannot be opened, or the mode is unknown.
+    """
 
     def __init__(self, path: StrPath, mode: MmapMode | str = MmapMode.NO_LOCK) -> None:
         try:
@@ -99,14 +146,28 @@ class MmapDataLoader(PyDataLoader):
 
 
 class FileDataLoader(PyDataLoader):
-    """Reads a file into new memory."""
+    """A `PyDataLoader` that reads each range of a file into new memory.
+
+    Args:
+        path: The file to open.
+
+    Raises:
+        Error: If the file cannot be opened.
+    """
 
     def __init__(self, path: StrPath) -> None:
         super().__init__(FileSource(path, None))
 
 
 class BufferDataLoader(PyDataLoader):
-    """Views a bytes-like object, and keeps it alive."""
+    """A `PyDataLoader` over bytes that are in memory already.
+
+    Args:
+        data: Any bytes-like object. The loader keeps it alive, and copies it only if it is not contiguous.
+
+    Raises:
+        TypeError: If the data is not bytes-like.
+    """
 
     def __init__(self, data: memory.BytesLike) -> None:
         super().__init__(BufferSource(data))

@@ -81,9 +81,15 @@ def describe(key: str, value: object) -> tuple[messages.Item, object]:
 
 
 class NamedDataStore:
-    """Collects tensors and blobs, and writes one .ptd for each tag. Equal bytes are stored once.
+    """Collects tensors and blobs, and writes them as `.ptd` files, one for each tag.
 
-    Values are not copied: the store reads them when it saves.
+    Equal contents are stored once in a file. To write a dict as a single file, `save_ptd` is simpler.
+
+    Args:
+        alignment: Each value's offset in its file is a multiple of this many bytes.
+
+    Raises:
+        Error: If the alignment is not between 1 byte and 1 GiB.
     """
 
     def __init__(self, alignment: int = 128) -> None:
@@ -93,7 +99,23 @@ class NamedDataStore:
         self._lock = _fork.ProcessLock()
 
     def add(self, key: str, value: object, *, alignment: int = 1, tag: str | None = None) -> None:
-        """Adds a tensor, a NumPy array or a bytes-like blob. Its file offset will be a multiple of `alignment`."""
+        """Adds a value under a key.
+
+        A value in the CPU's memory is not read until `save`, so leave it unchanged until then. A key may be added again
+        with the same contents and tag.
+
+        Args:
+            key: The name to store the value under.
+            value: A tensor, a NumPy array, or a bytes-like object, which is stored as a blob.
+            alignment: The value's offset in the file is a multiple of this, as well as of the store's alignment.
+            tag: The name of the file for this value, without a folder. `.ptd` is appended if it is missing. The default
+                is `_default_external_constant`.
+
+        Raises:
+            Error: If the key has other contents or another tag already, the tag is not a plain file name, the alignment
+                is not between 1 byte and 1 GiB, or the tensor is sparse, nested, quantized or on the meta device.
+            TypeError: If the key or the tag is not a string, or the value is of a type that cannot be stored.
+        """
         for role, text in (("a key", key), ("a tag", "" if tag is None else tag)):
             if not isinstance(text, str):
                 raise BadTypeError(f"{role} must be a str, not {type_name(text)}")
@@ -112,7 +134,17 @@ class NamedDataStore:
             self._values.setdefault(key, (owner, item.address))
 
     def save(self, folder: StrPath) -> list[Path]:
-        """Writes `<tag>.ptd` files into a folder, each atomically, and returns their paths."""
+        """Writes a file `<tag>.ptd` for each tag. Each file is replaced whole or not at all.
+
+        Args:
+            folder: The folder to write to. It is created if it does not exist.
+
+        Returns:
+            The paths of the files, in the order in which their tags were first used.
+
+        Raises:
+            Error: If the folder or a file cannot be written, or a tensor's memory has moved since it was added.
+        """
         make_folder(folder)
         return [Path(expanded(folder), name) for name in self._save(folder, "folder")]
 
@@ -180,7 +212,21 @@ def save_file(
 
 
 def save_ptd(mapping: Mapping[str, object], path: StrPath, *, alignment: int = 128) -> None:
-    """Writes tensors, NumPy arrays and bytes as one .ptd. If it fails, the old file is left whole."""
+    """Writes a dict of tensors as one `.ptd` file.
+
+    If it fails, any old file at the path is left whole. It is safe to save over a file that is loaded.
+
+    Args:
+        mapping: The values by their keys. Each is a tensor, a NumPy array, or a bytes-like object, which is stored as a
+            blob.
+        path: The file to write. Its folder must exist.
+        alignment: Each value's offset in the file is a multiple of this many bytes.
+
+    Raises:
+        Error: If the file cannot be written, the alignment is not between 1 byte and 1 GiB, or a tensor is sparse,
+            nested, quantized or on the meta device.
+        TypeError: If `mapping` is not a mapping, a key is not a string, or a value is of a type that cannot be stored.
+    """
     save_file(mapping, path, "ptd", alignment=alignment)
 
 

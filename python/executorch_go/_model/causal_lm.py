@@ -31,9 +31,16 @@ _INSTEAD = dict.fromkeys(("config", "generate", "get_input_embeddings", "merge_a
 
 
 class CausalLM(Model):
-    """A language model with LoRA, from the folder of an export. It gives the loss of predicting each next token."""
+    """The `Model` that `load` makes from an export's folder: a causal language model with LoRA.
 
-    # transformers' Trainer reads these. With them it passes num_items_in_batch, and leaves first tokens out of that.
+    It computes the loss of predicting each next token, and transformers' `Trainer` takes it as it is. It gives no
+    logits. For those, and for `generate`, use `as_peft`.
+
+    Attributes:
+        accepts_loss_kwargs (bool): True, which tells `Trainer` to pass `num_items_in_batch`.
+        loss_type (str): `"ForCausalLM"`, which tells `Trainer` to leave each row's first token out of that number.
+    """
+
     accepts_loss_kwargs = True
     loss_type = "ForCausalLM"
 
@@ -52,9 +59,26 @@ class CausalLM(Model):
         num_items_in_batch: Tensor | int | None = None,
         **other_inputs: Any,
     ) -> Any:
-        """Returns outputs with a `loss`, or that bare if all three inputs are given by position.
+        """Computes the loss of a batch, as the mean cross-entropy over the labels that are not -100.
 
-        The loss is the mean over the labels other than -100. With `num_items_in_batch`, it is their sum over that.
+        Args:
+            *by_position: `input_ids`, `attention_mask` and `labels`, in that order, if they are not given by name.
+            input_ids: The tokens, as integers of shape `[batch, length]`. They are required.
+            attention_mask: A mask of the same shape that is 0 at padding. By default there is no padding.
+            labels: The tokens to predict, in the same shape. They are required. As in transformers, the model shifts
+                them, so they are usually `input_ids` with -100 at the positions to ignore.
+            num_items_in_batch: If given, the loss is the sum over the labels divided by this number. `Trainer` passes
+                it so that accumulated batches weigh each token alike.
+            **other_inputs: `use_cache` and `return_dict` are ignored, and so is any keyword that is None or False.
+
+        Returns:
+            A dict whose `loss` is also an attribute. If the three inputs are given by position and nothing else is, it
+            is the loss tensor alone. The loss is 0 if no label counts.
+
+        Raises:
+            Error: If the tokens are not integers, the shapes differ, or the batch exceeds the export's `max_batch` or
+                `max_length`. Also if the call fails, as in `Model.forward`.
+            TypeError: If `input_ids` or `labels` is missing, an input is given twice, or a keyword is not supported.
         """
         _refuse_others(other_inputs)
         by_name = dict(zip(_INPUTS, (input_ids, attention_mask, labels), strict=True))
@@ -111,7 +135,17 @@ class CausalLM(Model):
         }
 
     def as_peft(self) -> "PeftModel":
-        """A PEFT model, in eval mode, on the same mapped checkpoint. Its LoRA weights are this model's parameters."""
+        """Builds a PEFT model that shares this model's weights, for logits and for `generate`.
+
+        It uses the same mapped base. Its LoRA weights are this model's own parameters, so it follows further training.
+
+        Returns:
+            The PEFT model, in evaluation mode.
+
+        Raises:
+            Error: If the extra `export` is not installed, the installed transformers or PEFT builds the model with
+                other LoRA weights, the model is closed, or one of its files has changed.
+        """
         with extra.importing():
             from executorch_go._export import peft_view
 
@@ -120,7 +154,14 @@ class CausalLM(Model):
             return peft_view.over(self._settings, program, self._lend_members(), self._session.weights.device)
 
     def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
-        """Trainer calls this for gradient_checkpointing=True, where we go by a limit instead."""
+        """Warns that gradient checkpointing has no effect. Give `load` a `memory_limit` instead.
+
+        `Trainer` calls this if it is given `gradient_checkpointing=True`.
+
+        Args:
+            *_: Ignored.
+            **__: Ignored.
+        """
         warnings.warn("gradient checkpointing has no effect here; load with a memory_limit instead", stacklevel=2)
 
 

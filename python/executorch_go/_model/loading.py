@@ -27,13 +27,36 @@ def load(
     cuda_graphs: bool = False,
     memory_limit: int | str | None = None,
 ) -> Model:
-    """Loads a program or an export's folder, checking its data and binding all its methods at once.
+    """Loads a program as a `torch.nn.Module`.
 
-    With an export's folder, `data_path` is needed only to say where its checkpoint has moved.
-    `loss_index` says which user output a joint graph has the gradients of.
-    With `cuda_graphs`, a static method on a GPU is captured at its second call, and replayed from then on.
-    `memory_limit`, in bytes or as a string such as "2GiB", bounds the private memory of the model and a call, which
-    computes part of its forward pass again to fit. By default it is a share of what is available at each call.
+    The files are mapped into memory, so frozen weights are not copied. The program and its data are checked, and all
+    methods are made ready, before it returns.
+
+    Args:
+        path: A folder that `export` made, or a `.pte` file as a path, a loader or its contents.
+        data_path: The program's data files: a path, a loader, a buffer or a list of them. A path may name a `.ptd`
+            file, a `.safetensors` file or a checkpoint's folder. An export needs this only to say where its base is
+            now. Give trained weights to `Model.load_adapter` instead.
+        device: The device to run on.
+        loss_index: Which of a joint graph's user outputs is the loss that it has the gradients of. The file does not
+            record that. The loss of an export is always its first output.
+        cuda_graphs: Whether a method with fixed shapes and no branches is captured as a CUDA graph at its second call
+            on a GPU, and replayed from then on.
+        memory_limit: The most memory that the model and one call may use, in bytes or as a string such as `"2GiB"`.
+            Mapped files, torch itself and an optimizer's state do not count. A call that would need more computes parts
+            of its forward pass again. The default is a share of the memory that is available at each call.
+
+    Returns:
+        A `CausalLM` for an export's folder, and a `Model` for any other program.
+
+    Raises:
+        Error: If a file cannot be opened or is invalid, or keys, operators or backends that the program needs are
+            missing or do not fit. Also if the device cannot be used, `loss_index` or `memory_limit` is invalid, or a
+            program with delegates has a joint graph or is given a `memory_limit`.
+        TypeError: If a path, `loss_index` or `memory_limit` has the wrong type.
+
+    Warns:
+        UserWarning: If an export's base is no longer the one that it was exported with.
     """
     limit = checked_limit(memory_limit)
     export = export_at(path)

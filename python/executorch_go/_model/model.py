@@ -32,7 +32,17 @@ if TYPE_CHECKING:
 
 
 class Model(nn.Module, Closing):
-    """A loaded program. Its parameters and buffers are the tensors that the program computes with."""
+    """A loaded program as a `torch.nn.Module`. `load` makes one.
+
+    Its parameters and buffers are the tensors that the program computes with, so optimizers, `state_dict` and
+    `to(device)` work as usual. Frozen weights stay in their files, and are not among the parameters. Dtypes are fixed
+    at export, so a cast such as `half()` raises an `Error`.
+
+    Calls from several threads take turns. A `with` block closes the model at the end.
+
+    Attributes:
+        accepts_loss_kwargs (bool): False, which tells transformers' `Trainer` not to pass `num_items_in_batch`.
+    """
 
     # Or transformers' Trainer would take `**named` to mean that a program has an input num_items_in_batch.
     accepts_loss_kwargs = False
@@ -110,7 +120,19 @@ class Model(nn.Module, Closing):
         return False
 
     def train(self, mode: bool = True) -> "Self":
-        """Turns the dropout of an export on or off. Any other program computes the same in both modes."""
+        """Sets training or evaluation mode, which turns the LoRA dropout of an export on or off.
+
+        Any other program computes the same in both modes, since its dropout was fixed when it was exported.
+
+        Args:
+            mode: True for training, and False for evaluation, as `eval()` sets it.
+
+        Returns:
+            The model itself.
+
+        Warns:
+            UserWarning: The first time that evaluation mode is set, if the program has random steps that stay on.
+        """
         if not mode and not self._warned_of_eval and not self._switches_dropout() and self._session.is_open():
             program = self._session.program
             used = {name for method in program.user_methods() for name in method.operators}
@@ -126,14 +148,49 @@ class Model(nn.Module, Closing):
 
     @uncompiled
     def forward(self, /, *inputs: Any, **named: Any) -> Any:
-        """Runs "forward", or the main method if there is no such name. A keyword call returns outputs by name."""
+        """Runs the method named `forward`. Call it as `model(...)`.
+
+        A program without that method runs its first joint graph, or else its first method. The loss of a joint graph
+        supports `backward()`, which accumulates into the `.grad` of the parameters. No other output can be
+        differentiated, and inputs get no gradients.
+
+        Args:
+            *inputs: The inputs by position. Tensors are moved to the model's device.
+            **named: The inputs that were keyword arguments when the program was exported.
+
+        Returns:
+            The user output if there is one, and a tuple if there are several. After a call with keywords, outputs that
+            have names come nested as they were at export, and each dict's keys are attributes too, as in
+            `model(input_ids=ids, labels=ids).loss`.
+
+        Raises:
+            Error: If an operator fails, the call cannot fit in memory, a file has changed since it was loaded, or the
+                model is closed. Also if a parameter or a buffer was removed, or replaced by one of another dtype, shape
+                or device.
+            TypeError: If an input is missing or surplus, or a keyword is unknown.
+            ValueError: If a tensor has the wrong dtype or shape.
+        """
         program = self._session.program
         name = "forward" if "forward" in program.methods else program.main_method().name
         return self._call(name, inputs, named) if named else self.run_method(name, inputs)
 
     @uncompiled
     def run_method(self, name: str, inputs: Sequence[Any] | Mapping[str, Any] = ()) -> Any:
-        """Returns one user output bare, and several as a tuple. A mapping of inputs makes it a keyword call."""
+        """Runs any method of the program, in the way that `forward` does. The module's hooks are not run.
+
+        Args:
+            name: The name of the method.
+            inputs: A list or tuple of the inputs, or a dict of them by name for a call with keywords.
+
+        Returns:
+            The user outputs, in the same form as from `forward`.
+
+        Raises:
+            Error: If there is no such method, and in the same cases as `forward`.
+
+        Warns:
+            UserWarning: If the method cannot see the trained weights, because the file does not name its weights.
+        """
         return self._call(name, (), inputs) if isinstance(inputs, Mapping) else self._call(name, inputs, None)
 
     def _call(self, name: str, inputs: Sequence[Any], named: Mapping[str, Any] | None) -> Any:
@@ -213,7 +270,14 @@ class Model(nn.Module, Closing):
         super()._save_to_state_dict(*arguments, **keywords)
 
     def reset_state(self, *, parameters: bool = False) -> None:
-        """Gives the buffers, and on request the parameters and any adapter, the values that they had when loaded."""
+        """Gives the buffers, such as a KV cache, the values that they had when the model was loaded.
+
+        Args:
+            parameters: Whether to restore the parameters as well, and to drop any adapter that was loaded.
+
+        Raises:
+            Error: If the model is closed, or a file has changed since it was loaded.
+        """
         with self._session.lock:
             sources = self._session.usable_program().sources
             self._describe_again()
@@ -226,7 +290,24 @@ class Model(nn.Module, Closing):
                     buffer.detach_()
 
     def load_adapter(self, path: StrPath) -> None:
-        """Swaps in a .ptd, a .safetensors file or a PEFT folder. If anything does not fit, nothing changes."""
+        """Replaces the model's weights by those of an adapter. If anything does not fit, nothing changes.
+
+        Parameters are overwritten in place, so an optimizer keeps working. It also works on an inference program whose
+        weights have names. No file is written to.
+
+        Args:
+            path: A `.ptd` file, a `.safetensors` file, a PEFT folder, or a checkpoint folder of transformers'
+                `Trainer`.
+
+        Raises:
+            Error: If the adapter cannot be read, its names or shapes do not fit the program, or its PEFT configuration
+                asks for something that the program does not compute. Also if the model is closed, or one of its files
+                has changed.
+
+        Warns:
+            UserWarning: If the adapter has another LoRA scale than the program, and its `lora_B` weights are rescaled
+                to make up for that. Also if its PEFT configuration sets an unknown field.
+        """
         expanded(path)
         with self._session.lock:
             program = self._session.usable_program()
@@ -245,10 +326,21 @@ class Model(nn.Module, Closing):
         self._ready_runners()
 
     def save(self, path: StrPath, *, complete: bool = False, target: StrPath | BytesLike | None = None) -> None:
-        """Writes the trainable weights, or a loaded adapter, as a .ptd.
+        """Writes the trainable weights, and any adapter that was loaded, as a `.ptd` file.
 
-        `complete` adds the rest of the data files, for ExecuTorch's runtime, which takes only one.
-        `target` is another export of the model, whose keys are used.
+        `load_adapter` reads the result. If saving fails, any old file at the path is left whole.
+
+        Args:
+            path: The file to write.
+            complete: Whether to add all other keys of the model's data files. ExecuTorch's Python runtime needs that,
+                since it takes only one data file.
+            target: Another program of the same model, such as one for inference, as a path or its contents. The weights
+                are saved under the keys that it reads.
+
+        Raises:
+            Error: If there is nothing to save, the weights do not fit the target, or the file cannot be written. Also
+                if the path holds a program, or a data file with keys that the model needs and the new file would lack.
+                With `complete`, the model must be open and its files unchanged.
         """
         expanded(path)
         with self._session.lock:
@@ -270,11 +362,26 @@ class Model(nn.Module, Closing):
     def save_peft(
         self, folder: StrPath, lora_alpha: float | None = None, *, submodule: str = "", **config: Any
     ) -> None:
-        """Writes a folder that PEFT loads as the same model, or says why it cannot.
+        """Writes the LoRA weights as a folder that PEFT loads as the same model.
 
-        Give the `lora_alpha` that the program was exported with, unless it was loaded from an export's folder.
-        Further keywords, such as `use_rslora`, go into adapter_config.json.
-        For LoRA that PEFT did not add, `submodule` is the attribute of the exported module that PEFT will wrap.
+        Args:
+            folder: The folder for `adapter_model.safetensors` and `adapter_config.json`. It is created if it does not
+                exist.
+            lora_alpha: The alpha that the program was exported with. It can be left out for a model from `export` or
+                `ship`, which record it.
+            submodule: For LoRA that PEFT did not add, the attribute of the exported module that PEFT will wrap. Give it
+                if the exported module was a wrapper, such as one that adds the loss.
+            **config: Further fields of `adapter_config.json`, such as `use_rslora`.
+
+        Raises:
+            Error: If `lora_alpha` is not a positive number, PEFT could not compute the same model from these weights
+                and fields, or the files cannot be written.
+            TypeError: If `lora_alpha` is needed and missing, `submodule` is not a string, or a field cannot be written
+                as JSON.
+
+        Warns:
+            UserWarning: If the weights are rescaled to suit the configuration, the base is quantized, or buffers that
+                training changes have no names and are left out.
         """
         expanded(folder)
         known = self._known_peft_config()
@@ -310,14 +417,18 @@ class Model(nn.Module, Closing):
         return entry.tensor()
 
     def as_peft(self) -> Any:
-        """Only the model of an export's folder knows its checkpoint."""
+        """Always raises, since only a `CausalLM` knows the checkpoint that a PEFT model needs. Use `save_peft`.
+
+        Raises:
+            Error: Always, unless the model is a `CausalLM`.
+        """
         raise Error(
             "as_peft needs a model that was loaded from an export's folder; for another, use save_peft",
             Code.NOT_SUPPORTED,
         )
 
     def close(self) -> None:
-        """Releases the files. The parameters stay valid, and can still be saved."""
+        """Releases the files, once any running call has ended. The parameters stay valid, and can still be saved."""
         self._session.close()
         self._snapshot = None
 

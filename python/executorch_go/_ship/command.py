@@ -17,10 +17,18 @@ USUAL_PROMPT = "The quick brown fox jumps over the lazy dog, and then it runs ba
 
 @dataclasses.dataclass(frozen=True)
 class Shipped:
-    """What `ship` wrote, and how ExecuTorch's logits for the prompt compare with the trained model's.
+    """What `ship` wrote, and how closely it matches the trained model on the prompt. It prints as a short summary.
 
-    `exported` is false if the program and the base were there already. `relative_difference` is the norm of the
-    difference over the norm of the logits, and `agreeing_tokens` counts the positions with the same likeliest token.
+    Attributes:
+        program: The `.pte` file for inference.
+        base: The `.ptd` file with the frozen weights.
+        adapter: The `.ptd` file with LoRA's weights.
+        exported: False if the program and the base were there already, and were not written again.
+        largest_difference: The largest absolute difference between a logit from ExecuTorch's runtime and the trained
+            model's.
+        relative_difference: The norm of the logits' difference, divided by the norm of the trained model's logits.
+        agreeing_tokens: The number of positions at which both have the same likeliest next token.
+        tokens: The number of positions that were compared.
     """
 
     program: Path
@@ -54,12 +62,37 @@ def ship(
     force: bool = False,
     progress: bool = True,
 ) -> Shipped:
-    """Writes what ExecuTorch's LLM runner takes: an XNNPACK program, its base, an adapter and the tokenizer.
+    """Writes the files for ExecuTorch's LLM runner: an XNNPACK program, its base, an adapter and the tokenizer.
 
-    `run` is an export's folder, and `adapter` is anything that `load_adapter` takes. If `folder` has the program for
-    this export already, only the adapter is written. `bits` is 4, 8 or 32, and `max_length` the length of the KV
-    cache. By default both are those of the folder's program, or else those of training. The result is run on `prompt`.
-    `force` replaces another program, or another adapter of the same name.
+    The first run takes minutes. If the folder has the program for this export already, only the adapter is added, which
+    takes seconds. At the end, the files are run on ExecuTorch's runtime and compared with the trained model. It needs
+    the extra `export`.
+
+    Args:
+        run: The folder that `export` made.
+        adapter: The trained weights, in any form that `Model.load_adapter` takes. The adapter's new file is named after
+            it.
+        folder: The folder to write. It is created if it does not exist.
+        bits: The bits for each weight of the base: 4, 8 or 32. The default is that of the folder's program if it is
+            from this export. Otherwise it is that of a quantized export, or else 32.
+        max_length: The number of tokens that the KV cache holds. The default is that of the folder's program if it is
+            from this export. Otherwise it is the export's, or one less if that is the model's sliding window.
+        prompt: The text for the comparison. The default is an English sentence.
+        force: Whether to replace a program of another export or of other options, or another adapter of the same name.
+        progress: Whether to show the stages as they run.
+
+    Returns:
+        The paths of the files, and the result of the comparison.
+
+    Raises:
+        Error: If `run` is not an export, the adapter does not fit, an option is invalid, or the extra is not installed.
+            Also if the model has LoRA on an embedding or cannot be exported, or the folder cannot be written or has
+            files that only `force` replaces.
+        TypeError: If an option has the wrong type.
+
+    Warns:
+        UserWarning: If `bits` is 4 or 8 and the export is not quantized, so that the device gets other weights than the
+            adapter was trained on.
     """
     from executorch_go._model.causal_lm import CausalLM
     from executorch_go._model.loading import load
