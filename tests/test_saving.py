@@ -117,3 +117,16 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     with pytest.raises(eg.Error, match="the program itself"):
         model.save("~/model.pte")
     assert os.listdir(tmp_path) == ["phi3_lora"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_an_adapters_configuration_must_be_a_small_file(tmp_path):
+    model, config = eg.load(*files("phi3_lora")), tmp_path / "adapter_config.json"
+    model.save_peft(tmp_path, 16)
+    os.truncate(config, 10_000_001)
+    with pytest.raises(eg.Error, match="past the limit"):
+        model.load_adapter(tmp_path)
+    config.unlink()
+    os.mkfifo(config)
+    with pytest.raises(eg.Error, match="not a regular file"):
+        model.load_adapter(tmp_path)

@@ -16,8 +16,6 @@ import (
 	"executorch_go/internal/weights"
 )
 
-const maxConfigBytes = 10_000_000
-
 // idleFields say where or by what a configuration was written, and change no result.
 var idleFields = []string{"_name_or_path", "transformers_version", "peft_version", "base_model_name_or_path", "revision"}
 
@@ -39,7 +37,7 @@ func SettingsAt(path string) ([]outline.Fact, error) {
 	if !paths.Exists(config) {
 		return nil, nil
 	}
-	text, err := paths.ReadSmall(config, maxConfigBytes)
+	text, err := paths.ReadSmall(config, weights.MaxConfigBytes)
 	if err == nil && !json.Valid(text) {
 		err = fault.InvalidExternalData.Errorf("%s is not JSON", quote.Name(config))
 	}

@@ -1,7 +1,6 @@
 package weights
 
 import (
-	"os"
 	"path/filepath"
 
 	"executorch_go/fault"
@@ -16,6 +15,9 @@ const (
 	PEFTConfig  = "adapter_config.json"
 	peftPickle  = "adapter_model.bin"
 )
+
+// MaxConfigBytes bounds the JSON that describes an adapter or a model.
+const MaxConfigBytes = 10_000_000
 
 // What transformers' Trainer saves of one of our models.
 const (
@@ -48,9 +50,9 @@ func LocateAdapter(path string) (weights, config string, err error) {
 
 // ReadConfig reads an adapter_config.json.
 func ReadConfig(path string) (*lora.Config, error) {
-	text, err := os.ReadFile(path)
+	text, err := paths.ReadSmall(path, MaxConfigBytes)
 	if err != nil {
-		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", quote.Name(path), err)
+		return nil, fault.InvalidExternalData.Errorf("cannot read the adapter's configuration: %w", err)
 	}
 	return lora.ParseConfig(text, quote.Name(path))
 }
