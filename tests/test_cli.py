@@ -63,7 +63,6 @@ def test_verify(capsys, tmp_path):
     for arguments, status, text in [
         ([PROGRAM, BASE, ADAPTER], 0, "ok"),
         ([FORMATS / "bundle_1.4.bpte", FORMATS / "external_1.4.ptd"], 0, "ok"),
-        ([PROGRAMS / "delegated_xnnpack/model.pte"], 0, "ok"),
         ([PROGRAM, BASE], 1, "lora_A"),
         ([foreign, BASE], 1, "ours::mm.out"),
         ([BASE], 1, "it is a .ptd"),
@@ -74,6 +73,10 @@ def test_verify(capsys, tmp_path):
     for wrong in (["verify"], [], ["convert", BASE, "out.txt"]):
         with pytest.raises(SystemExit, match="2"):
             cli(*wrong)
+
+
+def test_verify_a_program_with_delegates(exporter, capsys):
+    assert cli("verify", PROGRAMS / "delegated_xnnpack/model.pte") == 0 and "ok" in capsys.readouterr().out
 
 
 def test_convert_and_merge(tmp_path, capsys):
