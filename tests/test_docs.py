@@ -20,6 +20,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+# The reference's blocks are signatures.
+WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.name != "api.md"]
+
+
 @pytest.fixture
 def workspace(pytester):
     for path in [*(PROGRAMS / "phi3_lora_split").iterdir(), *FORMATS.glob("*_1.4.*")]:
@@ -27,7 +31,7 @@ def workspace(pytester):
     return pytester
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_python_examples(page, workspace):
     source = "\n".join(blocks(page, "python"))
     if '"run/"' in source:
@@ -60,7 +64,8 @@ def test_links(page):
 def test_the_demo_learns():
     output = subprocess.check_output([sys.executable, ROOT / "examples/train_tiny_phi3.py"], text=True)
     first, last = map(float, re.search(r"loss: (\S+) -> (\S+)", output).groups())
-    assert last < first - 0.3
+    before, after = map(int, re.findall(r"(\d) of 8 right", output))
+    assert first > 4 and last < 0.5 and before < 4 and after == 8
 
 
 def test_the_export_script_gives_a_dynamic_length(tmp_path, monkeypatch):
