@@ -84,6 +84,8 @@ class ExecuTorchModule(Loaded):
     def method_names(self) -> list[str]:
         """Lists the names of the program's methods.
 
+        As in ExecuTorch, that includes the `__et_training_` methods that the exporter adds to describe a joint graph.
+
         Raises:
             Error: If the program is invalid, or the module is closed.
         """
