@@ -14,7 +14,7 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-newest test-windows lint api cross fuzz bench notebook generate programs exports dev
+.PHONY: demo test test-newest test-torch test-windows test-arm64 wheel wheel-macos lint api cross fuzz bench notebook generate reference programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
@@ -30,6 +30,14 @@ test-newest: build/installed
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements-newest.txt
 	PYTHONPATH=python $(NEWEST)/bin/python -m pytest -n 2 $(addprefix tests/test_,api_surface.py delegates.py llm_operators.py newer_api.py)
 
+# The oldest release that pyproject.toml allows, and the newest. `make test-torch-2.9.1` tries any other.
+test-torch: test-torch-2.6.0 test-torch-2.16.0
+
+test-torch-%:
+	test -d $(CACHE)/torch-$* || $(PYTHON) -m venv $(CACHE)/torch-$*
+	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* build pytest pytest-xdist safetensors .
+	OMP_WAIT_POLICY=passive $(CACHE)/torch-$*/bin/python -m pytest -n 2 --without-exporter
+
 # What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.
 PORTABLE := --without-exporter $(patsubst %,tests/test_%.py,programs training data saving fusion packed_products quantize cli)
 
@@ -38,6 +46,12 @@ test-windows: $(DEV_STAMP)
 
 test-arm64: $(DEV_STAMP)
 	PATH=$(BIN):$$PATH tools/platforms/arm64.sh $(CACHE)/arm64 $(PORTABLE)
+
+wheel: $(DEV_STAMP)
+	PATH=$(BIN):$$PATH tools/platforms/manylinux.sh $(CACHE)/cross
+
+wheel-macos: $(DEV_STAMP)
+	PATH=$(BIN):$$PATH tools/platforms/macos.sh $(CACHE)/cross
 
 lint: dev $(GOLANGCI)
 	$(GOLANGCI) run
@@ -90,9 +104,13 @@ generate:
 	gofmt -w internal/schema
 	go generate ./matmul ./internal/vector
 
+reference: dev
+	$(BIN)/python tools/make_reference.py
+
 programs: dev
 	PATH=$(BIN):$$PATH python tools/make_programs.py tests/data/programs
 	PATH=$(BIN):$$PATH python tools/make_decoders.py tests/data/decoders
+	PATH=$(BIN):$$PATH python tools/make_demo.py examples/tiny_phi3
 
 # A large export is quick to make, and is not stored.
 exports: dev

@@ -1,4 +1,4 @@
-# What the scripts beside this one share. Each takes a folder to keep its downloads in, and then arguments for pytest.
+# What the scripts beside this one share. Each takes a folder to keep its downloads in, and then any arguments for pytest.
 # They run from the checkout's root, with the development environment first on PATH.
 set -euo pipefail
 mkdir -p "$1"
@@ -28,6 +28,8 @@ install_requirements() {
   python -m pip install --quiet --no-deps --only-binary :all: "${platforms[@]}" --target "$2" \
     --requirement "$here/requirements.txt"
 }
+
+download_zig() { python -m pip install --quiet --upgrade --target "$kept/zig" ziglang==0.16.0; }
 
 # build_wheel PLATFORM EXTENSION_SUFFIX INCLUDE_DIRS [LIBRARY_DIRS]: builds the sdist, and from that a wheel in $scratch.
 build_wheel() {
