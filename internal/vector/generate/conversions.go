@@ -7,6 +7,8 @@ import (
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"executorch_go/internal/assembly"
 )
 
 const halfBytes = 2
@@ -79,7 +81,11 @@ func transposeEight() {
 	const side = 8
 	asm.TEXT("transposeEight", asm.NOSPLIT, "func(y, a *byte, yStride, aStride, blocks int)")
 	asm.Pragma("noescape")
-	y, a, yStride, aStride, blocks := argument("y"), argument("a"), argument("yStride"), argument("aStride"), argument("blocks")
+	y := assembly.Argument("y")
+	a := assembly.Argument("a")
+	yStride := assembly.Argument("yStride")
+	aStride := assembly.Argument("aStride")
+	blocks := assembly.Argument("blocks")
 
 	asm.Label("block")
 	source := asm.GP64()
@@ -87,7 +93,7 @@ func transposeEight() {
 	var rows [side]reg.VecVirtual
 	for row := range rows {
 		rows[row] = asm.YMM()
-		asm.VMOVUPS(at(source, 0), rows[row])
+		asm.VMOVUPS(assembly.At(source, 0), rows[row])
 		asm.ADDQ(aStride, source)
 	}
 	// Each round interleaves pairs of rows, in units twice as long as those of the round before.
@@ -112,10 +118,10 @@ func transposeEight() {
 		mix(row, row+4, halves(0x20), halves(0x31))
 	}
 	for _, row := range []int{0, 2, 1, 3, 4, 6, 5, 7} {
-		asm.VMOVUPS(rows[row], at(y, 0))
+		asm.VMOVUPS(rows[row], assembly.At(y, 0))
 		asm.ADDQ(yStride, y)
 	}
 	asm.ADDQ(operand.U32(side*floatBytes), a)
-	repeatWhile(blocks, "block")
+	assembly.RepeatWhile(blocks, "block")
 	end()
 }

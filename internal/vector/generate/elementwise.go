@@ -8,6 +8,8 @@ import (
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"executorch_go/internal/assembly"
 )
 
 // gridSignature is that of every routine that works through rows. Strides are in bytes.
@@ -24,9 +26,11 @@ func (g grid) at(base reg.Register, elementBytes uint8) operand.Mem {
 
 // loop calls first and last once for each row, if they are not nil, and each once for each vector in it.
 func (s isa) loop(first, each, last func(grid)) {
-	g := grid{y: argument("y"), a: argument("a"), b: argument("b"), column: asm.GP64()}
-	yStride, aStride, bStride := argument("yStride"), argument("aStride"), argument("bStride")
-	rows, columns := argument("rows"), argument("columns")
+	g := grid{y: assembly.Argument("y"), a: assembly.Argument("a"), b: assembly.Argument("b"), column: asm.GP64()}
+	yStride := assembly.Argument("yStride")
+	aStride := assembly.Argument("aStride")
+	bStride := assembly.Argument("bStride")
+	rows, columns := assembly.Argument("rows"), assembly.Argument("columns")
 
 	asm.Label("row")
 	if first != nil {
@@ -44,7 +48,7 @@ func (s isa) loop(first, each, last func(grid)) {
 	asm.ADDQ(yStride, g.y)
 	asm.ADDQ(aStride, g.a)
 	asm.ADDQ(bStride, g.b)
-	repeatWhile(rows, "row")
+	assembly.RepeatWhile(rows, "row")
 	end()
 }
 
@@ -76,7 +80,7 @@ func (s isa) binaryOperations(table io.Writer) {
 
 		byRow += operation.name + ": " + s.begin("row"+operation.name, gridSignature) + ",\n"
 		b := s.vector()
-		s.loop(func(g grid) { asm.VBROADCASTSS(at(g.b, 0), b) }, func(g grid) { apply(g, b) }, nil)
+		s.loop(func(g grid) { asm.VBROADCASTSS(assembly.At(g.b, 0), b) }, func(g grid) { apply(g, b) }, nil)
 	}
 	_, _ = fmt.Fprintf(table, "byElement: [...]routine{\n%s},\nbyRow: [...]routine{\n%s},\n", byElement, byRow)
 }
@@ -193,7 +197,7 @@ func (s isa) reductions(table io.Writer) {
 		s.loop(
 			func(grid) { asm.VMOVUPS(start, total) },
 			func(g grid) { reduction.combine(g.at(g.a, floatBytes), total, total) },
-			func(g grid) { s.foldInto(at(g.y, 0), total, reduction.combine) })
+			func(g grid) { s.foldInto(assembly.At(g.y, 0), total, reduction.combine) })
 	}
 }
 

@@ -67,15 +67,6 @@ func end() {
 	asm.RET()
 }
 
-func argument(name string) reg.Register { return asm.Load(asm.Param(name), asm.GP64()) }
-
-func at(base reg.Register, offset int) operand.Mem { return operand.Mem{Base: base, Disp: offset} }
-
-func repeatWhile(counter reg.Register, label string) {
-	asm.DECQ(counter)
-	asm.JNZ(operand.LabelRef(label))
-}
-
 func (s isa) load(from operand.Op) reg.VecVirtual {
 	loaded := s.vector()
 	asm.VMOVUPS(from, loaded)

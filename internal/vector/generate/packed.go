@@ -8,6 +8,8 @@ import (
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"executorch_go/internal/assembly"
 )
 
 const (
@@ -63,7 +65,7 @@ func (p packed) expand() string {
 	p.walk(
 		func(row reg.Register) reg.Register { return inRow("y", "yStride", row) },
 		func(y reg.Register, vector int, elements reg.VecVirtual) {
-			asm.VMOVUPS(elements, at(y, vector*p.lanes*floatBytes))
+			asm.VMOVUPS(elements, assembly.At(y, vector*p.lanes*floatBytes))
 		},
 		func(reg.Register) {})
 	return name
@@ -74,7 +76,7 @@ func (p packed) dot(xRows int) string {
 	name := p.beginRoutine(fmt.Sprint("dot", xRows))
 	// A single sum would make each step wait for the one before.
 	sums := make([]reg.VecVirtual, 4)
-	xStride, threeStrides := argument("xStride"), asm.GP64()
+	xStride, threeStrides := assembly.Argument("xStride"), asm.GP64()
 	asm.LEAQ(operand.Mem{Base: xStride, Index: xStride, Scale: 2}, threeStrides)
 	p.walk(
 		func(reg.Register) reg.Register {
@@ -82,10 +84,10 @@ func (p packed) dot(xRows int) string {
 				sums[i] = p.vector()
 				asm.VXORPS(sums[i], sums[i], sums[i])
 			}
-			return argument("x")
+			return assembly.Argument("x")
 		},
 		func(x reg.Register, vector int, elements reg.VecVirtual) {
-			first := at(x, vector*p.lanes*floatBytes)
+			first := assembly.At(x, vector*p.lanes*floatBytes)
 			places := []operand.Mem{first, first.Idx(xStride, 1), first.Idx(xStride, 2), first.Idx(threeStrides, 1)}
 			for xRow, place := range places[:xRows] {
 				asm.VFMADD231PS(place, elements, sums[(vector*xRows+xRow)%len(sums)])
@@ -95,9 +97,9 @@ func (p packed) dot(xRows int) string {
 			for _, other := range sums[xRows:] {
 				asm.VADDPS(other, sums[0], sums[0])
 			}
-			y := argument("y")
+			y := assembly.Argument("y")
 			for _, sum := range sums[:xRows] {
-				p.foldInto(at(y, 0).Idx(row, floatBytes), sum, asm.VADDPS)
+				p.foldInto(assembly.At(y, 0).Idx(row, floatBytes), sum, asm.VADDPS)
 				asm.ADDQ(stacked("yStride"), y)
 			}
 		})
@@ -114,7 +116,7 @@ func stacked(name string) operand.Mem {
 }
 
 func times(count reg.Register, stride string) reg.Register {
-	product := argument(stride)
+	product := assembly.Argument(stride)
 	asm.IMULQ(count, product)
 	return product
 }
@@ -128,7 +130,7 @@ func inRow(base, stride string, row reg.Register) reg.Register {
 // walk goes through rows, groups and blocks. first gives the address of a row's floats, which each is then given
 // with every vector of a block.
 func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Register, int, reg.VecVirtual), last func(row reg.Register)) {
-	row, ahead := asm.GP64(), argument("ahead")
+	row, ahead := asm.GP64(), assembly.Argument("ahead")
 	levelsAhead, scalesAhead := times(ahead, "levelStride"), times(ahead, "scaleStride")
 	startGroup := p.decoder()
 	asm.XORQ(row, row)
@@ -140,33 +142,35 @@ func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Re
 	if p.bits == 8 {
 		zeros = inRow("zeros", "zeroStride", row)
 	}
-	prefetchLevels := func() { asm.PREFETCHT0(at(levels, 0).Idx(levelsAhead, 1)) }
-	prefetchScales := func() { asm.PREFETCHT0(at(scales, 0).Idx(scalesAhead, 1)) }
+	prefetchLevels := func() { asm.PREFETCHT0(assembly.At(levels, 0).Idx(levelsAhead, 1)) }
+	prefetchScales := func() { asm.PREFETCHT0(assembly.At(scales, 0).Idx(scalesAhead, 1)) }
 	advance := func(blocks int) {
 		asm.ADDQ(operand.U32(blocks*block*p.bits/8), levels)
 		asm.ADDQ(operand.U32(blocks*block*floatBytes), floats)
 	}
 	if p.bits == 4 {
-		leaps := argument("leaps")
+		leaps := assembly.Argument("leaps")
 		jumpIfZero(leaps, "leapt")
 		asm.Label("leap")
 		prefetchLevels()
 		prefetchScales()
 		for number := range leap {
-			decode := startGroup(at(scales, number*p.scaleType.bytes), at(zeros, 0))
-			decode(at(levels, number*block/2), func(vector int, elements reg.VecVirtual) { each(floats, number*block/p.lanes+vector, elements) })
+			decode := startGroup(assembly.At(scales, number*p.scaleType.bytes), assembly.At(zeros, 0))
+			decode(assembly.At(levels, number*block/2), func(vector int, elements reg.VecVirtual) {
+				each(floats, number*block/p.lanes+vector, elements)
+			})
 		}
 		advance(leap)
 		asm.ADDQ(operand.U32(leap*p.scaleType.bytes), scales)
-		repeatWhile(leaps, "leap")
+		assembly.RepeatWhile(leaps, "leap")
 		asm.Label("leapt")
 	}
-	leftInGroup, leftInRow := argument("firstBlocks"), argument("blocks")
+	leftInGroup, leftInRow := assembly.Argument("firstBlocks"), assembly.Argument("blocks")
 	jumpIfZero(leftInRow, "rowEnd")
 
 	asm.Label("group")
 	prefetchScales()
-	decode := startGroup(at(scales, 0), at(zeros, 0))
+	decode := startGroup(assembly.At(scales, 0), assembly.At(zeros, 0))
 	asm.ADDQ(stacked("scaleStep"), scales)
 	if p.bits == 8 {
 		asm.ADDQ(stacked("zeroStep"), zeros)
@@ -174,11 +178,11 @@ func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Re
 
 	asm.Label("block")
 	prefetchLevels()
-	decode(at(levels, 0), func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
+	decode(assembly.At(levels, 0), func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
 	advance(1)
 	asm.DECQ(leftInRow)
 	asm.JZ(operand.LabelRef("rowEnd"))
-	repeatWhile(leftInGroup, "block")
+	assembly.RepeatWhile(leftInGroup, "block")
 	asm.MOVQ(stacked("groupBlocks"), leftInGroup)
 	asm.JMP(operand.LabelRef("group"))
 
@@ -289,17 +293,17 @@ func (p packed) decodeNibbles(scale, _ operand.Mem) blockDecoder {
 // every 16-bit scale, and for a float32 scale of 1.
 func (p packed) nibbleTable() groupStarter {
 	const tableShift = 6
-	tables := argument("tables")
+	tables := assembly.Argument("tables")
 	return func(scale, _ operand.Mem) blockDecoder {
 		var table reg.VecVirtual
 		if p.scaleType.bytes == floatBytes {
 			table = p.loadScale(scale)
-			asm.VMULPS(at(tables, 0), table, table)
+			asm.VMULPS(assembly.At(tables, 0), table, table)
 		} else {
 			offset := asm.GP64()
 			asm.MOVWQZX(scale, offset)
 			asm.SHLQ(operand.U8(tableShift), offset)
-			table = p.load(at(tables, 0).Idx(offset, 1))
+			table = p.load(assembly.At(tables, 0).Idx(offset, 1))
 		}
 		return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
 			nibbles, low := p.vector(), p.vector()

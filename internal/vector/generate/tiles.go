@@ -8,6 +8,8 @@ import (
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"executorch_go/internal/assembly"
 )
 
 const (
@@ -31,14 +33,18 @@ func (s isa) tiles(table io.Writer) {
 
 // tile sets y to a·b, or adds that to it. Along a row of a, elements are aStep bytes apart.
 func (s isa) tile(rows, vectors int) {
-	a, b, depth := argument("a"), argument("b"), argument("depth")
-	aStride, aStep, bStride := argument("aStride"), argument("aStep"), argument("bStride")
+	a := assembly.Argument("a")
+	b := assembly.Argument("b")
+	depth := assembly.Argument("depth")
+	aStride := assembly.Argument("aStride")
+	aStep := assembly.Argument("aStep")
+	bStride := assembly.Argument("bStride")
 	fourth := asm.GP64()
 	asm.LEAQ(operand.Mem{Base: a, Index: aStride, Scale: 2}, fourth)
 	asm.ADDQ(aStride, fourth)
 	var left []operand.Mem
 	for _, base := range []reg.Register{a, fourth} {
-		left = append(left, at(base, 0), at(base, 0).Idx(aStride, 1), at(base, 0).Idx(aStride, 2))
+		left = append(left, assembly.At(base, 0), assembly.At(base, 0).Idx(aStride, 1), assembly.At(base, 0).Idx(aStride, 2))
 	}
 
 	sums := make([][]reg.VecVirtual, rows)
@@ -50,10 +56,10 @@ func (s isa) tile(rows, vectors int) {
 		}
 	}
 	eachSum := func(visit func(sum reg.VecVirtual, place operand.Mem)) {
-		y, yStride := argument("y"), argument("yStride")
+		y, yStride := assembly.Argument("y"), assembly.Argument("yStride")
 		for _, row := range sums {
 			for vector, sum := range row {
-				visit(sum, at(y, vector*s.lanes*floatBytes))
+				visit(sum, assembly.At(y, vector*s.lanes*floatBytes))
 			}
 			asm.ADDQ(yStride, y)
 		}
@@ -63,7 +69,7 @@ func (s isa) tile(rows, vectors int) {
 	asm.Label("step")
 	var right []reg.VecVirtual
 	for vector := range vectors {
-		right = append(right, s.load(at(b, vector*s.lanes*floatBytes)))
+		right = append(right, s.load(assembly.At(b, vector*s.lanes*floatBytes)))
 	}
 	for row := range sums {
 		factor := s.vector()
@@ -75,7 +81,7 @@ func (s isa) tile(rows, vectors int) {
 	asm.ADDQ(aStep, a)
 	asm.ADDQ(aStep, fourth)
 	asm.ADDQ(bStride, b)
-	repeatWhile(depth, "step")
+	assembly.RepeatWhile(depth, "step")
 
 	adds := asm.Load(asm.Param("adds"), asm.GP8())
 	asm.TESTB(adds, adds)

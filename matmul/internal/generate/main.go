@@ -7,6 +7,8 @@ import (
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"executorch_go/internal/assembly"
 )
 
 const (
@@ -75,22 +77,13 @@ func (t tile) begin(name string) {
 	asm.Pragma("noescape")
 }
 
-func argument(name string) reg.Register { return asm.Load(asm.Param(name), asm.GP64()) }
-
 func copyOf(source reg.Register) reg.Register {
 	target := asm.GP64()
 	asm.MOVQ(source, target)
 	return target
 }
 
-func at(base reg.Register, offset int) operand.Mem { return operand.Mem{Base: base, Disp: offset} }
-
 func advance(pointer reg.Register, bytes int) { asm.ADDQ(operand.U32(bytes), pointer) }
-
-func repeatWhile(counter reg.Register, label string) {
-	asm.DECQ(counter)
-	asm.JNZ(operand.LabelRef(label))
-}
 
 func (t tile) zeroedSums() [][tileVectors]reg.VecVirtual {
 	sums := make([][tileVectors]reg.VecVirtual, t.rows)
@@ -123,29 +116,39 @@ func (t tile) multiply(sums [][tileVectors]reg.VecVirtual, loadX func(row int, t
 // It prefetches from a and b at the pace at which it reads a row.
 func (t tile) dot() {
 	t.begin("dot")
-	x, w, stride, depth, a, b := argument("x"), argument("w"), argument("wStride"), argument("depth"), argument("a"), argument("b")
+	x := assembly.Argument("x")
+	w := assembly.Argument("w")
+	stride := assembly.Argument("wStride")
+	depth := assembly.Argument("depth")
+	a := assembly.Argument("a")
+	b := assembly.Argument("b")
 	lower := asm.GP64()
 	asm.LEAQ(operand.Mem{Base: w, Index: stride, Scale: 2}, lower)
-	weightRows := []operand.Mem{at(w, 0), at(w, 0).Idx(stride, 1), at(lower, 0), at(lower, 0).Idx(stride, 1)}
+	weightRows := []operand.Mem{
+		assembly.At(w, 0),
+		assembly.At(w, 0).Idx(stride, 1),
+		assembly.At(lower, 0),
+		assembly.At(lower, 0).Idx(stride, 1),
+	}
 	sums := t.zeroedSums()
 
 	asm.Label("step")
-	asm.PREFETCHT1(at(a, 0))
-	asm.PREFETCHT1(at(b, 0))
+	asm.PREFETCHT1(assembly.At(a, 0))
+	asm.PREFETCHT1(assembly.At(b, 0))
 	t.multiply(sums,
-		func(row int, to reg.VecVirtual) { asm.VMOVUPS(at(x, 4*row*t.isa.lanes), to) },
+		func(row int, to reg.VecVirtual) { asm.VMOVUPS(assembly.At(x, 4*row*t.isa.lanes), to) },
 		func(v int) operand.Mem { return weightRows[v] })
 	advance(x, 4*t.rows*t.isa.lanes)
 	for _, pointer := range []reg.Register{w, lower, a, b} {
 		advance(pointer, t.isa.lanes*t.element.size)
 	}
-	repeatWhile(depth, "step")
+	assembly.RepeatWhile(depth, "step")
 
-	y, yStride := argument("y"), argument("yStride")
+	y, yStride := assembly.Argument("y"), assembly.Argument("yStride")
 	for _, row := range sums {
 		total := t.addAcross(row)
-		asm.VADDPS(at(y, 0), total, total)
-		asm.VMOVUPS(total, at(y, 0))
+		asm.VADDPS(assembly.At(y, 0), total, total)
+		asm.VMOVUPS(total, assembly.At(y, 0))
 		asm.ADDQ(yStride, y)
 	}
 	asm.VZEROUPPER()
@@ -180,8 +183,14 @@ func (t tile) addAcross(sums [tileVectors]reg.VecVirtual) reg.Register {
 // It prefetches the weight b bytes ahead of what it reads.
 func (t tile) sweep() {
 	t.begin("sweep")
-	x, w, stride, depth := argument("x"), argument("w"), argument("wStride"), argument("depth")
-	y, yStride, tiles, ahead := argument("y"), argument("yStride"), argument("a"), argument("b")
+	x := assembly.Argument("x")
+	w := assembly.Argument("w")
+	stride := assembly.Argument("wStride")
+	depth := assembly.Argument("depth")
+	y := assembly.Argument("y")
+	yStride := assembly.Argument("yStride")
+	tiles := assembly.Argument("a")
+	ahead := assembly.Argument("b")
 	vectorBytes := t.isa.lanes * t.element.size
 
 	asm.Label("tile")
@@ -189,26 +198,26 @@ func (t tile) sweep() {
 	xAt, wAt, remaining := copyOf(x), copyOf(w), copyOf(depth)
 	asm.Label("step")
 	for offset := 0; offset < tileVectors*vectorBytes; offset += cacheLine {
-		asm.PREFETCHT1(at(wAt, offset).Idx(ahead, 1))
+		asm.PREFETCHT1(assembly.At(wAt, offset).Idx(ahead, 1))
 	}
 	t.multiply(sums,
-		func(row int, to reg.VecVirtual) { asm.VBROADCASTSS(at(xAt, 4*row), to) },
-		func(v int) operand.Mem { return at(wAt, v*vectorBytes) })
+		func(row int, to reg.VecVirtual) { asm.VBROADCASTSS(assembly.At(xAt, 4*row), to) },
+		func(v int) operand.Mem { return assembly.At(wAt, v*vectorBytes) })
 	advance(xAt, 4*t.rows)
 	asm.ADDQ(stride, wAt)
-	repeatWhile(remaining, "step")
+	assembly.RepeatWhile(remaining, "step")
 
 	yAt := copyOf(y)
 	for _, row := range sums {
 		for v, sum := range row {
-			asm.VADDPS(at(yAt, 4*v*t.isa.lanes), sum, sum)
-			asm.VMOVUPS(sum, at(yAt, 4*v*t.isa.lanes))
+			asm.VADDPS(assembly.At(yAt, 4*v*t.isa.lanes), sum, sum)
+			asm.VMOVUPS(sum, assembly.At(yAt, 4*v*t.isa.lanes))
 		}
 		asm.ADDQ(yStride, yAt)
 	}
 	advance(w, tileVectors*vectorBytes)
 	advance(y, 4*tileVectors*t.isa.lanes)
-	repeatWhile(tiles, "tile")
+	assembly.RepeatWhile(tiles, "tile")
 	asm.VZEROUPPER()
 	asm.RET()
 }
