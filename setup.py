@@ -5,7 +5,6 @@ To build for another platform, set GOOS, GOARCH and CC, and give build_ext its P
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -25,11 +24,11 @@ def run(*command: str, folder: Path = ROOT, **variables: str) -> str:
     return subprocess.check_output(command, cwd=folder, env=os.environ | variables, encoding="utf-8").strip()
 
 
-def split_as_go_does(command: str) -> list[str]:
-    """Quotes keep words together, and a backslash is an ordinary character."""
-    words = shlex.shlex(command, posix=True)
-    words.whitespace_split, words.escape, words.commenters = True, "", ""
-    return list(words)
+def program_of(command: str) -> str:
+    """As Go reads CC: a quote counts only at the start of a word, and a backslash is an ordinary character."""
+    if command[0] in "'\"":
+        return command[1:].partition(command[0])[0]
+    return command.split()[0]
 
 
 def joined_for_go(flags: list[str]) -> str:
@@ -39,7 +38,7 @@ def joined_for_go(flags: list[str]) -> str:
 def require_toolchain() -> None:
     if not shutil.which("go"):
         sys.exit("error: building executorch_go needs Go 1.26 or later on PATH (https://go.dev/dl/)")
-    compiler = split_as_go_does(run("go", "env", "CC"))[0]
+    compiler = program_of(run("go", "env", "CC"))
     if not shutil.which(compiler):
         sys.exit(f'error: building executorch_go needs a C compiler, and "{compiler}" is not on PATH')
 

@@ -40,10 +40,10 @@ func OpenKernel(into int64, name, settings string) (string, error) {
 
 // RunKernel reports whether the kernel took the tensors. Since a step calls it many times, they come as int64 words
 // and not as a message: for each its address, its dtype's code, its rank, its sizes and its strides.
-func RunKernel(kernel int64, words uintptr, count int64, gompParallel uintptr, threads int) (string, error) {
+func RunKernel(kernel int64, words uintptr, count int64, openmpEntry uintptr, threads int) (string, error) {
 	err := guard.Run(func() error {
 		tensors := tensorsIn(foreign.Slice[int64](words, count))
-		return handles.Get[kernels.Runner](kernel).Run(tensors, openmp.Team(gompParallel, threads))
+		return handles.Get[kernels.Runner](kernel).Run(tensors, openmp.Team(openmpEntry, threads))
 	})
 	switch {
 	case err == nil:

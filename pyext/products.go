@@ -13,7 +13,7 @@ func InstructionSet() (string, error) {
 
 // Multiply sets float32 y, rows × width, to float32 x, rows × depth, times a weight that is stored
 // as depth × width or transposed. It takes no message, since every step may call it many times.
-func Multiply(y, x, weight uintptr, dtype string, rows, depth, width int, transposed bool, gompParallel uintptr, threads int) (string, error) {
+func Multiply(y, x, weight uintptr, dtype string, rows, depth, width int, transposed bool, openmpEntry uintptr, threads int) (string, error) {
 	return answer(func() (nothing, error) {
 		w := matmul.Weight{Rows: depth, Columns: width}
 		if err := w.DType.UnmarshalText([]byte(dtype)); err != nil {
@@ -27,6 +27,6 @@ func Multiply(y, x, weight uintptr, dtype string, rows, depth, width int, transp
 		}
 		result := foreign.Slice[float32](y, int64(rows*width))
 		left := foreign.Slice[float32](x, int64(rows*depth))
-		return nil, multiply(result, left, rows, w, openmp.Team(gompParallel, threads))
+		return nil, multiply(result, left, rows, w, openmp.Team(openmpEntry, threads))
 	})
 }

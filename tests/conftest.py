@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import shutil
 import sys
+import traceback
 from pathlib import Path
 
 import make_programs
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 # pytester forgets the modules that an inner run was first to import, which would leave two of each class.
-import executorch_go.testing  # noqa: F401
+import executorch_go.testing
 
 # ExecuTorch's exporter runs the flatc that its wheel installs beside Python.
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -27,7 +28,11 @@ def pytest_addoption(parser):
 
 
 def skip_if_it_needs_the_exporter(config, failure):
-    if config.getoption("without_exporter") and (failure.name or "").partition(".")[0] in EXPORTER:
+    if not config.getoption("without_exporter") or (failure.name or "").partition(".")[0] not in EXPORTER:
+        return
+    # If the product itself lets such an error out, that is a fault.
+    package = Path(executorch_go.__file__).parent
+    if not any(package in Path(frame.filename).parents for frame in traceback.extract_tb(failure.__traceback__)):
         pytest.skip(f"needs {failure.name}", allow_module_level=True)
 
 
@@ -36,7 +41,8 @@ class Module(pytest.Module):
         try:
             return super().collect()
         except self.CollectError as failure:
-            if isinstance(failure.__cause__, ModuleNotFoundError):
+            was_asked_for = self.session.isinitpath(self.path)
+            if isinstance(failure.__cause__, ModuleNotFoundError) and not was_asked_for:
                 skip_if_it_needs_the_exporter(self.config, failure.__cause__)
             raise
 

@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+import executorch  # noqa: F401
 import pytest
 from support import PROGRAMS, files, run_isolated
 

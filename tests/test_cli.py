@@ -1,13 +1,13 @@
+import importlib.metadata
 import json
 import os
-import re
 import struct
 import subprocess
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import FORMATS, PROGRAMS, ROOT, files, linux_only, run_isolated
+from support import FORMATS, PROGRAMS, files, linux_only, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -112,6 +112,6 @@ def test_it_starts_without_torch(tmp_path):
 
 
 def test_the_installed_command_tells_its_version():
-    declared = re.search(r'^version = "(.+)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1]
+    declared = importlib.metadata.version("executorch_go")
     assert eg.__version__ == declared
     assert subprocess.check_output(["executorch-go", "--version"], text=True) == f"executorch-go {declared}\n"

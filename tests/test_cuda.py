@@ -9,11 +9,10 @@ from make_programs import Fn, R, infer
 from support import PROGRAMS, calls, files, inputs
 
 import executorch_go as eg
-from executorch_go import _planning
+from executorch_go import _planning, _trial
 from executorch_go._engine import cuda_graph
 from executorch_go._files.loaders import source_of, sources_of
 from executorch_go._files.program import Program
-from executorch_go._regression import running
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SECOND_GPU = torch.device("cuda:1")
@@ -111,7 +110,7 @@ def test_the_regression_seed_covers_the_models_gpu(monkeypatch):
     generators = torch.Generator().manual_seed(5), torch.Generator().manual_seed(5)
     monkeypatch.setattr(torch.cuda, "default_generators", generators)
     seeds = lambda: [generator.initial_seed() for generator in generators]  # noqa: E731
-    assert running.with_fixed_seed(seeds, [SECOND_GPU]) == [5, 0] and seeds() == [5, 5]
+    assert _trial.with_fixed_seed(seeds, [SECOND_GPU]) == [5, 0] and seeds() == [5, 5]
 
 
 @needs_gpu
@@ -145,5 +144,5 @@ def test_capture_is_opt_in(monkeypatch):
 @needs_gpu
 def test_random_results_repeat_on_a_gpu():
     model = eg.load(infer(Fn(lambda s, x: x + torch.rand(8)), (R(8),))[0].buffer, device="cuda")
-    first, second = (running.results_of(model._session, "forward", [torch.zeros(8)]) for _ in range(2))
+    first, second = (_trial.results_of(model._session, "forward", [torch.zeros(8)]) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -116,39 +116,48 @@ def random_value(chance):
     return value
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_random_stores_round_trip(seed, tmp_path):
-    from executorch.exir._serialize._cord import Cord
-    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
-
+def random_store(seed, folder):
+    """Saves it, and gives the values that each file should hold."""
     chance, store, tagged = random.Random(seed), eg.NamedDataStore(alignment=[1, 24, 128][seed % 3]), {}
     for index in range(20):
         key, value, tag = f"clé {index}\0\n", random_value(chance), chance.choice([None, "a b", "c"])
         store.add(key, value, alignment=chance.choice([1, 3, 64]), tag=tag)
-        tagged.setdefault(f"{tag or '_default_external_constant'}.ptd", {})[key] = value
-    assert store.save(tmp_path) == [tmp_path / name for name in tagged]
-    for name, values in tagged.items():
-        loaded, theirs = (
-            eg.load_ptd(tmp_path / name),
-            FlatTensorSerializer().deserialize(Cord((tmp_path / name).read_bytes())),
-        )
-        assert list(loaded) == list(theirs.named_data) == list(values)
+        expected = torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+        tagged.setdefault(folder / f"{tag or '_default_external_constant'}.ptd", {})[key] = expected
+    assert store.save(folder) == list(tagged)
+    return tagged
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_stores_round_trip(seed, tmp_path):
+    for path, values in random_store(seed, tmp_path).items():
+        loaded = eg.load_ptd(path)
+        assert list(loaded) == list(values)
+        for key, value in values.items():
+            if isinstance(value, bytes):
+                assert loaded[key] == value
+            else:
+                assert loaded[key].dtype is value.dtype and torch.equal(loaded[key], value)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_executorch_reads_random_stores(seed, tmp_path):
+    from executorch.exir._serialize._cord import Cord
+    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
+
+    for path, values in random_store(seed, tmp_path).items():
+        theirs = FlatTensorSerializer().deserialize(Cord(path.read_bytes()))
+        assert list(theirs.named_data) == list(values)
         for key, value in values.items():
             entry = theirs.named_data[key]
+            found = theirs.buffers[entry.buffer_index]
             if isinstance(value, bytes):
-                assert loaded[key] == theirs.buffers[entry.buffer_index] == value and entry.tensor_layout is None
+                assert found == value and entry.tensor_layout is None
                 continue
-            expected = torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
-            assert loaded[key].dtype is expected.dtype and torch.equal(loaded[key], expected)
-            assert entry.tensor_layout.sizes == list(expected.shape)
-            stored = (
-                expected.permute(tuple(entry.tensor_layout.dim_order))
-                .flatten()
-                .clone(memory_format=torch.contiguous_format)
-            )
-            assert theirs.buffers[entry.buffer_index] == (
-                stored.view(torch.uint8).numpy().tobytes() if stored.numel() else b""
-            )
+            assert entry.tensor_layout.sizes == list(value.shape)
+            stored = value.permute(tuple(entry.tensor_layout.dim_order)).flatten()
+            stored = stored.clone(memory_format=torch.contiguous_format)
+            assert found == (stored.view(torch.uint8).numpy().tobytes() if stored.numel() else b"")
 
 
 def test_keys_may_be_numpys_strings(path):

@@ -20,36 +20,45 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+WITH_TESTS = ROOT / "docs/tools.md"
 # The reference's blocks are signatures.
-WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.name != "api.md"]
+WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.name not in ("api.md", WITH_TESTS.name)]
+
+
+def copy_examples(folder):
+    for path in [*(PROGRAMS / "phi3_lora_split").iterdir(), *FORMATS.glob("*_1.4.*")]:
+        shutil.copy(path, folder)
 
 
 @pytest.fixture
-def workspace(pytester):
-    for path in [*(PROGRAMS / "phi3_lora_split").iterdir(), *FORMATS.glob("*_1.4.*")]:
-        shutil.copy(path, pytester.path)
-    return pytester
+def workspace(tmp_path, monkeypatch):
+    """Not pytester's, which would forget the modules that an export imports."""
+    copy_examples(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_python_examples(page, workspace):
     source = "\n".join(blocks(page, "python"))
     if '"run/"' in source:
-        checkpoints.export("llama", workspace.path)
-        shutil.copytree(workspace.path / "base", workspace.path / "checkpoint")
-    if "def test_" not in source:
-        exec(compile(source, str(page), "exec"), {})
-        return
-    workspace.makepyfile(test_page=source)
+        checkpoints.export("llama", workspace)
+        shutil.copytree(workspace / "base", workspace / "checkpoint")
+    exec(compile(source, str(page), "exec"), {})
+
+
+def test_the_examples_of_the_pytest_plugin(pytester):
+    copy_examples(pytester.path)
+    pytester.makepyfile(test_page="\n".join(blocks(WITH_TESTS, "python")))
     for options in (["--pte-regen"], []):
-        workspace.runpytest(*options).assert_outcomes(passed=4)
+        pytester.runpytest(*options).assert_outcomes(passed=4)
 
 
 @pytest.mark.parametrize(("page", "made"), [("tools.md", "merged.safetensors"), ("quantization.md", "base.int4.ptd")])
 def test_shell_examples(page, made, workspace):
     for block in blocks(ROOT / "docs" / page, "sh"):
         subprocess.run(["sh", "-ec", block], check=True, capture_output=True)
-    assert (workspace.path / made).exists()
+    assert (workspace / made).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

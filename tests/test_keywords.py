@@ -7,7 +7,6 @@ import torch
 from make_programs import Fn, R, exir, infer, loose
 from support import assert_same, files, inputs
 from torch.utils._pytree import tree_map
-from transformers.modeling_outputs import CausalLMOutput
 
 import executorch_go as eg
 
@@ -20,6 +19,8 @@ class Named(torch.nn.Module):
 
 class Transformers(torch.nn.Module):
     def forward(self, b, a):
+        from transformers.modeling_outputs import CausalLMOutput
+
         return CausalLMOutput(loss=(a - b).sum(), logits=a * 2)
 
 

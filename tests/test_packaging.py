@@ -35,6 +35,13 @@ def test_the_wheel(checkout, tmp_path):
     assert "loss: " in output and str(extension) in output
 
 
+def refusal_to_build(checkout, variables):
+    command = [sys.executable, "setup.py", "-q", "build_ext"]
+    done = subprocess.run(command, cwd=checkout, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    return done.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
@@ -44,13 +51,23 @@ def test_the_wheel(checkout, tmp_path):
     ],
 )
 def test_a_missing_tool_is_named_in_one_line(variables, message, checkout):
-    command = [sys.executable, "setup.py", "-q", "build_ext"]
-    done = subprocess.run(command, cwd=checkout, env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 1 and message in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
+    assert message in refusal_to_build(checkout, variables)
+
+
+def test_a_compilers_path_may_have_an_apostrophe(checkout, tmp_path):
+    """Outside Windows, setuptools would refuse it in CC, so it goes in Go's own settings."""
+    (tmp_path / "settings").write_text("CC=C:\\O'Brien\\gcc.exe\n")
+    assert '"C:\\O\'Brien\\gcc.exe" is not' in refusal_to_build(checkout, {"GOENV": tmp_path / "settings"})
 
 
 def test_torchs_private_names_are_in_one_module():
-    private = re.compile(r"\btorch(\.\w+)*\._(?!_)|from torch\S* import _|\._(schema|op|version|modules)\b")
+    patterns = [
+        r"\b(torch|Tensor|nn|forward_ad)(\.\w+)*\._(?!_)",
+        r"from torch\S* import _",
+        r"\._(schema|op|version|modules)\b",
+        r"(?<!self)\._(parameters|buffers)\b",
+    ]
+    private = re.compile("|".join(patterns))
     package = ROOT / "python/executorch_go"
     users = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if private.search(path.read_text())}
     assert users == {"_torch_private.py", "_export", "_ship"}

@@ -15,7 +15,7 @@ import executorch_go as eg
 from executorch_go import _inspect, _planning
 from executorch_go._engine import native, quantized
 
-PROGRAM, (ADAPTER, _) = files("phi3_lora_split")
+PROGRAM, (ADAPTER, BASE) = files("phi3_lora_split")
 PACKED = [FORMATS / "packed_1.ptd", ADAPTER]
 
 
@@ -192,6 +192,16 @@ def step(model, given):
 def expected(tmp_path):
     eg.save_ptd(eg.load_ptd(PACKED), tmp_path / "expanded.ptd")
     return step(eg.load(PROGRAM, tmp_path / "expanded.ptd"), inputs("phi3_lora_split"))
+
+
+@pytest.mark.parametrize(("bits", "group"), [(4, 32), (4, 64), (4, 0), (8, 0), (8, 32)])
+def test_each_packing_of_a_stored_program(bits, group, path, tmp_path):
+    """It needs no exporter, so other platforms run it too."""
+    packed = eg.quantize(PROGRAM, BASE, output=tmp_path / "packed.ptd", bits=bits, group_size=group, progress=False)
+    eg.save_ptd(eg.load_ptd(packed.path), tmp_path / "expanded.ptd")
+    model, expanded = (eg.load(PROGRAM, [base, ADAPTER]) for base in (packed.path, tmp_path / "expanded.ptd"))
+    given = inputs("phi3_lora_split")
+    assert_same(step(model, given), step(expanded, given))
 
 
 def test_every_way_to_run_a_packed_base(expected, monkeypatch):

@@ -34,9 +34,9 @@ def main() -> None:
         executorch_go.export(folder / "checkpoint", folder / "run", max_length=64, max_batch=8) / "export.json"
     )
 
-    # The relative path finds the checkpoint in any clone.
+    # In any clone, the record's relative path finds the checkpoint. This one only names it.
     record = json.loads(record_path.read_text())
-    record["base"]["path"] = "/elsewhere/checkpoint"
+    record["base"]["path"] = "examples/tiny_phi3/checkpoint"
     record_path.write_text(json.dumps(record, indent=2) + "\n")
 
 

@@ -82,7 +82,17 @@ def anchor(heading: str) -> str:
     return "#" + re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower()
 
 
+def spell_out_defaults(entry: Entry) -> None:
+    """A signature would otherwise show the name of a private constant."""
+    for parameter in entry.parameters if entry.is_function else []:
+        default = parameter.default
+        if isinstance(default, griffe.Expr) and default.canonical_name.isupper():
+            constant = entry.modules_collection[default.canonical_path]
+            parameter.default = constant.value if constant.parent.is_module else default
+
+
 def render(entry: Entry, public: set[str]) -> str:
+    spell_out_defaults(entry)
     config = options()
     config["members"] = sorted(member.name for member in public_members(entry, public) if member.docstring)
     # An empty list of members would otherwise select all inherited ones.

@@ -15,7 +15,8 @@ The docstrings use these terms:
   ExecuTorch's own runtime, which the extra `delegates` installs.
 
 Among the types, `StrPath` is a `str` or an `os.PathLike`, and `BytesLike` is any object with the buffer protocol.
-`DataPaths` is a path, a `PyDataLoader`, a list of them, or None.
+`DataPaths` is a path, a `PyDataLoader`, a list of them, or None. `Loaded` is a tensor or a `memoryview`.
+Where a result's type has no entry of its own, as with `Report`, the function that returns it describes it.
 
 A `TypeError`, `ValueError`, `KeyError` or `IndexError` that a docstring lists is also an `executorch_go.Error`.
 """
@@ -89,7 +90,7 @@ if TYPE_CHECKING:
     from executorch_go._ship.command import Shipped as Shipped
     from executorch_go._ship.command import ship as ship
 
-    __version__: str
+__version__ = "0.1.0"
 
 _EXPORTS = {
     "_compat.bundled": (
@@ -148,8 +149,6 @@ if not TYPE_CHECKING:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
-        if name == "__version__":
-            return importlib.import_module("importlib.metadata").version(__name__)
         if name in ("runtime", "testing"):
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:

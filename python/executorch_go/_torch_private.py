@@ -1,6 +1,6 @@
 """Every private API of torch that loading and running a program needs. `make test-torch` tries them on other releases.
 
-`_export` and `_ship` have others of their own. They run only beside ExecuTorch, which fixes the release of torch.
+`_export` and `_ship` have others of their own. They run only beside ExecuTorch, whose wheels each suit one torch.
 """
 
 from collections.abc import Callable, Sequence

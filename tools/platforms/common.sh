@@ -14,8 +14,9 @@ python_digits=${python_version/./}
 # once FUNCTION: runs it, unless it has succeeded since its inputs last changed.
 once() {
   local stamp
-  stamp=$kept/.done-$({ echo "$python_version"; declare -f "$1"; cat "$here/requirements.txt"; } | cksum | cut -d' ' -f1)
+  stamp=$kept/.done-$1-$({ echo "$python_version"; declare -f "$1"; cat "$here/requirements.txt"; } | cksum | cut -d' ' -f1)
   if [ ! -e "$stamp" ]; then
+    rm -f "$kept/.done-$1-"*
     "$1"
     touch "$stamp"
   fi

@@ -21,7 +21,9 @@ def openmp() -> int:
     """The entry to the OpenMP runtime that torch uses, whose threads then run our kernels. It is 0 if there is none."""
     if sys.platform == "win32":
         # There, Intel's runtime lacks GNU's entry.
-        is_loaded = ctypes.WinDLL("kernel32").GetModuleHandleW(_INTEL_OPENMP)
+        find_loaded = ctypes.WinDLL("kernel32").GetModuleHandleW
+        find_loaded.restype = ctypes.c_void_p
+        is_loaded = find_loaded(_INTEL_OPENMP) is not None
         name, libraries = "__kmpc_fork_call", [ctypes.CDLL(_INTEL_OPENMP)] if is_loaded else []
     else:
         name, libraries = "GOMP_parallel", [ctypes.CDLL(_torch_private.EXTENSION_FILE)]
