@@ -191,6 +191,7 @@ def test_a_key_cannot_be_both_packed_and_plain(tmp_path):
         eg.load(program, [pack(program, base), base])
 
 
+@pytest.mark.usefixtures("exporter")
 def test_executorch_finds_the_key_missing(tmp_path):
     program, _ = files("phi3_lora_split", tmp_path)
     output = run_isolated(

@@ -30,4 +30,7 @@ GOOS=linux GOARCH=arm64 CC=aarch64-linux-gnu-gcc \
 
 "$arm_python" -m pip install --quiet --no-index --no-deps --force-reinstall --no-warn-script-location --root-user-action ignore \
   --break-system-packages "$scratch"/*.whl
-PATH=$root/usr/local/bin:$PATH "$arm_python" -m pytest "$@"
+# Emulation is slow, and two processes with a thread each make the best of it.
+export OMP_NUM_THREADS=1 EXECUTORCH_GO_SEEDS=${EXECUTORCH_GO_SEEDS:-1}
+# QEMU's own table of pages grows with a mapped file, and would be taken for memory of ours.
+PATH=$root/usr/local/bin:$PATH "$arm_python" -m pytest -n 2 --deselect tests/test_cli.py::test_inspect_reads_no_weights "$@"

@@ -12,4 +12,6 @@ once download_auditwheel
 CC="$kept/zig/ziglang/zig cc -target x86_64-linux-gnu.2.28" \
   build_wheel linux_x86_64 ".cpython-$python_digits-x86_64-linux-gnu.so" ""
 
-PATH=$kept/audit/bin:$PATH PYTHONPATH=$kept/audit python -m auditwheel repair --plat "$tag" --only-plat --wheel-dir dist "$scratch"/*.whl
+# zig leaves debugging data, with this machine's paths in it.
+PATH=$kept/audit/bin:$PATH PYTHONPATH=$kept/audit \
+  python -m auditwheel repair --plat "$tag" --only-plat --strip --wheel-dir dist "$scratch"/*.whl
