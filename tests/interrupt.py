@@ -29,7 +29,7 @@ def modes():
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
         torch.is_autocast_enabled("cpu"),
-        torch._C._dispatch_tls_local_exclude_set(),
+        repr(torch._C._dispatch_tls_local_exclude_set()),
         gc.isenabled(),
     )
 

@@ -154,6 +154,7 @@ def test_against_eager_the_weights_that_differ_come_first(fault, tmp_path):
     assert len(shares) > 2 and shares == sorted(shares, reverse=True) and re.search(r"and \d more", lines[-1])
 
 
+@pytest.mark.usefixtures("exporter")
 def test_executorch_runs_the_same_case_with_a_models_current_weights(check, recorded):
     program, data, given = recorded
     model = eg.load(program, data)
@@ -162,6 +163,7 @@ def test_executorch_runs_the_same_case_with_a_models_current_weights(check, reco
     assert check(model, None, given, runtime="executorch") == []
 
 
+@pytest.mark.usefixtures("exporter")
 def test_executorch_names_the_operators_that_it_lacks(check):
     case = "phi3_lora_stock_silu"
     with pytest.raises(eg.Error, match="lacks: 'aten::empty_permuted"):

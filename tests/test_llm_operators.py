@@ -1,5 +1,6 @@
 """The llama:: operators, against ExecuTorch's own kernels."""
 
+import executorch  # noqa: F401
 import pytest
 import torch
 from make_programs import R

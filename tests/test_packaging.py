@@ -1,14 +1,18 @@
 """Builds the sdist, a wheel from it, and uses that wheel from outside the checkout."""
 
+import inspect
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from types import GenericAlias
 
 import pytest
 from support import ROOT
+
+from executorch_go._native import diff_messages, messages
 
 
 @pytest.fixture
@@ -71,3 +75,16 @@ def test_torchs_private_names_are_in_one_module():
     package = ROOT / "python/executorch_go"
     users = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if private.search(path.read_text())}
     assert users == {"_torch_private.py", "_export", "_ship"}
+
+
+def test_python_3_10_can_resolve_the_types_of_messages():
+    """It leaves a quoted name inside `tuple[...]` a string, and msgspec then refuses the class."""
+
+    def quotes_a_name(annotation):
+        if isinstance(annotation, GenericAlias) and any(isinstance(part, str) for part in annotation.__args__):
+            return True
+        return any(map(quotes_a_name, getattr(annotation, "__args__", ())))
+
+    classes = [*vars(messages).values(), *vars(diff_messages).values()]
+    fields = [field for each in classes if isinstance(each, type) for field in inspect.get_annotations(each).items()]
+    assert len(fields) > 100 and [name for name, annotation in fields if quotes_a_name(annotation)] == []

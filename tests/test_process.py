@@ -21,6 +21,8 @@ def test_ctrl_c_stops_a_call_and_a_long_save(tmp_path):
                 os.kill(os.getpid(), pending.pop())
             return torch.mul(*arguments)
 
+        # A shell starts a background job with Ctrl-C ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         pending, binding._DIRECT["aten::mul.out"] = [signal.SIGINT], interrupting
         module = eg._load_for_executorch(*support.files("counter_state"))
         with pytest.raises(KeyboardInterrupt):

@@ -178,7 +178,7 @@ class Value(MayBeLiteral, frozen=True):
 class Tree(Message, frozen=True):
     kind: Literal["leaf", "tuple", "list", "dict"]
     keys: tuple[str | int, ...] = ()
-    children: tuple["Tree", ...] = ()
+    children: "tuple[Tree, ...]" = ()
 
 
 class Signature(Message, frozen=True):
