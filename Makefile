@@ -132,7 +132,7 @@ $(DEV_STAMP): | $(BIN)/python
 $(LINK_STAMP): | $(BIN)/python
 	rm -f $(VENV)/.link-* && touch $@
 
-build/installed: $(LINK_STAMP) $(GO_SOURCES) go.mod pyproject.toml setup.py
+build/installed: $(LINK_STAMP) $(GO_SOURCES) go.mod pyproject.toml setup.py python/executorch_go/__init__.py
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable .
 	mkdir -p build && touch $@
 

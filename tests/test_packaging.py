@@ -70,6 +70,7 @@ def test_torchs_private_names_are_in_one_module():
         r"from torch\S* import _",
         r"\._(schema|op|version|modules)\b",
         r"(?<!self)\._(parameters|buffers)\b",
+        r'"_(modules|parameters|buffers)"',
     ]
     private = re.compile("|".join(patterns))
     package = ROOT / "python/executorch_go"

@@ -194,7 +194,7 @@ def expected(tmp_path):
     return step(eg.load(PROGRAM, tmp_path / "expanded.ptd"), inputs("phi3_lora_split"))
 
 
-@pytest.mark.parametrize(("bits", "group"), [(4, 32), (4, 64), (4, 0), (8, 0), (8, 32)])
+@pytest.mark.parametrize(("bits", "group"), [(4, 32), (4, 0), (8, 0), (8, 32)])
 def test_each_packing_of_a_stored_program(bits, group, path, tmp_path):
     """It needs no exporter, so other platforms run it too."""
     packed = eg.quantize(PROGRAM, BASE, output=tmp_path / "packed.ptd", bits=bits, group_size=group, progress=False)

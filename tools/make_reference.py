@@ -23,6 +23,7 @@ MAIN, DATA, COMPATIBLE = "Models and tools", "Data files", "ExecuTorch's loaders
 # The sections of the names that come from these private modules.
 SECTION_OF = {"_files": DATA, "_layout": DATA, "_compat": COMPATIBLE, "_install": COMPATIBLE}
 WIDTH = 100
+LONGEST_DEFAULT = 20
 TEMPLATES = griffe2md.prepare_env()
 
 
@@ -88,7 +89,8 @@ def spell_out_defaults(entry: Entry) -> None:
         default = parameter.default
         if isinstance(default, griffe.Expr) and default.canonical_name.isupper():
             constant = entry.modules_collection[default.canonical_path]
-            parameter.default = constant.value if constant.parent.is_module else default
+            if constant.parent.is_module:
+                parameter.default = constant.value if len(str(constant.value)) <= LONGEST_DEFAULT else "..."
 
 
 def render(entry: Entry, public: set[str]) -> str:

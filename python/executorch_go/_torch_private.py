@@ -74,6 +74,11 @@ disabled_torch_function = torch._C._disabled_torch_function_impl
 
 
 # Modules. `Model` also overrides `_apply` and `_save_to_state_dict`.
+CHILDREN = "_modules"
+PARAMETERS = "_parameters"
+BUFFERS = "_buffers"
+
+
 def tables_of(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Its own children, parameters and buffers, by name."""
     return module._modules, module._parameters, module._buffers

@@ -11,7 +11,7 @@ from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._native.messages import Member
 from executorch_go._text import shaped
-from executorch_go._torch_private import tables_of
+from executorch_go._torch_private import BUFFERS, CHILDREN, PARAMETERS, tables_of
 
 _traits_of = operator.attrgetter("dtype", "shape", "device")
 
@@ -81,12 +81,12 @@ class Snapshot:
         *path, leaf = member.name.split(".")
         module = root
         for part in path:
-            module = self._look_up(root, module, "_modules", part)
+            module = self._look_up(root, module, CHILDREN, part)
             if module is None:
                 raise _absent(member, "which was removed from the model")
-        tensor: Tensor | None = self._look_up(root, module, "_parameters", leaf)
+        tensor: Tensor | None = self._look_up(root, module, PARAMETERS, leaf)
         if tensor is None:
-            tensor = self._look_up(root, module, "_buffers", leaf)
+            tensor = self._look_up(root, module, BUFFERS, leaf)
         if tensor is None:
             raise _absent(member, _why_absent(module, leaf))
         if tensor.dtype is not tensors.dtype_named(member.layout.dtype) or tensor.shape != member.layout.sizes:
