@@ -152,7 +152,8 @@ def test_the_predicted_peak_is_near_the_measured_one(peak):
         pathlib.Path("/proc/self/clear_refs").write_text("5")
         before = mebibytes("RssAnon")
         model = load(program, folder / "weights.ptd", memory_limit=predicted)
-        for _ in range(3):
+        # With torch 2.6 and 2.10, the C library often keeps freed blocks after the first call. See docs/memory.md.
+        for _ in range(3 if torch.__version__ >= "2.13" else 1):
             model(ids, ids, ids).backward()
         measured = mebibytes("VmHWM") - mebibytes("RssFile") - before
         assert 0.8 < predicted / 2**20 / measured < 1.2, (predicted / 2**20, measured)
