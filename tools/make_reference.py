@@ -85,7 +85,10 @@ def anchor(heading: str) -> str:
 
 def spell_out_defaults(entry: Entry) -> None:
     """A signature would otherwise show the name of a private constant."""
-    for parameter in entry.parameters if entry.is_function else []:
+    function = entry.final_target if isinstance(entry, griffe.Alias) else entry
+    if not isinstance(function, griffe.Function):
+        return
+    for parameter in function.parameters:
         default = parameter.default
         if isinstance(default, griffe.Expr) and default.canonical_name.isupper():
             constant = entry.modules_collection[default.canonical_path]
