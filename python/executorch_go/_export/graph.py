@@ -41,7 +41,7 @@ def joint_program(
         _require_no_state(joint)
         _replace_empty_permuted(joint)
         _replace_squared_sizes(joint)
-        with shortcuts.remembering_shapes(), shortcuts.without_source():
+        with shortcuts.remembering_shapes(), shortcuts.without_source(), shortcuts.making_views_at_once():
             program = _lower(joint, keys, begin)
     _require_bounds(program, (rows[-1], max_length))
     return program
