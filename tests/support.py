@@ -1,6 +1,5 @@
 """What several test files share."""
 
-import importlib
 import os
 import shutil
 import subprocess
@@ -41,8 +40,6 @@ needs_links = pytest.mark.skipif(sys.platform == "win32", reason="making links n
 
 def files(name, into=None):
     """The program and data paths of a stored case, or of a writable copy of it."""
-    if name.startswith("delegated"):
-        importlib.import_module("executorch")
     folder = shutil.copytree(PROGRAMS / name, into / name) if into else PROGRAMS / name
     return folder / "model.pte", sorted(folder.glob("*.ptd"))
 

@@ -47,7 +47,9 @@ CALLS = {
 
 
 @pytest.mark.parametrize("kind", CALLS)
-def test_a_gradient_for_an_input_is_an_error_and_not_zero(kind):
+def test_a_gradient_for_an_input_is_an_error_and_not_zero(kind, request):
+    if kind == "delegated":
+        request.getfixturevalue("exporter")
     x, y = R(4, 3, requires_grad=True), R(4, 2)
     output = CALLS[kind](x, y)
     with pytest.raises(eg.Error, match="no gradients for its inputs"):

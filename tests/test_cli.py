@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import FORMATS, PROGRAMS, files, linux_only, run_isolated
+from support import FORMATS, files, linux_only, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -28,7 +28,7 @@ def test_inspect(capsys):
     assert method["operators"]["aten::mm.out"] == 40 and method["inputs"][0]["sizes"] == [1, 10]
     for path, text in [
         (PROGRAM, "lora_A.default.weight"),
-        (PROGRAMS / "delegated_xnnpack/model.pte", "XnnpackBackend"),
+        (files("delegated_xnnpack")[0], "XnnpackBackend"),
         (FORMATS / "bundle_1.4.bpte", "test cases"),
         (FORMATS / "ours_1.ptd", "bfloat16[]"),
     ]:
@@ -76,7 +76,7 @@ def test_verify(capsys, tmp_path):
 
 
 def test_verify_a_program_with_delegates(exporter, capsys):
-    assert cli("verify", PROGRAMS / "delegated_xnnpack/model.pte") == 0 and "ok" in capsys.readouterr().out
+    assert cli("verify", files("delegated_xnnpack")[0]) == 0 and "ok" in capsys.readouterr().out
 
 
 def test_convert_and_merge(tmp_path, capsys):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from executorch.exir.passes import _quant_patterns_and_replacements  # noqa: F401 (defines the eager operators)
 from make_programs import Fn, R, T, infer
-from support import PROGRAMS, assert_same, check_export, run_isolated, single_operator
+from support import assert_same, check_export, files, run_isolated, single_operator
 
 import executorch_go as eg
 from executorch_go._engine import executorch_runtime, operators
@@ -250,6 +250,6 @@ def test_without_executorch():
         except eg.Error as failure:
             print(failure)
         """,
-        PROGRAMS / "delegated_xnnpack/model.pte",
+        files("delegated_xnnpack")[0],
     )
     assert output.startswith("[] False\n1\n") and "XnnpackBackend" in output and "executorch_go[delegates]" in output

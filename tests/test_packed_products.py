@@ -188,20 +188,22 @@ def step(model, given):
     return [loss.detach().cpu(), *(parameter.grad.cpu() for parameter in model.parameters())]
 
 
+def step_on_plain_weights(data, folder):
+    eg.save_ptd(eg.load_ptd(data), folder / "expanded.ptd")
+    return step(eg.load(PROGRAM, folder / "expanded.ptd"), inputs("phi3_lora_split"))
+
+
 @pytest.fixture
 def expected(tmp_path):
-    eg.save_ptd(eg.load_ptd(PACKED), tmp_path / "expanded.ptd")
-    return step(eg.load(PROGRAM, tmp_path / "expanded.ptd"), inputs("phi3_lora_split"))
+    return step_on_plain_weights(PACKED, tmp_path)
 
 
 @pytest.mark.parametrize(("bits", "group"), [(4, 32), (4, 0), (8, 0), (8, 32)])
 def test_each_packing_of_a_stored_program(bits, group, path, tmp_path):
     """It needs no exporter, so other platforms run it too."""
     packed = eg.quantize(PROGRAM, BASE, output=tmp_path / "packed.ptd", bits=bits, group_size=group, progress=False)
-    eg.save_ptd(eg.load_ptd(packed.path), tmp_path / "expanded.ptd")
-    model, expanded = (eg.load(PROGRAM, [base, ADAPTER]) for base in (packed.path, tmp_path / "expanded.ptd"))
-    given = inputs("phi3_lora_split")
-    assert_same(step(model, given), step(expanded, given))
+    data = [packed.path, ADAPTER]
+    assert_same(step(eg.load(PROGRAM, data), inputs("phi3_lora_split")), step_on_plain_weights(data, tmp_path))
 
 
 def test_every_way_to_run_a_packed_base(expected, monkeypatch):

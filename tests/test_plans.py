@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from make_programs import Fn, R, infer, train, write
 from msgspec.structs import replace
-from support import PROGRAMS, files, inputs, single_operator
+from support import files, inputs, single_operator
 from torch import nn
 from torch.export import Dim
 from torch.func import functional_call
@@ -103,7 +103,7 @@ def test_inspect_shows_one_method_or_all(capsys):
 @pytest.mark.parametrize(
     "path, options, message",
     [
-        (PROGRAMS / "delegated_xnnpack/model.pte", [], "has delegates"),
+        (files("delegated_xnnpack")[0], [], "has delegates"),
         (files(PHI3)[0], ["--method", "absent"], "forward"),
         (files(PHI3)[1][0], [], r"\.ptd"),
     ],

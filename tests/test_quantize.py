@@ -8,7 +8,7 @@ import torch
 from make_programs import Fn, R, infer
 from packing import DTYPES, PREFIX, by_torchao, dequantized, levels_and_scales, pack, product_files, stored_blobs
 from safetensors.torch import load_file, save_file
-from support import FORMATS, PROGRAMS, files, inputs, run_isolated
+from support import FORMATS, files, inputs, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -140,7 +140,7 @@ def test_only_what_is_multiplied_or_looked_up_is_packed(tmp_path):
         ({"output": BASE, "force": True}, "one of the inputs"),
         ({"output": ADAPTER}, "exists; pass --force"),
         ({"program": BASE}, "it is a .ptd data file"),
-        ({"program": PROGRAMS / "delegated_xnnpack/model.pte"}, "has delegates"),
+        ({"program": files("delegated_xnnpack")[0]}, "has delegates"),
     ],
 )
 def test_refusals(options, message, tmp_path, monkeypatch):

@@ -3,11 +3,12 @@
 `_export` and `_ship` have others of their own. They run only beside ExecuTorch, whose wheels each suit one torch.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._pytree import register_pytree_node as register_pytree_node
 from torch.utils._pytree import tree_leaves as tree_leaves
@@ -77,8 +78,5 @@ disabled_torch_function = torch._C._disabled_torch_function_impl
 CHILDREN = "_modules"
 PARAMETERS = "_parameters"
 BUFFERS = "_buffers"
-
-
-def tables_of(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """Its own children, parameters and buffers, by name."""
-    return module._modules, module._parameters, module._buffers
+# A module's own children, parameters and buffers, each a dict by name.
+tables_of = operator.attrgetter(CHILDREN, PARAMETERS, BUFFERS)
