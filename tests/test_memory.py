@@ -4,7 +4,6 @@ import copy
 import pickle
 import random
 import re
-import sys
 from pathlib import Path
 
 import decoders
@@ -12,7 +11,7 @@ import pytest
 import torch
 from decoders import batch, load, step, summary
 from make_programs import Fn, R, infer
-from support import check_export, files, run_isolated
+from support import check_export, files, linux_only, run_isolated
 
 import executorch_go as eg
 from executorch_go._engine import arena, budget, loop, noise
@@ -132,10 +131,9 @@ def test_a_bad_limit_is_refused(limit, message):
         eg.load(*files("phi3_lora"), memory_limit=limit)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("peak", ["peak_bytes", "least_peak_bytes"])
-def test_the_predicted_peak_is_near_the_measured_one(peak):
-    run_isolated(
+def measured_under(limit):
+    """In MiB: a limit that is one of the plan's own figures, the peak of three calls under it, and what they leave."""
+    output = run_isolated(
         """
         import pathlib, re, tempfile, torch, decoders, make_decoders, executorch_go as eg
         from executorch_go import load
@@ -145,21 +143,35 @@ def test_the_predicted_peak_is_near_the_measured_one(peak):
 
         folder, program = pathlib.Path(tempfile.mkdtemp()), decoders.FOLDER / "many_rows.pte"
         decoders.eager("many_rows", folder)
-        plan = eg.inspect(program)["methods"][0]["plan"]
+        limit = eg.inspect(program)["methods"][0]["plan"][sys.argv[1]]
         style = make_decoders.STYLES["many_rows"]
         ids = torch.randint(make_decoders.WORDS, (style.max_batch, make_decoders.MAX_LENGTH))
-        predicted = plan[sys.argv[1]]
         pathlib.Path("/proc/self/clear_refs").write_text("5")
         before = mebibytes("RssAnon")
-        model = load(program, folder / "weights.ptd", memory_limit=predicted)
-        # With torch 2.6 and 2.10, the C library often keeps freed blocks after the first call. See docs/memory.md.
-        for _ in range(3 if torch.__version__ >= "2.13" else 1):
+        model = load(program, folder / "weights.ptd", memory_limit=limit)
+        for _ in range(3):
             model(ids, ids, ids).backward()
-        measured = mebibytes("VmHWM") - mebibytes("RssFile") - before
-        assert 0.8 < predicted / 2**20 / measured < 1.2, (predicted / 2**20, measured)
+        print(limit / 2**20, mebibytes("VmHWM") - mebibytes("RssFile") - before, mebibytes("RssAnon") - before)
         """,
-        peak,
+        limit,
     )
+    return map(float, output.split())
+
+
+@linux_only
+@pytest.mark.parametrize(("figure", "most"), [("peak_bytes", 1.2), ("least_peak_bytes", 1)])
+def test_the_predicted_peak_is_near_the_measured_one(figure, most):
+    decoders.needs_kernels()
+    predicted, peak, _ = measured_under(figure)
+    assert 0.75 < peak / predicted < most
+
+
+@linux_only
+def test_a_call_that_is_short_of_memory_gives_freed_pages_back(monkeypatch):
+    # No tensor then lies in the arena.
+    monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
+    limit, _, left = measured_under("least_peak_bytes")
+    assert left < limit * 0.6
 
 
 def test_an_output_is_not_made_in_the_arena(monkeypatch):
@@ -171,7 +183,7 @@ def test_an_output_is_not_made_in_the_arena(monkeypatch):
     assert asked == [False]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux_only
 def test_a_traceback_does_not_keep_the_arenas_pages():
     def anonymous_mebibytes():
         return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024

@@ -30,12 +30,18 @@ func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 		return best
 	}
 
-	cheapestFirst := newDropper(s, (*dropper).workPerByte).fit(best, limit)
+	fitted := s.repeating(best, limit)
+	s.markTrims(fitted)
+	return fitted
+}
+
+func (s *sized) repeating(own Schedule, limit int64) Schedule {
+	cheapestFirst := newDropper(s, (*dropper).workPerByte).fit(own, limit)
 	if cheapestFirst.Peak <= limit {
 		return cheapestFirst
 	}
 	// That is caught out by a small, cheap tensor that is made of a large one, and then ties it down.
-	if largestFirst := newDropper(s, (*dropper).smallness).fit(best, limit); largestFirst.Peak < cheapestFirst.Peak {
+	if largestFirst := newDropper(s, (*dropper).smallness).fit(own, limit); largestFirst.Peak < cheapestFirst.Peak {
 		return largestFirst
 	}
 	return cheapestFirst

@@ -90,6 +90,26 @@ func TestALowerLimitRepeatsMore(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatAsksTheAllocatorForMuchIsTrimmedFor(t *testing.T) {
+	p := chain("aten::sin.out")
+	trimsFor := func(elements int64) (count int) {
+		steps := p.Fit([][]int64{{elements}}, 1, 0).Steps
+		if len(steps) <= len(p.steps) {
+			t.Fatalf("nothing is repeated for %d elements", elements)
+		}
+		for _, next := range steps {
+			if next.Trims {
+				count++
+			}
+		}
+		return count
+	}
+	// At the full length, each tensor is about a tenth of the peak.
+	if few, some, many := trimsFor(1<<16), trimsFor(length/16), trimsFor(length); few != 0 || some == 0 || many < max(2*some, 2*layers) {
+		t.Errorf("got %d, %d and %d trims", few, some, many)
+	}
+}
+
 // Each layer has a wide product, and adds to a residual that is far cheaper to make again.
 func TestResidualsAreNotDroppedAtTheCostOfWholeLayers(t *testing.T) {
 	const rows, narrow, wide, depth = 1 << 16, 1 << 10, 1 << 13, 32

@@ -6,6 +6,8 @@ import "slices"
 type Step struct {
 	Number int   `json:"number"`
 	Free   []int `json:"free,omitempty"`
+	// Trims is set if the process's allocator is first to give its free pages back to the system.
+	Trims bool `json:"trims,omitempty"`
 }
 
 func (p *Planner) ownOrder() []Step {
@@ -86,6 +88,14 @@ func (h *heap) release(number int32) {
 	}
 }
 
+func (s *sized) usageOf(slot int) usage {
+	bytes := s.bytes[slot]
+	if s.slots[slot].mayBePooled && s.options.PooledBytes > 0 && bytes >= s.options.PooledBytes {
+		return usage{pooled: bytes}
+	}
+	return usage{other: bytes}
+}
+
 // simulate returns the peak of each kind of memory. It takes every branch, and each loop once.
 func (s *sized) simulate(order []Step) (peak usage) {
 	h := heap{holders: make([]holder, 1, 1+2*len(order)), inSlot: make([]int32, len(s.slots))}
@@ -97,10 +107,7 @@ func (s *sized) simulate(order []Step) (peak usage) {
 		firstUnrun = max(firstUnrun, next.Number+1)
 		replaced = replaced[:0]
 		for _, result := range planned.results {
-			size := usage{other: s.bytes[result]}
-			if s.slots[result].mayBePooled && s.options.PooledBytes > 0 && size.other >= s.options.PooledBytes {
-				size = usage{pooled: size.other}
-			}
+			size := s.usageOf(result)
 			if isRepeated {
 				size.remade = s.bytes[result]
 			}

@@ -41,7 +41,7 @@ class BoundPlan:
         # A slot table that holds only the literals.
         self.literals: Sequence[Any] = binder.table
         assert plan.memory is not None
-        self.budget = Budget(plan.memory, shelf, self.blocks, self.where)
+        self.budget = Budget(plan.memory, shelf, self.blocks, self.where, device)
 
     def suits(self, inputs: Sequence[Any]) -> bool:
         """Whether checked inputs are as the plan presumes. A negative size stands for one length that is not 0."""

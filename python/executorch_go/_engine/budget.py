@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from executorch_go._engine import native
+from executorch_go._engine import allocator, native
 from executorch_go._engine.binding import Block, Call
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._native import go, messages, runtime
@@ -58,7 +58,10 @@ class Schedule:
 class Budget:
     """The schedules of one plan."""
 
-    def __init__(self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], where: str) -> None:
+    def __init__(
+        self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], where: str, device: torch.device
+    ) -> None:
+        self._device = device
         self._memory = memory
         self._shelf = shelf
         self._where = where
@@ -71,7 +74,7 @@ class Budget:
         if limit is not None and limit < self._own.peak and limit not in self._largest and runtime.reachable():
             self._largest[limit] = self._fit(None, limit)
 
-    def schedule(self, inputs: Sequence[Any], limit: int | None, device: torch.device) -> Schedule:
+    def schedule(self, inputs: Sequence[Any], limit: int | None) -> Schedule:
         """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
         is_negligible = self._own.peak <= min(_NEGLIGIBLE_BYTES, limit or _UNLIMITED)
         # Under torch.vmap, shapes do not show the size of a call.
@@ -82,7 +85,7 @@ class Budget:
         if not runtime.reachable():
             return known or self._largest.get(limit, self._own)
 
-        room = messages.Room(limit, limit) if limit else self._room(device)
+        room = messages.Room(limit, limit) if limit else self._room()
         if known is None or (limit is None and known.is_outdated(room.limit)):
             if len(self._known) >= _REMEMBERED_SHAPES:
                 self._known = {}
@@ -91,9 +94,9 @@ class Budget:
             raise self._refusal(known, shapes, limit, room.most)
         return known
 
-    def _room(self, device: torch.device) -> messages.Room:
+    def _room(self) -> messages.Room:
         """A peak includes what the model holds already, which is no longer free."""
-        held = self._memory.held_bytes
+        held, device = self._memory.held_bytes, self._device
         if device.type == "cpu":
             free = go.memory_room(self._memory.weight_bytes)
             return messages.Room(held + free.limit, held + free.most)
@@ -133,5 +136,8 @@ class Budget:
             *earlier, last = self._calls_of_steps[step.number]
             # The calls that take a step's results apart also clear the slot that held them all.
             scratch = last.free[-1:] if earlier else ()
-            calls += [*earlier, dataclasses.replace(last, free=(*step.free, *scratch))]
+            first, *rest = *earlier, dataclasses.replace(last, free=(*step.free, *scratch))
+            if step.trims and self._device.type == "cpu":
+                first = allocator.trimming_first(first)
+            calls += [first, *rest]
         return Block(calls, None, 0)

@@ -64,7 +64,7 @@ class PlanRunner:
         return {v.name: _with_shape(tensor, v.layout.sizes) for v, tensor in pairs if v.name and not v.written}
 
     def run(self, inputs: Sequence[Any], uncopied_from: int | None, recorder: observers.Recorder | None) -> list[Any]:
-        schedule = self._plan.budget.schedule(inputs, self._memory_limit, self._device)
+        schedule = self._plan.budget.schedule(inputs, self._memory_limit)
         targets = _Targets()
         with NoAutocast(), NoAutograd():
             inputs = self._ready_inputs(inputs, targets)

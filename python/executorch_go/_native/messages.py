@@ -350,6 +350,7 @@ class PresumedShape(Message, frozen=True):
 class ScheduledStep(Message, frozen=True):
     number: int
     free: tuple[int, ...] = ()
+    trims: bool = False
 
 
 class Schedule(Message, frozen=True):

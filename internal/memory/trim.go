@@ -1,0 +1,25 @@
+package memory
+
+// Between two trims, steps ask the allocator for at most this fraction of the peak.
+const trimShare = 8
+
+// A trim takes milliseconds, so it is not worth less than this.
+const leastTrimmedBytes = 16 << 20
+
+// markTrims bounds what the allocator holds beyond the predicted peak. glibc keeps the pages of freed blocks, and may
+// still take new ones for the next, so a process can grow by all that it asks for after a trim.
+func (s *sized) markTrims(schedule Schedule) {
+	most := max(schedule.Peak/trimShare, leastTrimmedBytes)
+	var sinceTrim int64
+	for position, next := range schedule.Steps {
+		asked := s.scratch[next.Number].other
+		for _, result := range s.steps[next.Number].results {
+			asked += s.usageOf(result).other
+		}
+		if asked > 0 && sinceTrim+asked > most {
+			schedule.Steps[position].Trims = true
+			sinceTrim = 0
+		}
+		sinceTrim += asked
+	}
+}
