@@ -7,7 +7,8 @@ from typing import Any
 
 from executorch_go._engine.binding import Call
 
-_malloc_trim = ctypes.CDLL(None).malloc_trim if sys.platform == "linux" else None
+# Other C libraries, such as musl, lack it.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def trimming_first(call: Call) -> Call:
