@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import decoders
+import make_decoders
 import pytest
 import torch
 from decoders import batch, load, step, summary
@@ -172,6 +173,17 @@ def test_a_call_that_is_short_of_memory_gives_freed_pages_back(monkeypatch):
     monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
     limit, _, left = measured_under("least_peak_bytes")
     assert left < limit * 0.6
+
+
+def test_a_nan_is_traced_into_a_kernel_before_which_pages_are_given_back(tmp_path):
+    decoders.eager("many_rows", tmp_path)
+    ids = torch.randint(make_decoders.WORDS, (make_decoders.STYLES["many_rows"].max_batch, make_decoders.MAX_LENGTH))
+    program = decoders.FOLDER / "many_rows.pte"
+    limit = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"]
+    model = eg.load(program, tmp_path / "weights.ptd", memory_limit=limit)
+    model.get_parameter("layers.0.up.a.weight").detach()[0, 1] = torch.nan
+    with torch.autograd.set_detect_anomaly(True), pytest.raises(eg.Error, match=r"aten::mm.*NaN.*layers.0.up.a.weight"):
+        model(ids, ids, ids)
 
 
 def test_an_output_is_not_made_in_the_arena(monkeypatch):

@@ -1,13 +1,15 @@
 package memory
 
-// Between two trims, steps ask the allocator for at most this fraction of the peak.
+// A trim is due when steps have asked the allocator for this fraction of the peak.
 const trimShare = 8
 
 // A trim takes milliseconds, so it is not worth less than this.
 const leastTrimmedBytes = 16 << 20
 
-// markTrims bounds what the allocator holds beyond the predicted peak. glibc keeps the pages of freed blocks, and may
+// markTrims lessens what the allocator holds beyond the predicted peak. glibc keeps the pages of freed blocks, and may
 // still take new ones for the next, so a process can grow by all that it asks for after a trim.
+//
+// A step in tiles counts as one tile. Trims between its tiles would cost much time, and still not keep the limit.
 func (s *sized) markTrims(schedule Schedule) {
 	most := max(schedule.Peak/trimShare, leastTrimmedBytes)
 	var sinceTrim int64

@@ -15,8 +15,9 @@ def trimming_first(call: Call) -> Call:
     if _malloc_trim is None:
         return call
 
-    def trim_and_run(*arguments: Any) -> Any:
+    # Observers look inside the call's function, and time it, so that stays as it is.
+    def trim_and_give_arguments(slots: list[Any]) -> Any:
         _malloc_trim(ctypes.c_size_t(0))
-        return call.function(*arguments)
+        return call.arguments(slots)
 
-    return dataclasses.replace(call, function=trim_and_run)
+    return dataclasses.replace(call, arguments=trim_and_give_arguments)
