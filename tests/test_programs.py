@@ -6,21 +6,23 @@ from support import FORMATS, PROGRAMS, calls, files, replay
 
 import executorch_go as eg
 
-NAMES = sorted(folder.name for folder in PROGRAMS.iterdir())
+
+@pytest.fixture(params=sorted(folder.name for folder in PROGRAMS.iterdir()))
+def name(request):
+    if request.param.startswith("delegated"):
+        request.getfixturevalue("exporter")
+    return request.param
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_from_files(name):
     replay(eg._load_for_executorch(*files(name)), calls(name))
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_without_passes(name, monkeypatch):
     monkeypatch.setenv("EXECUTORCH_GO_PASSES", "0")
     replay(eg._load_for_executorch(*files(name)), calls(name))
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_from_misaligned_buffers(name):
     program, data = files(name)
     views = [memoryview(b"x" + path.read_bytes() + bytes(37))[1:] for path in (program, *data)]
@@ -35,7 +37,6 @@ class ByMethod:
         return self.program.load_method(name).execute(inputs)
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_through_the_runtime(name):
     program, data = files(name)
     replay(ByMethod(eg.runtime.Runtime.get().load_program(program, data_path=data)), calls(name))
