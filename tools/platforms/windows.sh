@@ -7,6 +7,8 @@ export WINEPREFIX=$kept/wine WINEDEBUG=-all LC_ALL=C.UTF-8
 export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;winedbg.exe=d"
 # Intel's OpenMP asks for the processor's layout in a way that Wine does not answer.
 export KMP_AFFINITY=disabled
+# Linux kills a process that uses AMX instructions without asking first, and torch for Windows does not ask.
+export ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16
 
 set_up_wine() {
   wine wineboot --init
