@@ -30,6 +30,8 @@ GOOS=linux GOARCH=arm64 CC=aarch64-linux-gnu-gcc \
 
 "$arm_python" -m pip install --quiet --no-index --no-deps --force-reinstall --no-warn-script-location --root-user-action ignore \
   --break-system-packages "$scratch"/*.whl
+# QEMU's default processor has SVE, whose emulation makes a matrix product ten times slower. This one has only NEON.
+export QEMU_CPU=neoverse-n1
 # Emulation is slow, and two processes with a thread each make the best of it.
 export OMP_NUM_THREADS=1 EXECUTORCH_GO_SEEDS=${EXECUTORCH_GO_SEEDS:-1}
 # QEMU's own table of pages grows with a mapped file, and would be taken for memory of ours.
