@@ -4,10 +4,8 @@ import (
 	"bufio"
 	"context"
 	"io"
-	"os"
 	"path/filepath"
 
-	"executorch_go/fault"
 	"executorch_go/internal/atomicfile"
 	"executorch_go/internal/guard"
 )
@@ -33,35 +31,47 @@ func (s *Store) SaveSafetensors(ctx context.Context, path string, progress Progr
 	})
 }
 
-// SaveFolder saves one .ptd for each tag and returns their paths. Each file is replaced atomically.
+// SaveFolder saves one .ptd for each tag and returns their paths. It replaces all of those files, or none.
 func (s *Store) SaveFolder(ctx context.Context, folder string, progress Progress) ([]string, error) {
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return nil, fault.AccessFailed.Errorf("cannot create the folder: %w", err)
+	draft, err := atomicfile.NewDraft(folder)
+	if err != nil {
+		return nil, err
 	}
-	paths, parts := []string{}, map[string]*Store{}
+	defer func() { _ = draft.Close() }()
+	names, parts := []string{}, map[string]*Store{}
 	for _, item := range s.items {
-		path := filepath.Join(folder, item.Tag+".ptd")
-		if parts[path] == nil {
-			paths, parts[path] = append(paths, path), &Store{alignment: s.alignment}
+		name := item.Tag + ".ptd"
+		if parts[name] == nil {
+			names, parts[name] = append(names, name), &Store{alignment: s.alignment}
 		}
-		parts[path].items = append(parts[path].items, item)
+		parts[name].items = append(parts[name].items, item)
 	}
-	for _, path := range paths {
-		if err := parts[path].SavePTD(ctx, path, progress); err != nil {
+	paths := []string{}
+	for _, name := range names {
+		write := buffered(progress, func(dst io.Writer) error { return parts[name].WritePTD(ctx, dst) })
+		if err := draft.Write(name, write); err != nil {
 			return nil, err
 		}
+		paths = append(paths, filepath.Join(folder, name))
+	}
+	if err := draft.Publish(""); err != nil {
+		return nil, err
 	}
 	return paths, nil
 }
 
 func save(path string, progress Progress, write func(io.Writer) error) error {
-	return atomicfile.Write(path, func(file io.Writer) error {
-		buffered := bufio.NewWriterSize(reporting{file, progress}, 64<<10)
-		if err := write(buffered); err != nil {
+	return atomicfile.Write(path, buffered(progress, write))
+}
+
+func buffered(progress Progress, write func(io.Writer) error) func(io.Writer) error {
+	return func(file io.Writer) error {
+		buffer := bufio.NewWriterSize(reporting{file, progress}, 64<<10)
+		if err := write(buffer); err != nil {
 			return err
 		}
-		return buffered.Flush()
-	})
+		return buffer.Flush()
+	}
 }
 
 type reporting struct {

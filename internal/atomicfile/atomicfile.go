@@ -1,4 +1,5 @@
-// Package atomicfile writes a file beside its target, syncs it and renames it.
+// Package atomicfile writes a file beside its target, syncs it and renames it. A Draft does so for several files that
+// belong together.
 //
 // The libraries for this build the temporary name from the target's, which fails for a long name, and cannot tell
 // what a killed process left behind from a save that is still running.
@@ -19,7 +20,10 @@ const maxLinks = 40
 
 // Write replaces the file at path, or the file that a link there points to, with what write produces.
 func Write(path string, write func(io.Writer) error) error {
-	err := replace(path, write)
+	return explained(path, replace(path, write))
+}
+
+func explained(path string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -49,7 +53,7 @@ func replace(path string, write func(io.Writer) error) error {
 
 	folder := filepath.Dir(target)
 	removeAbandoned(folder)
-	file, err := createPartial(folder)
+	file, err := createClaimed(folder, partialSuffix)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,9 @@ func claim(file *os.File) bool {
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-func removeIfAbandoned(path string) {
+func removeIfAbandoned(path string) { removeIfUnclaimed(path) }
+
+func removeIfUnclaimed(path string) {
 	// NFS locks only a file that is open for writing.
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
@@ -32,6 +34,22 @@ func removeIfAbandoned(path string) {
 		_ = os.Remove(path)
 	}
 	_ = file.Close()
+}
+
+// lockFolder waits for its turn to move files in a folder. Where the file system has no locks, there are no turns.
+func lockFolder(folder string) (unlock func()) {
+	handle, err := os.Open(folder)
+	if err != nil {
+		return func() {}
+	}
+	for errors.Is(unix.Flock(int(handle.Fd()), unix.LOCK_EX), unix.EINTR) {
+		continue
+	}
+	return func() {
+		// Closing would not release it if a child was forked meanwhile.
+		_ = unix.Flock(int(handle.Fd()), unix.LOCK_UN)
+		_ = handle.Close()
+	}
 }
 
 // publish renames the file while it is still locked.

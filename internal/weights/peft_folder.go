@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 
 	"executorch_go/fault"
+	"executorch_go/internal/atomicfile"
 	"executorch_go/internal/lora"
 	"executorch_go/internal/paths"
 	"executorch_go/internal/quote"
@@ -28,6 +29,9 @@ const (
 // LocateAdapter finds an adapter's weights, and its configuration if the path is a PEFT folder or the weights in one.
 // Otherwise config is "".
 func LocateAdapter(path string) (weights, config string, err error) {
+	if err := atomicfile.Recover(folderOfAdapter(path)); err != nil {
+		return "", "", err
+	}
 	if !paths.IsFolder(path) {
 		folder, name := filepath.Split(path)
 		if name == PEFTWeights && paths.Exists(folder+PEFTConfig) {
@@ -46,6 +50,13 @@ func LocateAdapter(path string) (weights, config string, err error) {
 		hint = "; " + peftPickle + " is a pickle, so save it with safe_serialization=True"
 	}
 	return "", "", fault.AccessFailed.Errorf("%s has no %s%s", quote.Name(path), PEFTWeights, hint)
+}
+
+func folderOfAdapter(path string) string {
+	if folder, name := filepath.Split(path); name == PEFTWeights {
+		return folder + "."
+	}
+	return path
 }
 
 // ReadConfig reads an adapter_config.json.

@@ -134,7 +134,7 @@ class NamedDataStore:
             self._values.setdefault(key, (owner, item.address))
 
     def save(self, folder: StrPath) -> list[Path]:
-        """Writes a file `<tag>.ptd` for each tag. Each file is replaced whole or not at all.
+        """Writes a file `<tag>.ptd` for each tag. Either all of those files are replaced, or none is.
 
         Args:
             folder: The folder to write to. It is created if it does not exist.
@@ -145,7 +145,6 @@ class NamedDataStore:
         Raises:
             Error: If the folder or a file cannot be written, or a tensor's memory has moved since it was added.
         """
-        make_folder(folder)
         return [Path(expanded(folder), name) for name in self._save(folder, "folder")]
 
     def _check_unmoved(self, *keys: str) -> None:
@@ -154,14 +153,8 @@ class NamedDataStore:
             if memory.is_tensor(owner) and owner.data_ptr() != address:
                 raise Error(f"the tensor of key {key!r} was resized or moved after it was added")
 
-    def _save(
-        self,
-        path: StrPath,
-        form: str,
-        progress: jobs.Progress | None = None,
-        companion: messages.TextFile | None = None,
-    ) -> Sequence[str]:
-        request = messages.SaveRequest(wire_path(path), form, companion)
+    def _save(self, path: StrPath, form: str, progress: jobs.Progress | None = None) -> Sequence[str]:
+        request = messages.SaveRequest(wire_path(path), form, companion=None)
         with self._lock.get():
             self._check_unmoved(*self._values)
             return run_save(self._handle, request, progress, reading=self)
@@ -202,13 +195,9 @@ def save_file(
     *,
     alignment: int = 128,
     progress: jobs.Progress | None = None,
-    companion: messages.TextFile | None = None,
 ) -> None:
-    """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far.
-
-    The companion is written if the data is, even after Ctrl-C.
-    """
-    store_of(mapping, alignment)._save(path, form, progress, companion)
+    """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far."""
+    store_of(mapping, alignment)._save(path, form, progress)
 
 
 def save_ptd(mapping: Mapping[str, object], path: StrPath, *, alignment: int = 128) -> None:

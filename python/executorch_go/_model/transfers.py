@@ -13,7 +13,7 @@ from torch import Tensor
 
 from executorch_go._engine.modes import outside_inference_mode
 from executorch_go._errors import BadTypeError
-from executorch_go._files import datamap, store, tensors
+from executorch_go._files import datamap, drafts, store, tensors
 from executorch_go._files.datamap import Entry
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, StrPath, expanded, wire_path
@@ -88,9 +88,10 @@ def save_peft(
     for weight in plan.weights:
         tensor = weight_named(weight.name).detach()
         values[weight.key] = tensor if weight.factor == 1 else tensor * weight.factor
-    store.make_folder(folder)
-    config = messages.TextFile(wire_path(os.path.join(expanded(folder), plan.config_file)), plan.config)
-    store.save_file(values, os.path.join(expanded(folder), plan.weights_file), "safetensors", companion=config)
+    with drafts.Draft(folder) as draft:
+        store.save_file(values, draft.path / plan.weights_file, "safetensors")
+        store.write_bytes(plan.config.encode(), draft.path / plan.config_file)
+        draft.publish(last=plan.config_file)
 
 
 def _described(values: Mapping[str, Tensor | Entry]) -> list[messages.Named]:

@@ -118,6 +118,19 @@ def write_file(path: bytes, address: int, size: int) -> None:
     _call(extension.pyext_WriteFile, _text(path), address, size)
 
 
+def new_draft(into: Handle, folder: bytes) -> bytes:
+    """Returns where to write its files."""
+    return _ask(bytes, extension.pyext_NewDraft, into.number, _text(folder))
+
+
+def publish_draft(draft: Handle, request: messages.PublishDraftRequest) -> None:
+    _call(extension.pyext_PublishDraft, draft.number, _text(request))
+
+
+def recover_folder(folder: bytes) -> None:
+    _call(extension.pyext_RecoverFolder, _text(folder))
+
+
 def write_etdump(dump: messages.ETDump) -> None:
     _call(extension.pyext_WriteETDump, _text(dump))
 

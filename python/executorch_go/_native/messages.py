@@ -111,6 +111,11 @@ class SaveRequest(Message, frozen=True):
     companion: TextFile | None
 
 
+class PublishDraftRequest(Message, frozen=True):
+    last: str
+    remove: list[str]
+
+
 class Progress(Message, frozen=True):
     done: bool
     bytes: int
