@@ -4,6 +4,7 @@ package schedule
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"executorch_go/fault"
@@ -80,18 +81,9 @@ type Options struct {
 }
 
 // Method takes a method through every stage: lowering, the passes and scheduling.
-// The passes only make a plan better, so if one of them panics, the method gets its plain plan.
 func Method(method *program.Method, options Options) (*Plan, error) {
-	plan, err := guard.Value(func() (*Plan, error) { return planned(method, options) })
-	if errors.Is(err, fault.Internal) {
-		options.Plain = true
-		return planned(method, options)
-	}
-	return plan, err
+	return guard.Value(func() (*Plan, error) { return planned(method, options) })
 }
-
-// runPasses is replaced by a test.
-var runPasses = passes.Run
 
 func planned(method *program.Method, options Options) (*Plan, error) {
 	graph, err := lower.Method(method, options.Options)
@@ -101,10 +93,27 @@ func planned(method *program.Method, options Options) (*Plan, error) {
 	if options.WithoutDropout {
 		passes.SkipDropout(graph)
 	}
-	if !options.Plain {
-		runPasses(graph, options.Runner)
+	for _, pass := range passes.For(options.Runner) {
+		if options.Plain {
+			continue
+		}
+		if err := run(pass, graph); err != nil {
+			return nil, fmt.Errorf("method %q cannot be planned: %w", method.Name, err)
+		}
 	}
 	return Of(graph), nil
+}
+
+// run names a pass that panics.
+func run(pass passes.Pass, graph *ir.Graph) error {
+	err := guard.Run(func() error {
+		pass.Run(graph)
+		return nil
+	})
+	if !errors.Is(err, fault.Internal) {
+		return err
+	}
+	return fmt.Errorf("the pass %s failed: %w. Set EXECUTORCH_GO_PASSES=0 to load without it", pass.Name, err)
 }
 
 // Of schedules a graph, keeping the order of its nodes.

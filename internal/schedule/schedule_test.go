@@ -1,24 +1,34 @@
 package schedule
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
-	"executorch_go/internal/fixtures"
+	"executorch_go/fault"
 	"executorch_go/internal/fixtures/methods"
 	"executorch_go/internal/ir"
+	"executorch_go/internal/ops"
+	"executorch_go/internal/packed"
 	"executorch_go/internal/passes"
 )
 
-func TestAPassThatPanicsLeavesThePlainPlan(t *testing.T) {
+func TestAPassThatPanicsIsAnErrorWithAWayOut(t *testing.T) {
 	var b methods.Builder
-	b.Outputs = []int{b.Call("aten::sin.out", b.Tensor(2), b.Input(b.Tensor(2)))}
-	defer func() { runPasses = passes.Run }()
-	runPasses = func(graph *ir.Graph, runner passes.Runner) {
-		passes.Run(graph, runner)
-		panic("after it has changed the graph")
+	weight := b.Weight("weight", 2, 2)
+	b.Outputs = []int{b.Call(ops.MM, b.Tensor(2, 2), b.Input(b.Tensor(2, 2)), weight)}
+	broken := passes.Runner{Packed: func(*ir.Value) *packed.Matrix { panic("on purpose") }}
+
+	_, err := Method(&b.Method, Options{Runner: broken})
+	if !errors.Is(err, fault.Internal) {
+		t.Fatalf("got %v", err)
 	}
-	got, plain := fixtures.Must(Method(&b.Method, Options{})), fixtures.Must(Method(&b.Method, Options{Plain: true}))
-	if got.Print() != plain.Print() {
-		t.Errorf("got:\n%s", got.Print())
+	for _, part := range []string{"the pass read_packed", "on purpose", "EXECUTORCH_GO_PASSES=0"} {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("%q lacks %q", err, part)
+		}
+	}
+	if _, err := Method(&b.Method, Options{Runner: broken, Plain: true}); err != nil {
+		t.Errorf("the plain plan: %v", err)
 	}
 }
