@@ -8,12 +8,13 @@ import pytest
 import torch
 from decoders import batch, error_of, load, needs_kernels, random_batch, step, summary
 from make_decoders import STYLES
-from make_programs import Fn, R, infer, write
+from make_programs import Fn, R, infer, train, write
 from support import check_export, files, run_isolated
 
 import executorch_go as eg
 from executorch_go import _planning
 from executorch_go._engine import inner, native
+from executorch_go._native import go
 
 SEEDS = int(os.environ.get("EXECUTORCH_GO_SEEDS", 4))
 NEAR_MISSES = [name for name, style in STYLES.items() if style.weights != "softmax"]
@@ -46,13 +47,42 @@ def test_in_16_bits_the_error_is_no_larger_than_eagers(name, tmp_path):
     for seed in range(SEEDS):
         eager = decoders.eager(name, tmp_path, seed)
         ids, mask, labels = batch(random.Random(seed))
-        # What a row that sees nothing gives depends on the dtype.
+        # In float32, a row that sees nothing gives something else.
         mask[:, 0] = 1
         exact = step(decoders.widened(eager, torch.float32), (ids, mask, labels))
         ours += error_of(step(load(name, tmp_path), (ids, mask, labels)), exact)
         theirs += error_of(step(eager, (ids, mask, labels)), exact)
         assert error_of(step(load(name, tmp_path, "tiled"), (ids, mask, labels)), exact) < 0.05
     assert 0 < ours <= theirs
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_a_query_that_sees_nothing_gets_what_eager_gives_it(dtype, monkeypatch, tmp_path):
+    def loss(s, mask, pull):
+        scores = s.q @ s.k.mT / 4 + mask
+        attended = scores.softmax(-1, dtype=torch.float32).to(dtype) @ s.v
+        # Squared weights are no attention, so they are fused row by row.
+        unusual = (s.q @ s.k.mT / 4 + mask).softmax(-1).square()
+        return (attended * pull).float().sum() + (unusual * pull).float().sum(), attended.detach(), unusual.detach()
+
+    # Whole numbers give scores that every dtype holds exactly. They are far enough apart for rounding to tell.
+    weights = {name: torch.nn.Parameter(torch.randint(-2, 3, (2, 16, 16)).to(dtype)) for name in "qkv"}
+    visible = torch.ones(16, 16).tril().bool() & (torch.arange(16) >= 6)
+    hidden = [-1e4, torch.finfo(dtype).min]
+    runs = [(torch.where(visible, 0, value).to(dtype), R(2, 16, 16).to(dtype)) for value in hidden]
+    program, recorded = train(Fn(loss, **weights), *runs)
+    path = tmp_path / "model.pte"
+    path.write_bytes(program.buffer)
+    for plan in decoders.PLANS:
+        with monkeypatch.context() as patch:
+            decoders.planned_as(patch, plan)
+            if plan == "fused" and go.instruction_set():
+                assert eg.inspect(path)["methods"][0]["plan"]["fused"]["attention"] == 2
+            module = eg._load_for_executorch(path)
+            for call in recorded[: len(runs)]:
+                # The loss is left out, since its terms cancel.
+                error = error_of(module(call["inputs"])[1:], call["outputs"][1:])
+                assert error < max(4 * torch.finfo(dtype).eps, 1e-5), plan
 
 
 @pytest.mark.parametrize("name", STYLES)

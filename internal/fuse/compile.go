@@ -7,6 +7,7 @@ import (
 	"executorch_go/internal/ir/match"
 	"executorch_go/internal/kernels/rows"
 	"executorch_go/internal/lists"
+	"executorch_go/internal/ops"
 	"executorch_go/internal/vector"
 	"executorch_go/tensor"
 )
@@ -157,6 +158,18 @@ func (c *compiler) positions(value *ir.Value, width int) int {
 func (c *compiler) converted(source *ir.Value, value rows.Value) rows.Value {
 	if made := wholeOf(source); made.Maker(ir.Convert) != nil && c.isInside[made.Node] {
 		return c.Round(value, source.Tensor.DType)
+	}
+	return value
+}
+
+// masked rounds scores to which a mask may have been added. That rounding decides the weights of a row that the mask
+// hides whole.
+func (c *compiler) masked(scores *ir.Value, value rows.Value) rows.Value {
+	if callOf(scores, ops.Add) == nil && callOf(scores, ops.Sub) == nil {
+		return value
+	}
+	if dtype := precisionOf(scores); vector.Converts(dtype) {
+		return c.Round(value, dtype)
 	}
 	return value
 }

@@ -211,8 +211,10 @@ func alongRows(node *ir.Node) *rowOperation {
 		emit = func(c *compiler, x rows.Value) rows.Value {
 			return c.Combine(vector.Divide, c.Reduce(rows.Sum, x), c.Number(float64(x.Width)))
 		}
-	case (node.Operator == ops.Softmax || node.Operator == ops.LogSoftmax) && keepsWidth:
-		emit = func(c *compiler, x rows.Value) rows.Value { return c.softmax(x, node.Operator == ops.LogSoftmax) }
+	case node.Operator == ops.Softmax && keepsWidth:
+		emit = func(c *compiler, x rows.Value) rows.Value { return c.softmax(c.masked(source, x), false) }
+	case node.Operator == ops.LogSoftmax && keepsWidth:
+		emit = func(c *compiler, x rows.Value) rows.Value { return c.softmax(x, true) }
 	case node.Operator == ops.Gather && hasPositions && reduces:
 		emit = func(c *compiler, x rows.Value) rows.Value { return c.Pick(x, c.positions(positions, x.Width)) }
 	case node.Operator == "aten::scatter.value_out" && hasPositions && hasNumber && keepsWidth:

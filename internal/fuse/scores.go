@@ -66,6 +66,14 @@ func bare(value *ir.Value) *ir.Value {
 	return value
 }
 
+// precisionOf is the 16-bit dtype that a value has passed through since it was bare, or else float32.
+func precisionOf(value *ir.Value) tensor.DType {
+	for source := bare(value); value != source && value.Tensor.DType == tensor.Float32; {
+		value = value.Node.Arg(0)
+	}
+	return value.Tensor.DType
+}
+
 // callOf returns the node if a bare value is the one result of an operator.
 func callOf(value *ir.Value, operator string) *ir.Node {
 	value = bare(value)
@@ -183,7 +191,8 @@ func scoresOf(value *ir.Value, masks int) *scores {
 		if !ir.SameShape(source, sum.Results[0]) || !isFloat(bias) {
 			continue
 		}
-		applied := mask{Mask: attention.Mask{Subtracts: form.operator == ops.Sub}, value: narrowest(bias), shape: source.Shape()}
+		added := attention.Mask{Subtracts: form.operator == ops.Sub, RoundsTo: precisionOf(value)}
+		applied := mask{Mask: added, value: narrowest(bias), shape: source.Shape()}
 		if found := under(source, applied); found != nil {
 			return found
 		}

@@ -50,6 +50,8 @@ type Mask struct {
 	Selects   bool           `json:"selects"`
 	HidesIf   bool           `json:"hides_if"`
 	Fill      kernels.Number `json:"fill"`
+	// RoundsTo is the dtype in which the graph holds the sum of a score and an added mask.
+	RoundsTo tensor.DType `json:"rounds_to,omitempty"`
 }
 
 // IsBackward reports whether the kernel gives gradients.

@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/fixtures"
 	"executorch_go/internal/fixtures/operands"
 	"executorch_go/internal/kernels"
+	"executorch_go/internal/numbers"
 	"executorch_go/internal/parallel"
 	"executorch_go/tensor"
 )
@@ -82,6 +83,9 @@ func (p problem) score(head, query, key int) (score, slope float64) {
 			score += value
 		case (value != 0) == mask.HidesIf:
 			score, slope = float64(mask.Fill), 0
+		}
+		if mask.rounds() && score < hiding {
+			score = numbers.Round(score, mask.RoundsTo)
 		}
 	}
 	return score, slope
@@ -156,6 +160,28 @@ func TestMasksThatAreAddedOrSelect(t *testing.T) {
 			selecting := Kernel{Scale: 0.25, Cap: 2, Masks: []Mask{{Selects: true, Fill: lowest}}}
 			newProblem(selecting, maskOf(tensor.Bool, sees, 1, 0)).check(t, 1e-4)
 		})
+	}
+}
+
+func TestTheSumsOfAQueryThatSeesNothingAreRounded(t *testing.T) {
+	for dtype, hidden := range map[tensor.DType]float64{tensor.Float16: -65504, tensor.BFloat16: -10_000} {
+		mask := maskOf(tensor.Float32, visibilities["left padding"], 0, hidden)
+		newProblem(Kernel{Scale: 0.25, Masks: []Mask{{RoundsTo: dtype}}}, mask).check(t, 1e-4)
+	}
+}
+
+func TestSumsThatAllOverflowAreNotRounded(t *testing.T) {
+	operands.RequireKernels(t)
+	mask := maskOf(tensor.Float32, visibilities["left padding"], 0, -65504)
+	var results [][]operands.Tensor
+	for _, dtype := range []tensor.DType{tensor.Float16, tensor.Float32} {
+		p := newProblem(Kernel{Scale: 1, Masks: []Mask{{RoundsTo: dtype}}}, mask)
+		p.q = operands.Of(tensor.Float32, heads, queryCount, keyWidth, func(_, _, _ int) float64 { return -1 })
+		p.k = operands.Of(tensor.Float32, heads, keyCount, keyWidth, func(_, key, _ int) float64 { return float64(1 + key%3) })
+		results = append(results, p.run(parallel.Alone))
+	}
+	for position, rounded := range results[0] {
+		rounded.Expect(t, 1e-6, results[1][position].At)
 	}
 }
 

@@ -208,7 +208,7 @@ func (b block) edges() iter.Seq2[int, vector.Extent] {
 	}
 }
 
-func (w *worker) applyMasks(b block) {
+func (w *worker) applyMasks(b block, blind []int) {
 	for key, e := range b.edges() {
 		for number, mask := range w.Masks {
 			if mask.Selects {
@@ -221,6 +221,9 @@ func (w *worker) applyMasks(b block) {
 			}
 			w.space.Load(w.chunk, w.matrices[number].From(b.firstQuery, key).Transposed(), e)
 			apply.ByElement(w.scores.From(key, 0), w.scores.From(key, 0), w.chunk, e)
+			if len(blind) > 0 && mask.rounds() {
+				w.roundColumns(w.scores.From(key, 0), blind, mask.RoundsTo, e)
+			}
 		}
 	}
 }

@@ -101,7 +101,8 @@ func (w *worker) blocks(head int) iter.Seq[block] {
 			b := w.blockAt(first, rows.Rows)
 			vector.Transpose(w.queryColumns, w.queryRows, rows)
 			vector.Multiply.ByRow(w.queryColumns, w.queryColumns, w.scale, b.columns(w.keyWidth))
-			w.score(b)
+			w.score(b, nil)
+			w.rescoreBlind(b)
 			w.weigh(b)
 			if !visit(b) {
 				return
@@ -110,7 +111,8 @@ func (w *worker) blocks(head int) iter.Seq[block] {
 	}
 }
 
-func (w *worker) score(b block) {
+// score also finds each query's largest. It rounds the masked scores of the blind queries.
+func (w *worker) score(b block, blind []int) {
 	for key, e := range b.chunks() {
 		scores := w.scores.From(key, 0)
 		vector.Product(scores, w.keyRows.From(key, 0).Factor(), w.queryColumns, e, w.keyWidth)
@@ -119,13 +121,13 @@ func (w *worker) score(b block) {
 			vector.Multiply.ByRow(scores, w.capped.From(key, 0), w.cap, e)
 		}
 	}
-	w.applyMasks(b)
-}
-
-func (w *worker) weigh(b block) {
+	w.applyMasks(b, blind)
 	first := w.scores.From(b.firstKey, 0)
 	vector.Second.ByElement(w.largest, first, first, b.columns(1))
 	vector.Larger.ByElement(w.largest, first, w.largest, b.columns(b.endKey-b.firstKey))
+}
+
+func (w *worker) weigh(b block) {
 	vector.Second.ByRow(w.sums, w.sums, w.zero, b.columns(1))
 	for key, e := range b.chunks() {
 		scores := w.scores.From(key, 0)
