@@ -49,7 +49,7 @@ type valueMessage struct {
 
 func describeValue(value program.Value) valueMessage {
 	if value.Tensor == nil {
-		return valueMessage{literalMessage: describeLiteral(value.Literal), Kind: value.Kind.String()}
+		return valueMessage{literalMessage: describeLiteral(value.Literal), Kind: value.Kind.String(), Dynamic: value.IsDynamicInt()}
 	}
 	return describeTensor(value.Tensor)
 }

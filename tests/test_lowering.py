@@ -70,6 +70,39 @@ def test_scalar_arithmetic_on_dynamic_sizes():
     check_export(infer(Fn(f, table=R(4, 2)), *runs, dynamic=[{0: Dim("n", min=4, max=8)}, None]))
 
 
+def test_dynamic_int_inputs_as_numbers_and_as_sizes():
+    def f(_, x, n, end):
+        return x * n + 1, x[:, :end].sigmoid(), (torch.ones(2, n) * x.sum()).tanh(), n + 1, end
+
+    runs = [(R(3, 8), n, end) for n, end in ((5, 3), (2, 6), (40, 4))]
+    module = check_export(infer(Fn(f), *runs, dynamic=[None, Dim.DYNAMIC, Dim.DYNAMIC]))
+    for given, message in ((2.0, "must be Int, but is float"), (None, "must be Int"), (2**63, "must fit in 64 bits")):
+        with pytest.raises(eg.Error, match=f"input 1 {message}"):
+            module([R(3, 8), given, 3])
+
+
+def test_a_float_that_was_fixed_at_export_must_be_the_same():
+    x = R(2)
+    module = check_export(infer(Fn(lambda _, x, factor, name: x * factor), (x, 1e-5, None)))
+    assert_same(module([x, np.float32(1e-5), None]), [x * 1e-5])
+    with pytest.raises(eg.Error, match=r"input 1 was fixed at 1e-05 .* but is 2e-05"):
+        module([x, 2e-5, None])
+    with pytest.raises(eg.Error, match="input 2 must be None, but is int: the program does not read it"):
+        module([x, 1e-5, 3])
+
+
+def test_strides_are_not_taken_for_sizes():
+    def loss(s, x):
+        y = x * s.w
+        y[0] += 1
+        return y.square().sum()
+
+    model = Fn(loss, w=nn.Parameter(R(80)))
+    program, recorded = train(model, (R(2, 70, 80),))
+    module = check_export((program, recorded))
+    assert "aten::new_empty_strided.out" in module._session.program.method("forward").operators
+
+
 def test_data_dependent_shapes():
     check_export(infer(Fn(lambda s, x: x.nonzero() * 2), (T([[0.0, 1], [2, 0]]),), (torch.zeros(2, 2),), (R(2, 2),)))
 

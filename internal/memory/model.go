@@ -80,7 +80,7 @@ func New(plan *schedule.Plan, options Options) *Planner {
 	}
 	for _, input := range plan.Graph.Inputs {
 		var bounds []int64
-		if input != nil {
+		if input != nil && input.Tensor != nil {
 			bounds = input.Tensor.Sizes
 		}
 		p.bounds = append(p.bounds, bounds)

@@ -146,6 +146,7 @@ var table = map[string]Op{
 	"aten::native_layer_norm":                    {Common: of("out"), Shape: Normalized},
 	"aten::ne":                                   {Common: of("Scalar_out", "Tensor_out"), Repeatable: true, Shape: Broadcast},
 	"aten::neg":                                  {Common: of("out"), Repeatable: true, Shape: Broadcast},
+	"aten::new_empty_strided":                    {Sizes: SizeRule{Unlimited: true}},
 	"aten::nonzero":                              {Common: of("out"), HostRead: Always},
 	"aten::one_hot":                              {HostRead: Always},
 	"aten::ones":                                 {Common: of("out"), Repeatable: true, Shape: Listed},

@@ -15,6 +15,8 @@ from executorch_go._native.messages import Method, Value
 from executorch_go._text import shaped
 
 _SCALAR_TYPES = {"None": type(None), "Int": int, "Bool": bool, "Double": float, "String": str}
+_INT64 = range(-(2**63), 2**63)
+_FLOAT32_EPSILON = 2**-23
 
 
 def listed(inputs: Any, where: str) -> list[Any]:
@@ -67,16 +69,27 @@ def _scalar(declared: Value, given: Any, role: str) -> object:
         given = given.item()
     if declared.kind == "Double" and type(given) is int:
         given = float(given)
+    if declared.kind == "None" and given is not None:
+        # The exporter also declares a string so, and a dynamic int that nothing reads.
+        raise Error(f"{role} must be None, but is {type_name(given)}: the program does not read it, so pass None")
     if type(given) is not _SCALAR_TYPES.get(declared.kind):
         raise Error(f"{role} must be {declared}, but is {type_name(given)}")
-    traced = declared.literal
-    if isinstance(given, float) and math.isfinite(traced):
-        matches = abs(given - traced) <= 1e-4 + 1e-5 * abs(traced)
-    else:
-        matches = given == traced or (given != given and traced != traced)
-    if not matches:
-        raise Error(f"{role} was fixed at {traced!r} when the program was exported, but is {given!r}")
+    if declared.dynamic:
+        if given not in _INT64:
+            raise BadValueError(f"{role} must fit in 64 bits, but is {given}")
+    elif not _is_same(given, declared.literal):
+        raise Error(
+            f"{role} was fixed at {declared.literal!r} when the program was exported, but is {given!r}. "
+            "To vary it, export it as a tensor"
+        )
     return given
+
+
+def _is_same(given: Any, traced: Any) -> bool:
+    if isinstance(given, float):
+        # A number that has been through float32 still counts.
+        return math.isclose(given, traced, rel_tol=_FLOAT32_EPSILON) or (math.isnan(given) and math.isnan(traced))
+    return bool(given == traced)
 
 
 def require_writable(given: Any, role: str) -> None:
