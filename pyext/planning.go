@@ -39,7 +39,7 @@ type runnerOptions struct {
 	Writes  map[string][]int `json:"writes"`
 	OnCPU   bool             `json:"on_cpu"`
 	Threads int              `json:"threads"`
-	// Kernels allows our own. Unfused plans have a step for each instruction, and Plain ones have had no pass at all.
+	// Kernels allows our own. Unfused plans have a step for each instruction, and Plain ones have had no optional pass.
 	Kernels bool `json:"kernels"`
 	Unfused bool `json:"unfused"`
 	Plain   bool `json:"plain"`
@@ -66,6 +66,7 @@ func (r planRequest) runner(data *datamap.Map) passes.Runner {
 		Products:           hasKernels,
 		Fusions:            hasKernels && vector.Available(),
 		DrawsMasks:         options.OnCPU && !options.Unfused,
+		TakesWideGradients: true,
 		Tiles:              tiles,
 		LargeBytes:         options.LargeBytes,
 		PanelElements:      tiles.Elements,

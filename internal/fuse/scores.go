@@ -45,6 +45,9 @@ func matricesOf(value *ir.Value) matrices {
 			m.source = source
 		} else if source := match.Transposed(m.source); source != nil {
 			m = matrices{source: source, isTransposed: !m.isTransposed}
+		} else if source := narrowest(m.source); source != m.source && source.Tensor.DType == tensor.Float16 {
+			// The backward pass widens what the forward pass read as it is.
+			m.source = source
 		} else {
 			break
 		}
@@ -216,12 +219,12 @@ func scoresOf(value *ir.Value, masks int) *scores {
 	return &found
 }
 
-// narrowest spares the copy of a mask that each layer would widen.
-func narrowest(bias *ir.Value) *ir.Value {
-	if bias.Maker(ir.Convert) != nil && bias.Tensor.DType == tensor.Float32 && isFloat(bias.Node.Arg(0)) {
-		return bias.Node.Arg(0)
+// narrowest looks through a conversion to float32, whose copy the kernel does not need.
+func narrowest(value *ir.Value) *ir.Value {
+	if value.Maker(ir.Convert) != nil && value.Tensor.DType == tensor.Float32 && isFloat(value.Node.Arg(0)) {
+		return value.Node.Arg(0)
 	}
-	return bias
+	return value
 }
 
 // scoreGradient is the gradient of the product that scores start from.

@@ -199,6 +199,7 @@ const (
 	SubScalar    = "aten::sub.Scalar_out"
 	Sum          = "aten::sum.IntList_out"
 	Tanh         = "aten::tanh.out"
+	ViewAsDType  = "aten::view_copy.dtype_out"
 	Where        = "aten::where.self_out"
 
 	DequantizePerChannel         = "quantized_decomposed::dequantize_per_channel.out"

@@ -272,3 +272,19 @@ var table = map[string]Op{
 	"quantized_decomposed::quantize_per_tensor":                 {Common: of("Tensor_out", "out"), HostRead: Always},
 	"quantized_decomposed::quantize_per_token":                  {Common: of("out")},
 }
+
+// DTypeArguments says, for the overloads that are told which dtype to compute in, which argument that is.
+var DTypeArguments = map[string]int{
+	"aten::_log_softmax_backward_data.out": 3,
+	"aten::_softmax_backward_data.out":     3,
+	"aten::cumprod.out":                    2,
+	"aten::cumsum.out":                     2,
+	"aten::linalg_vector_norm.out":         4,
+	"aten::mean.dtype_out":                 1,
+	"aten::mean.out":                       3,
+	"aten::nansum.out":                     3,
+	"aten::prod.int_out":                   3,
+	"aten::prod.out":                       1,
+	"aten::sum.IntList_out":                3,
+	"aten::sum.out":                        1,
+}

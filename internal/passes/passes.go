@@ -1,7 +1,8 @@
 // Package passes rewrites graphs so that they run faster, or in less memory. The list below orders the passes. Each
 // has a file here, or a package of its own.
 //
-// A lowered graph is right as it is, so any pass may be left out. One that does not recognise a graph leaves it alone.
+// A lowered graph is right as it is, but for the range of its float16 gradients. So any pass but widen_gradients may be
+// left out. One that does not recognise a graph leaves it alone.
 package passes
 
 import (
@@ -21,6 +22,8 @@ type Runner struct {
 	Products, Fusions bool
 	// DrawsMasks means that it has the kernels that stand for dropout, which follow PyTorch's on the CPU.
 	DrawsMasks bool
+	// TakesWideGradients means that a gradient which the file declares in float16 may be returned in float32.
+	TakesWideGradients bool
 	// Packed is set if it has the kernels that read quantized matrices. It gives the one that a constant is stored as,
 	// or nil.
 	Packed func(constant *ir.Value) *packed.Matrix
@@ -36,6 +39,8 @@ type Runner struct {
 type Pass struct {
 	Name string
 	Run  func(*ir.Graph)
+	// IsRequired means that results depend on it, so that even a plain plan has it.
+	IsRequired bool
 }
 
 // For lists the passes that suit a runner, in the order in which they run.
@@ -60,6 +65,9 @@ func For(runner Runner) (passes []Pass) {
 	add(runner.Packed != nil, "read_packed", func(graph *ir.Graph) { readPacked(graph, runner) })
 	add(true, "reuse_results", reuseResults)
 	add(true, "convert_at_use", convertAtUse)
+	// After weights are read as they are stored, so that each is converted at most once for a product.
+	widen := func(graph *ir.Graph) { widenGradients(graph, runner) }
+	passes = append(passes, Pass{Name: "widen_gradients", Run: widen, IsRequired: true})
 	add(runner.Products, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner.LargeBytes) })
 	add(true, "drop_dead_nodes", dropDeadNodes)
 

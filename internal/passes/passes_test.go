@@ -168,6 +168,18 @@ var examples = map[string]func(b *methods.Builder){
 		y := b.Call("aten::mm.out", b.Dynamic(6, 300), x, b.Call(ops.Permute, b.Tensor(4, 300), wide, b.Ints(1, 0)))
 		b.Outputs = []int{b.Call("aten::mm.out", b.Dynamic(6, 4), y, wide), written}
 	},
+	"widen_gradients": func(b *methods.Builder) {
+		half := func(index int) int {
+			b.Declared(index).DType = tensor.Float16
+			return index
+		}
+		w, x := half(b.Weight("w", 4, 4)), half(b.Input(b.Tensor(2, 4)))
+		y := b.Call(ops.Tanh, half(b.Tensor(2, 4)), b.Call(ops.MM, half(b.Tensor(2, 4)), x, w))
+		loss := b.Call(ops.Sum, half(b.Tensor()), y, b.Ints(0, 1), b.Bool(false))
+		gradient := b.Call(ops.Mul, half(b.Tensor(2, 4)), b.Call(ops.FullLike, half(b.Tensor()), loss, b.Int(1)), y)
+		gradient = b.Call(ops.MM, half(b.Tensor(2, 4)), gradient, b.Call(ops.Permute, half(b.Tensor(4, 4)), w, b.Ints(1, 0)))
+		b.Outputs = []int{loss, b.Call("aten::_to_copy.out", b.Tensor(2, 4), gradient), gradient}
+	},
 	"choose_products": func(b *methods.Builder) {
 		large, small, double := b.Weight("large", 1024, 512), b.Weight("small", 1024, 8), b.Weight("double", 1024, 512)
 		few, some := b.Input(b.Tensor(4, 1024)), b.Input(b.Dynamic(2, 100, 512))
@@ -279,8 +291,10 @@ func TestGoldenDumps(t *testing.T) {
 			var b methods.Builder
 			examples[pass.Name](&b)
 			graph := fixtures.Must(lower.Method(&b.Method, lower.Options{Varying: map[string]bool{"trained": true}}))
-			if pass.Name == "repeat_cheap_steps" {
-				graph.Outputs[1].IsGradient = true
+			if pass.Name == "repeat_cheap_steps" || pass.Name == "widen_gradients" {
+				for position := range graph.Outputs {
+					graph.Outputs[position].IsGradient = position > 0
+				}
 			}
 			for _, earlier := range all[:position] {
 				run(t, earlier, graph)

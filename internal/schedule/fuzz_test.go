@@ -94,6 +94,7 @@ func FuzzLower(f *testing.F) {
 	fixtures.SeedTransformer(f)
 	f.Add(fixtures.Read(f, "formats/export_1/run/train.pte"))
 	f.Add(fixtures.Read(f, "programs/train_dequantized_weights/model.pte"))
+	f.Add(fixtures.Read(f, "decoders/float16.pte"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opened, err := program.Open(loader.FromBytes("fuzz", data))
 		if err != nil {

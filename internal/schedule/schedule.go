@@ -74,7 +74,7 @@ func (s Step) Limit() int64 {
 type Options struct {
 	lower.Options
 	Runner passes.Runner
-	// Plain leaves out the passes. Such a plan is the oracle for them.
+	// Plain leaves out the optional passes. Such a plan is the oracle for them.
 	Plain bool
 	// WithoutDropout is for evaluating one of our exports. See passes.SkipDropout.
 	WithoutDropout bool
@@ -94,7 +94,7 @@ func planned(method *program.Method, options Options) (*Plan, error) {
 		passes.SkipDropout(graph)
 	}
 	for _, pass := range passes.For(options.Runner) {
-		if options.Plain {
+		if options.Plain && !pass.IsRequired {
 			continue
 		}
 		if err := run(pass, graph); err != nil {
@@ -110,10 +110,14 @@ func run(pass passes.Pass, graph *ir.Graph) error {
 		pass.Run(graph)
 		return nil
 	})
-	if !errors.Is(err, fault.Internal) {
+	switch {
+	case !errors.Is(err, fault.Internal):
 		return err
+	case pass.IsRequired:
+		return fmt.Errorf("the pass %s failed: %w", pass.Name, err)
+	default:
+		return fmt.Errorf("the pass %s failed: %w. Set EXECUTORCH_GO_PASSES=0 to load without it", pass.Name, err)
 	}
-	return fmt.Errorf("the pass %s failed: %w. Set EXECUTORCH_GO_PASSES=0 to load without it", pass.Name, err)
 }
 
 // Of schedules a graph, keeping the order of its nodes.

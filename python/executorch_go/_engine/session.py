@@ -170,8 +170,12 @@ class Session:
         uncopied_from: int | None = None,
         own: Variables | None = None,
         variant: Variant = WHOLE_METHOD,
+        wide_gradients: bool = False,
     ) -> list[Any]:
-        """An output that is a parameter or a buffer is a copy, except from position `uncopied_from` on."""
+        """An output that is a parameter or a buffer is a copy, except from position `uncopied_from` on.
+
+        With `wide_gradients`, for a caller that has yet to scale them, those of float16 parameters may be float32.
+        """
         with self.lock:
             runner = self.runner(name, own=own, variant=variant)
             method = self.program.methods[name]
@@ -197,6 +201,8 @@ class Session:
                     raise better from failure.__cause__
                 raise
 
+            if method.trains and not wide_gradients and not variant.user_outputs_only:
+                _narrow_gradients(method, outputs)
             for position in runner.written_inputs:
                 inputs.write_back(given[position], checked[position])
             if tracked:
@@ -248,3 +254,11 @@ def _refuse_dynamic_ints(program: Program, method: Method) -> None:
                 "and only that runs delegates. Export the input as a tensor",
                 Code.NOT_SUPPORTED,
             )
+
+
+def _narrow_gradients(method: Method, outputs: list[Any]) -> None:
+    """Plans compute in float32 the gradients that the file declares in float16."""
+    for position in range(method.user_outputs, method.first_parameter):
+        layout = method.outputs[position].layout
+        if layout and layout.dtype == "float16":
+            outputs[position] = outputs[position].half()
