@@ -149,6 +149,16 @@ func TestRandomStoresRoundTrip(t *testing.T) {
 	}
 }
 
+func TestMetadataOfAPTDIsNoKey(t *testing.T) {
+	store := storeOf(t, DefaultAlignment, blob("a", "1"))
+	store.SetMetadata("origin", "here")
+	m := fixtures.Must(Open(loader.FromBytes("file", encoded(t, store))))
+	if m.Metadata("origin") != "here" || !slices.Equal(m.Keys(), []string{"a"}) {
+		t.Errorf("got %q and the keys %q", m.Metadata("origin"), m.Keys())
+	}
+	expectError(t, store.Add(blob(ptdMetadataKey, "{}")), fault.InvalidArgument, "metadata")
+}
+
 func TestStoreRefusals(t *testing.T) {
 	store := storeOf(t, DefaultAlignment, blob("a", "one"), blob("a", "one"))
 	expectError(t, store.Add(blob("a", "two")), fault.InvalidArgument, "different contents")

@@ -70,9 +70,6 @@ func (m *Map) Keys() []string {
 	return keys
 }
 
-// Metadata returns the text that a safetensors file has under a name, or "". Of merged files, the last one counts.
-func (m *Map) Metadata(name string) string { return m.metadata[name] }
-
 // Find returns the entry for exactly this key.
 func (m *Map) Find(key string) (Entry, error) {
 	index, found := m.byKey[key]

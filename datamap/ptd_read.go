@@ -147,6 +147,8 @@ func (r *ptdReader) add(key string, segment uint32, offset uint64, shaped schema
 			return fmt.Errorf("key %q is %v, %d bytes, but its segment has %d", key, layout, layout.Bytes(), entry.Data.Size)
 		}
 		entry.Layout, entry.Data = &layout, part
+	} else if key == ptdMetadataKey {
+		return r.result.readMetadata(entry.Data)
 	} else if own, isPacked := strings.CutPrefix(key, packed.KeyPrefix); isPacked {
 		matrix, err := packed.Open(entry.Data)
 		if err != nil {

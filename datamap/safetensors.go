@@ -155,7 +155,10 @@ func writeSafetensors(dst io.Writer, items []Item, metadata map[string]string, s
 	items = slices.SortedStableFunc(slices.Values(items), func(a, b Item) int {
 		return cmp.Compare(b.Layout.DType.Size(), a.Layout.DType.Size())
 	})
-	header, end := map[string]any{metadataKey: metadata}, uint64(0)
+	// transformers asks which framework a file is for.
+	stated := map[string]string{"format": "pt"}
+	maps.Copy(stated, metadata)
+	header, end := map[string]any{metadataKey: stated}, uint64(0)
 	for _, item := range items {
 		shape := append([]int64{}, item.Layout.Sizes...)
 		header[item.Key] = safetensor{names[item.Layout.DType.String()], shape, [2]uint64{end, end + uint64(item.Size)}}

@@ -15,7 +15,7 @@ type Progress func(written int)
 
 // WritePTD streams every item, whatever its tag, as one .ptd. The same items give the same bytes.
 func (s *Store) WritePTD(ctx context.Context, dst io.Writer) error {
-	return guard.Run(func() error { return writePTD(dst, s.items, s.alignment, newReader(ctx.Err)) })
+	return guard.Run(func() error { return writePTD(dst, s.itemsAndMetadata(), s.alignment, newReader(ctx.Err)) })
 }
 
 // SavePTD is WritePTD to a file. If it fails or is cancelled, the old file is left whole.

@@ -51,11 +51,8 @@ func NewStore(alignment int64) (*Store, error) {
 	if err := checkAlignment(alignment); err != nil {
 		return nil, err
 	}
-	return &Store{alignment: alignment, byKey: map[string]int{}, metadata: map[string]string{"format": "pt"}}, nil
+	return &Store{alignment: alignment, byKey: map[string]int{}, metadata: map[string]string{}}, nil
 }
-
-// SetMetadata gives SaveSafetensors text to write under a name. A .ptd has no place for it.
-func (s *Store) SetMetadata(name, text string) { s.metadata[name] = text }
 
 // Add takes an item. Adding a key again may raise its alignment, and is an error if anything else differs.
 func (s *Store) Add(item Item) error {
@@ -102,6 +99,8 @@ func normalized(item Item) (Item, error) {
 	switch {
 	case !utf8.ValidString(item.Key):
 		return item, fault.InvalidArgument.Errorf("it is not UTF-8")
+	case item.Key == ptdMetadataKey && item.Layout == nil:
+		return item, fault.InvalidArgument.Errorf("a blob of that name holds a file's metadata")
 	case !isFileName(item.Tag):
 		return item, fault.InvalidArgument.Errorf("tag %q is not a plain file name", item.Tag)
 	case item.Size < 0:

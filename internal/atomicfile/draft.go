@@ -62,7 +62,7 @@ func splitAtMissing(path string) (nearest, missing string, err error) {
 		if !errors.Is(err, fs.ErrNotExist) {
 			return "", "", err
 		}
-		path = strings.TrimRight(path, "/"+string(filepath.Separator))
+		path = strings.TrimRight(filepath.FromSlash(path), string(filepath.Separator))
 		if isPresent(path) {
 			if path, err = followLinks(path); err != nil {
 				return "", "", err
