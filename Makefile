@@ -14,7 +14,7 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-newest test-torch test-windows test-arm64 wheel wheel-macos lint api cross fuzz bench notebook generate reference programs exports dev
+.PHONY: demo test test-newest test-torch test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench notebook generate reference programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
@@ -72,7 +72,7 @@ cross:
 FUZZ_TIME ?= 10m
 # Shrinking each find from the transformer seed would otherwise take most of the time.
 FUZZ_FLAGS = -fuzztime $(FUZZ_TIME) -fuzzminimizetime 1s
-fuzz:
+fuzz: fuzz-json
 	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD $(FUZZ_FLAGS)
 	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors $(FUZZ_FLAGS)
 	go test ./internal/packed -run '^$$' -fuzz FuzzOpen $(FUZZ_FLAGS)
@@ -83,6 +83,12 @@ fuzz:
 	go test ./internal/diff -run '^$$' -fuzz FuzzRecord $(FUZZ_FLAGS)
 	go test ./internal/diff -run '^$$' -fuzz FuzzOutline $(FUZZ_FLAGS)
 	go test ./internal/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
+
+# CI runs these for a few thousand inputs each.
+fuzz-json:
+	go test ./internal/export -run '^$$' -fuzz FuzzRecord $(FUZZ_FLAGS)
+	go test ./internal/checkpoint -run '^$$' -fuzz FuzzIndex $(FUZZ_FLAGS)
+	go test ./internal/lora -run '^$$' -fuzz FuzzConfig $(FUZZ_FLAGS)
 
 bench: dev
 	PATH=$(BIN):$$PATH python benchmarks/lengths.py $(LENGTHS)

@@ -35,16 +35,45 @@ func LocateAdapter(path string) (string, error) {
 	})
 }
 
+type adapterRequest struct {
+	Files adapterFiles `json:"files"`
+	// Base is absent if the adapter may have been trained on any.
+	Base *weights.Base `json:"base"`
+}
+
 // FitAdapter says where in a program the weights in a map go.
-func FitAdapter(handle, data, adapterData int64, record, files string) (string, error) {
-	return answerWithRecord(record, files, func(record *weights.Record, files adapterFiles) (_ *weights.Transfers, err error) {
-		adapter := weights.Adapter{Name: string(files.Path), Weights: handles.Get[*datamap.Map](adapterData)}
-		if len(files.Config) > 0 {
-			if adapter.Config, err = weights.ReadConfig(string(files.Config)); err != nil {
+func FitAdapter(handle, data, adapterData int64, record, request string) (string, error) {
+	return answerWithRecord(record, request, func(record *weights.Record, request adapterRequest) (_ *weights.Transfers, err error) {
+		adapter := weights.Adapter{Name: string(request.Files.Path), Weights: handles.Get[*datamap.Map](adapterData)}
+		if len(request.Files.Config) > 0 {
+			if adapter.Config, err = weights.ReadConfig(string(request.Files.Config)); err != nil {
 				return nil, err
 			}
 		}
-		return weights.FitAdapter(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data), record.LoRA, adapter)
+		transfers, err := weights.FitAdapter(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data), record.LoRA, adapter)
+		if err == nil && request.Base != nil {
+			err = adapter.RequireBase(*request.Base)
+		}
+		return transfers, err
+	})
+}
+
+type basesRequest struct {
+	Now       weights.Base `json:"now"`
+	TrainedOn weights.Base `json:"trained_on"`
+}
+
+// BaseMismatch says how a base differs from the one that some weights were trained on, or "".
+func BaseMismatch(request string) (string, error) {
+	return answerRequest(request, func(request basesRequest) (string, error) {
+		return request.Now.Mismatch(request.TrainedOn), nil
+	})
+}
+
+// SupersededFiles lists what a Trainer's checkpoint must lose when it becomes a PEFT folder.
+func SupersededFiles(folder string) (string, error) {
+	return answerRequest(folder, func(folder []byte) ([]string, error) {
+		return append([]string{}, weights.SupersededIn(string(folder))...), nil
 	})
 }
 
@@ -68,8 +97,9 @@ type modelSaveRequest struct {
 	Complete bool            `json:"complete"`
 	Others   []weights.Named `json:"others"`
 	// Target is a program's handle, or absent.
-	Target *int64  `json:"target"`
-	Alpha  float64 `json:"alpha"`
+	Target *int64       `json:"target"`
+	Alpha  float64      `json:"alpha"`
+	Base   weights.Base `json:"base"`
 }
 
 // PlanSave says what Model.save must write.
@@ -81,6 +111,7 @@ func PlanSave(record, request string) (string, error) {
 			Complete: request.Complete,
 			Others:   request.Others,
 			Alpha:    request.Alpha,
+			Base:     request.Base,
 		}
 		if request.Target != nil {
 			save.Target = handles.Get[*program.Program](*request.Target)

@@ -1,10 +1,12 @@
 package pyext
 
 import (
-	"executorch_go/datamap"
+	"executorch_go/internal/atomicfile"
 	"executorch_go/internal/checkpoint"
 	"executorch_go/internal/export"
 	"executorch_go/internal/lists"
+	"executorch_go/internal/weights"
+	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )
 
@@ -27,11 +29,17 @@ type exportMessage struct {
 // ReadExport describes an export's folder. For any other path it returns null.
 func ReadExport(folder string) (string, error) {
 	return answerRequest(folder, func(folder []byte) (*exportMessage, error) {
+		if err := atomicfile.Recover(string(folder)); err != nil {
+			return nil, err
+		}
 		if !export.IsFolder(string(folder)) {
 			return nil, nil
 		}
 		record, err := export.Read(string(folder))
 		if err != nil {
+			return nil, err
+		}
+		if err := record.RequireOwnGraph(string(folder)); err != nil {
 			return nil, err
 		}
 		message := &exportMessage{Settings: record.Settings}
@@ -70,21 +78,29 @@ func RequireReplaceable(folder string) (string, error) {
 }
 
 type publishRequest struct {
-	Draft    []byte          `json:"draft"`
 	Folder   []byte          `json:"folder"`
 	Settings export.Settings `json:"settings"`
 	Keys     []string        `json:"keys"`
 }
 
-// PublishExport finishes an export whose base is a map.
-func PublishExport(base int64, request string) (string, error) {
+// PublishExport finishes an export whose other files are in a draft.
+func PublishExport(draft int64, request string) (string, error) {
 	return answerRequest(request, func(request publishRequest) (nothing, error) {
-		draft := export.Draft{
-			Folder:   string(request.Draft),
-			Settings: request.Settings,
-			Base:     handles.Get[*datamap.Map](base),
-			Keys:     request.Keys,
+		return nil, export.Publish(handles.Get[*atomicfile.Draft](draft), string(request.Folder), request.Settings, request.Keys)
+	})
+}
+
+type checkedExport struct {
+	Vocabulary int64 `json:"vocabulary"`
+}
+
+// CheckExport fails unless an export's settings are those of its program.
+func CheckExport(handle int64, record, settings string) (string, error) {
+	return answerWithRecord(record, settings, func(record *weights.Record, settings export.Settings) (checkedExport, error) {
+		p := handles.Get[*program.Program](handle)
+		if err := settings.Check(p, record); err != nil {
+			return checkedExport{}, err
 		}
-		return nil, draft.Publish(string(request.Folder))
+		return checkedExport{Vocabulary: export.Vocabulary(weights.MainMethod(p))}, nil
 	})
 }

@@ -37,8 +37,11 @@ func describeMember(member *weights.Member) memberMessage {
 type modelMessage struct {
 	Members []memberMessage `json:"members"`
 	Blind   []string        `json:"blind,omitempty"`
-	Varying []string        `json:"varying,omitempty"`
-	Plans   []*planMessage  `json:"plans,omitempty"`
+	// TrainingModes has one for each method, by its name.
+	TrainingModes map[string]weights.TrainingMode `json:"training_modes"`
+	Base          weights.Base                    `json:"base"`
+	Varying       []string                        `json:"varying,omitempty"`
+	Plans         []*planMessage                  `json:"plans,omitempty"`
 	// Record is a weights.Record, which Python only keeps and hands back. Unlike a handle, it can be pickled.
 	Record string `json:"record"`
 }
@@ -55,6 +58,10 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			Members: lists.Map(model.Members, describeMember),
 			Blind:   model.Blind,
 			Varying: slices.Sorted(maps.Keys(model.Varying())),
+		}
+		message.TrainingModes = map[string]weights.TrainingMode{}
+		for _, method := range weights.UserMethods(p) {
+			message.TrainingModes[method.Name] = weights.TrainingModeOf(method)
 		}
 		for _, request := range requestsFor(p, options, message.Varying) {
 			plan, err := request.plan(p, dataMap)
@@ -79,6 +86,9 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			return plan.Graph, nil
 		})
 		if err != nil {
+			return nil, err
+		}
+		if message.Base, err = model.Base(); err != nil {
 			return nil, err
 		}
 		text, err := json.Marshal(record)

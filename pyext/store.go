@@ -78,7 +78,8 @@ func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.St
 type saveRequest struct {
 	Path []byte `json:"path"`
 	// Format is "ptd", "safetensors" or "folder".
-	Format string `json:"format"`
+	Format   string            `json:"format"`
+	Metadata map[string]string `json:"metadata"`
 	// Companion is written once the data is in place, when Ctrl-C can no longer part the two.
 	Companion *textFile `json:"companion"`
 }
@@ -107,6 +108,9 @@ func (r saveRequest) run(ctx context.Context, store *datamap.Store, progress dat
 func NewSave(into, handle int64, request string) (string, error) {
 	return answerRequest(request, func(request saveRequest) (nothing, error) {
 		store := handles.Get[*datamap.Store](handle)
+		for name, text := range request.Metadata {
+			store.SetMetadata(name, text)
+		}
 		holdJob(into, func(ctx context.Context, advance func(int64)) ([]string, error) {
 			paths, err := request.run(ctx, store, func(written int) { advance(int64(written)) })
 			return lists.Map(paths, filepath.Base), err

@@ -33,6 +33,7 @@ type tablesMessage struct {
 	ExportFiles      exportFiles                `json:"export_files"`
 	AlphaKey         string                     `json:"alpha_key"`
 	AlphaMethod      string                     `json:"alpha_method"`
+	BaseMethod       string                     `json:"base_method"`
 }
 
 // Tables returns what both sides must know, so that only Go states it.
@@ -49,6 +50,7 @@ func Tables() (string, error) {
 			},
 			AlphaKey:    weights.AlphaKey,
 			AlphaMethod: weights.AlphaMethod,
+			BaseMethod:  weights.BaseMethod,
 		}
 		for dtype := tensor.DType(0); dtype.Valid(); dtype++ {
 			tables.DTypes = append(tables.DTypes, dtypeMessage{Name: dtype.String(), Title: dtype.ExecuTorchName()})

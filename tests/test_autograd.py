@@ -88,8 +88,7 @@ def test_other_kinds_of_derivative_are_errors():
     assert_same(torch.vmap(inference)(batches), torch.stack([inference(batch) for batch in batches]))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_a_method_without_gradients_warns_if_it_may_be_part_of_a_loss():
+def test_a_method_without_gradients_cannot_be_part_of_a_loss():
     net, x, y = nn.Linear(3, 2), R(4, 3), R(4, 2)
     methods = {
         "forward": _export_forward_backward(export(Fn(lambda s, x, y: F.mse_loss(s.net(x), y), net=net), (x, y))),
@@ -101,8 +100,10 @@ def test_a_method_without_gradients_warns_if_it_may_be_part_of_a_loss():
         .to_executorch(exir().ExecutorchBackendConfig(external_constants=True))
     )
     model = eg.load(program.buffer, data_of(program))
-    with pytest.warns(UserWarning, match="'predict' ran on the trained weights with autograd on"):
-        (model(x, y) + model.run_method("predict", [x]).sum()).backward()
+    predicted = model.run_method("predict", [x])
+    with pytest.raises(eg.Error, match=r"depends on a result of method 'predict'.*detach it"):
+        (model(x, y) + predicted.sum()).backward()
+    model(x, predicted.detach()).backward()
     with torch.no_grad():
         target = model.run_method("predict", [x])
     model(x, target).backward()

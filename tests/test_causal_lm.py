@@ -1,4 +1,4 @@
-"""The model of an export's folder: its calls, Trainer, adapters and as_peft."""
+"""The model of an export's folder: its calls, adapters and as_peft."""
 
 import copy
 import json
@@ -8,8 +8,7 @@ import checkpoints
 import pytest
 import torch
 import transformers as hf
-from checkpoints import batch, peft_twin, randomize
-from safetensors.torch import load_file
+from checkpoints import batch, randomize
 from support import assert_same, run_isolated
 
 import executorch_go as eg
@@ -42,6 +41,23 @@ def test_ways_to_call(model):
         assert outputs.loss == outputs["loss"] == outputs[0] == expected
 
 
+def test_inputs_that_change_nothing_are_taken(model):
+    inputs = batch([6, 3])
+    for idle in (
+        {"position_ids": torch.arange(6)[None]},
+        {"position_ids": torch.arange(6) * inputs["attention_mask"]},
+        {"token_type_ids": torch.ones(2, 6, dtype=torch.long)},
+    ):
+        assert model(**inputs, **idle).loss == model(**inputs).loss
+
+
+def test_the_vocabulary_is_not_taken_for_the_positions(tmp_path):
+    model = eg.load(checkpoints.export("gpt2", tmp_path))
+    assert model(input_ids=[[95, 0]], labels=[[-1, 95]]).loss > 0
+    with pytest.raises(eg.Error, match="has 96 tokens"):
+        model(input_ids=[[96, 0]], labels=[[0, 0]])
+
+
 def test_padding_changes_nothing(model):
     alone = batch([5])
     fills = {"input_ids": 7, "attention_mask": 0, "labels": -100}
@@ -64,7 +80,16 @@ def test_a_batch_without_labels_adds_nothing(length, count, model):
     ("change", "message"),
     [
         ({"labels": None}, "needs input_ids and labels.*as_peft"),
-        ({"position_ids": torch.arange(3)}, "no input 'position_ids'"),
+        ({"position_ids": torch.arange(3)}, r"position_ids is \[3\], but input_ids is \[2, 3\]"),
+        ({"position_ids": [[0, 1, 2], [0, 1, 0]]}, "cannot keep packed documents apart"),
+        ({"is_causal": False}, "no input 'is_causal'"),
+        ({"inputs_embeds": torch.ones(2, 3, 16)}, "no input 'inputs_embeds'"),
+        (
+            {"input_ids": [[5, 6, 7], [5, 96, 7]]},
+            "input_ids has the token 96, .* has 96 tokens.*resize_token_embeddings",
+        ),
+        ({"labels": [[5, 6, 7], [5, 6, 103]]}, "labels has the token 103"),
+        ({"input_ids": [[5, 6, 7], [5, 6, -100]]}, "token -100.*Pad input_ids with a real token"),
         ({"attention_mask": torch.ones(1, 3)}, r"one shape.*attention_mask is \[1, 3\]"),
         ({"labels": torch.ones(2, 3)}, "labels must hold integers"),
         (batch([3] * 5), "5 rows of 3 tokens.*--max-batch 4 and --max-length 16"),
@@ -74,80 +99,6 @@ def test_a_batch_without_labels_adds_nothing(length, count, model):
 def test_bad_calls(change, message, model):
     with pytest.raises(eg.Error, match=message):
         model(**(batch([3, 3]) | change))
-
-
-def rows(count):
-    """Of unlike lengths, so that the mean of the batches' means is not the mean of the tokens."""
-    generator = torch.Generator().manual_seed(count)
-    lengths = torch.randint(2, 17, (count,), generator=generator).tolist()
-    return [
-        {"input_ids": torch.randint(3, checkpoints.WORDS, (length,), generator=generator), "text": "unused"}
-        for length in lengths
-    ]
-
-
-def collate(features):
-    assert all(feature.keys() == {"input_ids"} for feature in features)
-    ids = torch.nn.utils.rnn.pad_sequence([feature["input_ids"] for feature in features], batch_first=True)
-    return {"input_ids": ids, "attention_mask": (ids != 0).long(), "labels": ids.where(ids != 0, -100)}
-
-
-def trainer(model, folder, **settings):
-    arguments = hf.TrainingArguments(
-        folder,
-        max_steps=4,
-        learning_rate=0.02,
-        per_device_train_batch_size=2,
-        per_device_eval_batch_size=4,
-        gradient_accumulation_steps=3,
-        logging_steps=1,
-        eval_strategy="steps",
-        eval_steps=2,
-        save_steps=2,
-        use_cpu=True,
-        disable_tqdm=True,
-        **settings,
-    )
-    return hf.Trainer(model, arguments, data_collator=collate, train_dataset=rows(16), eval_dataset=rows(6))
-
-
-def history(trainer):
-    trainer.train()
-    return [
-        entry[key] for entry in trainer.state.log_history for key in ("loss", "grad_norm", "eval_loss") if key in entry
-    ]
-
-
-def test_trainer_follows_peft(model, tmp_path):
-    twin = peft_twin(model, tmp_path / "adapter")
-    running = trainer(model, tmp_path / "ours", greater_is_better=True, load_best_model_at_end=True)
-    ours = history(running)
-    best = load_file(f"{running.state.best_model_checkpoint}/model.safetensors")
-    torch.testing.assert_close(dict(model.state_dict()), best, rtol=0, atol=0)
-    assert len(ours) == 10 and ours == pytest.approx(history(trainer(twin, tmp_path / "theirs")), rel=1e-3)
-
-
-def test_trainer_resumes_exactly_with_dropout(tmp_path):
-    run = checkpoints.export("gpt2", tmp_path)
-    whole, resumed, loaded = (eg.load(run) for _ in range(3))
-    trainer(whole, tmp_path / "whole").train()
-    trainer(resumed, tmp_path / "resumed").train(resume_from_checkpoint=str(tmp_path / "whole/checkpoint-2"))
-    loaded.load_adapter(tmp_path / "whole/checkpoint-4")
-    for other in (resumed, loaded):
-        torch.testing.assert_close(other.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert all(parameter.any() for parameter in whole.parameters())
-
-
-def test_trainer_takes_another_program_with_named_inputs(run, tmp_path):
-    plain = eg.load(run / "train.pte", run)
-    assert type(plain) is eg.Model
-    running = trainer(plain, tmp_path / "out", remove_unused_columns=False, label_names=["labels"])
-    running.data_collator = lambda features: collate([{"input_ids": feature["input_ids"]} for feature in features])
-    assert len(history(running)) == 10
-    with pytest.raises(TypeError, match="needs the lora_alpha"):
-        plain.save_peft(tmp_path / "adapter")
-    with pytest.raises(eg.Error, match="export's folder"):
-        plain.as_peft()
 
 
 def test_another_alpha_is_rescaled(model, tmp_path):
@@ -182,6 +133,39 @@ def test_as_peft_follows_training_and_disturbs_nothing(tmp_path):
     stored = (tmp_path / "base/model.safetensors").read_bytes()
     assert_same(view.merge_and_unload()(**inputs).loss, expected.detach())
     assert model(**inputs).loss == expected and (tmp_path / "base/model.safetensors").read_bytes() == stored
+
+
+def test_as_peft_keeps_a_soft_cap(tmp_path):
+    model, inputs = randomize(eg.load(checkpoints.export("gemma", tmp_path))), batch([12, 7])
+    for parameter in model.parameters():
+        parameter.detach().mul_(3)
+    assert_same(model.as_peft()(**inputs).loss, model(**inputs).loss)
+
+
+def test_as_peft_has_the_exports_dtype_and_merges_in_it(tmp_path):
+    model, inputs = randomize(eg.load(checkpoints.export("qwen", tmp_path))), batch([9, 4])
+    view, expected = model.as_peft(), model(**inputs).loss.detach()
+    assert view.dtype is torch.float32
+    merged = copy.deepcopy(view).merge_and_unload()
+    assert type(merged) is hf.Qwen2ForCausalLM and {each.dtype for each in merged.parameters()} == {torch.float32}
+    assert_same(merged(**inputs).loss, expected)
+    assert_same(view(**inputs).loss.detach(), expected)
+
+
+def test_another_adapter_in_as_peft_leaves_the_model_trainable(model, tmp_path):
+    inputs = batch([6])
+    model.save_peft(tmp_path / "earlier")
+    earlier = model(**inputs).loss.detach()
+    frozen, *trained = randomize(model).parameters()
+    frozen.requires_grad_(False)
+    view = model.as_peft()
+    with view.disable_adapter():
+        assert all(each.requires_grad for each in trained)
+    view.load_adapter(tmp_path / "earlier", "earlier")
+    view.set_adapter("earlier")
+    assert_same(view(**inputs).loss.detach(), earlier)
+    model(**inputs).loss.backward()
+    assert all(each.grad.any() for each in trained) and not frozen.requires_grad
 
 
 @pytest.mark.parametrize("name", ["qwen", "gpt2"])

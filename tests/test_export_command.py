@@ -15,11 +15,13 @@ import torch
 import transformers as hf
 from checkpoints import BOUNDS, SIZES, TOKENS, batch
 from safetensors.torch import load_file, save_file
+from support import FORMATS, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
 from executorch_go._export import graph, screen
 from executorch_go._export.adapted import adapt
+from executorch_go._export.cache import CachedProgram
 from executorch_go._export.checkpoint import Checkpoint
 from executorch_go._export.options import Options
 
@@ -60,6 +62,7 @@ def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     said = {line.split(":", 1)[1][3:].strip() for line in done.stderr.splitlines() if line.strip()}
     assert said - {""} == {*screen.EXPORT_STAGES, "done"} - {screen.TRYING}
+    assert len(done.stderr.splitlines()) < 2 * len(screen.EXPORT_STAGES)
     assert done.stdout.startswith("ok: ") and done.stdout.count("\n") == 1
 
     report = eg.inspect(tmp_path / "a/b")
@@ -130,15 +133,39 @@ def test_the_graph_is_not_reused_after_a_change(change, run, base, tmp_path, tra
     elif change == "patched function":
         monkeypatch.setattr(hf.models.llama.modeling_llama, "rotate_half", lambda x: x)
     elif change == "damage":
-        cache = shutil.copytree(os.environ["EXECUTORCH_GO_CACHE"], tmp_path / "cache")
-        monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(cache))
-        for path in (cache / "graphs").iterdir():
+        copy = shutil.copytree(os.environ["EXECUTORCH_GO_CACHE"], tmp_path / "cache")
+        monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(copy))
+        for path in (copy / "graphs").iterdir():
             path.write_bytes(path.read_bytes()[:-1])
     save_file(weights, base / "model.safetensors")
     before = contents(run)
     with pytest.raises(eg.Error, match="it traces"):
         eg.export(base, run, **(BOUNDS | (change if isinstance(change, dict) else {})))
     assert contents(run) == before
+
+
+def scaled_by(factor):
+    return lambda self, x: x * factor
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda self, x: x * 2, lambda self, x: x * 3),
+        (lambda self, x: x.sin(), lambda self, x: x.cos()),
+        (lambda self, x, factor=2: x * factor, lambda self, x, factor=3: x * factor),
+        (scaled_by(2), scaled_by(3)),
+    ],
+)
+def test_the_cache_tells_patches_with_the_same_bytecode_apart(one, other, monkeypatch, tmp_path):
+    monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path))
+
+    def cached_under(patch):
+        monkeypatch.setattr(torch.nn.Identity, "forward", patch)
+        return CachedProgram(torch.nn.Identity(), [])
+
+    cached_under(one).write(b"graph")
+    assert cached_under(other).read() is None and cached_under(one).read() == b"graph"
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError(28, "No space left on device")])
@@ -201,6 +228,17 @@ def with_config(**fields):
     return llama_with(edit)
 
 
+UP = "model.layers.0.mlp.up_proj.weight"
+
+
+def with_weights(changes):
+    def edit(folder):
+        path = folder / "model.safetensors"
+        save_file({key: value.clone() for key, value in load_file(path).items()} | changes, path)
+
+    return llama_with(edit)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -210,6 +248,12 @@ def with_config(**fields):
         (lambda folder: hf.BertConfig().save_pretrained(folder), "type 'bert', and only causal"),
         (with_config(model_type="unheard_of"), r"cannot read its config\.json.*unheard_of"),
         (with_config(quantization_config={"quant_method": "gptq", "bits": 4}), "quantized"),
+        (with_config(quantization={"group_size": 64, "bits": 4}), "quantized"),
+        (with_weights({UP: torch.ones(24, 16).to(torch.float8_e4m3fn)}), "quantized, as .*up_proj.* is float8"),
+        (with_weights({UP: torch.ones(24, 16, dtype=torch.int8)}), "quantized, as .*up_proj.* is int8"),
+        (with_weights({f"{UP}_scale": torch.ones(24)}), "quantized, as its key"),
+        (with_config(architectures=["LlamaForTokenClassification"]), "it is a 'LlamaForTokenClassification'"),
+        (with_weights({"score.weight": torch.ones(2, 16)}), r"with 'score\.weight' it is a classifier"),
         (with_config(num_hidden_layers=2), r"lacks 'model\.layers\.1\.self_attn\.q_proj\.weight'"),
         (with_config(intermediate_size=32), r"'model\.layers\.0\.mlp\.up_proj\.weight' should be float32\[32, 16\]"),
         (llama_with(lambda base: (base / "model.safetensors").rename(base / "pytorch_model.bin")), "pickled"),
@@ -250,7 +294,7 @@ def test_a_deep_model_fails_on_one_layer(tmp_path, monkeypatch):
 
 
 def test_an_unwritable_folder_is_refused_at_once(base, tmp_path):
-    with pytest.raises(eg.Error, match=r"cannot write the export.*Not a directory"):
+    with pytest.raises(eg.Error, match=r"cannot write to the folder .*not a directory"):
         eg.export(tmp_path / "absent", base / "config.json/run")
 
 
@@ -307,10 +351,120 @@ def test_a_wrong_base(run, tmp_path):
     (tmp_path / "edited/export.json").write_text("{}")
     with pytest.warns(UserWarning, match=r"in 'rms_norm_eps' in config\.json"):
         eg.load(run, tmp_path / "edited")
-    checkpoints.write("llama", tmp_path / "base", seed=1)
-    for opening in (eg.load, eg._load_for_executorch, eg.DataMap):
-        with pytest.warns(UserWarning, match=r"11 weights, such as 'model\.embed_tokens\.weight'"):
+
+
+def edit_json(path, **fields):
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def change_one_element(base):
+    """In place, with the size and the time of modification that the file had."""
+    path = base / "model.safetensors"
+    status, data = path.stat(), bytearray(path.read_bytes())
+    data[8 + int.from_bytes(data[:8], "little") + 2] ^= 0x10
+    path.write_bytes(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda base: checkpoints.write("llama", base, seed=1), r"11 weights, such as 'model\.embed_tokens\.weight'"),
+        (change_one_element, r"1 weights, such as 'model\.embed_tokens\.weight'"),
+        (lambda base: edit_json(base / "config.json", rms_norm_eps=0.5), "'rms_norm_eps' in config"),
+        (lambda base: edit_json(base / "config.json", rope_scaling={"type": "yarn"}), "'rope_scaling' in config"),
+    ],
+)
+def test_a_changed_base_is_used_only_if_it_is_named(change, message, run, tmp_path):
+    change(tmp_path / "base")
+    for opening in (eg.load, eg._load_for_executorch, eg.DataMap, eg.quantize):
+        with pytest.raises(eg.Error, match=rf"{message}.*Export it again.*executorch_go\.load\("):
             opening(run)
+    with pytest.warns(UserWarning, match=message) as caught:
+        eg.load(run, tmp_path / "base")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_base_that_was_only_saved_again_is_the_same(base, tmp_path):
+    config = json.loads((base / "config.json").read_text())
+    config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
+    del config["mlp_bias"]
+    (base / "config.json").write_text(json.dumps(config))
+    run = eg.export(base, tmp_path / "run", **BOUNDS)
+    expected = loss_of(eg.load(run))
+    hf.AutoModelForCausalLM.from_pretrained(base).save_pretrained(tmp_path / "again", max_shard_size="5KB")
+    shutil.rmtree(base)
+    (tmp_path / "again").rename(base)
+    assert loss_of(eg.load(run)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lora_alpha": 32}, "lora_alpha of 32, and the graph one of 16"),
+        ({"r": 4}, "has rank 8, but r"),
+        ({"lora_dropout": 0.1}, r"lora_dropout of 0\.1, and the graph one of 0"),
+        ({"target_modules": ["q_proj"]}, "is left out by target_modules"),
+        ({"dtype": "bfloat16"}, "dtype 'bfloat16', and the graph float32"),
+    ],
+    ids=str,
+)
+def test_an_edited_record_is_refused(change, message, run):
+    lora = json.loads((run / "export.json").read_text())["lora"]
+    edit_json(run / "export.json", **(change if "dtype" in change else {"lora": lora | change}))
+    with pytest.raises(eg.Error, match=rf"export\.json beside .* does not describe it: .*{message}.*export again"):
+        eg.load(run)
+
+
+def test_a_record_opens_as_an_editor_saves_it_but_only_beside_its_graph(run):
+    expected, record = loss_of(eg.load(run)), run / "export.json"
+    record.write_text(record.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert loss_of(eg.load(run)) == expected
+    shutil.copy(FORMATS / "export_1/run/train.pte", run)
+    with pytest.raises(eg.Error, match=r"train\.pte' is damaged, or is not the file that export\.json"):
+        eg.load(run)
+
+
+def test_a_killed_export_leaves_no_litter_after_the_next(run, tmp_path):
+    code = """
+        import os
+        from executorch_go._export.destination import Destination
+        drafts = [Destination(folder, force=False).draft() for folder in sys.argv[1:]]
+        for draft in drafts:
+            (draft.path / "train.pte").write_text("half")
+        os._exit(0)
+    """
+    before = contents(run)
+    run_isolated(code, run, tmp_path / "new")
+    assert len(list(tmp_path.rglob(".executorch_go-*.draft"))) == 2
+    for folder in (run, tmp_path / "new"):
+        eg.export(tmp_path / "base", folder, **BOUNDS)
+    assert not list(tmp_path.rglob(".executorch_go-*")) and contents(run) == before
+
+
+def test_a_mask_as_long_as_the_longest_row_is_traced(tmp_path):
+    sizes = {"hidden_size": 8, "num_heads": 1, "num_layers": 1, "max_position_embeddings": 12, "window_size": 4}
+    save(hf.GPTNeoConfig(attention_types=[[["local"], 1]], **sizes, **TOKENS))(tmp_path / "base")
+    run = eg.export(tmp_path / "base", tmp_path / "run", target_modules=["v_proj"], max_batch=1, progress=False)
+    inputs = batch([12])
+    expected = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base")(**inputs).loss
+    assert eg.load(run)(**inputs).loss.item() == pytest.approx(expected.item())
+
+
+def test_offline_a_model_comes_from_the_cache_that_transformers_filled(base, tmp_path, monkeypatch):
+    repository, revision = tmp_path / "hub/models--maker--tiny", "ab" * 20
+    snapshot = shutil.copytree(base, repository / "snapshots" / revision)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(revision)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    huggingface_hub.close_session()
+    run = eg.export("maker/tiny", tmp_path / "run", **BOUNDS)
+    assert saved_base(eg.load(run), tmp_path / "adapter") == ("maker/tiny", revision)
+    (snapshot / "model.safetensors").unlink()
+    with pytest.raises(eg.Error, match=r"cannot be fetched.*(?i:offline)"):
+        eg.export("maker/tiny", tmp_path / "run", **BOUNDS)
 
 
 def test_a_vision_tower_gets_no_lora(tmp_path):

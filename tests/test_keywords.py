@@ -1,10 +1,8 @@
 """Calls of any program: by keyword, in eval mode, and under torch.compile."""
 
-import warnings
-
 import pytest
 import torch
-from make_programs import Fn, R, exir, infer, loose
+from make_programs import R, exir, loose
 from support import assert_same, files, inputs
 from torch.utils._pytree import tree_map
 
@@ -95,16 +93,6 @@ def test_missing_and_unnamed_inputs(model):
         model(R(2), total=R(2))
     with pytest.raises(TypeError, match="no names for its inputs"):
         eg.load(*files("phi3_lora"))(tokens=R(2))
-
-
-def test_eval_warns_once_of_random_steps():
-    program, _ = infer(Fn(lambda s, x: torch.nn.functional.dropout(x, 0.5)), (R(4),))
-    random, steady = eg.load(program.buffer), eg.load(*files("phi3_lora"))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for model in (random, steady, random):
-            assert not model.train().eval().training
-    assert len(caught) == 1 and "native_dropout" in str(caught[0].message) and caught[0].filename == __file__
 
 
 def test_torch_compile_traces_around_a_call():

@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-import warnings
 
 import pytest
 import torch
@@ -108,13 +107,17 @@ def test_other_methods_see_the_trained_weights(attribute, named, shares):
         .to_executorch(exir().ExecutorchBackendConfig(external_constants=named))
     )
     model = eg.load(program.buffer, data_of(program))
+
+    def expect_the_weights_of(used):
+        assert_same(model.run_method("predict", (x,)), F.linear(x, used.weight, used.bias) + used.bias * 2)
+
+    expect_the_weights_of(net)
     fit(model, 3)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        predicted = model.run_method("predict", (x,))
-    used = model.net if shares else net
-    assert_same(predicted, (F.linear(x, used.weight, used.bias) + used.bias * 2).detach())
-    assert ["initial ones" in str(warning.message) for warning in caught] == [True] * (not shares)
+    if shares:
+        expect_the_weights_of(model.net)
+    else:
+        with pytest.raises(eg.Error, match=r"would run on the initial ones.*external_constants"):
+            model.run_method("predict", (x,))
 
 
 @pytest.mark.parametrize("assign", [False, True])

@@ -143,8 +143,10 @@ def test_only_the_whole_base_is_quantized_for_an_export(tmp_path):
 
 def test_a_read_only_export_is_given_its_packed_base_by_hand(run, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)
-    with pytest.warns(UserWarning, match="read-only"):
-        path = eg.quantize(run, bits=8, output=tmp_path / "mine.ptd", progress=False).path
+    options = {"bits": 8, "output": tmp_path / "mine.ptd", "progress": False}
+    with pytest.raises(eg.Error, match=r"read-only.*train\.pte' with the checkpoint"):
+        eg.quantize(run, **options)
+    path = eg.quantize(run / "train.pte", tmp_path / "base", **options).path
     assert loss_of(run) == loss_of(run, run / "base.int4.ptd") != loss_of(run, path)
 
 

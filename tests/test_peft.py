@@ -199,7 +199,7 @@ def test_refused_in_both_directions(fields, message, plain, tmp_path):
     assert not (tmp_path / "ours").exists()
 
 
-@pytest.mark.filterwarnings("error:.*which this release does not know", "ignore:.*rescaled")
+@pytest.mark.filterwarnings("ignore:.*rescaled")
 def test_every_field_of_lora_config_is_known(plain, tmp_path):
     for field in dataclasses.fields(peft.LoraConfig):
         try:
@@ -208,10 +208,10 @@ def test_every_field_of_lora_config_is_known(plain, tmp_path):
             assert field.name in str(failure)
 
 
-def test_an_unknown_field_warns_if_it_is_set(plain, tmp_path):
+def test_an_unknown_field_is_refused_if_it_is_set(plain, tmp_path):
     with_lora(seed=1).save_pretrained(tmp_path)
     edit_config(tmp_path, use_later=True, later_config=None, use_other=False)
-    with pytest.warns(UserWarning, match="sets 'use_later', which"):
+    with pytest.raises(eg.Error, match="sets 'use_later', which"):
         plain.load_adapter(tmp_path)
 
 
@@ -318,7 +318,7 @@ def test_buffers_that_training_changes_are_saved(exported, tmp_path):
     assert_agrees(model, tmp_path, Centred)
     model.load_adapter(tmp_path)
     assert_agrees(model, tmp_path, Centred)
-    with pytest.warns(UserWarning, match="buffers '_state.forward.0', which are not saved"):
+    with pytest.raises(eg.Error, match=r"buffers '_state\.forward\.0', and PEFT would load another model"):
         exported("unnamed-buffer", lambda: with_lora(Centred, target_modules=["q"])).save_peft(tmp_path, 6)
 
 

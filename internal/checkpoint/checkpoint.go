@@ -2,7 +2,6 @@
 package checkpoint
 
 import (
-	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
@@ -10,6 +9,7 @@ import (
 	"strings"
 
 	"executorch_go/fault"
+	"executorch_go/internal/jsonobject"
 	"executorch_go/internal/paths"
 	"executorch_go/internal/quote"
 )
@@ -102,7 +102,7 @@ func shardNames(text []byte) ([]string, error) {
 	var index struct {
 		ShardOf map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(text, &index); err != nil {
+	if err := jsonobject.UnmarshalFile(text, &index); err != nil {
 		return nil, err
 	}
 	names := slices.Compact(slices.Sorted(maps.Values(index.ShardOf)))

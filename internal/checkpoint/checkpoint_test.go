@@ -16,6 +16,7 @@ func TestFiles(t *testing.T) {
 	for _, c := range []struct{ files, index, want string }{
 		{files: "model.safetensors a.safetensors b.safetensors", index: shards, want: "= model.safetensors"},
 		{files: "a.safetensors b.safetensors consolidated.safetensors", index: shards, want: "= a.safetensors b.safetensors"},
+		{files: "a.safetensors b.safetensors", index: "\uFEFF" + shards + "\r\n", want: "= a.safetensors b.safetensors"},
 		{files: "only.safetensors ._only.safetensors", want: "= only.safetensors"},
 		{files: "a.safetensors b.safetensors", want: "which of 'a.safetensors', 'b.safetensors' are meant"},
 		{files: "a.safetensors", index: shards, want: "not beside it: 'b.safetensors'"},
@@ -38,4 +39,21 @@ func TestFiles(t *testing.T) {
 			t.Errorf("%+v: got %s, %v", c, got, err)
 		}
 	}
+}
+
+func FuzzIndex(f *testing.F) {
+	f.Add([]byte(`{"metadata": {"total_size": 8}, "weight_map": {"x": "b.safetensors", "y": "parts/a.safetensors"}}`))
+	f.Add([]byte("\uFEFF" + `{"weight_map": {"x": "parts/../../a"}, "metadata": NaN}`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		names, err := shardNames(text)
+		if err == nil && len(names) == 0 {
+			t.Error("it has no shards, and no error")
+		}
+		folder := filepath.FromSlash("/models/base/")
+		for _, name := range names {
+			if !strings.HasPrefix(filepath.Clean(folder+name)+string(filepath.Separator), folder) {
+				t.Errorf("%q leaves the folder", name)
+			}
+		}
+	})
 }

@@ -4,13 +4,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
-	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/atomicfile"
 	"executorch_go/internal/paths"
@@ -54,40 +50,24 @@ func digestOf(path string) (string, error) {
 	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
-// Draft is an export that lacks only its record.
-type Draft struct {
-	// Folder holds the other files. It must be on the file system of the destination.
-	Folder   string
-	Settings Settings
-	// Keys are those that the program takes from Base.
-	Base *datamap.Map
-	Keys []string
-}
-
-// Publish adds the record, and moves the files to a folder, whose path must be absolute and free of links.
-func (d Draft) Publish(folder string) error {
-	if err := d.writeRecord(folder); err != nil {
-		return err
-	}
-	if err := moveTo(d.Folder, folder); err != nil {
-		return fault.AccessFailed.Errorf("cannot write the export %s: %w", quote.Name(folder), err)
-	}
-	return nil
-}
-
-func (d Draft) writeRecord(folder string) (err error) {
-	record := Record{Version: plainVersion, Settings: d.Settings, Digests: map[string]string{}}
+// Publish adds the record to a draft that has the other files, and moves them all to its folder. That path must be
+// absolute and free of links. keys are those that the program takes from the base.
+func Publish(draft *atomicfile.Draft, folder string, settings Settings, keys []string) (err error) {
+	record := Record{Version: plainVersion, Settings: settings, Digests: map[string]string{}}
 	record.Base.RelativePath = relativePath(folder, record.Base.Path)
-	if record.Samples, err = samplesOf(d.Base, d.Keys); err != nil {
+	if record.Fingerprints, err = fingerprintsOf(record.Base.Path, keys); err != nil {
 		return err
 	}
 	for _, name := range contents {
-		if record.Digests[name], err = digestOf(paths.In(d.Folder, name)); err != nil {
+		if record.Digests[name], err = digestOf(paths.In(draft.Path(), name)); err != nil {
 			return err
 		}
 	}
-	record.keepPackedBase(folder, d.Base)
-	return atomicfile.Write(paths.In(d.Folder, RecordFile), record.write)
+	record.keepPackedBase(folder)
+	if err := draft.Write(RecordFile, record.write); err != nil {
+		return err
+	}
+	return draft.Publish(RecordFile)
 }
 
 func (r *Record) write(dst io.Writer) error {
@@ -100,21 +80,4 @@ func (r *Record) write(dst io.Writer) error {
 func relativePath(folder, target string) string {
 	relative, _ := filepath.Rel(folder, target)
 	return filepath.ToSlash(relative)
-}
-
-// moveTo leaves other files in the folder alone. While those of two exports are mixed there is no record, so nothing
-// loads them.
-func moveTo(draft, folder string) error {
-	if !paths.Exists(folder) {
-		return os.Rename(draft, folder)
-	}
-	if err := os.Remove(paths.In(folder, RecordFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	for _, name := range contents {
-		if err := atomicfile.Rename(paths.In(draft, name), paths.In(folder, name)); err != nil {
-			return err
-		}
-	}
-	return os.Rename(paths.In(draft, RecordFile), paths.In(folder, RecordFile))
 }

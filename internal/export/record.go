@@ -2,11 +2,11 @@
 package export
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 
 	"executorch_go/fault"
+	"executorch_go/internal/jsonobject"
 	"executorch_go/internal/paths"
 	"executorch_go/internal/quote"
 )
@@ -29,8 +29,7 @@ const (
 type Record struct {
 	Version int `json:"executorch_go_export"`
 	Settings
-	// Samples has a digest of a part of each weight that the program takes from the base.
-	Samples map[string]string `json:"samples"`
+	Fingerprints
 	// Digests has one for each other file of the folder, as it was exported.
 	Digests map[string]string `json:"digests"`
 	// PackedBase is set once the base is quantized. That file then stands in for the checkpoint.
@@ -57,6 +56,8 @@ type Base struct {
 	// Config and GenerationConfig are the text of those files. The second may be empty.
 	Config           string `json:"config"`
 	GenerationConfig string `json:"generation_config"`
+	// SavedConfig is Config as transformers would write it again, with its defaults. Early records have none.
+	SavedConfig string `json:"saved_config,omitempty"`
 }
 
 // LoRA has fields of PEFT's LoraConfig, under its names.
@@ -91,7 +92,7 @@ func Read(folder string) (*Record, error) {
 func parse(text []byte) (*Record, error) {
 	var record Record
 	// A field of another type does not stop the rest, and a newer version may well have one.
-	err := json.Unmarshal(text, &record)
+	err := jsonobject.UnmarshalFile(text, &record)
 	switch {
 	case record.Version > packedVersion:
 		return nil, fmt.Errorf("it has version %d, and the newest that this release reads is %d; upgrade executorch_go",
@@ -104,6 +105,8 @@ func parse(text []byte) (*Record, error) {
 		return nil, errors.New("it lacks the rank, the alpha or the targets")
 	case record.DType == "" || len(record.Inputs) == 0 || record.Base.Path == "":
 		return nil, errors.New("it lacks the dtype, the inputs or the base")
+	case len(record.Samples) == 0:
+		return nil, errors.New("it lacks the samples of its base")
 	}
 	return &record, nil
 }

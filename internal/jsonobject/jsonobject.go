@@ -1,4 +1,4 @@
-// Package jsonobject reads JSON objects whose order or repeated keys matter, which a Go map would lose.
+// Package jsonobject reads JSON as files hold it, where the order of keys or a repeated one may matter.
 package jsonobject
 
 import (

@@ -80,7 +80,7 @@ type Comparison struct {
 // Compare is the one check for both loading and saving.
 func Compare(config *Config, weights []Weight, usage Usage) (*Comparison, error) {
 	layers := layersOf(weights, usage)
-	c := &Comparison{Warnings: config.Warnings, Ratios: map[string]float64{}}
+	c := &Comparison{Ratios: map[string]float64{}}
 	if usage.HasUnnamedFactors {
 		c.addProblem("the program has frozen LoRA weights with no names; export it with external_constants")
 	}

@@ -4,13 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"executorch_go/fault"
 	"executorch_go/internal/jsonobject"
@@ -19,8 +15,6 @@ import (
 
 // Config is an adapter_config.json of plain LoRA. Modules are given to it by their paths in the base model.
 type Config struct {
-	// Warnings name the fields that a later PEFT may have given a meaning.
-	Warnings []string
 	// ModulesToSave includes the heads of the task.
 	ModulesToSave []string
 
@@ -54,20 +48,18 @@ func (s setting) of(module string) (float64, error) {
 
 // ParseConfig refuses anything but plain LoRA. origin names the configuration in messages.
 func ParseConfig(text []byte, origin string) (*Config, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	r := configReader{origin: origin}
-	if err == nil {
-		err = json.Unmarshal(quoteNonFinite(text), &r.fields)
-	}
-	if err != nil {
+	if err := jsonobject.UnmarshalFile(text, &r.fields); err != nil {
 		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", origin, err)
 	}
 	if err := r.refuseVariants(); err != nil {
 		return nil, err
 	}
+	if err := r.refuseUnknown(); err != nil {
+		return nil, err
+	}
 	task, _ := r.value("task_type").(string)
 	config := &Config{
-		Warnings:         r.warnings(),
 		ModulesToSave:    append(r.names("modules_to_save"), taskHeads[task]...),
 		rank:             r.setting("r", "rank_pattern", defaultRank),
 		alpha:            r.setting("lora_alpha", "alpha_pattern", defaultAlpha),
@@ -81,18 +73,6 @@ func ParseConfig(text []byte, origin string) (*Config, error) {
 		startsAtRandom:   r.value("init_lora_weights") == false,
 	}
 	return config, r.err
-}
-
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
-
-// quoteNonFinite makes strings of the numbers that Python writes, and JSON does not allow.
-func quoteNonFinite(text []byte) []byte {
-	return stringOrNonFinite.ReplaceAllFunc(text, func(token []byte) []byte {
-		if token[0] == '"' {
-			return token
-		}
-		return fmt.Appendf(nil, "%q", token)
-	})
 }
 
 // scale is what PEFT multiplies a module's update by.
@@ -126,6 +106,12 @@ func (r *configReader) isSet(field string) bool {
 	default:
 		return value != nil && value != false && value != "" && value != 0.0
 	}
+}
+
+// asksFor is true of an empty table too, which asks for a variant with its defaults.
+func (r *configReader) asksFor(field string) bool {
+	_, isTable := r.value(field).(map[string]any)
+	return isTable || r.isSet(field)
 }
 
 func (r *configReader) refuse(field, expected string) {
@@ -163,8 +149,7 @@ func (r *configReader) refuseVariants() error {
 		return unsupported("has peft_type %s", quote.Name(kind))
 	}
 	for _, variant := range variants {
-		// An empty table asks for a variant with its defaults.
-		if _, isTable := r.value(variant.field).(map[string]any); isTable || r.isSet(variant.field) {
+		if r.asksFor(variant.field) {
 			return unsupported("sets %s, for %s", variant.field, variant.name)
 		}
 	}
@@ -181,14 +166,17 @@ func (r *configReader) refuseVariants() error {
 	}
 }
 
-func (r *configReader) warnings() []string {
+// refuseUnknown keeps out the variants that a later PEFT adds.
+func (r *configReader) refuseUnknown() error {
 	known := slices.Concat(understood, harmless)
 	for _, variant := range variants {
 		known = append(known, variant.field)
 	}
 	var unknown []string
 	for field := range r.fields {
-		if r.isSet(field) && !slices.Contains(known, field) {
+		// A table of patterns is empty by default, where that of a variant is null.
+		isAsked := r.isSet(field) || strings.HasSuffix(field, "_config") && r.asksFor(field)
+		if isAsked && !slices.Contains(known, field) {
 			unknown = append(unknown, field)
 		}
 	}
@@ -196,7 +184,8 @@ func (r *configReader) warnings() []string {
 		return nil
 	}
 	slices.Sort(unknown)
-	return []string{fmt.Sprintf("%s sets %s, which this release does not know; results may not be PEFT's", r.origin, quote.Names(unknown))}
+	return fault.NotSupported.Errorf("%s sets %s, which this release does not know, so it might not compute what PEFT "+
+		"does; upgrade executorch_go, or remove what changes no result", r.origin, quote.Names(unknown))
 }
 
 func (r *configReader) names(field string) (names []string) {

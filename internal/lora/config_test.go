@@ -1,10 +1,13 @@
 package lora
 
 import (
+	"math"
+	"os"
 	"strings"
 	"testing"
 
 	"executorch_go/internal/fixtures"
+	"executorch_go/tensor"
 )
 
 func parse(fields string) (*Config, error) {
@@ -43,4 +46,31 @@ func TestFieldsMeanWhatTheyDoInPython(t *testing.T) {
 			t.Errorf("%s: got %v", fields, got)
 		}
 	}
+}
+
+func FuzzConfig(f *testing.F) {
+	f.Add(fixtures.Must(os.ReadFile("../../tests/data/formats/ours_1_peft/adapter_config.json")))
+	f.Add([]byte(`{"peft_type": "LORA", "r": 2, "target_modules": "(?!v).*\\d{,2}.q", "exclude_modules": ["k"],
+		"alpha_pattern": {"^a.1.q": 4}, "rank_pattern": {"q": 2}, "layers_to_transform": [1], "layers_pattern": "a",
+		"use_rslora": true, "modules_to_save": ["head"], "eva_config": {"rho": NaN}}`))
+	weights := []Weight{
+		{Name: "a", Path: "a.1.q.lora_A.weight", Layout: tensor.Contiguous(tensor.Float32, 2, 3)},
+		{Name: "b", Path: "a.1.q.lora_B.weight", Layout: tensor.Contiguous(tensor.Float32, 3, 2)},
+	}
+	usage := Usage{Updates: map[string]Update{"b": {Scale: 2, Stacked: 1}}}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		config, err := ParseConfig(text, "the file")
+		if err != nil {
+			return
+		}
+		comparison, err := Compare(config, weights, usage)
+		if err != nil {
+			return
+		}
+		for _, ratio := range comparison.Ratios {
+			if ratio == 0 || math.IsNaN(ratio) || math.IsInf(ratio, 0) {
+				t.Errorf("lora_B would be multiplied by %v", ratio)
+			}
+		}
+	})
 }

@@ -8,8 +8,7 @@ import (
 	"executorch_go/loader"
 )
 
-// Sample is a digest of the middle of a weight. A base is too large to read at each load, and a little of each
-// weight tells another model.
+// Sample is a digest of the middle of a weight. A little of each weight tells another model at a glance.
 type Sample [8]byte
 
 const sampledBytes = 1024
@@ -19,6 +18,11 @@ func SampleOf(data loader.Range) (Sample, error) {
 	if m := At(data); m != nil {
 		return m.Origin, nil
 	}
+	return SampleValues(data)
+}
+
+// SampleValues gives, for a packed weight, the sample of its expanded elements.
+func SampleValues(data loader.Range) (Sample, error) {
 	part := make([]byte, min(sampledBytes, data.Size))
 	if _, err := data.ReadAt(part, (data.Size-int64(len(part)))/2); err != nil {
 		return Sample{}, err

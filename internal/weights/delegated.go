@@ -26,13 +26,17 @@ func KeepsState(method *program.Method) bool {
 	})
 }
 
-// statedAlpha returns what a program's AlphaMethod does, if it has one.
-func statedAlpha(p *program.Program) (alpha float64, isStated bool) {
-	method, err := p.Method(AlphaMethod)
+// statedValue returns what a constant method does, or nil if a program has none of that name.
+func statedValue(p *program.Program, name string) any {
+	method, err := p.Method(name)
 	if err != nil || len(method.Instructions) > 0 || len(method.Outputs) != 1 {
-		return 0, false
+		return nil
 	}
-	alpha, isStated = method.Values[method.Outputs[0]].Literal.(float64)
+	return method.Values[method.Outputs[0]].Literal
+}
+
+func statedAlpha(p *program.Program) (alpha float64, isStated bool) {
+	alpha, isStated = statedValue(p, AlphaMethod).(float64)
 	return alpha, isStated
 }
 

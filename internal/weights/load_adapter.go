@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,6 +30,20 @@ type Adapter struct {
 	Config *lora.Config
 }
 
+// RequireBase refuses an adapter that says it was trained on other frozen weights.
+func (a Adapter) RequireBase(base Base) error {
+	var trainedOn Base
+	text := a.Weights.Metadata(BaseMetadata)
+	if text != "" && json.Unmarshal([]byte(text), &trainedOn) != nil {
+		return fault.InvalidExternalData.Errorf("adapter %s has a damaged record of its base", quote.Name(a.Name))
+	}
+	if mismatch := base.Mismatch(trainedOn); mismatch != "" {
+		return fault.InvalidExternalData.Errorf("adapter %s would give another model: %s. Use it with its own base, "+
+			"or pass other_base=True to load_adapter", quote.Name(a.Name), mismatch)
+	}
+	return nil
+}
+
 // Transfer takes a weight from a file to a program, or the other way.
 type Transfer struct {
 	// Name is the program's name for the weight, and Key the file's.
@@ -44,11 +59,14 @@ type Transfer struct {
 type Transfers struct {
 	Weights  []Transfer `json:"weights,omitempty"`
 	Warnings []string   `json:"warnings,omitempty"`
+	// Metadata goes into the file that is saved.
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // FitAdapter finds the program's name for each weight of an adapter, or says all that does not fit.
 func FitAdapter(p *program.Program, data *datamap.Map, usage lora.Usage, adapter Adapter) (*Transfers, error) {
 	f := fitter{program: p, data: data, adapter: adapter, keys: map[string]string{}, unused: map[string]bool{}}
+	f.modulePaths = usage.OlderPaths()
 	problems, err := f.match()
 	if err != nil {
 		return nil, err
@@ -107,7 +125,8 @@ type fitter struct {
 	found tensors
 	keys  map[string]string
 	// unused keys change nothing: PEFT's files repeat weights of the base, for example when lm_head is adapted.
-	unused map[string]bool
+	unused      map[string]bool
+	modulePaths lora.ModulePaths
 }
 
 func (f *fitter) entry(key string) datamap.Entry {
@@ -192,7 +211,7 @@ func (f *fitter) matchMethod(method *program.Method, given []string) error {
 	}
 	// The names as they are come first, since a program may hold two adapters that PEFT would name alike.
 	asItIs := func(name string) string { return name }
-	for _, spell := range []func(string) string{asItIs, lora.FileForm} {
+	for _, spell := range []func(string) string{asItIs, f.modulePaths.FileForm} {
 		spelledTargets, spelledGuides := lists.Map(targets.names, spell), lists.Map(guides, spell)
 		nameFor := map[string]string{}
 		for position, spelled := range spelledTargets {
@@ -313,7 +332,26 @@ func (f *fitter) absent(method *program.Method) []string {
 	return slices.DeleteFunc(required, f.found.has)
 }
 
+// rankProblem says once what would otherwise be a line for each weight.
+func (f *fitter) rankProblem() string {
+	for _, name := range f.found.names {
+		factor, isFactor := lora.FactorOf(name)
+		want, have := f.found.byName[name].Sizes, f.entry(f.keys[name]).Layout.Sizes
+		if !isFactor || factor.Role != lora.A || len(want) < 2 || len(have) < 2 {
+			continue
+		}
+		if want[0] != have[0] && slices.Equal(want[1:], have[1:]) {
+			return fmt.Sprintf("it has rank %d, and the program has rank %d, as at %s. The rank is fixed in the graph, "+
+				"so export again with --rank %d", have[0], want[0], quote.Name(factor.Module), have[0])
+		}
+	}
+	return ""
+}
+
 func (f *fitter) layoutProblems() (problems []string) {
+	if problem := f.rankProblem(); problem != "" {
+		return []string{problem}
+	}
 	for _, name := range f.found.names {
 		want, have := f.found.byName[name].Layout, f.entry(f.keys[name]).Layout
 		converts := have.DType == want.DType || isFloating(have.DType) && isFloating(want.DType)
@@ -353,7 +391,7 @@ func (f *fitter) compare(usage lora.Usage) (*lora.Comparison, error) {
 
 func (f *fitter) loraWeights() []lora.Weight {
 	return lists.Map(f.found.names, func(name string) lora.Weight {
-		_, path := lora.SplitRoot(f.keys[name])
+		_, path := lora.SplitRoot(f.modulePaths.Current(f.keys[name]))
 		return lora.Weight{Name: name, Path: path, Layout: f.found.byName[name].Layout}
 	})
 }

@@ -2,12 +2,15 @@ package weights
 
 import (
 	"path/filepath"
+	"slices"
 
+	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/atomicfile"
 	"executorch_go/internal/lora"
 	"executorch_go/internal/paths"
 	"executorch_go/internal/quote"
+	"executorch_go/loader"
 )
 
 // The files of a PEFT folder.
@@ -20,7 +23,7 @@ const (
 // MaxConfigBytes bounds the JSON that describes an adapter or a model.
 const MaxConfigBytes = 10_000_000
 
-// What transformers' Trainer saves of one of our models.
+// What transformers' Trainer saves of a model that it does not take for PEFT's.
 const (
 	trainerWeights   = "model.safetensors"
 	trainerArguments = "training_args.bin"
@@ -50,6 +53,21 @@ func LocateAdapter(path string) (weights, config string, err error) {
 		hint = "; " + peftPickle + " is a pickle, so save it with safe_serialization=True"
 	}
 	return "", "", fault.AccessFailed.Errorf("%s has no %s%s", quote.Name(path), PEFTWeights, hint)
+}
+
+// SupersededIn lists the files of a Trainer's checkpoint that it would resume from in place of a PEFT folder's, and that
+// hold nothing but an earlier adapter.
+func SupersededIn(folder string) []string {
+	file, err := loader.OpenFile(paths.In(folder, trainerWeights))
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	held, err := datamap.OpenAny(file)
+	if err != nil || slices.ContainsFunc(held.Keys(), func(key string) bool { return !lora.IsFactor(key) }) {
+		return nil
+	}
+	return []string{trainerWeights}
 }
 
 func folderOfAdapter(path string) string {

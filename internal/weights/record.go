@@ -19,8 +19,6 @@ type Record struct {
 	// DataKeys are the keys that the program reads, and any others in its data files.
 	DataKeys []string
 	LoRA     lora.Usage
-	// HasPacked means that some of the frozen weights are.
-	HasPacked bool
 }
 
 // Named is a tensor, or a blob if it has no layout.
@@ -36,7 +34,6 @@ func (m *Model) Record(graphOf func(*program.Method) (*ir.Graph, error)) (*Recor
 		constants := namedConstants(main)
 		for _, name := range constants.names {
 			record.Frozen = append(record.Frozen, Named{Name: name, Layout: &constants.byName[name].Layout})
-			record.HasPacked = record.HasPacked || PackedIn(m.data, constants.byName[name]) != nil
 		}
 		record.FrozenAdapter = frozenAdapter(main).names
 	}
@@ -57,6 +54,15 @@ func (m *Model) Record(graphOf func(*program.Method) (*ir.Graph, error)) (*Recor
 		}
 	}
 	return record, nil
+}
+
+// CompareTrained says how what PEFT would compute with the trainable weights differs from what the graph does.
+func (r *Record) CompareTrained(config *lora.Config) (*lora.Comparison, error) {
+	trained, err := weightsUnder(lora.Root, r.adapter(nil))
+	if err != nil {
+		return nil, err
+	}
+	return lora.Compare(config, trained, r.LoRA)
 }
 
 func neededKeys(p *program.Program) []string {

@@ -29,6 +29,7 @@ type SaveRequest struct {
 	Target *program.Program
 	// Alpha is the lora_alpha that the weights were trained with, or 0 if that is not known.
 	Alpha float64
+	Base  Base
 }
 
 // PlanSave chooses what to write and under which keys, and refuses to write over what the model needs.
@@ -54,7 +55,7 @@ func (r *Record) PlanSave(request SaveRequest) (*Transfers, error) {
 	if request.Alpha != 0 {
 		delete(precious, AlphaKey)
 	}
-	return &Transfers{Weights: transfers}, refuseToDestroy(request.Path, precious)
+	return &Transfers{Weights: transfers, Metadata: request.Base.asMetadata()}, refuseToDestroy(request.Path, precious)
 }
 
 // pool is what there is to save. A later entry replaces an earlier one of its name.

@@ -21,6 +21,7 @@ type PEFTRequest struct {
 	// Submodule is the attribute of the exported module that PEFT will wrap, for LoRA that PEFT did not add.
 	Submodule string            `json:"submodule"`
 	Options   jsonobject.Object `json:"options"`
+	Base      Base              `json:"base"`
 }
 
 // PEFTFolder says what to write.
@@ -36,7 +37,10 @@ func (r *Record) PlanPEFT(request PEFTRequest) (*PEFTFolder, error) {
 	if err != nil {
 		return nil, err
 	}
-	buffers, warnings := r.trainedBuffers(root)
+	buffers, err := r.trainedBuffers(root)
+	if err != nil {
+		return nil, err
+	}
 	weights, err := weightsUnder(root, slices.Concat(adapter, r.frozenBiases(root, request.Options), buffers))
 	if err != nil {
 		return nil, err
@@ -58,8 +62,9 @@ func (r *Record) PlanPEFT(request PEFTRequest) (*PEFTFolder, error) {
 	}
 
 	folder := &PEFTFolder{Config: string(text)}
-	folder.Warnings = slices.Concat(warnings, comparison.Warnings)
-	if r.HasPacked {
+	folder.Metadata = request.Base.asMetadata()
+	folder.Warnings = comparison.Warnings
+	if len(request.Base.Packing) > 0 {
 		folder.Warnings = append(folder.Warnings, "this model's base is quantized, and PEFT will put the adapter on the "+
 			"original one, which is another model; as_peft() and `executorch-go convert` give the weights that it was trained on")
 	}
@@ -132,7 +137,7 @@ func (r *Record) frozenBiases(root string, options jsonobject.Object) []Named {
 }
 
 // trainedBuffers lists what training changes besides the parameters, such as running statistics.
-func (r *Record) trainedBuffers(root string) (buffers []Named, warnings []string) {
+func (r *Record) trainedBuffers(root string) (buffers []Named, err error) {
 	var lost []string
 	for _, member := range r.Members {
 		isUnderRoot := strings.HasPrefix(member.Name, root)
@@ -145,10 +150,10 @@ func (r *Record) trainedBuffers(root string) (buffers []Named, warnings []string
 		}
 	}
 	if len(lost) > 0 {
-		warnings = append(warnings, fmt.Sprintf("training changes the buffers %s, which are not saved. A PEFT folder holds "+
-			"those of a model from get_peft_model that was exported with emit_mutable_buffer_names", quote.Names(lost)))
+		return nil, fault.NotSupported.Errorf("training changes the buffers %s, and PEFT would load another model without "+
+			"them. Export a model from get_peft_model with emit_mutable_buffer_names, or keep the state_dict", quote.Names(lost))
 	}
-	return buffers, warnings
+	return buffers, nil
 }
 
 // weightsUnder gives each weight its key in PEFT's file.

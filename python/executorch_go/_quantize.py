@@ -2,11 +2,10 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from executorch_go._errors import BadTypeError, Error, type_name
+from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import store
 from executorch_go._files.exports import ExportFolder, export_at
 from executorch_go._files.loaders import DataPaths, items_of, sources_of, whole_number
@@ -89,11 +88,12 @@ def quantize(
     Raises:
         Error: If an option is invalid or missing, the files do not load, the program has delegates, no key can be
             packed, an entry of `keep` fits no key, or a weight to pack has a NaN or an infinity. Also if the output
-            does not end in `.ptd`, is one of the inputs, exists without `force`, or cannot be written.
+            does not end in `.ptd`, is one of the inputs, exists without `force`, or cannot be written, or if an
+            export's folder is read-only or its base has changed.
         TypeError: If an option has the wrong type.
 
     Warns:
-        UserWarning: If an export's folder is read-only, and so cannot record the result, or its base has changed.
+        UserWarning: If the data that is given is not the base that an export was made with.
     """
     options = _options(bits, group_size, algorithm, keep)
     export = export_at(program)
@@ -131,14 +131,14 @@ def _open_export(export: ExportFolder, given: Sequence[object]) -> Program:
     return Program(source, base)
 
 
-def _new_record(export: ExportFolder, path: Path) -> messages.TextFile | None:
-    if os.access(export.path, os.W_OK):
-        return export.record_naming(path)
-    warnings.warn(
-        f"{export.path!r} is read-only, so give the result to each load: load({export.path!r}, {str(path)!r})",
-        stacklevel=3,
-    )
-    return None
+def _new_record(export: ExportFolder, path: Path) -> messages.TextFile:
+    if not os.access(export.path, os.W_OK):
+        raise Error(
+            f"{export.path!r} is read-only, so its loads would not use the result. Quantize a copy of it, or "
+            f"{export.program!r} with the checkpoint as its data, and give that result to each load",
+            Code.ACCESS_FAILED,
+        )
+    return export.record_naming(path)
 
 
 def _options(bits: int, group_size: int | None, algorithm: str, keep: str | Sequence[str]) -> messages.QuantizeOptions:

@@ -22,7 +22,7 @@ def files_of(path: str, given: list[object]) -> tuple[object, list[object]]:
     if export := export_at(path):
         own_keys = _keys_in(export.own_data)
         adapters = [item for item in given if _keys_in(item) & own_keys]
-        data, _ = export.data_over([item for item in given if item not in adapters])
+        data = export.data_over([item for item in given if item not in adapters])
         return export.program, _overlaid(data, adapters)
 
     programs, own_data = (sorted(glob.glob(os.path.join(glob.escape(path), form))) for form in ("*.pte", "*.ptd"))

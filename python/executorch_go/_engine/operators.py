@@ -192,11 +192,3 @@ def _overload_named(operator: str) -> Any:
     qualified, _, overload = operator.partition(".")
     namespace, _, name = qualified.partition("::")
     return _overloads(namespace, name)[overload]
-
-
-def is_random(operator: str) -> bool:
-    """Fused attention is left out: PyTorch counts it even where it has no dropout."""
-    parts = _NAME.fullmatch(operator)
-    if parts is None or "attention" in operator:
-        return False
-    return any(torch.Tag.nondeterministic_seeded in each.tags for each in _overloads(parts[1], parts[2]).values())

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
+import msgspec
 import torch
 import transformers
 from peft import LoraConfig, PeftModel
@@ -15,12 +16,13 @@ from executorch_go._export.checkpoint import Checkpoint
 from executorch_go._export.options import DTYPES, Options
 from executorch_go._files import datamap, tensors
 from executorch_go._files.source import Source
-from executorch_go._native.messages import ExportLoRA
+from executorch_go._native.messages import ExportBase, ExportLoRA
 from executorch_go._text import printable
 
 
 @dataclasses.dataclass(frozen=True)
 class Adapted:
+    base: ExportBase
     model: PeftModel
     frozen: dict[Tensor, frozen.Frozen]
     sources: list[Source]
@@ -49,7 +51,9 @@ def _cause_of(failure: Exception) -> str:
 
 
 def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
-    config = architecture.config_of(checkpoint.describe())
+    described = checkpoint.describe()
+    config = architecture.config_of(described)
+    described = msgspec.structs.replace(described, saved_config=config.to_json_string())
     architecture.require_causal_lm(config)
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         if checkpoint.is_from_hub:
@@ -57,11 +61,13 @@ def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
             _with_lora(_bounded_model(config, "float32", options)[0], options)
         sources = checkpoint.open_weights()
         entries = datamap.read_entries(sources)
+        frozen.require_plain_weights(entries)
         dtype = options.dtype or frozen.main_dtype(entries)
         if dtype not in DTYPES:
             raise architecture.unfit(f"its weights are {dtype}; choose a --dtype to compute in")
         base, max_length = _bounded_model(config, dtype, options)
         filled = frozen.fill(base, entries)
+        frozen.require_no_other_head(base, entries)
         model = _with_lora(base, options)
 
     applied = model.peft_config["default"]
@@ -73,7 +79,9 @@ def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
         target_modules=sorted(model.base_model.targeted_module_names if needs_full_names else applied.target_modules),
         fan_in_fan_out=applied.fan_in_fan_out,
     )
-    return Adapted(model=model, frozen=filled, sources=sources, dtype=dtype, max_length=max_length, lora=lora)
+    return Adapted(
+        base=described, model=model, frozen=filled, sources=sources, dtype=dtype, max_length=max_length, lora=lora
+    )
 
 
 def _bounded_model(
@@ -82,7 +90,9 @@ def _bounded_model(
     with screen.without_logs():
         # Fused attention has no backward pass that ExecuTorch can hold.
         model = architecture.empty_model(config, tensors.dtype_named(dtype), attention="eager")
-    return model, architecture.bound_length(model, options.max_length)
+    max_length = architecture.bound_length(model, options.max_length)
+    architecture.widen_tables(model, max_length)
+    return model, max_length
 
 
 def _with_lora(model: transformers.PreTrainedModel, options: Options) -> PeftModel:

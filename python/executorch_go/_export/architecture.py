@@ -1,5 +1,7 @@
 """Builds the model that a configuration describes, with no weights yet."""
 
+import functools
+import inspect
 import re
 import tempfile
 from pathlib import Path
@@ -8,12 +10,17 @@ import torch
 import transformers
 from accelerate import init_empty_weights
 from peft import LoraConfig, PeftModel, get_peft_model
+from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from executorch_go._errors import Code, Error
 from executorch_go._export.options import USUAL_MAX_LENGTH
 from executorch_go._native.messages import ExportBase
 from executorch_go._text import quoted
+
+_OTHER_TASK = re.compile(r"Classification|QuestionAnswering|MultipleChoice|Reward|ValueHead|DoubleHeads|Retrieval")
+# transformers' own, compressed-tensors' older one, and MLX's.
+_QUANTIZATION_FIELDS = ("quantization_config", "compression_config", "quantization")
 
 
 def config_of(base: ExportBase) -> transformers.PreTrainedConfig:
@@ -34,8 +41,30 @@ def require_causal_lm(config: transformers.PreTrainedConfig) -> None:
     is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or is_encoder:
         raise unfit(f"it is a model of type {config.model_type!r}, and only causal language models are exported")
-    if getattr(config, "quantization_config", None):
-        raise unfit("its weights are quantized; export the checkpoint that they were made from")
+    for name in config.architectures or []:
+        if _OTHER_TASK.search(name):
+            raise of_another_task(f"it is a {name!r}")
+    parts = (config, config.get_text_config())
+    if any(getattr(part, field, None) for part in parts for field in _QUANTIZATION_FIELDS):
+        raise already_quantized("its config.json says")
+
+
+def of_another_task(sign: str) -> Error:
+    return unfit(f"{sign}, whose head a language model would drop; only causal language models are exported")
+
+
+def already_quantized(sign: str) -> Error:
+    return unfit(f"its weights are quantized, as {sign}; export the checkpoint that they were made from")
+
+
+@functools.cache
+def reads_token_types(base: ExportBase, *, are_zero: bool) -> bool:
+    config = config_of(base)
+    forward = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].forward
+    takes_them = "token_type_ids" in inspect.signature(forward).parameters
+    # In a model that also takes images, they only mark those.
+    marks_no_image = are_zero and config.get_text_config() is not config
+    return takes_them and not marks_no_image
 
 
 def empty_model(
@@ -72,6 +101,18 @@ def bound_length(model: transformers.PreTrainedModel, asked: int | None) -> int:
     return length
 
 
+def widen_tables(model: transformers.PreTrainedModel, length: int) -> None:
+    """Gives a mask such as GPT-Neo's a spare position, since the tracer tells a slice of it from the whole."""
+    if length != getattr(model.config.get_text_config(), "max_position_embeddings", None):
+        return
+    stored = model.state_dict()
+    for name, table in list(model.named_buffers()):
+        if name not in stored and table.dim() > 1 and not table.is_floating_point() and table.shape[-1] == length:
+            path, _, attribute = name.rpartition(".")
+            spare_row = int(table.shape[-2] == length)
+            setattr(model.get_submodule(path), attribute, nn.functional.pad(table, (0, 1, 0, spare_row)))
+
+
 def outside_the_text_model(model: transformers.PreTrainedModel) -> str | None:
     """A pattern for the layers that text never reaches, such as a vision tower's. None if there are none."""
     if model.config.get_text_config() is model.config:
@@ -86,7 +127,7 @@ def with_lora(model: transformers.PreTrainedModel, config: LoraConfig) -> PeftMo
     modules = dict(model.named_modules())
     listed = [] if isinstance(config.target_modules, str) else sorted(config.target_modules)
     unknown = [target for target in listed if not any(f".{name}".endswith(f".{target}") for name in modules)]
-    linear = {name.rpartition(".")[2] for name, each in modules.items() if isinstance(each, torch.nn.Linear | Conv1D)}
+    linear = {name.rpartition(".")[2] for name, each in modules.items() if isinstance(each, nn.Linear | Conv1D)}
     choices = f"its linear layers are {quoted(sorted(linear))}"
     if unknown:
         raise Error(f"it has no target modules {quoted(unknown)}; {choices}")

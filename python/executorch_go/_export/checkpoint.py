@@ -46,7 +46,7 @@ class Checkpoint:
 
     def open_weights(self) -> list[Source]:
         if self.is_from_hub:
-            hub.fetch(self.name, hub.CHECKPOINT_FILES, revision=Path(self.folder).name)
+            hub.fetch_checkpoint(self.name, Path(self.folder).name)
             if not any(Path(self.folder).glob("*.safetensors")):
                 raise Error(
                     "it has no safetensors on the hub, and pickled weights cannot be mapped; load the model in "

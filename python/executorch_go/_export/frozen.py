@@ -12,9 +12,16 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 
 from executorch_go._engine.packed_tensor import PackedTensor
 from executorch_go._errors import Code, Error
+from executorch_go._export import architecture
 from executorch_go._files.datamap import Entry, load_entries
 from executorch_go._files.source import PackedSource
 from executorch_go._text import quoted, shaped
+
+# What GPTQ, AWQ, MLX, bitsandbytes, compressed-tensors and the float8 formats store for a layer.
+_PARTS_OF_QUANTIZED = frozenset(
+    {"qweight", "qzeros", "scales", "absmax", "SCB", "weight_packed", "weight_scale", "weight_scale_inv"}
+)
+_OTHER_HEADS = frozenset({"score", "classifier", "qa_outputs", "multiple_choice_head", "v_head"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +38,25 @@ def main_dtype(entries: Mapping[str, Entry]) -> str:
         if entry.layout is not None and "float" in entry.layout.dtype:
             sizes[entry.layout.dtype] += entry.range.size
     return max(sizes, key=sizes.__getitem__, default="float32")
+
+
+def require_plain_weights(entries: Mapping[str, Entry]) -> None:
+    """Levels would be taken for the weights themselves, since the model has no use for their scales."""
+    for key, entry in entries.items():
+        dtype = "" if entry.layout is None else entry.layout.dtype
+        if dtype.startswith(("float8", "float4")) or (key.endswith(".weight") and "int" in dtype):
+            raise architecture.already_quantized(f"{key!r} is {dtype}")
+        if key.rpartition(".")[2] in _PARTS_OF_QUANTIZED:
+            raise architecture.already_quantized(f"its key {key!r} shows")
+
+
+def require_no_other_head(model: nn.Module, entries: Mapping[str, Entry]) -> None:
+    """A config.json need not say what its model was for."""
+    children = dict(model.named_children())
+    for key in entries:
+        head = key.partition(".")[0]
+        if head in _OTHER_HEADS and head not in children:
+            raise architecture.of_another_task(f"with {key!r} it is a classifier or the like")
 
 
 def fill(model: transformers.PreTrainedModel, entries: Mapping[str, Entry]) -> dict[Tensor, Frozen]:

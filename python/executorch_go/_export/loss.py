@@ -8,7 +8,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
 from executorch_go._export.frozen import Frozen, named_tensors
-from executorch_go._model.causal_lm import IGNORED_LABEL
+from executorch_go._model.batches import IGNORED_LABEL
 
 
 class SwitchableDropout(nn.Module):

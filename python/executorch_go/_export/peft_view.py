@@ -2,22 +2,21 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 import torch
 import transformers
 from peft import LoraConfig, PeftModel
-from torch import Tensor, nn
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
 
 from executorch_go._errors import Code, Error
 from executorch_go._export import architecture, frozen, screen
+from executorch_go._export.converting import Conversions
 from executorch_go._files import tensors
 from executorch_go._files.program import Program
 from executorch_go._native.messages import ExportSettings
-
-# A part of a weight this large is still in cache when it has been converted.
-_ELEMENTS_AT_ONCE = 2**19
 
 
 def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tensor], device: torch.device) -> PeftModel:
@@ -25,12 +24,13 @@ def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tenso
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), screen.without_logs():
         config = architecture.config_of(settings.base)
         config.name_or_path = settings.base.name
-        base = architecture.empty_model(config, tensors.dtype_named(settings.dtype), attention=None)
+        dtype = tensors.dtype_named(settings.dtype)
+        base = architecture.empty_model(config, dtype, attention=_attention_for(config))
         if settings.base.generation_config:
             base.generation_config = transformers.GenerationConfig.from_dict(
                 json.loads(settings.base.generation_config)
             )
-        _convert_during_calls(base, frozen.fill(base, program.entries()))
+        conversions = Conversions(base, frozen.fill(base, program.entries()), dtype)
         lora = LoraConfig(task_type="CAUSAL_LM", **msgspec.structs.asdict(settings.lora))
         model = architecture.with_lora(base, lora).to(device)
 
@@ -41,46 +41,27 @@ def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tenso
     for name, parameter in trained.items():
         path, _, attribute = name.rpartition(".")
         model.get_submodule(path)._parameters[attribute] = parameter
+    for layer in model.modules():
+        if isinstance(layer, LoraLayer):
+            layer.set_adapter = functools.partial(_keeping_trainable, layer, "set_adapter")
+            layer.enable_adapters = functools.partial(_keeping_trainable, layer, "enable_adapters")
+            layer.merge = functools.partial(_merge, layer, conversions)
     return model
 
 
-def _convert_during_calls(model: nn.Module, filled: Mapping[Tensor, frozen.Frozen]) -> None:
-    """A module whose weights are stored in another dtype has converted ones only while it runs."""
-    for module in model.modules():
-        dtypes = {
-            name: filled[tensor].dtype
-            for name, tensor in frozen.named_tensors(module, recurse=False)
-            if tensor in filled and filled[tensor].dtype != tensor.dtype
-        }
-        if dtypes:
-            module.forward = _converting_forward(module, dtypes)
+def _attention_for(config: transformers.PreTrainedConfig) -> str | None:
+    """transformers' usual choice is quicker, but leaves out a soft cap on the scores."""
+    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
 
 
-def _converting_forward(module: nn.Module, dtypes: Mapping[str, torch.dtype]) -> Callable[..., object]:
-    if type(module) is nn.Embedding:
-        return functools.partial(_converted_rows, module, dtypes["weight"])
-    if type(module) is nn.Linear and "weight" in dtypes:
-        return functools.partial(_linear_in_parts, module)
-    return functools.partial(_converted_call, module, dtypes)
+def _keeping_trainable(layer: LoraLayer, method: str, *arguments: object, **keywords: object) -> None:
+    """PEFT freezes an adapter that it turns off, and these weights are the exported model's too."""
+    shared = {each: each.requires_grad for name, each in layer.named_parameters() if "default" in name.split(".")}
+    getattr(type(layer), method)(layer, *arguments, **keywords)
+    for parameter, is_trainable in shared.items():
+        parameter.requires_grad_(is_trainable)
 
 
-def _converted_rows(table: nn.Embedding, dtype: torch.dtype, indices: Tensor) -> Tensor:
-    return nn.Embedding.forward(table, indices).to(dtype)
-
-
-def _linear_in_parts(layer: nn.Linear, x: Tensor) -> Tensor:
-    parts = layer.weight.split(max(1, _ELEMENTS_AT_ONCE // layer.in_features))
-    y = torch.cat([nn.functional.linear(x, part.to(x.dtype)) for part in parts], dim=-1)
-    return y if layer.bias is None else y + layer.bias.to(x.dtype)
-
-
-def _converted_call(module: nn.Module, dtypes: Mapping[str, torch.dtype], *args: object, **kwargs: object) -> object:
-    tables = {name: module._parameters if name in module._parameters else module._buffers for name in dtypes}
-    stored = {name: getattr(module, name) for name in dtypes}
-    try:
-        for name, dtype in dtypes.items():
-            tables[name][name] = stored[name].to(dtype)
-        return type(module).forward(module, *args, **kwargs)
-    finally:
-        for name, tensor in stored.items():
-            tables[name][name] = tensor
+def _merge(layer: LoraLayer, conversions: Conversions, *arguments: object, **keywords: object) -> None:
+    conversions.make_lasting()
+    type(layer).merge(layer, *arguments, **keywords)

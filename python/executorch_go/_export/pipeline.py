@@ -33,17 +33,16 @@ _DEEP = 8
 def run(checkpoint: Checkpoint, options: Options, destination: Destination, begin: Callable[[str], None]) -> None:
     with explaining_failures(checkpoint.name), NoAutocast():
         adapted = adapt(checkpoint, options)
-        settings = messages.ExportSettings(checkpoint.describe(), adapted.dtype, adapted.lora, INPUTS)
+        settings = messages.ExportSettings(adapted.base, adapted.dtype, adapted.lora, INPUTS)
         module = NextTokenLoss(adapted.model, adapted.frozen)
         with screen.without_logs():
             program = _program(module, adapted, settings, options.max_batch, begin)
     begin(screen.WRITING)
     with destination.draft() as draft:
         with explaining_failures(checkpoint.name):
-            written = _write(draft, program, module, adapted)
-        needed = {value.name for value in written.main_method().external}
+            needed = _write(draft.path, program, module, adapted)
         base_keys = sorted(needed & {weight.key for weight in adapted.frozen.values()})
-        destination.publish(draft, settings, written.data_map(), base_keys)
+        destination.publish(draft, settings, base_keys)
 
 
 def _program(
@@ -85,8 +84,8 @@ def _try_one_layer(adapted: Adapted, trace: Callable[..., bytes], begin: Callabl
             raise
 
 
-def _write(draft: Path, program: bytes, module: NextTokenLoss, adapted: Adapted) -> Program:
-    """Writes all but the record, and checks that it loads."""
+def _write(draft: Path, program: bytes, module: NextTokenLoss, adapted: Adapted) -> set[str]:
+    """Writes all but the record, and checks that it loads. Returns the keys that the program reads."""
     method = Program(BufferSource(program)).main_method()
     needed = {value.name for value in method.external}
     own = {name: tensor for name, tensor in named_tensors(module) if name in needed and tensor not in adapted.frozen}
@@ -101,4 +100,4 @@ def _write(draft: Path, program: bytes, module: NextTokenLoss, adapted: Adapted)
     problems = _verify.problems_of(Program(BufferSource(program, names.program), [*own_data, *adapted.sources]))
     if problems:
         raise Error("\n".join(problems), Code.NOT_SUPPORTED)
-    return Program(BufferSource(program), adapted.sources)
+    return needed

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tqdm import tqdm
 
+from executorch_go import _progress
+
 EXPORT_STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING = (
     "building the model",
     "trying one layer",
@@ -57,7 +59,7 @@ def stages(names: Sequence[str], *, shown: bool) -> Iterator[Callable[[str], Non
             bar.set_description_str(name)
 
         def keep_the_clock_running() -> None:
-            while not ended.wait(1):
+            while not ended.wait(max(1, _progress.seconds_between_draws())):
                 bar.refresh()
 
         clock = threading.Thread(target=keep_the_clock_running, daemon=True)

@@ -7,11 +7,21 @@ from collections.abc import Sequence
 
 import msgspec
 
+from executorch_go._caller import stacklevel_of_user
 from executorch_go._errors import Code, Error
 from executorch_go._files import hub
 from executorch_go._files.source import StrPath, expanded, wire_path
 from executorch_go._native import go, messages
 from executorch_go._text import quoted
+
+
+@dataclasses.dataclass(frozen=True)
+class UsedBase:
+    data: list[object]
+    # They name this base, as adapters then must.
+    settings: messages.ExportSettings
+    # Of all its weights, if that is known.
+    checksum: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,30 +46,40 @@ class ExportFolder:
         paths = [wire_path(item) for item in data if isinstance(item, str | os.PathLike)]
         return go.compare_base(messages.CompareRequest(wire_path(self.path), paths))
 
-    def data_over(self, given: Sequence[object]) -> tuple[list[object], messages.ExportSettings]:
-        """All data of the program, with a warning if its base has changed. What is given stands in for the base.
+    def data_over(self, given: Sequence[object]) -> list[object]:
+        """All data of the program. What is given stands in for the base."""
+        return [*self.own_data, *self.base_or(given).data]
 
-        The settings name the base that is used, as adapters then must.
-        """
+    def base_or(self, given: Sequence[object]) -> UsedBase:
+        """The base that the record names must be unchanged. One that is given may be any."""
         data = given or [self._find_packed_base() if self.packed_base else self._find_base()]
+        return self._checked(data, is_given=bool(given))
+
+    def checkpoint_or(self, given: Sequence[object]) -> list[object]:
+        """The same for the base as it was before any packing."""
+        return self._checked(given or [self._find_base()], is_given=bool(given)).data
+
+    def _checked(self, data: Sequence[object], *, is_given: bool) -> UsedBase:
         base = self.settings.base
         now = self.compare(data)
         changes = [f"{len(now.keys)} weights, such as {now.keys[0]!r}"] if now.keys else []
         changes += [f"{quoted(now.fields)} in config.json"] if now.fields else []
         if changes:
+            difference = f"differs from the one that {self.path!r} was exported with, in {' and '.join(changes)}"
+            if not is_given:
+                raise Error(
+                    f"the base {data[0]!r} now {difference}. Export it again. To run the old graph on it on purpose, "
+                    f"name it, as in executorch_go.load({self.path!r}, {data[0]!r})",
+                    Code.INVALID_EXTERNAL_DATA,
+                )
             warnings.warn(
-                f"the base differs from the one that {self.path!r} was exported with, in {' and '.join(changes)}. "
-                f"The program still has the configuration of {base.name!r}; if this is another model, export it",
-                stacklevel=3,
+                f"the base {difference}. The program still has the configuration of {base.name!r}",
+                stacklevel=stacklevel_of_user(),
             )
             base = msgspec.structs.replace(base, hub_name="", revision="")
         if now.folder:
             base = msgspec.structs.replace(base, path=os.path.realpath(os.fsdecode(now.folder)))
-        return [*self.own_data, *data], msgspec.structs.replace(self.settings, base=base)
-
-    def checkpoint_or(self, given: Sequence[object]) -> list[object]:
-        """The base as it was before any packing, with the warnings of `data_over`."""
-        return self.data_over(given or [self._find_base()])[0][len(self.own_data) :]
+        return UsedBase(list(data), msgspec.structs.replace(self.settings, base=base), now.checksum)
 
     def record_naming(self, packed_base: StrPath) -> messages.TextFile:
         folder, path = (os.fsencode(os.path.realpath(each)) for each in (self.path, packed_base))
@@ -87,7 +107,7 @@ class ExportFolder:
         cause = ""
         if base.hub_name:
             try:
-                return hub.fetch(base.hub_name, hub.CHECKPOINT_FILES, revision=base.revision)
+                return hub.fetch_checkpoint(base.hub_name, base.revision)
             except Error as failure:
                 cause = f", and {failure}"
         raise Error(

@@ -208,8 +208,8 @@ def _without_exports(items: list[object]) -> list[object]:
         if export:
             before, after = items[:position], _without_exports(items[position + 1 :])
             if export.compare(before + after).found:
-                return export.data_over(before + after)[0]
-            return [*before, *export.data_over([])[0], *after]
+                return export.data_over(before + after)
+            return [*before, *export.data_over([]), *after]
     return items
 
 
@@ -227,7 +227,7 @@ def with_export(path: Any, data: object) -> tuple[Any, object]:
     """Turns an export's folder into its program and data. Data that is given with one stands in for its base."""
     export = export_at(path)
     if export:
-        return export.program, export.data_over(items_of(data))[0]
+        return export.program, export.data_over(items_of(data))
     if isinstance(path, str | os.PathLike) and os.path.isdir(expanded(path)):
         raise Error(
             f"{expanded(path)!r} is a folder, not a file, and has no {go.tables().export_files.record}; "

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 from tqdm import tqdm
 
-from executorch_go import _fork
+from executorch_go import _fork, _progress
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import memory
 from executorch_go._files.datamap import Entry
@@ -153,8 +153,10 @@ class NamedDataStore:
             if memory.is_tensor(owner) and owner.data_ptr() != address:
                 raise Error(f"the tensor of key {key!r} was resized or moved after it was added")
 
-    def _save(self, path: StrPath, form: str, progress: jobs.Progress | None = None) -> Sequence[str]:
-        request = messages.SaveRequest(wire_path(path), form, companion=None)
+    def _save(
+        self, path: StrPath, form: str, progress: jobs.Progress | None = None, metadata: dict[str, str] | None = None
+    ) -> Sequence[str]:
+        request = messages.SaveRequest(wire_path(path), form, companion=None, metadata=metadata or {})
         with self._lock.get():
             self._check_unmoved(*self._values)
             return run_save(self._handle, request, progress, reading=self)
@@ -173,7 +175,17 @@ def run_save(
 def progress_bar(total: int, *, shown: bool = True, fleeting: bool = False) -> Iterator[jobs.Progress]:
     """Gives the `progress` of a job of so many bytes. A fleeting bar comes late, and goes at the end."""
     delay = _FLEETING_DELAY_SECONDS if fleeting else 0
-    with tqdm(total=total, unit="B", unit_scale=True, disable=not shown, delay=delay, leave=not fleeting) as bar:
+    interval = _progress.seconds_between_draws()
+    with tqdm(
+        total=total,
+        unit="B",
+        unit_scale=True,
+        disable=not shown,
+        delay=delay,
+        leave=not fleeting,
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+    ) as bar:
         yield lambda done: bar.update(min(done, total) - bar.n)
         # Equal tensors are written once.
         bar.update(total - bar.n)
@@ -195,9 +207,10 @@ def save_file(
     *,
     alignment: int = 128,
     progress: jobs.Progress | None = None,
+    metadata: dict[str, str] | None = None,
 ) -> None:
     """`form` is "ptd" or "safetensors". `progress` is told the bytes written so far."""
-    store_of(mapping, alignment)._save(path, form, progress)
+    store_of(mapping, alignment)._save(path, form, progress, metadata)
 
 
 def save_ptd(mapping: Mapping[str, object], path: StrPath, *, alignment: int = 128) -> None:

@@ -1,7 +1,6 @@
 """Hands the gradients that a joint graph computed to autograd."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from executorch_go._engine import no_gradient
 from executorch_go._errors import Code, Error
 from executorch_go._native.messages import Method
-from executorch_go._text import quoted, shaped
+from executorch_go._text import shaped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,8 +17,6 @@ class JointCall:
     method: Method
     where: str
     loss_index: int
-    # The model's other methods that have read trained weights, with autograd on, since the last backward pass.
-    cut_off: set[str]
 
 
 def differentiable(call: JointCall, outputs: list[Any], parameters: list[Tensor]) -> Any:
@@ -53,7 +50,6 @@ class _JointStep(torch.autograd.Function):
         _require_only_the_loss(output_gradients, call.loss_index)
         if torch.is_grad_enabled():
             raise Error("the program has no second derivatives, so create_graph=True cannot work", Code.NOT_SUPPORTED)
-        _warn_of_cuts(call.cut_off)
 
         scale = output_gradients[call.loss_index]
         scaled = [
@@ -73,13 +69,22 @@ def _require_only_the_loss(output_gradients: tuple[Tensor | None, ...], loss_ind
             )
 
 
-def _warn_of_cuts(methods: set[str]) -> None:
-    """Their results are plain tensors, so nothing shows whether they are part of this loss."""
-    if methods:
-        names = quoted(sorted(methods))
-        methods.clear()
-        warnings.warn(
-            f"{names} ran on the trained weights with autograd on, but only a joint graph has gradients: if a result "
-            "is part of this loss, the weights get no gradient through it. If not, call it under torch.no_grad()",
-            stacklevel=1,
+def without_gradients(outputs: list[Any], trained: list[Tensor], where: str) -> Any:
+    """Joins the outputs of a method that is no joint graph to the weights that it read, so that backward can refuse."""
+    return _NoGradient.apply(where, len(outputs), *outputs, *trained)  # type: ignore[no-untyped-call]
+
+
+class _NoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, where: str, count: int, *outputs_then_weights: Any) -> Any:
+        ctx.where = where
+        ctx.set_materialize_grads(False)
+        return no_gradient.detached(outputs_then_weights[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor | None) -> Any:
+        raise Error(
+            f"this loss depends on a result of {ctx.where}, which is no joint graph, so the weights would get no "
+            "gradient through it. To treat it as a constant, detach it, or call the method under torch.no_grad()",
+            Code.NOT_SUPPORTED,
         )

@@ -1,8 +1,11 @@
 """The Model that `load` makes of an export's folder."""
 
+import functools
+import os
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import msgspec
 import torch
@@ -10,24 +13,21 @@ from torch import Tensor
 
 from executorch_go._engine.modes import uncompiled
 from executorch_go._engine.session import Session
-from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._errors import Code, Error
 from executorch_go._export import extra
-from executorch_go._model import keywords
+from executorch_go._files.source import StrPath, wire_path
+from executorch_go._model import batches, keywords
 from executorch_go._model.model import Model
-from executorch_go._native import messages
-from executorch_go._text import quoted
+from executorch_go._model.provenance import Provenance
+from executorch_go._native import go, messages
 
 if TYPE_CHECKING:
     from peft import PeftModel
+    from typing_extensions import Self
 
-IGNORED_LABEL = -100
-# Callers of transformers' models pass these, and they do not change a loss.
-_HARMLESS = ("use_cache", "return_dict")
-_INPUTS = ("input_ids", "attention_mask", "labels")
-# What callers of transformers' models look for, and what to use here.
-_INSTEAD = dict.fromkeys(("config", "generate", "get_input_embeddings", "merge_and_unload"), "as_peft()") | {
-    "save_pretrained": "save_peft(folder)"
-}
+# What callers of transformers' models look for.
+_ONLY_IN_PEFT = ("config", "generate", "get_input_embeddings", "merge_and_unload")
+_ADAPTER_NAME = "default"
 
 
 class CausalLM(Model):
@@ -36,17 +36,42 @@ class CausalLM(Model):
     It computes the loss of predicting each next token, and transformers' `Trainer` takes it as it is. It gives no
     logits. For those, and for `generate`, use `as_peft`.
 
+    `Trainer` saves and resumes an adapter only for a `PeftModel`, so this passes for one in `isinstance`.
+
     Attributes:
         accepts_loss_kwargs (bool): True, which tells `Trainer` to pass `num_items_in_batch`.
         loss_type (str): `"ForCausalLM"`, which tells `Trainer` to leave each row's first token out of that number.
+        active_adapters (tuple[str]): `("default",)`, which is PEFT's name for the one adapter.
     """
 
     accepts_loss_kwargs = True
     loss_type = "ForCausalLM"
+    active_adapters = (_ADAPTER_NAME,)
+    # The graph applies dropout to a tensor of ones, and multiplies by the result in both passes.
+    _trains_without_dropout = True
 
-    def __init__(self, session: Session, settings: messages.ExportSettings) -> None:
+    def __init__(self, session: Session, settings: messages.ExportSettings, checksum: str) -> None:
         self._settings = settings
         super().__init__(session, loss_index=0)
+        checked = go.check_export(session.program.handle, self._described.record, settings)
+        tokens = session.program.method("forward").inputs[0].layout
+        assert tokens is not None
+        rows, length = tokens.sizes
+        self._bounds = batches.Bounds(rows, length, checked.vocabulary)
+        name = settings.base.hub_name or os.path.basename(settings.base.path)
+        base = msgspec.structs.replace(self._described.base, name=name, checksum=checksum)
+        self._provenance = Provenance(base, settings.lora.lora_alpha)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Trainer has imported PEFT if it is installed. Importing it here would cost every other user seconds.
+        peft_model = getattr(sys.modules.get("peft"), "PeftModel", None)
+        own: type = type(self)
+        return own if peft_model is None else _joint_subclass(own, peft_model)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        # The default asks for __class__.
+        return _blank, (type(self),), self.__getstate__()
 
     @uncompiled
     def forward(
@@ -57,6 +82,12 @@ class CausalLM(Model):
         attention_mask: Any = None,
         labels: Any = None,
         num_items_in_batch: Tensor | int | None = None,
+        # Trainer drops every column that is not named here.
+        position_ids: Any = None,
+        token_type_ids: Any = None,
+        inputs_embeds: None = None,
+        pixel_values: None = None,
+        input_features: None = None,
         **other_inputs: Any,
     ) -> Any:
         """Computes the loss of a batch, as the mean cross-entropy over the labels that are not -100.
@@ -69,62 +100,50 @@ class CausalLM(Model):
                 them, so they are usually `input_ids` with -100 at the positions to ignore.
             num_items_in_batch: If given, the loss is the sum over the labels divided by this number. `Trainer` passes
                 it so that accumulated batches weigh each token alike.
-            **other_inputs: `use_cache` and `return_dict` are ignored, and so is any keyword that is None or False.
+            position_ids: If given, they must count from 0 along each row, apart from padding.
+            token_type_ids: They are refused if transformers' model would use them.
+            inputs_embeds: It is refused.
+            pixel_values: It is refused.
+            input_features: It is refused.
+            **other_inputs: `use_cache` and `return_dict` are ignored, and so are any keyword that is None and the likes
+                of `output_attentions=False`.
 
         Returns:
             A dict whose `loss` is also an attribute. If the three inputs are given by position and nothing else is, it
             is the loss tensor alone. The loss is 0 if no label counts.
 
         Raises:
-            Error: If the tokens are not integers, the shapes differ, or the batch exceeds the export's `max_batch` or
-                `max_length`. Also if the call fails, as in `Model.forward`.
+            Error: If a token is not an integer within the vocabulary, the shapes differ, the batch exceeds the export's
+                `max_batch` or `max_length`, or `position_ids` or `token_type_ids` would change the loss. Also if
+                the call fails, as in `Model.forward`.
             TypeError: If `input_ids` or `labels` is missing, an input is given twice, or a keyword is not supported.
         """
-        _refuse_others(other_inputs)
-        by_name = dict(zip(_INPUTS, (input_ids, attention_mask, labels), strict=True))
-        batch = self._checked_batch(**_bound(by_position, by_name))
-        if len(by_position) == len(_INPUTS) and num_items_in_batch is None and not other_inputs:
+        media = {"inputs_embeds": inputs_embeds, "pixel_values": pixel_values, "input_features": input_features}
+        batches.refuse_others(media | other_inputs)
+        by_name = dict(zip(batches.INPUTS, (input_ids, attention_mask, labels), strict=True))
+        batch = batches.checked(self._bounds, **batches.bound(by_position, by_name))
+        if position_ids is not None:
+            batches.require_plain_positions(position_ids, batch)
+        if token_type_ids is not None:
+            batches.require_idle_token_types(token_type_ids, self._settings.base)
+        has_keywords = other_inputs or any(
+            each is not None for each in (num_items_in_batch, position_ids, token_type_ids)
+        )
+        if len(by_position) == len(batches.INPUTS) and not has_keywords:
             return self.run_method("forward", list(batch.values()))
 
         outputs: keywords.Outputs = self.run_method("forward", batch)
         if num_items_in_batch is not None:
-            counted = (batch["labels"][:, 1:] != IGNORED_LABEL).sum()
+            counted = (batch["labels"][:, 1:] != batches.IGNORED_LABEL).sum()
             # Nothing counts here either if nothing does in the whole batch.
             share = counted.cpu() / torch.as_tensor(num_items_in_batch).cpu().reshape(()).clamp(min=1)
             outputs["loss"] = outputs["loss"] * share
         return outputs
 
-    def _checked_batch(self, input_ids: Any, attention_mask: Any, labels: Any) -> dict[str, Tensor]:
-        if input_ids is None or labels is None:
-            raise BadTypeError(
-                "the model computes only a loss, so it needs input_ids and labels; for logits or text, use as_peft(). "
-                "Trainer withholds the labels for compute_loss_func and for label smoothing, which need logits"
-            )
-        ids = _tokens(input_ids, "input_ids")
-        mask = torch.ones_like(ids) if attention_mask is None else _tensor(attention_mask, "attention_mask")
-        batch = {"input_ids": ids, "attention_mask": mask.ne(0).long(), "labels": _tokens(labels, "labels")}
-        if ids.dim() != 2 or not ids.numel() or any(tensor.shape != ids.shape for tensor in batch.values()):
-            shapes = ", ".join(f"{name} is {list(tensor.shape)}" for name, tensor in batch.items())
-            raise Error(f"the inputs must have one shape, of at least one row and one token, but {shapes}")
-
-        layout = self._session.program.method("forward").inputs[0].layout
-        assert layout is not None
-        max_batch, max_length = layout.sizes
-        if ids.shape[0] > max_batch or ids.shape[1] > max_length:
-            raise Error(
-                f"the batch has {ids.shape[0]} rows of {ids.shape[1]} tokens, but the model was exported with "
-                f"--max-batch {max_batch} and --max-length {max_length}; use less, in evaluation too, or export again",
-                Code.NOT_SUPPORTED,
-            )
-        return batch
-
     def __getattr__(self, name: str) -> Any:
-        if name in _INSTEAD:
-            raise AttributeError(f"an exported graph has no {name!r}; use model.{_INSTEAD[name]}")
+        if name in _ONLY_IN_PEFT:
+            raise AttributeError(f"an exported graph has no {name!r}; use model.as_peft()")
         return super().__getattr__(name)
-
-    def _switches_dropout(self) -> bool:
-        return self._settings.lora.lora_dropout > 0
 
     def _known_peft_config(self) -> dict[str, Any]:
         base = self._settings.base
@@ -133,6 +152,55 @@ class CausalLM(Model):
             "base_model_name_or_path": base.name,
             "revision": base.revision or None,
         }
+
+    def get_base_model(self) -> "Self":
+        """Gives `Trainer` the module whose `forward` names the inputs, as in PEFT.
+
+        Returns:
+            The model itself.
+        """
+        return self
+
+    def save_pretrained(self, save_directory: StrPath, *, state_dict: Mapping[str, Tensor] | None = None) -> None:
+        """Writes a PEFT folder, as `save_peft` does. `Trainer` calls this for each checkpoint.
+
+        Args:
+            save_directory: The folder. A `model.safetensors` there is removed if it holds only LoRA weights, since
+                `Trainer` would resume from that.
+            state_dict: If given, it must have the model's own values.
+
+        Raises:
+            Error: If the files cannot be written, or the state dict has other values.
+        """
+        if state_dict is not None:
+            given, own = list(state_dict.values()), list(self.state_dict().values())
+            if len(given) != len(own) or not all(map(torch.equal, given, own)):
+                raise Error(
+                    "save_pretrained saves the model's own weights; give this state dict to load_state_dict first"
+                )
+        superseded = go.superseded_files(wire_path(save_directory))
+        self._write_peft(save_directory, self._known_peft_config(), remove=superseded)
+
+    def load_adapter(
+        self, path: StrPath, adapter_name: str = _ADAPTER_NAME, *, is_trainable: bool = True, other_base: bool = False
+    ) -> None:
+        """Is `Model.load_adapter`, with the arguments that `Trainer` passes to PEFT when it resumes.
+
+        Args:
+            path: A `.ptd` file, a `.safetensors` file, a PEFT folder, or a checkpoint folder of `Trainer`.
+            adapter_name: It must be `"default"`.
+            is_trainable: It must be True.
+            other_base: Whether to take an adapter that was trained on other frozen weights.
+
+        Raises:
+            Error: If a second or a frozen adapter is asked for, and as in `Model.load_adapter`.
+        """
+        if adapter_name != _ADAPTER_NAME or not is_trainable:
+            raise Error(
+                f"the graph has one adapter, which is trainable and named {_ADAPTER_NAME!r}; for others, use as_peft()",
+                Code.NOT_SUPPORTED,
+            )
+        super().load_adapter(path, other_base=other_base)
 
     def as_peft(self) -> "PeftModel":
         """Builds a PEFT model that shares this model's weights, for logits and for `generate`.
@@ -165,30 +233,11 @@ class CausalLM(Model):
         warnings.warn("gradient checkpointing has no effect here; load with a memory_limit instead", stacklevel=2)
 
 
-def _refuse_others(inputs: Mapping[str, object]) -> None:
-    """None and False ask for nothing."""
-    asked = [name for name, value in inputs.items() if value is not None and value is not False]
-    unknown = [name for name in asked if name not in _HARMLESS]
-    if unknown:
-        raise BadTypeError(f"the model has no input {quoted(unknown)}; its inputs are {quoted(_INPUTS)}")
+@functools.cache
+def _joint_subclass(ours: type, theirs: type) -> type:
+    """It never has an instance."""
+    return type(ours.__name__, (ours, theirs), {"__module__": ours.__module__})
 
 
-def _bound(by_position: Sequence[object], by_name: dict[str, object]) -> dict[str, object]:
-    placed = dict(zip(_INPUTS, by_position, strict=False))
-    if len(by_position) > len(_INPUTS) or any(by_name[name] is not None for name in placed):
-        raise BadTypeError(f"the model takes {quoted(_INPUTS)}, each either by position or by name")
-    return by_name | placed
-
-
-def _tensor(given: Any, name: str) -> Tensor:
-    try:
-        return torch.as_tensor(given)
-    except (TypeError, ValueError, RuntimeError):
-        raise BadTypeError(f"{name} must be a tensor, and this {type_name(given)} does not make one") from None
-
-
-def _tokens(given: Any, name: str) -> Tensor:
-    tensor = _tensor(given, name)
-    if tensor.is_floating_point() or tensor.is_complex() or tensor.dtype is torch.bool:
-        raise Error(f"{name} must hold integers, not {tensor.dtype}")
-    return tensor.long()
+def _blank(kind: type) -> object:
+    return object.__new__(kind)

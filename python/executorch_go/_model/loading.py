@@ -8,14 +8,13 @@ from executorch_go._engine.budget import checked_limit
 from executorch_go._engine.session import Session
 from executorch_go._engine.weights import Weights
 from executorch_go._errors import Code, Error
-from executorch_go._files.exports import ExportFolder, export_at
+from executorch_go._files.exports import ExportFolder, UsedBase, export_at
 from executorch_go._files.loaders import DataPaths, PyDataLoader, items_of, whole_number
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program, open_program
 from executorch_go._files.source import StrPath
 from executorch_go._model.causal_lm import CausalLM
 from executorch_go._model.model import Model
-from executorch_go._native.messages import ExportSettings
 
 
 def load(
@@ -36,7 +35,7 @@ def load(
         path: A folder that `export` made, or a `.pte` file as a path, a loader or its contents.
         data_path: The program's data files: a path, a loader, a buffer or a list of them. A path may name a `.ptd`
             file, a `.safetensors` file or a checkpoint's folder. An export needs this only to say where its base is
-            now. Give trained weights to `Model.load_adapter` instead.
+            now, or to use another on purpose. Give trained weights to `Model.load_adapter` instead.
         device: The device to run on.
         loss_index: Which of a joint graph's user outputs is the loss that it has the gradients of. The file does not
             record that. The loss of an export is always its first output.
@@ -52,37 +51,38 @@ def load(
     Raises:
         Error: If a file cannot be opened or is invalid, or keys, operators or backends that the program needs are
             missing or do not fit. Also if the device cannot be used, `loss_index` or `memory_limit` is invalid, or a
-            program with delegates has a joint graph or is given a `memory_limit`.
+            program with delegates has a joint graph or is given a `memory_limit`. Also if an export's record does not
+            describe its graph, or its base has changed and is not given as `data_path`.
         TypeError: If a path, `loss_index` or `memory_limit` has the wrong type.
 
     Warns:
-        UserWarning: If an export's base is no longer the one that it was exported with.
+        UserWarning: If the base that is given is not the one that an export was made with.
     """
     limit = checked_limit(memory_limit)
     export = export_at(path)
     if export is None:
-        program, settings = open_program(path, data_path), None
+        program, base = open_program(path, data_path), None
     else:
-        program, settings = _open_export(export, items_of(data_path))
+        program, base = _open_export(export, items_of(data_path))
     if limit and program.delegated:
         raise Error("ExecuTorch's runtime runs a program with delegates, and takes no memory_limit", Code.NOT_SUPPORTED)
     weights = Weights(_usable(device), cuda_graphs=cuda_graphs, memory_limit=limit)
     _require_a_loss(program, loss_index)
-    session = Session(program, weights=weights, checks_shapes=settings is not None)
-    return Model(session, loss_index) if settings is None else CausalLM(session, settings)
+    session = Session(program, weights=weights, checks_shapes=base is not None)
+    return Model(session, loss_index) if base is None else CausalLM(session, base.settings, base.checksum)
 
 
-def _open_export(export: ExportFolder, base: Sequence[object]) -> tuple[Program, ExportSettings]:
-    data, settings = export.data_over(base)
+def _open_export(export: ExportFolder, given: Sequence[object]) -> tuple[Program, UsedBase]:
+    base = export.base_or(given)
     try:
-        program = open_program(export.program, data)
+        program = open_program(export.program, [*export.own_data, *base.data])
         program.check_data(program.methods.values())
     except Error as failure:
-        is_no_base = base and not export.compare(base).found
+        is_no_base = given and not export.compare(given).found
         advice = "\nIts data must be that checkpoint. Trained weights go to load_adapter" if is_no_base else ""
         origin = f"{export.path!r} was exported from {export.settings.base.name!r}"
         raise Error(f"{origin}, and {failure}{advice}", failure.code) from None
-    return program, settings
+    return program, base
 
 
 def _usable(device: str | torch.device) -> torch.device:

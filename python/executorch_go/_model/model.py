@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import itertools
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from executorch_go._engine import no_gradient, operators
+from executorch_go._engine import no_gradient
 from executorch_go._engine.modes import keeping_grad_mode, outside_inference_mode, uncompiled
 from executorch_go._engine.session import Session
 from executorch_go._engine.support import require_kernels
@@ -23,9 +21,9 @@ from executorch_go._files.loaders import Closing, source_of
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath, expanded
-from executorch_go._model import autograd, keywords, members, transfers
+from executorch_go._model import autograd, keywords, members, provenance, transfers
 from executorch_go._native import go, messages
-from executorch_go._text import printable, quoted
+from executorch_go._text import printable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -48,9 +46,8 @@ class Model(nn.Module, Closing):
     accepts_loss_kwargs = False
     # It reads this when a checkpoint lacks keys.
     _keys_to_ignore_on_save = None
-    # Pickles of earlier releases lack these.
-    _hides_state = False
-    _stated_alpha: object = None
+    # In general a backward pass has dropout's scale as a number of its own, which no plan can take out.
+    _trains_without_dropout = False
 
     def __init__(self, session: Session, loss_index: int) -> None:
         super().__init__()
@@ -59,11 +56,9 @@ class Model(nn.Module, Closing):
         # Saving needs this after the files are closed or changed.
         self._described = session.as_model()
         self._snapshot: members.Snapshot | None = None
-        # The methods that have read trained weights with autograd on, but have no gradients to give.
-        self._cut_off: set[str] = set()
-        self._warned_of_eval = False
         program = session.program
-        self._stated_alpha = program.constant(go.tables().alpha_method)
+        alpha = program.constant(go.tables().alpha_method)
+        self._provenance = provenance.Provenance(self._described.base, alpha if isinstance(alpha, float) else None)
         self._hides_state = program.delegated and any(method.keeps_state for method in program.user_methods())
         with outside_inference_mode():
             for member in self._described.members:
@@ -84,6 +79,11 @@ class Model(nn.Module, Closing):
         """A pickle opens whatever is at its paths, where keys and offsets may differ. Hold the lock."""
         described = self._session.as_model()
         if described is not self._described:
+            if mismatch := provenance.base_mismatch(described.base, self._described.base):
+                raise Error(
+                    f"the files of this model were replaced after it was pickled: {mismatch}",
+                    Code.INVALID_EXTERNAL_DATA,
+                )
             self._snapshot = None
             self._described = described
 
@@ -110,40 +110,44 @@ class Model(nn.Module, Closing):
 
     def _ready_runners(self) -> None:
         """Readies all that a call may need, so that calls work in a forked child."""
-        dropout_choices = {False, self._switches_dropout()}
         for method in self._session.program.user_methods():
-            for user_outputs_only, without_dropout in itertools.product({False, method.trains}, dropout_choices):
-                self._session.runner(method.name, variant=messages.Variant(user_outputs_only, without_dropout))
+            for user_outputs_only in {False, method.trains}:
+                self._session.runner(method.name, variant=messages.Variant(user_outputs_only))
+                with_gradients = method.trains and not user_outputs_only
+                if self._described.training_modes[method.name].dropout and self._can_stop_dropout(with_gradients):
+                    self._session.runner(method.name, variant=messages.Variant(user_outputs_only, without_dropout=True))
 
-    def _switches_dropout(self) -> bool:
-        """Whether the program has dropout that a plan can leave out."""
-        return False
+    def _can_stop_dropout(self, with_gradients: bool) -> bool:
+        return not self._session.program.delegated and (self._trains_without_dropout or not with_gradients)
+
+    def _leaves_out_dropout(self, method: messages.Method, with_gradients: bool) -> bool:
+        """Refuses a call in evaluation mode that would compute as in training."""
+        if self.training:
+            return False
+        mode = self._described.training_modes[method.name]
+        if mode.fixed or (mode.dropout and not self._can_stop_dropout(with_gradients)):
+            step = mode.fixed or "has dropout"
+            helps = not mode.fixed and self._can_stop_dropout(with_gradients=False)
+            remedy = "Call it under torch.no_grad()" if helps else "Export it in evaluation mode too"
+            raise Error(
+                f"{self._session.program.where(method)} {step}, which eval() cannot turn off in this call. "
+                f"{remedy}, or call train() to run it as it was exported",
+                Code.NOT_SUPPORTED,
+            )
+        return mode.dropout
 
     def train(self, mode: bool = True) -> "Self":
-        """Sets training or evaluation mode, which turns the LoRA dropout of an export on or off.
+        """Sets training or evaluation mode, which turns dropout on or off.
 
-        Any other program computes the same in both modes, since its dropout was fixed when it was exported.
+        A graph keeps the mode that it was exported in for all else, such as batch norm. In evaluation mode, a call that
+        would compute as in training is an error.
 
         Args:
             mode: True for training, and False for evaluation, as `eval()` sets it.
 
         Returns:
             The model itself.
-
-        Warns:
-            UserWarning: The first time that evaluation mode is set, if the program has random steps that stay on.
         """
-        if not mode and not self._warned_of_eval and not self._switches_dropout() and self._session.is_open():
-            program = self._session.program
-            used = {name for method in program.user_methods() for name in method.operators}
-            random = sorted(filter(operators.is_random, used))
-            self._warned_of_eval = True
-            if random:
-                warnings.warn(
-                    f"eval() cannot turn off the random steps of {program.name!r}, such as dropout, which were fixed "
-                    f"when it was exported: {quoted(random)}",
-                    stacklevel=3,
-                )
         return super().train(mode)
 
     @uncompiled
@@ -166,7 +170,7 @@ class Model(nn.Module, Closing):
         Raises:
             Error: If an operator fails, the call cannot fit in memory, a file has changed since it was loaded, or the
                 model is closed. Also if a parameter or a buffer was removed, or replaced by one of another dtype, shape
-                or device.
+                or device, or if evaluation mode cannot turn off a step of training.
             TypeError: If an input is missing or surplus, or a keyword is unknown.
             ValueError: If a tensor has the wrong dtype or shape.
         """
@@ -186,10 +190,8 @@ class Model(nn.Module, Closing):
             The user outputs, in the same form as from `forward`.
 
         Raises:
-            Error: If there is no such method, and in the same cases as `forward`.
-
-        Warns:
-            UserWarning: If the method cannot see the trained weights, because the file does not name its weights.
+            Error: If there is no such method, or the weights were trained and the file does not let the method see
+                them. Also in the same cases as `forward`.
         """
         return self._call(name, (), inputs) if isinstance(inputs, Mapping) else self._call(name, inputs, None)
 
@@ -201,37 +203,59 @@ class Model(nn.Module, Closing):
                 inputs = keywords.flat_inputs(method, inputs, named, program.where(method))
             current = self._lend_members()
             if name in self._described.blind:
-                warnings.warn(
-                    f"method {name!r} names none of the trained weights, so it runs on the initial ones; "
-                    "export it with external_constants to share them",
-                    stacklevel=1,
-                )
+                self._require_untrained(method, current)
             parameters = [current[parameter] for parameter in method.parameters]
-            without_dropout = not self.training and self._switches_dropout()
             if no_gradient.requiring_gradients(parameters):
-                outputs = self._run_with_gradients(method, inputs, parameters, without_dropout)
+                outputs = self._run_with_gradients(method, inputs, parameters)
             else:
-                outputs = self._session.run(name, inputs, variant=messages.Variant(method.trains, without_dropout))
-                self._note_if_cut_off(method, current)
+                outputs = self._run_without_gradients(method, inputs, current)
         if named is not None and method.signature.results:
             return keywords.named_outputs(method.signature.results, outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _run_with_gradients(
-        self, method: messages.Method, inputs: Sequence[Any], parameters: list[Tensor], without_dropout: bool
-    ) -> Any:
+    def _require_untrained(self, method: messages.Method, current: Mapping[str, Tensor]) -> None:
+        program = self._session.usable_program()
+        for member in self._described.members:
+            now = current[member.name]
+            if (
+                member.trainable
+                and not now.is_meta
+                and not torch.equal(now.cpu(), initial_value(member, program.sources))
+            ):
+                raise Error(
+                    f"{program.where(method)} names none of the trained weights, so it would run on the initial ones. "
+                    "Export it with external_constants to share them, or call it on a fresh load for the initial model",
+                    Code.NOT_SUPPORTED,
+                )
+
+    def _run_with_gradients(self, method: messages.Method, inputs: Sequence[Any], parameters: list[Tensor]) -> Any:
         where = self._session.program.where(method)
         no_gradient.refuse_transforms(where)
-        variant = messages.Variant(without_dropout=without_dropout)
+        variant = messages.Variant(without_dropout=self._leaves_out_dropout(method, with_gradients=True))
         outputs = self._session.run(method.name, inputs, uncopied_from=method.first_parameter, variant=variant)
-        call = autograd.JointCall(method, where, self._loss_index, self._cut_off)
-        return autograd.differentiable(call, outputs, parameters)
+        return autograd.differentiable(autograd.JointCall(method, where, self._loss_index), outputs, parameters)
 
-    def _note_if_cut_off(self, method: messages.Method, current: Mapping[str, Tensor]) -> None:
+    def _run_without_gradients(
+        self, method: messages.Method, inputs: Sequence[Any], current: Mapping[str, Tensor]
+    ) -> Any:
+        variant = messages.Variant(method.trains, self._leaves_out_dropout(method, with_gradients=False))
+        outputs = self._session.run(method.name, inputs, variant=variant)
         if method.trains or not no_gradient.requiring_gradients(current.values()):
-            return
-        if no_gradient.requiring_gradients(self._session.runner(method.name).state.all):
-            self._cut_off.add(method.name)
+            return outputs
+        read = self._session.runner(method.name).state.all
+        trained = [each for each in no_gradient.requiring_gradients(read) if each.is_leaf]
+        if not trained:
+            return outputs
+        where = self._session.program.where(method)
+        no_gradient.refuse_transforms(where)
+        return autograd.without_gradients(outputs, trained, where)
+
+    def _replicate_for_data_parallel(self) -> "Self":
+        raise Error(
+            "nn.DataParallel, which Trainer uses when it sees several GPUs, cannot copy a loaded program. Start one "
+            "process for each GPU with torchrun, or show it one GPU with CUDA_VISIBLE_DEVICES",
+            Code.NOT_SUPPORTED,
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Model":
         with self._session.lock:
@@ -260,14 +284,20 @@ class Model(nn.Module, Closing):
             raise Error("a program's dtypes are fixed when it is exported, so it cannot be cast", Code.NOT_SUPPORTED)
         return next(iter(probes.values())).device
 
-    def _save_to_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         if self._hides_state:
             raise Error(
                 "ExecuTorch's runtime holds the buffers of a program with delegates, such as its cache, and does not "
                 "give them out, so there is no state dict",
                 Code.NOT_SUPPORTED,
             )
-        super()._save_to_state_dict(*arguments, **keywords)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] |= self._provenance.as_metadata()
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *others: Any) -> None:
+        self._provenance.require_of_state_dict(local_metadata)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *others)
 
     def reset_state(self, *, parameters: bool = False) -> None:
         """Gives the buffers, such as a KV cache, the values that they had when the model was loaded.
@@ -289,7 +319,7 @@ class Model(nn.Module, Closing):
                 if buffer.grad_fn is not None:
                     buffer.detach_()
 
-    def load_adapter(self, path: StrPath) -> None:
+    def load_adapter(self, path: StrPath, *, other_base: bool = False) -> None:
         """Replaces the model's weights by those of an adapter. If anything does not fit, nothing changes.
 
         Parameters are overwritten in place, so an optimizer keeps working. It also works on an inference program whose
@@ -298,21 +328,24 @@ class Model(nn.Module, Closing):
         Args:
             path: A `.ptd` file, a `.safetensors` file, a PEFT folder, or a checkpoint folder of transformers'
                 `Trainer`.
+            other_base: Whether to take an adapter that was trained on other frozen weights, such as these before they
+                were quantized.
 
         Raises:
-            Error: If the adapter cannot be read, its names or shapes do not fit the program, or its PEFT configuration
-                asks for something that the program does not compute. Also if the model is closed, or one of its files
-                has changed.
+            Error: If the adapter cannot be read, its names or shapes do not fit the program, it records another base,
+                or its PEFT configuration has an unknown field or asks for something that the program does not compute.
+                Also if the model is closed, or one of its files has changed.
 
         Warns:
             UserWarning: If the adapter has another LoRA scale than the program, and its `lora_B` weights are rescaled
-                to make up for that. Also if its PEFT configuration sets an unknown field.
+                to make up for that.
         """
         expanded(path)
         with self._session.lock:
             program = self._session.usable_program()
             self._describe_again()
-            fitted = transfers.read_adapter(program, self._described.record, path)
+            base = None if other_base else self._provenance.base
+            fitted = transfers.read_adapter(program, self._described.record, path, base)
             names = [member.name for member in self._described.members if member.name in fitted]
             for_members = {name: fitted.pop(name) for name in names}
             with outside_inference_mode():
@@ -352,12 +385,12 @@ class Model(nn.Module, Closing):
                 held = self._held(lambda member: member.aliases)
                 others |= {alias: held[member.name] for member in self._described.members for alias in member.aliases}
             other_export = None if target is None else Program(source_of(target))
-            alpha = self._known_peft_config().get("lora_alpha")
-            transfers.save(self._described.record, path, trained, others, other_export, alpha)
+            alpha, base = self._provenance.alpha, self._provenance.base
+            transfers.save(self._described.record, path, trained, others, other_export, alpha=alpha, base=base)
 
     def _known_peft_config(self) -> dict[str, Any]:
         """What an export or a shipped program recorded of its adapter."""
-        return {"lora_alpha": self._stated_alpha} if isinstance(self._stated_alpha, float) else {}
+        return {"lora_alpha": self._provenance.alpha} if self._provenance.alpha else {}
 
     def save_peft(
         self, folder: StrPath, lora_alpha: float | None = None, *, submodule: str = "", **config: Any
@@ -380,8 +413,7 @@ class Model(nn.Module, Closing):
                 as JSON.
 
         Warns:
-            UserWarning: If the weights are rescaled to suit the configuration, the base is quantized, or buffers that
-                training changes have no names and are left out.
+            UserWarning: If the weights are rescaled to suit the configuration, or the base is quantized.
         """
         expanded(folder)
         known = self._known_peft_config()
@@ -394,6 +426,11 @@ class Model(nn.Module, Closing):
             raise Error(f"lora_alpha must be the positive number that the model was exported with, not {lora_alpha!r}")
         if not isinstance(submodule, str):
             raise BadTypeError(f"submodule must be a str, not {type_name(submodule)}")
+        self._write_peft(folder, known | config | {"lora_alpha": lora_alpha}, submodule=submodule)
+
+    def _write_peft(
+        self, folder: StrPath, options: Mapping[str, Any], *, submodule: str = "", remove: Sequence[str] = ()
+    ) -> None:
         with self._session.lock:
             adapter = self._session.weights.adapter
             by_name = {member.name: member for member in self._described.members}
@@ -403,9 +440,15 @@ class Model(nn.Module, Closing):
                     return members.Snapshot(self, [by_name[name]]).by_name[name]
                 return adapter[name] if name in adapter else self._frozen_weight(name)
 
-            options = known | config | {"lora_alpha": lora_alpha}
             transfers.save_peft(
-                self._described.record, folder, adapter, weight_named, submodule=submodule, options=options
+                self._described.record,
+                folder,
+                adapter,
+                weight_named,
+                submodule=submodule,
+                options=options,
+                base=self._provenance.base,
+                remove=remove,
             )
 
     def _frozen_weight(self, name: str) -> Tensor:

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import msgspec
 import torch
 from torch import Tensor
 
+from executorch_go._caller import stacklevel_of_user
 from executorch_go._engine.modes import outside_inference_mode
 from executorch_go._errors import BadTypeError
 from executorch_go._files import datamap, drafts, store, tensors
@@ -20,12 +21,17 @@ from executorch_go._files.source import FileSource, StrPath, expanded, wire_path
 from executorch_go._native import go, messages
 
 
-def read_adapter(program: Program, record: str, path: StrPath) -> dict[str, Tensor]:
-    """Returns private tensors under the program's names, in its dtypes and dim orders."""
+def read_adapter(program: Program, record: str, path: StrPath, base: messages.Base | None) -> dict[str, Tensor]:
+    """Returns private tensors under the program's names, in its dtypes and dim orders.
+
+    If a base is given, the adapter must not have been trained on another.
+    """
     files = go.locate_adapter(os.fsencode(Path(expanded(path))))
     sources = [FileSource(os.fsdecode(files.weights))]
     adapter = datamap.open_map(sources)
-    transfers = go.fit_adapter(program.handle, program.data_map(), adapter, record, files)
+    transfers = go.fit_adapter(
+        program.handle, program.data_map(), adapter, record, messages.AdapterRequest(files, base)
+    )
     _warn(transfers)
 
     entries = datamap.entries_of(adapter, sources)
@@ -45,7 +51,9 @@ def save(
     trained: Mapping[str, Tensor],
     others: Mapping[str, Tensor | Entry] | None,
     target: Program | None,
+    *,
     alpha: float | None,
+    base: messages.Base,
 ) -> None:
     request = messages.ModelSaveRequest(
         path=wire_path(path),
@@ -54,17 +62,19 @@ def save(
         others=_described(others or {}),
         target=None if target is None else target.handle.number,
         alpha=alpha or 0,
+        base=base,
     )
     available = {**(others or {}), **trained}
     values: dict[str, Tensor | Entry] = {}
-    for weight in go.plan_save(record, request).weights:
+    plan = go.plan_save(record, request)
+    for weight in plan.weights:
         value = available[weight.name]
         if weight.layout is not None:
             value = tensors.dense(value.tensor() if isinstance(value, Entry) else value, weight.layout.dim_order)
         values[weight.key] = value
     if alpha is not None:
         values[go.tables().alpha_key] = torch.tensor(alpha, dtype=torch.float64, device="cpu")
-    store.save_ptd(values, path)
+    store.save_file(values, path, "ptd", metadata=plan.metadata)
 
 
 def save_peft(
@@ -75,13 +85,15 @@ def save_peft(
     *,
     submodule: str,
     options: Mapping[str, Any],
+    base: messages.Base,
+    remove: Sequence[str],
 ) -> None:
     try:
         # PEFT keeps some fields as sets.
         text = json.dumps(options, default=sorted, allow_nan=False)
     except (TypeError, ValueError) as failure:
         raise BadTypeError(f"the configuration cannot be written as JSON: {failure}") from None
-    plan = go.plan_peft(record, messages.PeftRequest(_described(replaced), submodule, msgspec.Raw(text)))
+    plan = go.plan_peft(record, messages.PeftRequest(_described(replaced), submodule, msgspec.Raw(text), base))
     _warn(plan)
 
     values = {}
@@ -89,9 +101,9 @@ def save_peft(
         tensor = weight_named(weight.name).detach()
         values[weight.key] = tensor if weight.factor == 1 else tensor * weight.factor
     with drafts.Draft(folder) as draft:
-        store.save_file(values, draft.path / plan.weights_file, "safetensors")
+        store.save_file(values, draft.path / plan.weights_file, "safetensors", metadata=plan.metadata)
         store.write_bytes(plan.config.encode(), draft.path / plan.config_file)
-        draft.publish(last=plan.config_file)
+        draft.publish(last=plan.config_file, remove=remove)
 
 
 def _described(values: Mapping[str, Tensor | Entry]) -> list[messages.Named]:
@@ -103,5 +115,4 @@ def _described(values: Mapping[str, Tensor | Entry]) -> list[messages.Named]:
 
 def _warn(transfers: messages.Transfers) -> None:
     for warning in transfers.warnings:
-        # Past this function, its caller and the method of Model.
-        warnings.warn(warning, stacklevel=4)
+        warnings.warn(warning, stacklevel=stacklevel_of_user())

@@ -194,10 +194,18 @@ def locate_adapter(path: bytes) -> messages.AdapterFiles:
 
 
 def fit_adapter(
-    program: Handle, data: Handle, adapter: Handle, record: str, files: messages.AdapterFiles
+    program: Handle, data: Handle, adapter: Handle, record: str, request: messages.AdapterRequest
 ) -> messages.Transfers:
     handles = program.number, data.number, adapter.number
-    return _ask(messages.Transfers, extension.pyext_FitAdapter, *handles, record, _text(files))
+    return _ask(messages.Transfers, extension.pyext_FitAdapter, *handles, record, _text(request))
+
+
+def base_mismatch(request: messages.BasesRequest) -> str:
+    return _ask(str, extension.pyext_BaseMismatch, _text(request))
+
+
+def superseded_files(folder: bytes) -> list[str]:
+    return _ask(list[str], extension.pyext_SupersededFiles, _text(folder))
 
 
 def plan_peft(record: str, request: messages.PeftRequest) -> messages.PeftFolder:
@@ -225,8 +233,12 @@ def require_replaceable(folder: bytes) -> None:
     _call(extension.pyext_RequireReplaceable, _text(folder))
 
 
-def publish_export(base: Handle, request: messages.PublishRequest) -> None:
-    _call(extension.pyext_PublishExport, base.number, _text(request))
+def publish_export(draft: Handle, request: messages.PublishRequest) -> None:
+    _call(extension.pyext_PublishExport, draft.number, _text(request))
+
+
+def check_export(program: Handle, record: str, settings: messages.ExportSettings) -> messages.CheckedExport:
+    return _ask(messages.CheckedExport, extension.pyext_CheckExport, program.number, record, _text(settings))
 
 
 # Quantizing

@@ -40,6 +40,7 @@ class Tables(Message, frozen=True):
     export_files: ExportFiles
     alpha_key: str
     alpha_method: str
+    base_method: str
 
 
 # Files
@@ -109,6 +110,7 @@ class SaveRequest(Message, frozen=True):
     path: bytes
     format: str
     companion: TextFile | None
+    metadata: dict[str, str] = {}
 
 
 class PublishDraftRequest(Message, frozen=True):
@@ -418,9 +420,28 @@ class Member(Message, frozen=True):
     aliases: tuple[str, ...] = ()
 
 
+class TrainingMode(Message, frozen=True):
+    dropout: bool
+    fixed: str
+
+
+class Base(Message, frozen=True, omit_defaults=True):
+    name: str = ""
+    checksum: str = ""
+    packing: tuple[str, ...] = ()
+    digests: dict[str, str] = {}
+
+
+class BasesRequest(Message, frozen=True):
+    now: Base
+    trained_on: Base
+
+
 class Model(Message, frozen=True):
     members: list[Member]
     record: str
+    training_modes: dict[str, TrainingMode]
+    base: Base
     blind: tuple[str, ...] = ()
     varying: tuple[str, ...] = ()
     plans: tuple[Plan, ...] = ()
@@ -445,6 +466,11 @@ class AdapterFiles(Message, frozen=True):
     config: bytes
 
 
+class AdapterRequest(Message, frozen=True):
+    files: AdapterFiles
+    base: Base | None
+
+
 class Named(Message, frozen=True):
     name: str
     layout: TensorLayout | None
@@ -460,12 +486,14 @@ class Transfer(Message, frozen=True):
 class Transfers(Message, frozen=True, kw_only=True):
     weights: tuple[Transfer, ...] = ()
     warnings: tuple[str, ...] = ()
+    metadata: dict[str, str] = {}
 
 
 class PeftRequest(Message, frozen=True):
     replaced: list[Named]
     submodule: str
     options: msgspec.Raw
+    base: Base
 
 
 class PeftFolder(Transfers, frozen=True):
@@ -481,6 +509,7 @@ class ModelSaveRequest(Message, frozen=True):
     others: list[Named]
     target: int | None
     alpha: float
+    base: Base
 
 
 # Exports
@@ -493,6 +522,7 @@ class ExportBase(Message, frozen=True):
     config: str
     generation_config: str
     relative_path: str = ""
+    saved_config: str = ""
 
     @property
     def name(self) -> str:
@@ -528,12 +558,16 @@ class CompareRequest(Message, frozen=True):
 class BaseComparison(Message, frozen=True):
     folder: bytes | None
     found: int
+    checksum: str
     keys: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
 
 
+class CheckedExport(Message, frozen=True):
+    vocabulary: int
+
+
 class PublishRequest(Message, frozen=True):
-    draft: bytes
     folder: bytes
     settings: ExportSettings
     keys: list[str]
