@@ -1,13 +1,17 @@
 """The backward pass of a float16 graph, whose gradients are too small or too large for float16."""
 
+import copy
 import os
 import random
 
 import decoders
 import pytest
 import torch
+import torch.nn.functional as F
 from decoders import batch, error_of, load, step
+from make_programs import Fn, R, train
 from support import run_isolated
+from torch import nn
 
 import executorch_go as eg
 
@@ -87,3 +91,26 @@ def test_small_gradients_in_a_forked_child(tmp_path):
         """,
         tmp_path,
     )
+
+
+def test_gradients_of_float16_parameters_are_rounded_after_they_are_scaled():
+    def loss(s, ids, x):
+        features = F.max_pool2d(s.conv(x).relu(), 2).flatten(1) + s.table(ids)
+        hidden = torch.cat([F.gelu(s.norm(features)), features.cumsum(1).softmax(1)], 1)
+        return (hidden * 2**-12).amax(1).square().float().add(hidden.float().mean(1) * 2**-24).sum()
+
+    eager = Fn(loss, conv=nn.Conv2d(2, 3, 2), table=nn.Embedding(5, 12), norm=nn.LayerNorm(12)).half()
+    ids, x = torch.tensor([1, 4, 1]), R(3, 2, 5, 5).half()
+    program, _ = train(eager, (ids, x), run_reinplace_pass=True)
+
+    def scaled(model, *inputs):
+        (model(*inputs) * 2**20).backward()
+        return [parameter.grad for _, parameter in sorted(model.named_parameters())]
+
+    exact = scaled(copy.deepcopy(eager).float(), ids, x.float())
+    assert error_of(scaled(eg.load(program.buffer), ids, x), exact) < 0.01
+
+    trainer = eg._load_for_executorch_for_training_from_buffer(program.buffer)
+    trainer.forward_backward("forward", [ids, x])
+    declared = [gradient for _, gradient in sorted(trainer.named_gradients().items())]
+    torch.testing.assert_close(declared, [(gradient * 2**-20).half() for gradient in exact], rtol=0, atol=2**-24)

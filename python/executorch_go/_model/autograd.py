@@ -24,7 +24,9 @@ def differentiable(call: JointCall, outputs: list[Any], parameters: list[Tensor]
     users = call.method.user_outputs
     gradients = outputs[users : call.method.first_parameter]
     for name, parameter, gradient in zip(call.method.parameters, parameters, gradients, strict=True):
-        if not isinstance(gradient, Tensor) or gradient.shape != parameter.shape or gradient.dtype != parameter.dtype:
+        # Autograd rounds a float16 parameter's gradient, once `backward` has scaled it.
+        dtypes = (parameter.dtype, torch.float32) if parameter.dtype is torch.float16 else (parameter.dtype,)
+        if not isinstance(gradient, Tensor) or gradient.shape != parameter.shape or gradient.dtype not in dtypes:
             expected = shaped(parameter.dtype, parameter.shape)
             raise Error(f"{call.where} gave a gradient for {name!r} that is not {expected}", Code.INVALID_PROGRAM)
     return _JointStep.apply(call, gradients, *parameters, *outputs[:users])  # type: ignore[no-untyped-call]

@@ -232,7 +232,9 @@ class Model(nn.Module, Closing):
         where = self._session.program.where(method)
         no_gradient.refuse_transforms(where)
         variant = messages.Variant(without_dropout=self._leaves_out_dropout(method, with_gradients=True))
-        outputs = self._session.run(method.name, inputs, uncopied_from=method.first_parameter, variant=variant)
+        outputs = self._session.run(
+            method.name, inputs, uncopied_from=method.first_parameter, variant=variant, wide_gradients=True
+        )
         return autograd.differentiable(autograd.JointCall(method, where, self._loss_index), outputs, parameters)
 
     def _run_without_gradients(
