@@ -81,6 +81,15 @@ def test_dynamic_int_inputs_as_numbers_and_as_sizes():
             module([R(3, 8), given, 3])
 
 
+def test_a_dynamic_int_input_beside_a_delegate_is_refused():
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+    model, given = Fn(lambda s, x, n: s.layer(x) * n, layer=nn.Linear(4, 4)), (R(2, 4), 5)
+    program, _ = infer(model, given, dynamic=[None, Dim.DYNAMIC], lower=[XnnpackPartitioner()])
+    with pytest.raises(eg.Error, match=r"input 1 is a dynamic int.*as a tensor"):
+        eg.load(program.buffer)(*given)
+
+
 def test_a_float_that_was_fixed_at_export_must_be_the_same():
     x = R(2)
     module = check_export(infer(Fn(lambda _, x, factor, name: x * factor), (x, 1e-5, None)))
