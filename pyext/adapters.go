@@ -70,6 +70,17 @@ func BaseMismatch(request string) (string, error) {
 	})
 }
 
+// AdapterMetadata is what a copy of the weights in a map must keep of its metadata.
+func AdapterMetadata(data int64) (string, error) {
+	return answer(func() (map[string]string, error) {
+		kept := map[string]string{}
+		if base := handles.Get[*datamap.Map](data).Metadata(weights.BaseMetadata); base != "" {
+			kept[weights.BaseMetadata] = base
+		}
+		return kept, nil
+	})
+}
+
 // SupersededFiles lists what a Trainer's checkpoint must lose when it becomes a PEFT folder.
 func SupersededFiles(folder string) (string, error) {
 	return answerRequest(folder, func(folder []byte) ([]string, error) {

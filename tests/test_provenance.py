@@ -28,10 +28,12 @@ def saved(model, folder):
     """Returns what loads each form of it into another model."""
     randomize(model).save(folder / "trained.ptd")
     model.save_peft(folder / "peft", 16)
+    assert main(["convert", "--force", str(folder / "trained.ptd"), str(folder / "converted.safetensors")]) == 0
     torch.save(model.state_dict(), state := io.BytesIO())
     return [
         lambda other: other.load_adapter(folder / "trained.ptd"),
         lambda other: other.load_adapter(folder / "peft"),
+        lambda other: other.load_adapter(folder / "converted.safetensors"),
         lambda other: other.load_state_dict(torch.load(io.BytesIO(state.getvalue()))),
     ]
 

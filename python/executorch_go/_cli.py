@@ -17,9 +17,11 @@ from executorch_go._diff.command import diff
 from executorch_go._errors import Error
 from executorch_go._export.command import export
 from executorch_go._export.options import DTYPES, USUAL_MAX_LENGTH
-from executorch_go._files.datamap import read_entries
+from executorch_go._files.datamap import entries_of, open_map
+from executorch_go._files.loaders import sources_of
 from executorch_go._files.source import expanded
 from executorch_go._files.store import progress_bar, save_file
+from executorch_go._native import go
 from executorch_go._ship.command import USUAL_PROMPT, ship
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
@@ -61,9 +63,11 @@ def _run_diff(args: argparse.Namespace) -> int:
 
 
 def _run_convert(args: argparse.Namespace) -> int:
-    entries = read_entries(args.inputs)
+    sources = sources_of(args.inputs)
+    data = open_map(sources)
+    entries, metadata = entries_of(data, sources), go.adapter_metadata(data)
     with progress_bar(sum(entry.range.size for entry in entries.values())) as advance:
-        save_file(entries, args.output, _FORMATS[args.output.suffix.lower()], progress=advance)
+        save_file(entries, args.output, _FORMATS[args.output.suffix.lower()], progress=advance, metadata=metadata)
     return 0
 
 

@@ -204,6 +204,10 @@ def base_mismatch(request: messages.BasesRequest) -> str:
     return _ask(str, extension.pyext_BaseMismatch, _text(request))
 
 
+def adapter_metadata(data: Handle) -> dict[str, str]:
+    return _ask(dict[str, str], extension.pyext_AdapterMetadata, data.number)
+
+
 def superseded_files(folder: bytes) -> list[str]:
     return _ask(list[str], extension.pyext_SupersededFiles, _text(folder))
 
