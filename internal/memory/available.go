@@ -52,7 +52,9 @@ func availableOnLinux(root fs.FS) (free, swap int64) {
 
 // controller names the files of one version of control groups.
 type controller struct {
-	mount, limit, usage string
+	mount, usage string
+	// limits all count. A group that passes a "high" one is not killed, but is throttled until it barely moves.
+	limits []string
 	// cached names the counters of the page cache, which is given up before a limit is enforced.
 	cached []string
 }
@@ -60,23 +62,27 @@ type controller struct {
 var (
 	version1 = controller{
 		mount:  "sys/fs/cgroup/memory",
-		limit:  "memory.limit_in_bytes",
+		limits: []string{"memory.limit_in_bytes"},
 		usage:  "memory.usage_in_bytes",
 		cached: []string{"total_active_file", "total_inactive_file"},
 	}
 	version2 = controller{
 		mount:  "sys/fs/cgroup",
-		limit:  "memory.max",
+		limits: []string{"memory.max", "memory.high"},
 		usage:  "memory.current",
 		cached: []string{"active_file", "inactive_file"},
 	}
 	version1WithSwap = controller{
 		mount:  version1.mount,
-		limit:  "memory.memsw.limit_in_bytes",
+		limits: []string{"memory.memsw.limit_in_bytes"},
 		usage:  "memory.memsw.usage_in_bytes",
 		cached: version1.cached,
 	}
-	version2Swap = controller{mount: version2.mount, limit: "memory.swap.max", usage: "memory.swap.current"}
+	version2Swap = controller{
+		mount:  version2.mount,
+		limits: []string{"memory.swap.max", "memory.swap.high"},
+		usage:  "memory.swap.current",
+	}
 )
 
 // room is the least that a group or any above it has left. A container may see its own group only as the top one.
@@ -84,7 +90,13 @@ func (c controller) room(root fs.FS, group string) int64 {
 	room := int64(unlimited)
 	for group = path.Join("/", group); ; group = path.Dir(group) {
 		read := func(name string) map[string]int64 { return numbersIn(root, path.Join(c.mount, group, name)) }
-		if limit, isLimited := read(c.limit)[""]; isLimited && limit < unlimited {
+		limit := int64(unlimited)
+		for _, name := range c.limits {
+			if bytes, isSet := read(name)[""]; isSet {
+				limit = min(limit, bytes)
+			}
+		}
+		if limit < unlimited {
 			used, counters := read(c.usage)[""], read("memory.stat")
 			for _, name := range c.cached {
 				used -= counters[name]

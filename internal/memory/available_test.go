@@ -20,6 +20,25 @@ func TestTheTightestLimitCounts(t *testing.T) {
 			"sys/fs/cgroup/a/memory.current":   "6000\n",
 			"sys/fs/cgroup/a/memory.stat":      "anon 5500\nactive_file 200\ninactive_file 300\n",
 		}},
+		"version 2, throttled before its limit": {free: 3000, files: map[string]string{
+			"proc/self/cgroup":             "0::/\n",
+			"sys/fs/cgroup/memory.max":     "9000\n",
+			"sys/fs/cgroup/memory.high":    "4000\n",
+			"sys/fs/cgroup/memory.current": "1000\n",
+		}},
+		"version 2, limited before it is throttled": {free: 4000, files: map[string]string{
+			"proc/self/cgroup":          "0::/\n",
+			"sys/fs/cgroup/memory.max":  "4000\n",
+			"sys/fs/cgroup/memory.high": "9000\n",
+		}},
+		"version 2, with only a parent throttled": {free: 700, files: map[string]string{
+			"proc/self/cgroup":               "0::/a/b\n",
+			"sys/fs/cgroup/a/b/memory.high":  "max\n",
+			"sys/fs/cgroup/a/memory.max":     "max\n",
+			"sys/fs/cgroup/a/memory.high":    "1000\n",
+			"sys/fs/cgroup/a/memory.current": "500\n",
+			"sys/fs/cgroup/a/memory.stat":    "inactive_file 200\n",
+		}},
 		"version 1, in a container that sees its group as the top": {free: 1100, files: map[string]string{
 			"proc/self/cgroup":                           "3:cpu:/other\n2:blkio,memory:/docker/abc\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "2000\n",
@@ -58,6 +77,11 @@ func TestAGroupMayForbidSwap(t *testing.T) {
 	}
 	if _, swap := availableOnLinux(root); swap != 0 {
 		t.Errorf("version 2 allows %d", swap)
+	}
+	root["sys/fs/cgroup/memory.swap.max"].Data = []byte("max\n")
+	root["sys/fs/cgroup/memory.swap.high"] = &fstest.MapFile{Data: []byte("300\n")}
+	if _, swap := availableOnLinux(root); swap != 300 {
+		t.Errorf("version 2 allows %d before it throttles", swap)
 	}
 	root["proc/self/cgroup"].Data = []byte("2:memory:/\n")
 	if _, swap := availableOnLinux(root); swap != 100 {
