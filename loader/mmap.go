@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"executorch_go/fault"
+	"executorch_go/internal/guard"
 )
 
 // Mode says how an Mmap keeps loaded pages in memory. The numbers are ExecuTorch's.
@@ -138,7 +139,8 @@ func (m *Mmap) mapRange(descriptor uintptr, offset, size int64, private bool) (*
 	if err != nil {
 		return nil, fault.AccessFailed.Errorf("cannot map %d bytes of %q: %w", size, m.path, err)
 	}
-	return &Buffer{data: data[lead:], release: unmap}, nil
+	forget := guard.Register(m.path, data)
+	return &Buffer{data: data[lead:], release: func() { forget(); unmap() }}, nil
 }
 
 // Close implements Loader.
