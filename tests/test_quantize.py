@@ -164,6 +164,31 @@ def test_a_weight_that_does_not_fit_or_is_not_finite_is_named(tmp_path):
         assert not (tmp_path / "packed.ptd").exists()
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("algorithm", ["affine", "hqq_scale_only"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_an_extreme_weight_is_packed_as_torchao_does_unless_that_overflows(dtype, algorithm, bits, tmp_path):
+    weight, limits = R(3, 64).to(dtype), torch.finfo(dtype)
+    program, base = product_files(tmp_path, R(1, 64).to(dtype), weight)
+    output, refused = tmp_path / "packed.ptd", []
+    huge = [limits.max / share for share in (1, 1.0005, 1.1, 16, 2**12)]
+    for largest in [*huge, limits.tiny * 100, limits.tiny, limits.tiny * limits.eps]:
+        weight[1] = torch.linspace(-1, 1, 64) * largest
+        eg.save_ptd({"w": weight}, base)
+        output.unlink(missing_ok=True)
+        options = {"output": output, "bits": bits, "group_size": 32, "algorithm": algorithm, "progress": False}
+        expected = by_torchao(weight, bits, 32, algorithm).dequantize()
+        if expected.isfinite().all():
+            assert eg.quantize(program, base, **options).worst_error < 0.2
+            assert torch.equal(eg.load_ptd(output)["w"], expected)
+            continue
+        refused.append(largest)
+        with pytest.raises(eg.Error, match=r"row 1 of 'w' holds a magnitude of .* overflows .*--keep"):
+            eg.quantize(program, base, **options)
+        assert set(tmp_path.iterdir()) == {program, base}
+    assert set(refused) < set(huge) and (refused or algorithm != "affine")
+
+
 @pytest.mark.parametrize(
     ("offset", "form", "value", "message"),
     [

@@ -58,6 +58,8 @@ func largestMagnitude(weights []float32) float32 {
 	return math.Float32frombits(largest)
 }
 
+func areFinite(values []float32) bool { return largestMagnitude(values) <= math.MaxFloat32 }
+
 // affine computes in the weights' own dtype.
 type affine struct {
 	packed.Encoding

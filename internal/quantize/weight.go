@@ -95,7 +95,7 @@ func (r *row) read(number int) error {
 		return err
 	}
 	numbers.Widen(r.weights[:r.Columns], r.stored, r.DType)
-	if isFinite := largestMagnitude(r.weights) <= math.MaxFloat32; !isFinite {
+	if !areFinite(r.weights) {
 		return fault.InvalidArgument.Errorf("row %d of %s holds a NaN or an infinity, which no level stands for; "+
 			"if that is meant, spare the key with --keep", number, quote.Name(r.entry.Key))
 	}
@@ -153,6 +153,11 @@ func (w *weight) newLevelMaker() packed.RowMaker {
 
 		numbers.RoundAll(r.scales, w.DType)
 		w.Scale(levels, r.scales)
+		// This also finds a scale that is not finite, whose product with any level is not either.
+		if !areFinite(levels) {
+			return fault.InvalidArgument.Errorf("row %d of %s holds a magnitude of %g, which overflows %v when it is packed; "+
+				"if that is meant, spare the key with --keep", number, quote.Name(w.entry.Key), largestMagnitude(r.weights), w.DType)
+		}
 		w.misses[number] = missOf(levels, r.weights)
 		return nil
 	}
