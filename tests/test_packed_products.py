@@ -65,6 +65,22 @@ def test_products(dtype, transposed, path, tmp_path):
 
 
 @pytest.mark.usefixtures("exporter")
+def test_the_profile_counts_a_product_that_go_declines(tmp_path, monkeypatch):
+    needs_kernels()
+    x, weight = R(70, 256).bfloat16(), R(512, 256).bfloat16()
+    program, base = product_files(tmp_path, x, weight)
+    packed = eg.load(program, pack(program, base))
+    (other := tmp_path / "other").mkdir()
+    wide = eg.load(*product_files(other, R(2, 1024), R(1024, 1024)))
+    monkeypatch.setattr(native.Kernel, "run", lambda *_: False)
+    with torch.profiler.profile() as profile:
+        packed(x)
+        torch.vmap(wide)(R(3, 2, 1024))
+    declined = [event.name.rpartition("::")[2] for event in profile.events() if "::declined::" in event.name]
+    assert declined == ["packed_product", "expansion", "product"]
+
+
+@pytest.mark.usefixtures("exporter")
 def test_weights_in_16_bits_are_rounded_as_those_dtypes_do(path, tmp_path):
     for dtype in DTYPES[1:]:
         weight, x = R(64, 96).to(dtype), torch.eye(96, dtype=dtype)

@@ -8,6 +8,7 @@ import msgspec
 import torch
 
 from executorch_go import _planning
+from executorch_go._engine import fallbacks
 from executorch_go._engine.budget import Budget
 from executorch_go._engine.kernels import Kernels
 from executorch_go._engine.support import require_kernels
@@ -49,6 +50,7 @@ class BoundPlan:
         for presumed in self.presumed:
             for size, wanted in zip(inputs[presumed.position].shape, presumed.sizes, strict=True):
                 if size != (wanted if wanted >= 0 else lengths.setdefault(wanted, size or -1)):
+                    fallbacks.count("presumed_shapes")
                     return False
         return True
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from torch import Tensor
 
-from executorch_go._engine import arena, native
+from executorch_go._engine import arena, fallbacks, native
 from executorch_go._engine.inner import InnerPlan, WithInnerPlan
 from executorch_go._files import tensors
 from executorch_go._native.messages import Message, Step
@@ -25,6 +25,7 @@ class Fused(WithInnerPlan):
         call = msgspec.json.decode(step.settings, type=_Call)
         settings = bytes(call.kernel)
         self._kernel = kernels.setdefault(settings, native.Kernel(step.kernel, settings))
+        self._name = step.kernel
         self._operands = call.operands
         self._spread = step.spread
         self._allocators = [_allocator(step, position) for position in range(len(step.results))]
@@ -32,6 +33,7 @@ class Fused(WithInnerPlan):
     def __call__(self, *arguments: Any) -> Any:
         results = None if self.is_watched or not native.is_usable() else self._run_natively(arguments)
         if results is None:
+            fallbacks.count(self._name)
             results = self.inner.run(arguments)
         return results if self._spread else results[0]
 

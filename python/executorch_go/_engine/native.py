@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from executorch_go import _torch_private
+from executorch_go._engine import fallbacks
 from executorch_go._files import tensors
 from executorch_go._native import go, runtime
 
@@ -32,6 +33,14 @@ def openmp() -> int:
         libraries.insert(0, ctypes.CDLL(None))
     entries = [library[name] for library in libraries if hasattr(library, name)]
     return (ctypes.cast(entries[0], ctypes.c_void_p).value or 0) if entries else 0
+
+
+def team() -> int:
+    """The entry for one run of a kernel."""
+    entry = openmp()
+    if not entry:
+        fallbacks.count("openmp")
+    return entry
 
 
 def tensors_show_memory() -> bool:
@@ -72,4 +81,4 @@ class Kernel:
         except KeyError:
             return False
         packed = array.array("q", words)
-        return go.run_kernel(self._handle, *packed.buffer_info(), openmp(), torch.get_num_threads())
+        return go.run_kernel(self._handle, *packed.buffer_info(), team(), torch.get_num_threads())

@@ -9,7 +9,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine import arena, native
+from executorch_go._engine import arena, fallbacks, native
 from executorch_go._files import tensors
 from executorch_go._native.messages import Message, Step
 
@@ -109,7 +109,8 @@ class Product:
         if x.shape[-1] != depth:
             raise ValueError(f"rows of {x.shape[-1]} elements cannot be multiplied by a matrix of {depth} x {width}")
         rows = x.reshape(-1, depth)
-        in_go = self._settings.native and x.is_cpu and native.is_usable()
+        is_for_go = self._settings.native and x.is_cpu
+        in_go = is_for_go and native.is_usable()
         shape = (len(rows), width)
         y = (
             arena.empty(shape, x.dtype, handed_out=self._handed_out)
@@ -117,6 +118,8 @@ class Product:
             else rows.new_empty(shape)
         )
         if not (in_go and self._multiply.run((*matrix.for_go(), rows, y))):
+            if is_for_go:
+                fallbacks.count("packed_product")
             self._in_panels(y, rows, matrix, in_go)
         return y.view(*x.shape[:-1], width)
 
@@ -139,12 +142,18 @@ class Product:
 
     def _go_expands(self, matrix: Matrix, dtype: torch.dtype) -> bool:
         row = torch.empty(1, matrix.columns, dtype=dtype, device="cpu")
-        return self._expand.run((*matrix.row_range(0, 1).for_go(), row))
+        return self._run_expansion(matrix.row_range(0, 1), row)
+
+    def _run_expansion(self, matrix: Matrix, elements: Tensor) -> bool:
+        is_done = self._expand.run((*matrix.for_go(), elements))
+        if not is_done:
+            fallbacks.count("expansion")
+        return is_done
 
     def _expanded(self, part: Matrix, dtype: torch.dtype, room: Tensor | None) -> Tensor:
         if room is not None:
             panel = room[: len(part.levels) * part.columns].view(-1, part.columns)
-            if self._expand.run((*part.for_go(), panel)):
+            if self._run_expansion(part, panel):
                 return panel
         return part.expanded().to(dtype)
 

@@ -8,7 +8,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine import arena, native
+from executorch_go._engine import arena, fallbacks, native
 from executorch_go._files import tensors
 from executorch_go._native import go
 from executorch_go._native.messages import Message, Step
@@ -40,7 +40,7 @@ def multiply(x: Tensor, weight: Tensor) -> Tensor:
         dtype=tensors.name_of(weight.dtype),
         sizes=(rows, depth, width),
         transposed=not weight.is_contiguous(),
-        openmp=native.openmp(),
+        openmp=native.team(),
         threads=torch.get_num_threads(),
     )
     return y
@@ -65,11 +65,9 @@ class _Product:
     def _provider(self, x: Tensor, weight: Tensor) -> Provider:
         is_transposed = weight.stride() == (1, weight.shape[0])
         providers = self._settings.transposed if is_transposed else self._settings.row_major
-        provider = providers.few if x.shape[0] <= providers.limit else providers.many
-        is_strided = not is_transposed and not weight.is_contiguous()
-        return "aten" if not native.is_usable() or (provider == "ours" and is_strided) else provider
+        return providers.few if x.shape[0] <= providers.limit else providers.many
 
-    def _ours(self, x: Tensor, weight: Tensor) -> Tensor | None:
+    def _ours(self, x: Tensor, weight: Tensor, *, is_scaled: bool = False) -> Tensor | None:
         """None if ATen should compute the product in memory of its own."""
         # Go reads through pointers, so operands that are not as a damaged file declared them go to ATen, for its error.
         are_matrices = x.dim() == weight.dim() == 2 and x.shape[1] == weight.shape[0] and x.numel() and weight.numel()
@@ -77,10 +75,17 @@ class _Product:
         if not (are_matrices and dtypes_fit):
             return None
         provider = self._provider(x, weight)
-        if provider == "ours":
-            return multiply(x, weight)
         if provider == "aten":
             return None
+        y = self._in_go(provider, x, weight) if native.is_usable() and not is_scaled else None
+        if y is None:
+            fallbacks.count("product")
+        return y
+
+    def _in_go(self, provider: Provider, x: Tensor, weight: Tensor) -> Tensor | None:
+        if provider == "ours":
+            is_dense = weight.is_contiguous() or weight.stride() == (1, weight.shape[0])
+            return multiply(x, weight) if is_dense else None
         y = self._empty((x.shape[0], weight.shape[1]), x.dtype)
         return y if self._panels.run((x, weight, y)) else None
 
@@ -89,7 +94,7 @@ class _Product:
         return torch.mm(x, _widened(weight, x), out=self._room_for(x, weight)) if y is None else y
 
     def addmm(self, bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
-        y = self._ours(x, weight) if beta == 1 == alpha else None
+        y = self._ours(x, weight, is_scaled=beta != 1 or alpha != 1)
         if y is None:
             return torch.addmm(bias, x, _widened(weight, x), beta=beta, alpha=alpha, out=self._room_for(x, weight))
         return y.add_(bias)
