@@ -65,5 +65,10 @@ class BadValueError(Error, ValueError):
     pass
 
 
+def out_of_memory(where: str, detail: str) -> Error:
+    """accelerate tries a smaller batch after a `RuntimeError` whose only argument holds " out of memory."."""
+    return Error(f"{where} is out of memory. {detail}", Code.MEMORY_ALLOCATION_FAILED)
+
+
 def type_name(value: object) -> str:
     return "None" if value is None else type(value).__name__

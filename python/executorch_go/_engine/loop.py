@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from executorch_go._engine.binding import Block, Call, describe
-from executorch_go._errors import Code, Error
+from executorch_go._errors import Code, Error, out_of_memory, type_name
 from executorch_go._native.messages import Step
 
 
@@ -20,7 +20,10 @@ def run(blocks: list[Block], slots: list[Any], where: str) -> None:
     except _StepError as failed:
         failure = failed.__cause__
         assert isinstance(failure, Exception)
-        raise Error(f"{where} failed at {failed}: {failure}", _code_of(failure)) from failure
+        if _is_lack_of_memory(failure):
+            raise out_of_memory(where, f"It failed at {failed}: {str(failure) or type_name(failure)}") from failure
+        code = failure.code if isinstance(failure, Error) else Code.INVALID_ARGUMENT
+        raise Error(f"{where} failed at {failed}: {failure}", code) from failure
 
 
 def run_steps(blocks: list[Block], slots: list[Any]) -> None:
@@ -75,9 +78,7 @@ def _holds(condition: object) -> bool:
     return condition
 
 
-def _code_of(failure: Exception) -> int:
-    if isinstance(failure, Error):
-        return failure.code
-    if isinstance(failure, MemoryError | torch.cuda.OutOfMemoryError) or "can't allocate memory" in str(failure):
-        return Code.MEMORY_ALLOCATION_FAILED
-    return Code.INVALID_ARGUMENT
+def _is_lack_of_memory(failure: Exception) -> bool:
+    # For the CPU, torch raises a plain RuntimeError. Its words differ on Windows, and for C++'s own allocations.
+    words = ("can't allocate memory", "DefaultCPUAllocator: not enough memory", "std::bad_alloc")
+    return isinstance(failure, MemoryError | torch.cuda.OutOfMemoryError) or any(text in str(failure) for text in words)
