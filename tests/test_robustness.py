@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 
 import pytest
@@ -12,6 +13,7 @@ from torch import nn
 
 import executorch_go as eg
 from executorch_go._cli import main
+from executorch_go._engine import loop
 from executorch_go._native import go
 
 PHI3 = "phi3_lora_split"
@@ -77,6 +79,22 @@ def test_overwritten_while_loaded(change, tmp_path):
         """,
         tmp_path,
     )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows denies the write")
+def test_a_write_during_a_call_is_an_error(tmp_path, monkeypatch):
+    program, (adapter, base) = files(PHI3, tmp_path)
+    model, run = eg.load(program, [base, adapter]), loop.run
+
+    def run_during_a_write(*arguments):
+        with base.open("r+b") as file:
+            file.seek(-4, os.SEEK_END)
+            file.write(bytes(4))
+        run(*arguments)
+
+    monkeypatch.setattr(loop, "run", run_during_a_write)
+    with pytest.raises(eg.Error, match=r"base.ptd' changed since it was loaded"):
+        model(*calls(PHI3)[0]["inputs"])
 
 
 def test_replaced_or_deleted_files_keep_working(tmp_path):

@@ -200,6 +200,8 @@ class Session:
                 if better:
                     raise better from failure.__cause__
                 raise
+            # A write during the call would have mixed old weights with new ones.
+            self.program.sources.check_unchanged()
 
             if method.trains and not wide_gradients and not variant.user_outputs_only:
                 _narrow_gradients(method, outputs)
