@@ -168,6 +168,19 @@ def test_keys_may_be_numpys_strings(path):
     assert target.tolist() == [1, 1] and list(eg.load_ptd(path)) == ["a"]
 
 
+def test_bytes_are_not_loaded_where_they_would_read_as_other_numbers(path):
+    image = torch.randn(1, 2, 3, 4).bfloat16().contiguous(memory_format=torch.channels_last)
+    eg.save_ptd({"image": image}, path)
+    with eg.DataMap(path) as data:
+        for unsuited in (torch.zeros_like(image, dtype=torch.float16), np.zeros(24), image.contiguous().zero_()):
+            with pytest.raises(eg.Error, match=r"key 'image' .* but the destination .* copy from get"):
+                data.load_into("image", unsuited)
+            assert not unsuited.any()
+        data.load_into("image", same := torch.empty_like(image))
+        data.load_into("image", raw := torch.empty(48, dtype=torch.uint8))
+    assert torch.equal(same, image) and torch.equal(raw.view(torch.bfloat16), image.permute(0, 2, 3, 1).flatten())
+
+
 def test_a_pending_conjugation_is_stored(path):
     eg.save_ptd({"z": torch.tensor([1 + 2j]).conj()}, path)
     assert eg.load_ptd(path)["z"].tolist() == [1 - 2j]

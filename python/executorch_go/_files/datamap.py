@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from executorch_go._errors import BadKeyError, Code, Error
 from executorch_go._files import memory
-from executorch_go._files.destination import writable_bytes
+from executorch_go._files.destination import require_suited, writable_bytes
 from executorch_go._files.loaders import Closing, DataPaths, sources_of
 from executorch_go._files.source import FileSource, Range, Source, Sources
 from executorch_go._layout import TensorLayout
@@ -156,12 +156,15 @@ class DataMap(Closing):
 
         Raises:
             Error: If the map is closed, or the destination is too small, read-only, not contiguous or not on the CPU.
+                Also if it has another floating-point dtype than the value, or its shape in another memory order.
             KeyError: If there is no such key.
             TypeError: If the destination is neither a tensor nor a buffer of numbers.
         """
-        self._entry(key)
+        layout = self._entry(key).layout
         handle, _ = self._open()
         target = writable_bytes(destination)
+        if layout is not None:
+            require_suited(destination, layout, key)
         go.data_load_into(handle, key, memory.address_of(target), target.size)
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from executorch_go._errors import BadTypeError, Error
 from executorch_go._files import memory
+from executorch_go._layout import TensorLayout, strides_of
 
 
 def writable_bytes(destination: memory.BytesLike) -> memory.ByteArray:
@@ -20,3 +21,19 @@ def writable_bytes(destination: memory.BytesLike) -> memory.ByteArray:
     if isinstance(destination, np.ndarray) and destination.dtype.hasobject:
         raise BadTypeError("the destination holds Python objects, not numbers")
     return np.frombuffer(view if view.nbytes else bytearray(), np.uint8)
+
+
+def require_suited(destination: memory.BytesLike, layout: TensorLayout, key: str) -> None:
+    """Refuses an array in which a tensor's bytes would read as other numbers. One of integers may stand for bytes."""
+    if memory.is_tensor(destination):
+        dtype, strides = str(destination.dtype).removeprefix("torch."), destination.stride()
+    elif isinstance(destination, np.ndarray):
+        dtype, strides = destination.dtype.name, tuple(step // destination.itemsize for step in destination.strides)
+    else:
+        return
+    if dtype != layout.dtype and "int" not in dtype:
+        raise Error(f"key {key!r} is {layout}, but the destination is {dtype}; copy from get() to convert it")
+    if dtype == layout.dtype and tuple(destination.shape) == layout.sizes and 0 not in layout.sizes:
+        stored = strides_of(layout.sizes, layout.dim_order)
+        if any(size > 1 and have != want for size, have, want in zip(layout.sizes, strides, stored, strict=True)):
+            raise Error(f"key {key!r} has strides {stored}, but the destination has {list(strides)}; copy from get()")
