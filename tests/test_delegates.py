@@ -16,6 +16,7 @@ from torch.export.experimental import _export_forward_backward
 
 import executorch_go as eg
 from executorch_go._cli import main
+from executorch_go._engine import delegates
 
 LLM = ROOT / "tests/data/llms/export_llm_xnnpack.pte"
 
@@ -112,6 +113,18 @@ def test_no_private_copy_of_the_files_is_kept(split, tmp_path):
 
 def token(model, number, position):
     return model(torch.tensor([[number]]), torch.tensor([position]))
+
+
+def test_a_backend_that_may_hide_state_is_not_copied_after_a_call(monkeypatch):
+    model, given = eg.load(*files("delegated_xnnpack")), calls("delegated_xnnpack")[0]["inputs"]
+    expected = model(*given)
+    assert_same(copy.deepcopy(model)(*given), expected)
+    monkeypatch.setattr(delegates, "_STATELESS_BACKENDS", frozenset())
+    model(*given)
+    with pytest.raises(eg.Error, match="cannot be copied or pickled"):
+        copy.deepcopy(model)
+    model.reset_state()
+    assert_same(copy.deepcopy(model)(*given), expected)
 
 
 def test_state_is_reset_and_never_copied_in_silence():

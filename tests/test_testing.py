@@ -149,18 +149,21 @@ def test_bundled_cases_as_pytest_cases(pytester):
     result.stdout.fnmatch_lines(["*'output.0': 1 of 2 elements differ*got 40, expected 40.5*", "FAILED*forward-2*"])
 
 
-def test_a_bundled_case_may_expect_only_the_loss():
+def test_a_bundled_case_may_expect_only_the_loss_but_not_nothing():
     from executorch.devtools.bundled_program import config, core, serialize
     from make_programs import train
 
     model = Fn(lambda s, x: s.net(x).sum() + s.seen.add_(1), net=torch.nn.Linear(2, 1), seen=torch.zeros(()))
     program, recorded = train(model, (R(2),), (R(2),))
     cases = [config.MethodTestCase(call["inputs"], call["outputs"][:1]) for call in recorded[:2]]
+    cases.append(config.MethodTestCase(recorded[0]["inputs"], None))
     bundle = core.BundledProgram(program, [config.MethodTestSuite("forward", cases)])
-    loaded = eg.testing.bundled_cases(serialize.serialize_from_bundled_program_to_flatbuffer(bundle))
+    *loaded, empty = eg.testing.bundled_cases(serialize.serialize_from_bundled_program_to_flatbuffer(bundle))
     assert list(map(str, loaded)) == ["forward-0", "forward-1"]
     for case in reversed(loaded):
         case.check()
+    with pytest.raises(AssertionError, match="expects no outputs"):
+        empty.check()
 
 
 def test_assert_matches_eager():

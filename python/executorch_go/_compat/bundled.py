@@ -25,6 +25,8 @@ def run_case(
     """Returns the outputs and how they differ. A case may expect only the first outputs, such as a loss."""
     program = session.program
     outputs = session.run(case.method, loaded(program, case.inputs))
+    if outputs and not case.expected:
+        return outputs, ["it expects no outputs, so it can check nothing; bundle it with expected_outputs"]
     if len(case.expected) > len(outputs):
         return outputs, [f"it expects {len(case.expected)} outputs, and the method has {len(outputs)}"]
     names = output_names(program.method(case.method))

@@ -29,6 +29,10 @@ def checked_options(given: object) -> BackendOptions:
     return {backend: dict(options) for backend, options in given.items()}
 
 
+# Any other backend may keep state that the program does not show.
+_STATELESS_BACKENDS = frozenset({"XnnpackBackend"})
+
+
 class DelegatedProgram:
     """The runtime's own module for a program, with all its state."""
 
@@ -79,7 +83,7 @@ class DelegatedProgram:
 
         where = self.program.where(method)
         llm_inputs.require_safe_for_runtime(self.program, method, inputs)
-        self.has_state |= method.keeps_state or method.trains
+        self.has_state |= method.keeps_state or method.trains or not _STATELESS_BACKENDS.issuperset(method.backends)
         outputs = attempt(where, work)
         # On request, ExecuTorch 1.6 gives results of its own kind.
         return [foreign.adopted(output, where) for output in outputs]
