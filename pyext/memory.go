@@ -2,12 +2,14 @@ package pyext
 
 import (
 	"math"
+	"runtime/debug"
 	"sync"
 
 	"github.com/dustin/go-humanize"
 
 	"executorch_go/fault"
 	"executorch_go/internal/memory"
+	"executorch_go/internal/onednn"
 	"executorch_go/internal/quote"
 	"executorch_go/pyext/internal/handles"
 )
@@ -47,6 +49,7 @@ type memoryMessage struct {
 	HeldBytes   int64           `json:"held_bytes"`
 	WeightBytes int64           `json:"weight_bytes"`
 	IsExact     bool            `json:"is_exact"`
+	ShapesVary  bool            `json:"shapes_vary"`
 }
 
 type fitRequest struct {
@@ -61,13 +64,23 @@ type fitRequest struct {
 func FitMemory(planners int64, request string) (string, error) {
 	return answerRequest(request, func(request fitRequest) (memory.Schedule, error) {
 		planner := handles.Get[*shelf](planners).get(request.Planner)
-		return planner.Fit(request.Shapes, request.Threads, request.Limit), nil
+		fitted := planner.Fit(request.Shapes, request.Threads, request.Limit)
+		// Memory is then short, and Go would keep what the search has freed for minutes.
+		if fitted.Steps != nil {
+			debug.FreeOSMemory()
+		}
+		return fitted, nil
 	})
 }
 
 // MemoryRoom says how much more memory the process can have.
 func MemoryRoom(weightBytes int64) (string, error) {
 	return answer(func() (memory.Room, error) { return memory.RoomNow(weightBytes), nil })
+}
+
+// OneDNNControls looks into torch's library, which is loaded at base.
+func OneDNNControls(path string, base uintptr) (string, error) {
+	return answerRequest(path, func(path []byte) (onednn.Controls, error) { return onednn.Find(string(path), base) })
 }
 
 // ParseBytes reads a size such as "2GiB" or "500 MB".

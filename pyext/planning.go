@@ -113,6 +113,7 @@ func (o runnerOptions) shelve(plan *schedule.Plan) *memoryMessage {
 		HeldBytes:   planner.HeldBytes,
 		WeightBytes: planner.WeightBytes,
 		IsExact:     planner.IsExact,
+		ShapesVary:  planner.ShapesVary,
 	}
 }
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import platform
 import random
 import re
 from pathlib import Path
@@ -46,7 +47,7 @@ def test_the_limit_changes_no_bit(name, plan, tmp_path, steps_run):
     inputs = batch(random.Random(0))
     expected, generator = step(load(name, tmp_path, plan), inputs), torch.get_rng_state()
     least, peak, counts = least_limit(name, tmp_path, inputs, plan), summary(name, plan)["peak_bytes"], []
-    for limit in (peak, (peak + least) // 2, least):
+    for limit in (2 * peak, (peak + least) // 2, least):
         torch.testing.assert_close(
             step(load(name, tmp_path, plan, memory_limit=limit), inputs), expected, rtol=0, atol=0
         )
@@ -84,6 +85,30 @@ def test_the_least_limit_is_for_the_call_at_hand_and_comes_before_any_work(tmp_p
     step(model, short)
     step(load("usual", tmp_path), short)
     assert steps_run[0] == steps_run[-1]
+
+
+def test_accelerate_takes_a_refusal_as_a_call_for_a_smaller_batch(tmp_path):
+    from accelerate.utils import find_executable_batch_size
+
+    decoders.eager("usual", tmp_path)
+    inputs = batch(random.Random(0))
+    model = load("usual", tmp_path, memory_limit=least_limit("usual", tmp_path, [x[:2] for x in inputs]))
+
+    @find_executable_batch_size(starting_batch_size=3)
+    def train(rows):
+        model(*(x[:rows] for x in inputs)).backward()
+        return rows
+
+    assert train() == 2
+
+
+@pytest.mark.parametrize("allocate", [bytearray, lambda size: torch.empty(size, dtype=torch.uint8)])
+def test_a_failed_allocation_reads_as_a_refusal_does(allocate, tmp_path, monkeypatch):
+    decoders.eager("dropout", tmp_path)
+    monkeypatch.setattr(noise, "mask", lambda *_: allocate(2**62))
+    with pytest.raises(eg.Error, match=r" out of memory\. It failed at instruction \d+ .*: \S") as failure:
+        load("dropout", tmp_path)(*batch(random.Random(0)))
+    assert failure.value.code == 0x21
 
 
 def test_a_copy_keeps_the_limit(tmp_path):
@@ -175,6 +200,65 @@ def test_a_call_that_is_short_of_memory_gives_freed_pages_back(monkeypatch):
     assert left < limit * 0.6
 
 
+@linux_only
+def test_the_limit_holds_while_shapes_vary(tmp_path):
+    decoders.needs_kernels()
+    output = run_isolated(
+        """
+        import pathlib, re, torch, decoders, executorch_go as eg
+        from executorch_go import load
+
+        def anonymous_bytes():
+            return int(re.search(r"RssAnon:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) * 1024
+
+        folder, program = pathlib.Path(sys.argv[1]), decoders.FOLDER / "many_rows.pte"
+        decoders.eager("many_rows", folder)
+        limit, before = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"], anonymous_bytes()
+        model = load(program, folder / "weights.ptd", memory_limit=limit)
+        for shape in [(256, 160), (12, 160), (200, 9), (50, 77), (3, 5), (90, 100), (13, 150)]:
+            ids = torch.randint(100, shape)
+            model(ids, ids, ids).backward()
+            print((anonymous_bytes() - before) / limit)
+        """,
+        tmp_path,
+    )
+    assert max(map(float, output.split())) < 1
+
+
+@linux_only
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN keeps less elsewhere")
+def test_a_limit_bounds_onednns_caches_though_they_are_in_use(tmp_path, monkeypatch):
+    for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        monkeypatch.delenv(name, raising=False)
+    output = run_isolated(
+        """
+        import pathlib, random, re, torch, decoders
+
+        def anonymous_bytes():
+            return int(re.search(r"RssAnon:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) * 1024
+
+        def growth_over(lengths):
+            before = anonymous_bytes()
+            for length in lengths:
+                # Unlike torch.mm, this reaches oneDNN on a processor without bfloat16 instructions too.
+                y = torch.ops.mkldnn._linear_pointwise(torch.ones(length, 70), torch.ones(70, 70), None, "none", [], "")
+                assert y.eq(70).all()
+            return (anonymous_bytes() - before) / len(lengths)
+
+        folder = pathlib.Path(sys.argv[1])
+        decoders.eager("usual", folder)
+        growth_over([2])
+        for limit, first in [("4GiB", 10), ("24MiB", 100)]:
+            decoders.load("usual", folder, memory_limit=limit)(*decoders.batch(random.Random(0), 1, 5))
+            growth_over(range(first, first + 40))
+            print(growth_over(range(first + 40, 3 * first + 60)))
+        """,
+        tmp_path,
+    )
+    with_room, without = map(float, output.split())
+    assert with_room > 2**14 and without < with_room / 10
+
+
 def test_a_nan_is_traced_into_a_kernel_before_which_pages_are_given_back(tmp_path):
     decoders.eager("many_rows", tmp_path)
     ids = torch.randint(make_decoders.WORDS, (make_decoders.STYLES["many_rows"].max_batch, make_decoders.MAX_LENGTH))
@@ -207,6 +291,15 @@ def test_a_traceback_does_not_keep_the_arenas_pages():
     with pytest.raises(KeyboardInterrupt) as kept:
         arena.Pool().run(2**26, work)
     assert anonymous_mebibytes() < kept.value.args[0] - 48
+
+
+@linux_only
+def test_a_shrunken_arena_keeps_only_its_first_pages():
+    pool, size = arena.Pool(), 2**22
+    pool.run(size, lambda: [arena.empty([size], torch.uint8).fill_(1).sum()])
+    pool.shrink(size // 2)
+    (rest,) = pool.run(size, lambda: [arena.empty([size], torch.uint8)[size // 2 :]])
+    assert not rest.any()
 
 
 def test_the_arena_reuses_memory_only_once_no_view_of_it_is_left():

@@ -1,8 +1,14 @@
+import collections
+import random
+
+import decoders
 import pytest
 import torch
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
+from executorch_go._engine import arena, budget, native
+from executorch_go._native import go
 
 LAYER = FORMATS / "embedded_1.4.pte"
 
@@ -43,3 +49,42 @@ def test_anomaly_detection_names_the_first_nan():
         with pytest.raises(eg.Error, match=rf"instruction \d+ \(aten::mm.out\): it made a NaN.*{name}"):
             model(*given)
     assert model(*given).isnan()
+
+
+def declined_in(work):
+    with torch.profiler.profile() as profile:
+        work()
+    prefix = "executorch_go::declined::"
+    return collections.Counter(e.name.removeprefix(prefix) for e in profile.events() if e.name.startswith(prefix))
+
+
+@pytest.fixture
+def decoder(tmp_path):
+    decoders.needs_kernels()
+    decoders.eager("usual", tmp_path)
+    return decoders.load("usual", tmp_path, large_bytes=2**14), decoders.batch(random.Random(0))
+
+
+def test_the_profile_counts_each_call_that_a_kernel_declines(decoder, monkeypatch):
+    (model, given), runs = decoder, []
+    assert not declined_in(lambda: model(*given))
+    monkeypatch.setattr(go, "run_kernel", lambda *_: runs.append(None) or False)
+    declined = declined_in(lambda: model(*given))
+    assert declined["attention"] == 6 and declined["attention"] + declined["rows"] == len(runs)
+
+
+def test_the_profile_counts_what_a_transform_rules_out(decoder, monkeypatch):
+    model, given = decoder
+    monkeypatch.setattr(budget, "_NEGLIGIBLE_BYTES", 0)
+    with torch.no_grad():
+        declined = declined_in(lambda: torch.vmap(model)(*(x[None] for x in given)))
+    assert declined["attention"] == 3 and declined["memory_limit"] == 1
+
+
+def test_the_profile_counts_other_fallbacks(decoder, monkeypatch):
+    model, (ids, mask, labels) = decoder
+    assert declined_in(lambda: model(ids, mask[:1], labels))["presumed_shapes"] == 1
+    full = declined_in(lambda: arena.Pool().run(1, lambda: [arena.empty([2**20], torch.uint8)]))
+    assert full == declined_in(lambda: arena.Pool().run(2**62, list)) == {"arena": 1}
+    monkeypatch.setattr(native, "openmp", lambda: 0)
+    assert set(declined_in(lambda: model(ids, mask, labels))) == {"openmp"}

@@ -7,11 +7,13 @@ type Schedule struct {
 	// Peak is the private memory that the model is expected to need, and Pooled the part of it that is the arena.
 	Peak   int64 `json:"peak"`
 	Pooled int64 `json:"pooled"`
-	// Steps is empty for the plan's own order.
+	// Steps is empty for the plan's own order with no trims.
 	Steps []Step `json:"steps,omitempty"`
 
 	// remade is the most that repeated steps hold at once.
 	remade int64
+	// other is the most that PyTorch's allocator has given out.
+	other int64
 }
 
 // The arena is this fraction larger than its contents, for the gaps between them.
@@ -26,8 +28,15 @@ func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 	s := p.sizedBy(ir.MeasureFor(inputs), threads)
 	best := s.scheduleOf(s.ownOrder())
 	best.Steps = nil
-	if best.Peak <= limit || p.forward == 0 {
+	if p.forward == 0 || best.Peak+best.untrimmedBytes() <= limit {
 		return best
+	}
+	trimmed := s.trimmed(best)
+	if trimmed.Steps != nil {
+		limit -= limit / betweenTrimsShare
+	}
+	if best.Peak <= limit {
+		return trimmed
 	}
 
 	fitted := s.repeating(best, limit)
@@ -50,5 +59,6 @@ func (s *sized) repeating(own Schedule, limit int64) Schedule {
 func (s *sized) scheduleOf(order []Step) Schedule {
 	peak := s.simulate(order)
 	pooled := peak.pooled + peak.pooled/gapShare
-	return Schedule{Peak: pooled + peak.other + s.working + s.HeldBytes + s.gradientBytes, Pooled: pooled, Steps: order, remade: peak.remade}
+	lasting := s.HeldBytes + s.gradientBytes + s.working + s.oneDNNBytes
+	return Schedule{Peak: pooled + peak.other + lasting, Pooled: pooled, Steps: order, remade: peak.remade, other: peak.other}
 }

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"executorch_go/internal/fixtures"
@@ -10,6 +11,8 @@ import (
 	"executorch_go/internal/ops"
 	"executorch_go/internal/passes"
 	"executorch_go/internal/schedule"
+	"executorch_go/matmul"
+	"executorch_go/tensor"
 )
 
 const (
@@ -81,7 +84,7 @@ func TestALowerLimitRepeatsMore(t *testing.T) {
 		t.Errorf("the least peak is %d tensors", least.Peak/tensorBytes)
 	}
 	for limit := int64(layers+2) * tensorBytes; limit >= least.Peak; limit -= tensorBytes {
-		fitted := p.Fit(nil, 1, limit)
+		fitted := p.Fit(nil, 1, limit+limit/(betweenTrimsShare-1))
 		if fitted.Peak > limit || len(fitted.Steps) <= steps {
 			t.Errorf("for %d bytes, %d steps take %d", limit, len(fitted.Steps), fitted.Peak)
 		}
@@ -107,6 +110,37 @@ func TestOnlyWhatAsksTheAllocatorForMuchIsTrimmedFor(t *testing.T) {
 	// At the full length, each tensor is about a tenth of the peak.
 	if few, some, many := trimsFor(1<<16), trimsFor(length/16), trimsFor(length); few != 0 || some == 0 || many < max(2*some, 2*layers) {
 		t.Errorf("got %d, %d and %d trims", few, some, many)
+	}
+}
+
+func TestACallNearItsLimitIsTrimmedButRepeatsNothing(t *testing.T) {
+	p := chain("aten::sin.out")
+	own := p.Fit(nil, 1, math.MaxInt64)
+	near, far := p.Fit(nil, 1, own.Peak+own.Peak/8), p.Fit(nil, 1, 2*own.Peak)
+	trims := slices.ContainsFunc(near.Steps, func(next Step) bool { return next.Trims })
+	if !trims || len(near.Steps) != len(p.steps) || near.Peak != own.Peak || far.Steps != nil {
+		t.Errorf("got %+v and %+v", near, far)
+	}
+	checkOrder(t, p, near.Steps)
+	if nearer := p.Fit(nil, 1, own.Peak); nearer.Peak > own.Peak-own.Peak/betweenTrimsShare {
+		t.Errorf("a peak of %d leaves the allocator too little of %d", nearer.Peak, own.Peak)
+	}
+}
+
+func TestOneDNNsCachesCountWhereItGetsTheProducts(t *testing.T) {
+	defer func() { choose = matmul.Choose }()
+	peakWith := func(provider matmul.Provider, dtype tensor.DType) int64 {
+		choose = func(tensor.DType, int, int, int, bool) matmul.Provider { return provider }
+		var b methods.Builder
+		x, y := b.Input(b.Tensor(8, 8)), b.Tensor(8, 8)
+		b.Values[x].Tensor.DType, b.Values[y].Tensor.DType = dtype, dtype
+		b.Outputs = []int{x, b.Call(ops.MM, y, x, x)}
+		return plannerOf(&b).Fit(nil, 1, math.MaxInt64).Peak
+	}
+	for dtype, more := range map[tensor.DType]int64{tensor.BFloat16: oneDNNBytes, tensor.Float32: 0} {
+		if got := peakWith(matmul.ATen, dtype) - peakWith(matmul.Ours, dtype); got != more {
+			t.Errorf("%v takes %d more bytes", dtype, got)
+		}
 	}
 }
 

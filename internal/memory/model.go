@@ -32,8 +32,11 @@ type Planner struct {
 	HeldBytes, WeightBytes int64
 	// gradientBytes is for the gradients of earlier calls, which those of this one are added to.
 	gradientBytes int64
+	oneDNNBytes   int64
 	// IsExact means that every size follows from those of the inputs.
 	IsExact bool
+	// ShapesVary means that a step may see other shapes in each call.
+	ShapesVary bool
 }
 
 type slot struct {
@@ -73,6 +76,9 @@ const (
 func New(plan *schedule.Plan, options Options) *Planner {
 	p := newPlanner(plan, options)
 	p.HeldBytes = runtimeBytes + bytesPerStep*int64(len(plan.Steps))
+	if slices.ContainsFunc(plan.Steps, func(s schedule.Step) bool { return reachesOneDNN(s.Node) }) {
+		p.oneDNNBytes = oneDNNBytes
+	}
 	for position, output := range plan.Graph.Outputs {
 		if value := plan.Slots[plan.Outputs[position]].Value; output.IsGradient && value.Tensor != nil {
 			p.gradientBytes += value.Tensor.Bytes()
@@ -100,6 +106,8 @@ func New(plan *schedule.Plan, options Options) *Planner {
 		p.forward = 1 + slices.IndexFunc(plan.Steps, func(s schedule.Step) bool { return s.Node == last })
 	}
 	p.IsExact = p.IsExact && isStraight
+	// Tiles leave out the rows whose labels are ignored.
+	p.ShapesVary = !plan.Static || slices.ContainsFunc(p.steps, func(s step) bool { return s.tiles != nil })
 	return p
 }
 

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from executorch_go import _planning
+from executorch_go._engine import fallbacks
 
 _CPU = torch.device("cpu")
 _current: contextvars.ContextVar["_Arena | None"] = contextvars.ContextVar("arena", default=None)
@@ -89,6 +90,11 @@ class _Arena:
         for start, end in self._gaps:
             self._advise("MADV_DONTNEED" if at_once else "MADV_FREE", start, end)
 
+    def give_up_from(self, start: int) -> None:
+        """Only for an empty arena."""
+        if start < self.size:
+            self._advise("MADV_DONTNEED", start, self.size)
+
     def is_empty(self) -> bool:
         return not self._leases
 
@@ -116,6 +122,7 @@ class Pool:
         """Returns the outputs of some work, in memory of their own. If it fails, its arena is dropped."""
         arena = self._arena_of(size)
         if arena is None:
+            fallbacks.count("arena")
             return work()
         # Unlike a variable that is set and reset, a context of its own cannot be left in force by Ctrl-C.
         context = contextvars.copy_context()
@@ -130,6 +137,17 @@ class Pool:
         if arena.is_empty():
             self._idle.append(arena)
         return outputs
+
+    def shrink(self, size: int) -> None:
+        """Keeps one arena, and no more of its pages than a size takes."""
+        # It leaves the list meanwhile, so that no other thread runs in it.
+        with contextlib.suppress(IndexError):
+            arena = self._idle.pop()
+            self._idle.clear()
+            # Windows cannot give up a part.
+            if hasattr(mmap, "MADV_DONTNEED"):
+                arena.give_up_from(_in_whole_pages(size))
+                self._idle.append(arena)
 
     def _arena_of(self, size: int) -> _Arena | None:
         with contextlib.suppress(IndexError):
@@ -154,4 +172,5 @@ def empty(shape: Sequence[int], dtype: torch.dtype, *, handed_out: bool = False)
         taken = arena.take(size)
         if taken is not None:
             return torch.frombuffer(taken, dtype=dtype).view(shape)
+        fallbacks.count("arena")
     return torch.empty(shape, dtype=dtype, device=_CPU)

@@ -2,23 +2,24 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from executorch_go._engine import allocator, native
+from executorch_go._engine import allocator, arena, fallbacks, native, onednn
 from executorch_go._engine.binding import Block, Call
-from executorch_go._errors import BadTypeError, Code, Error, type_name
+from executorch_go._errors import BadTypeError, Error, out_of_memory, type_name
 from executorch_go._native import go, messages, runtime
 from executorch_go._text import mebibytes
 
 # A plan that never needs more is run without a look at what the machine has free.
 _NEGLIGIBLE_BYTES = 64 * 2**20
 _REMEMBERED_SHAPES = 64
-# A schedule that repeats steps is chosen anew once the default limit has grown by this factor.
+# A slowed schedule is chosen anew once the default limit has grown by this factor.
 _MORE_ROOM = 1.25
 _GPU_SHARE = 0.9
 _UNLIMITED = 2**62
@@ -46,17 +47,21 @@ class Schedule:
     peak: int
     pooled: int
     limit: int = 0
-    repeats_steps: bool = False
+    # Whether it repeats steps or trims the allocator, which both take time.
+    is_slowed: bool = False
 
     def is_outdated(self, limit: int) -> bool:
         if self.peak > limit:
             # One that missed its own limit already repeats all that helps.
             return self.peak <= self.limit
-        return self.repeats_steps and limit > self.limit * _MORE_ROOM
+        return self.is_slowed and limit > self.limit * _MORE_ROOM
 
 
 class Budget:
     """The schedules of one plan."""
+
+    # The last that any plan has run under a tight limit.
+    _latest: "ClassVar[weakref.ref[Schedule] | None]" = None
 
     def __init__(
         self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], where: str, device: torch.device
@@ -67,6 +72,8 @@ class Budget:
         self._where = where
         self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
         self._known: dict[object, Schedule] = {}
+        # Schedules share these, since few of their steps differ.
+        self._bound_steps: dict[messages.ScheduledStep, list[Call]] = {}
         # For each limit, a schedule for the largest inputs. A forked child uses that for shapes that are new to it.
         self._largest: dict[int | None, Schedule] = {}
 
@@ -76,13 +83,17 @@ class Budget:
 
     def schedule(self, inputs: Sequence[Any], limit: int | None) -> Schedule:
         """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
-        is_negligible = self._own.peak <= min(_NEGLIGIBLE_BYTES, limit or _UNLIMITED)
+        if self._own.peak <= _NEGLIGIBLE_BYTES and not self._is_tight(limit or _UNLIMITED):
+            self._bound_onednn(limit or _UNLIMITED)
+            return self._own
         # Under torch.vmap, shapes do not show the size of a call.
-        if is_negligible or not native.tensors_show_memory():
+        if not native.tensors_show_memory():
+            fallbacks.count("memory_limit")
             return self._own
         shapes = tuple(tuple(x.shape) if isinstance(x, Tensor) else () for x in inputs)
         known = self._known.get((shapes, limit))
         if not runtime.reachable():
+            fallbacks.count("memory_limit")
             return known or self._largest.get(limit, self._own)
 
         room = messages.Room(limit, limit) if limit else self._room()
@@ -92,7 +103,27 @@ class Budget:
             known = self._known[shapes, limit] = self._fit(shapes, room.limit)
         if known.peak > room.most and (limit or self._memory.is_exact):
             raise self._refusal(known, shapes, limit, room.most)
+        self._bound_onednn(room.limit)
+        if self._is_tight(room.limit):
+            self._drop_leftovers(known, room.limit)
         return known
+
+    def _is_tight(self, limit: int) -> bool:
+        """Whether a call might not fit beside what calls of other shapes have left."""
+        return limit < 2 * self._own.peak + allocator.most_in_mkl()
+
+    def _drop_leftovers(self, schedule: Schedule, limit: int) -> None:
+        """Shapes divide their memory differently between the arena, the C library and MKL, and each keeps its most."""
+        if self._device.type != "cpu" or (Budget._latest and Budget._latest() is schedule):
+            return
+        Budget._latest = weakref.ref(schedule)
+        arena.Pool.shared().shrink(schedule.pooled + max(0, limit - 2 * schedule.peak))
+        allocator.give_back_all()
+
+    def _bound_onednn(self, limit: int) -> None:
+        """Its caches get what the largest inputs would leave."""
+        if self._memory.shapes_vary and self._device.type == "cpu":
+            onednn.keep_within(limit - self._own.peak)
 
     def _room(self) -> messages.Room:
         """A peak includes what the model holds already, which is no longer free."""
@@ -108,17 +139,17 @@ class Budget:
 
     def _refusal(self, least: Schedule, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
         cause = f"memory_limit is {limit:,} bytes" if limit else f"only {most // 2**20:,} MiB are available"
-        return Error(
-            f"{self._where} needs a memory_limit of at least {least.peak} bytes ({mebibytes(least.peak)}) for inputs "
-            f"of shapes {[list(shape) for shape in shapes]}, but {cause}. Fewer or shorter rows need less",
-            Code.MEMORY_ALLOCATION_FAILED,
+        return out_of_memory(
+            self._where,
+            f"It needs a memory_limit of at least {least.peak} bytes ({mebibytes(least.peak)}) for inputs of shapes "
+            f"{[list(shape) for shape in shapes]}, but {cause}. Fewer or shorter rows need less",
         )
 
     def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int) -> Schedule:
         request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit)
         fitted = go.fit_memory(self._shelf, request)
         blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
-        return Schedule(blocks, fitted.peak, fitted.pooled, limit, repeats_steps=bool(fitted.steps))
+        return Schedule(blocks, fitted.peak, fitted.pooled, limit, is_slowed=bool(fitted.steps))
 
     @functools.cached_property
     def _calls_of_steps(self) -> list[list[Call]]:
@@ -133,11 +164,16 @@ class Budget:
     def _reordered(self, fitted: messages.Schedule) -> Block:
         calls: list[Call] = []
         for step in fitted.steps:
-            *earlier, last = self._calls_of_steps[step.number]
-            # The calls that take a step's results apart also clear the slot that held them all.
-            scratch = last.free[-1:] if earlier else ()
-            first, *rest = *earlier, dataclasses.replace(last, free=(*step.free, *scratch))
-            if step.trims and self._device.type == "cpu":
-                first = allocator.trimming_first(first)
-            calls += [first, *rest]
+            if step not in self._bound_steps:
+                self._bound_steps[step] = self._calls_of(step)
+            calls += self._bound_steps[step]
         return Block(calls, None, 0)
+
+    def _calls_of(self, step: messages.ScheduledStep) -> list[Call]:
+        *earlier, last = self._calls_of_steps[step.number]
+        # The calls that take a step's results apart also clear the slot that held them all.
+        scratch = last.free[-1:] if earlier else ()
+        first, *rest = *earlier, dataclasses.replace(last, free=(*step.free, *scratch))
+        if step.trims and self._device.type == "cpu":
+            first = allocator.trimming_first(first)
+        return [first, *rest]

@@ -174,6 +174,10 @@ def memory_room(weight_bytes: int) -> messages.Room:
     return _ask(messages.Room, extension.pyext_MemoryRoom, weight_bytes)
 
 
+def onednn_controls(library: bytes, base: int) -> messages.OneDNNControls:
+    return _ask(messages.OneDNNControls, extension.pyext_OneDNNControls, _text(library), base)
+
+
 def parse_bytes(text: str) -> int:
     return _ask(int, extension.pyext_ParseBytes, _text(text))
 

@@ -372,6 +372,7 @@ class Memory(Message, frozen=True):
     held_bytes: int
     weight_bytes: int
     is_exact: bool
+    shapes_vary: bool
 
 
 class Plan(Steps, frozen=True, kw_only=True):
@@ -404,6 +405,12 @@ class FitRequest(Message, frozen=True):
 class Room(Message, frozen=True):
     limit: int
     most: int
+
+
+class OneDNNControls(Message, frozen=True):
+    get_capacity: int
+    set_capacity: int
+    guards: tuple[int, ...] = ()
 
 
 # Models and adapters
