@@ -12,19 +12,40 @@ from pathlib import Path
 import checkpoints
 import msgspec
 import pytest
-import tokenizers
 import torch
+import transformers as hf
 from checkpoints import WORDS, peft_twin, randomize
 from packing import by_torchao
+from shipped_tokenizers import llama_tokenizer
 from support import FORMATS, assert_same, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
 from executorch_go._engine import executorch_runtime
+from executorch_go._model.provenance import Provenance
+from executorch_go._ship import design, lowering
+from executorch_go._ship.check import Check
 from executorch_go._ship.folder import DeviceFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has a tokenizer.json", "ignore:.*base is quantized")
 TEXT = torch.arange(16)[None] * 11 % WORDS
+# Each needs code of its own in the decoder. Their exports for training are like the others.
+SPECIAL = {
+    "neo": lambda: hf.GPTNeoConfig(
+        hidden_size=16,
+        num_heads=2,
+        num_layers=1,
+        attention_types=[[["local"], 1]],
+        window_size=4,
+        max_position_embeddings=24,
+        **checkpoints.TOKENS,
+    ),
+    "lfm2": lambda: hf.Lfm2Config(
+        layer_types=["conv", "full_attention"],
+        block_auto_adjust_ff_dim=False,
+        **(checkpoints.SIZES | {"num_hidden_layers": 2}),
+    ),
+}
 
 
 def digest():
@@ -38,21 +59,29 @@ def digest():
 def shipped(request, tmp_path, monkeypatch):
     """Trains nothing, but ships a random adapter. The program is kept, since an export takes most of a minute."""
 
-    def ship(name, bits=32):
+    for name, config in SPECIAL.items():
+        monkeypatch.setitem(checkpoints.CONFIGS, name, config)
+        monkeypatch.setitem(checkpoints.OPTIONS, name, {"target_modules": ["out_proj"]})
+
+    def ship(name, bits=32, length=16, tokenizer=None):
         monkeypatch.setitem(checkpoints.SIZES, "num_hidden_layers", 2 if name == "phi3" else 1)
-        if bits == 4:
+        if (name, bits) == ("llama", 4):
             # XNNPACK takes no smaller group.
             monkeypatch.setitem(checkpoints.SIZES, "hidden_size", 32)
             monkeypatch.setitem(checkpoints.SIZES, "intermediate_size", 64)
         run = checkpoints.export(name, tmp_path)
+        if tokenizer:
+            tokenizer.save_pretrained(tmp_path / "base")
         if bits != 32:
             eg.quantize(run, bits=bits, progress=False)
         model = randomize(eg.load(run)).eval()
         model.save(tmp_path / "adapter.ptd")
-        kept = request.config.cache.mkdir("exports") / f"shipped-{name}-{bits}-{digest()}"
+        kept = request.config.cache.mkdir("exports") / f"shipped-{name}-{bits}-{length}-{digest()}"
         if kept.exists():
             shutil.copytree(kept, tmp_path / "device")
-        result = eg.ship(run, tmp_path / "adapter.ptd", tmp_path / "device", force=True, progress=False)
+        result = eg.ship(
+            run, tmp_path / "adapter.ptd", tmp_path / "device", max_length=length, force=True, progress=False
+        )
         if not kept.exists():
             scratch = shutil.copytree(tmp_path / "device", kept.with_suffix(f".{os.getpid()}"))
             with contextlib.suppress(OSError):  # another worker was quicker
@@ -70,18 +99,22 @@ def on_executorch(result, folder):
     return torch.cat([module.forward([TEXT[:, at], at])[0] for at in torch.arange(16).split([7] + [1] * 9)], dim=1)
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
 @torch.no_grad()
 def by_peft(model, folder):
     return peft_twin(model, folder / "peft")(input_ids=TEXT).logits
 
 
-@pytest.mark.parametrize("name", checkpoints.CONFIGS)
+@pytest.mark.parametrize("name", [*checkpoints.CONFIGS, *SPECIAL])
 def test_each_architecture_follows_peft(name, shipped, tmp_path):
     model, result = shipped(name)
     assert_same(on_executorch(result, tmp_path), by_peft(model, tmp_path))
     assert result.relative_difference < 1e-4 and result.agreeing_tokens == result.tokens == 16
     operators = eg.inspect(result.program)["methods"][0]["operators"]
-    assert ("llama::custom_sdpa.out" in operators) == (name != "gemma")
+    assert ("llama::custom_sdpa.out" in operators) == (name not in ("gemma", "neo"))
     assert main(["verify", *map(str, (result.program, result.base, result.adapter)), "--runtime", "executorch"]) == 0
 
 
@@ -101,6 +134,14 @@ def test_the_device_gets_the_levels_that_were_trained_on(bits, shipped, tmp_path
     stored = levels if bits == 8 else (levels[1::2] + 8).byte() << 4 | (levels[::2] + 8).byte()
     scales = torchaos.scale if bits == 8 else torchaos.scale.bfloat16().view(torch.int16)
     assert {stored.numpy().tobytes(), scales.numpy().tobytes()} <= blobs
+
+
+def test_rows_too_short_for_xnnpacks_four_bits_are_expanded(shipped, tmp_path):
+    model, result = shipped("qwen", 4)
+    with torch.no_grad():
+        trained = model.as_peft()(input_ids=TEXT).logits
+    # Only the lookup keeps its levels, and does not round their products to the checkpoint's bfloat16.
+    assert (on_executorch(result, tmp_path) - trained).norm() / trained.norm() < 0.004
 
 
 def test_another_adapter_needs_no_export(shipped, tmp_path, capsys):
@@ -139,43 +180,144 @@ def test_swapping_and_saving_adapters(shipped, tmp_path):
             each.load_adapter(tmp_path / "peft")
     assert_same(device(TEXT, torch.arange(16)), by_peft(model, tmp_path))
 
-    model._settings = msgspec.structs.replace(
-        model._settings, lora=msgspec.structs.replace(model._settings.lora, lora_alpha=3)
-    )
+    model._provenance = Provenance(model._provenance.base, 3.0)
     with pytest.raises(eg.Error, match="lora_alpha of 16, and this model one of 3"):
         model.save(tmp_path / "wrong.ptd", target=result.program)
 
 
 def test_executorchs_runner_takes_the_folder(shipped, tmp_path):
-    model, result = shipped("llama")
-    letters = {chr(ord("!") + number): number for number in range(94)} | {"Ġ": 94, "Ċ": 95}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(letters, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.save(str(tmp_path / "base/tokenizer.json"))
-    again = eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "device", prompt="hello", progress=False)
-    assert again.tokens == 5 and not again.exported
-    model.save_peft(tmp_path / "chatty")
-    (tmp_path / "chatty/chat_template.jinja").write_text("{{ messages }}")
-    with pytest.warns(UserWarning, match="has another 'chat_template.jinja'"):
-        eg.ship(tmp_path / "run", tmp_path / "chatty", tmp_path / "device", progress=False)
+    """Only the tokenizer knows its end token, and the cache is longer than what a call returns logits for."""
+    # The random model says this one often.
+    tokenizer = llama_tokenizer(eos_token=",")
+    model, result = shipped("llama", length=160, tokenizer=tokenizer)
+    assert main(["ship", *(str(tmp_path / name) for name in ("run", "adapter.ptd", "device")), "--single-file"]) == 0
+    twin = peft_twin(model, tmp_path / "peft")
 
-    ids = torch.tensor([tokenizer.encode("hello").ids])
-    told = peft_twin(model, tmp_path / "peft").generate(input_ids=ids, max_new_tokens=6, do_sample=False)[0, 5:]
-    on_executorch(result, tmp_path)
-    output = run_isolated(
+    def answer(prompt):
+        ids = torch.tensor([tokenizer.encode(prompt)])
+        told = twin.generate(input_ids=ids, max_length=160, eos_token_id=[2, tokenizer.eos_token_id], do_sample=False)
+        return told[0, ids.shape[1] :].tolist()
+
+    long = "a cab,be " * 25
+    assert 128 < len(tokenizer.encode(long)) == 160 - len(answer(long))
+    numbers = [f"{number:03}" for number in range(1000)]
+    starts = twin.generate(input_ids=torch.tensor(tokenizer(numbers).input_ids), max_new_tokens=6, do_sample=False)
+    first, later = starts[:, -6], starts[:, -5:]
+    # The runner does not stop at the first token of an answer, whatever that is.
+    ends_early = (later == tokenizer.eos_token_id).any(1) & (first != tokenizer.eos_token_id)
+    short = numbers[ends_early.nonzero()[0]]
+    assert main(["convert", str(result.base), str(result.adapter), str(tmp_path / "merged.ptd")]) == 0
+    run_isolated(
         """
+        import json, pathlib
         from executorch.extension.llm.custom_ops import custom_ops
         from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
-        pieces, config = [], GenerationConfig(max_new_tokens=6, temperature=0, echo=False, num_bos=0)
-        TextLLMRunner(*sys.argv[1:]).generate("hello", config, pieces.append)
-        print("\\nsaid:" + "".join(pieces), end="")
+        folder, *prompts = sys.argv[1:]
+        tokenizer, said = f"{folder}/device/tokenizer.json", []
+        for runner in (
+            TextLLMRunner(f"{folder}/device/model.pte", tokenizer, f"{folder}/merged.ptd"),
+            TextLLMRunner(f"{folder}/device/adapter.single.pte", tokenizer),
+        ):
+            for prompt in prompts:
+                said.append([])
+                runner.reset()
+                runner.generate(prompt, GenerationConfig(temperature=0, echo=False, num_bos=1), said[-1].append)
+        pathlib.Path(folder, "said.json").write_text(json.dumps(said))
         """,
-        result.program,
-        tmp_path / "device/tokenizer.json",
-        tmp_path / "merged.ptd",
+        *(tmp_path, long, short),
     )
-    assert output.rpartition("\nsaid:")[2] == tokenizer.decode(told.tolist())
+    pieces = [
+        [word.replace("▁", " ") for word in tokenizer.convert_ids_to_tokens(answer(each))] for each in (long, short)
+    ]
+    assert json.loads((tmp_path / "said.json").read_text()) == pieces * 2
+
+
+def test_a_single_file_follows_its_adapter(shipped, tmp_path):
+    model, _ = shipped("llama", 4)
+    paths = [tmp_path / name for name in ("run", "adapter.ptd", "device")]
+    eg.ship(*paths, single_file=True, progress=False)
+    randomize(model).save(tmp_path / "adapter.ptd")
+    result = eg.ship(*paths, force=True, progress=False)
+    alone, apart = eg.load(result.single_file), eg.load(result.program, [result.base, result.adapter])
+    assert_same(alone(TEXT, torch.arange(16)), apart(TEXT, torch.arange(16)))
+
+
+def test_a_folder_has_one_tokenizer(shipped, tmp_path):
+    model, _ = shipped("llama")
+    run, device = tmp_path / "run", tmp_path / "device"
+    llama_tokenizer().save_pretrained(tmp_path / "base")
+    model.save_peft(tmp_path / "second")
+    llama_tokenizer().save_pretrained(tmp_path / "second")
+    again = eg.ship(run, tmp_path / "adapter.ptd", device, prompt="a cab", progress=False)
+    assert again.tokens == len(llama_tokenizer().encode("a cab")) and not again.exported
+    eg.ship(run, tmp_path / "second", device, progress=False)
+
+    before = contents(device)
+    model.save_peft(tmp_path / "chatty")
+    (tmp_path / "chatty/chat_template.jinja").write_text("{{ messages[0].content }}")
+    llama_tokenizer(pad_token="<pad>").save_pretrained(tmp_path / "larger")
+    for folder, options, message in [
+        (device, {}, "differs .* in its chat template"),
+        (device, {"force": True}, "'adapter.ptd', 'second.ptd' for the tokenizer that would be replaced"),
+        (tmp_path / "new", {"tokenizer": tmp_path / "larger"}, "'<pad>' with id 96, but .* has 96"),
+        (tmp_path / "new", {"tokenizer": run}, "no folder with a tokenizer.json"),
+        (tmp_path / "second", {}, "tokenizer for training"),
+    ]:
+        with pytest.raises(eg.Error, match=message):
+            eg.ship(run, tmp_path / "chatty", folder, **options, progress=False)
+    assert contents(device) == before and not (tmp_path / "new").exists()
+
+    for name in ("adapter.ptd", "second.ptd"):
+        (device / name).unlink()
+    eg.ship(run, tmp_path / "chatty", device, force=True, progress=False)
+    assert (device / "chat_template.jinja").read_text() == "{{ messages[0].content }}"
+
+
+def test_a_convolution_forgets_what_a_call_goes_back_over(shipped, tmp_path):
+    model, result = shipped("lfm2")
+    device, expected = eg.load(result.program, [result.base, result.adapter]), by_peft(model, tmp_path)
+    for start in (0, 1, 9):
+        device(torch.cat([TEXT[:, :start], TEXT[:, start:].flip(1)], dim=1), torch.arange(16))
+        assert_same(device(TEXT[:, start:], torch.arange(start, 16)), expected[:, start:])
+
+
+def test_the_check_goes_past_the_window(shipped):
+    model, result = shipped("gemma")
+    base = model._settings.base
+    wider = json.dumps(json.loads(base.config) | {"sliding_window": 15})
+    model._settings = msgspec.structs.replace(model._settings, base=msgspec.structs.replace(base, config=wider))
+    wanted, files = design.Design("", bits=32, length=16), (result.program, [result.base, result.adapter])
+    assert Check(model, wanted, [5, 6, 7], fills_cache=False).run(*files).relative_difference < 1e-4
+    with pytest.raises(eg.Error, match="differ from the trained model's"):
+        Check(model, wanted, [5, 6, 7], fills_cache=True).run(*files)
+
+
+@pytest.mark.parametrize(
+    ("bits", "factor", "message"),
+    [(32, 1.02, "0.001 is the limit"), (4, 0, "0.25 is the limit"), (8, None, "not finite")],
+)
+def test_files_that_compute_something_else_are_not_published(bits, factor, message, shipped, tmp_path):
+    model, result = shipped("llama", bits)
+    base = eg.load_ptd(result.base)
+    norm = next(
+        key for key, value in base.items() if isinstance(value, torch.Tensor) and value.dim() == 1 and "norm" in key
+    )
+    eg.save_ptd(base | {norm: base[norm] * (torch.nan if factor is None else factor)}, result.base)
+    before = contents(tmp_path / "device")
+    model.save(tmp_path / "second.ptd")
+    with pytest.raises(eg.Error, match=message):
+        eg.ship(tmp_path / "run", tmp_path / "second.ptd", tmp_path / "device", progress=False)
+    assert contents(tmp_path / "device") == before
+
+
+def test_an_outdated_program_is_made_again_and_stays_if_that_fails(shipped, tmp_path, monkeypatch):
+    shipped("llama")
+    before = contents(tmp_path / "device")
+    monkeypatch.setattr(design, "_REVISION", design._REVISION + 1)
+    monkeypatch.setattr(lowering, "lowered", lambda *_: (b"no program", b"no base"))
+    with pytest.raises(eg.Error, match=r"device.model\.pte"):
+        eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "device", progress=False)
+    assert contents(tmp_path / "device") == before
 
 
 @pytest.mark.parametrize(("name", "bits"), [("llama", 4), ("gemma", 32)])
@@ -199,7 +341,9 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
     (tmp_path / "other").mkdir()
     randomize(model).save(tmp_path / "other/adapter.ptd")
     run, adapter, device = tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "device"
-    before = {path: path.read_bytes() for path in device.iterdir()}
+    before = contents(device)
+    next(model.parameters()).detach().fill_(torch.nan)
+    model.save(tmp_path / "diverged.ptd")
     eg.save_ptd({"stray": torch.ones(1)}, tmp_path / "stray.ptd")
     for arguments, options, message in [
         ((run, adapter, device), {"bits": 8}, "has 4 bits, so one of 8 would be another model"),
@@ -209,15 +353,19 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
         ((run, shutil.copy(adapter, tmp_path / "base.ptd"), device), {}, "which is the base's"),
         ((run, tmp_path / "other/adapter.ptd", device), {}, "holds other weights"),
         ((run, adapter, tmp_path / "new"), {"max_length": 1}, "at least 2"),
+        ((run, tmp_path / "diverged.ptd", tmp_path / "new"), {}, "not finite; if training diverged"),
         ((run, adapter, run), {}, "is the folder of an export"),
         ((result.program, adapter, device), {}, "is not the folder of an export"),
     ]:
         with pytest.raises(eg.Error, match=message):
             eg.ship(*arguments, **options, progress=False)
     eg.quantize(run, algorithm="hqq_scale_only", force=True, progress=False)
+    eg.load(run).save(tmp_path / "retrained.ptd")
     with pytest.raises(eg.Error, match="pass --force"):
-        eg.ship(run, adapter, device, progress=False)
-    assert {path: path.read_bytes() for path in device.iterdir()} == before and not (tmp_path / "new").exists()
+        eg.ship(run, tmp_path / "retrained.ptd", device, progress=False)
+    with pytest.raises(eg.Error, match=r"'adapter\.ptd' for the model that would be replaced"):
+        eg.ship(run, tmp_path / "retrained.ptd", device, force=True, progress=False)
+    assert contents(device) == before and not (tmp_path / "new").exists()
 
 
 def test_lora_on_an_embedding_is_refused(tmp_path):
@@ -226,17 +374,18 @@ def test_lora_on_an_embedding_is_refused(tmp_path):
         eg.ship(run, run / "adapter.ptd", tmp_path / "device", progress=False)
 
 
-def test_bits_that_were_not_trained_on_warn(tmp_path):
-    """This one always exports. Its rows are too short for XNNPACK's 4 bits, so its products get expanded weights."""
+def test_bits_that_were_not_trained_on_must_be_close_enough(tmp_path):
+    """This one always exports."""
     run = checkpoints.export("gemma", tmp_path)
+    paths = run, run / "adapter.ptd", tmp_path / "device"
     (tmp_path / "device").mkdir()
     for stale in ("model.pte", "tokenizer.json"):
         (tmp_path / "device" / stale).write_text("of another model")
-    with pytest.warns(UserWarning, match="other weights than the adapter was trained on"):
-        result = eg.ship(
-            run, run / "adapter.ptd", tmp_path / "device", bits=4, max_length=8, force=True, progress=False
-        )
-    assert result.exported and result.tokens == 8 and 0 < result.relative_difference < 0.5
+    with pytest.raises(eg.Error, match="not quantized, and with 4 bits the logits differ"):
+        eg.ship(*paths, bits=4, force=True, progress=False)
+    with pytest.warns(UserWarning, match="does not start without one"):
+        result = eg.ship(*paths, bits=8, max_length=8, force=True, progress=False)
+    assert result.exported and result.tokens == 8 and 0 < result.relative_difference < 0.05
     assert sorted(path.name for path in (tmp_path / "device").iterdir()) == ["adapter.ptd", "base.ptd", "model.pte"]
     assert "packed_base" not in eg.inspect(run)["export"]
 

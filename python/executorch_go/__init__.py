@@ -87,8 +87,8 @@ if TYPE_CHECKING:
     from executorch_go._model.model import Model as Model
     from executorch_go._quantize import Quantized as Quantized
     from executorch_go._quantize import quantize as quantize
-    from executorch_go._ship.command import Shipped as Shipped
     from executorch_go._ship.command import ship as ship
+    from executorch_go._ship.request import Shipped as Shipped
 
 __version__ = "0.1.0"
 
@@ -141,7 +141,8 @@ _EXPORTS = {
     "_model.loading": ("load",),
     "_model.model": ("Model",),
     "_quantize": ("Quantized", "quantize"),
-    "_ship.command": ("Shipped", "ship"),
+    "_ship.command": ("ship",),
+    "_ship.request": ("Shipped",),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

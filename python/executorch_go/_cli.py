@@ -22,7 +22,8 @@ from executorch_go._files.loaders import sources_of
 from executorch_go._files.source import expanded
 from executorch_go._files.store import progress_bar, save_file
 from executorch_go._native import go
-from executorch_go._ship.command import USUAL_PROMPT, ship
+from executorch_go._ship.command import ship
+from executorch_go._ship.request import USUAL_PROMPT
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
 
@@ -84,6 +85,8 @@ def _run_ship(args: argparse.Namespace) -> int:
             args.folder,
             bits=args.bits,
             max_length=args.max_length,
+            tokenizer=args.tokenizer,
+            single_file=args.single_file,
             prompt=args.prompt,
             force=args.force,
             progress=args.progress,
@@ -161,8 +164,10 @@ def _add_ship_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", help="the folder to write, or one that has this export's program already")
     parser.add_argument("--bits", type=int, choices=[4, 8, 32], help="of the base's weights (default: as in training)")
     parser.add_argument("--max-length", type=int, help="the tokens that the KV cache holds (default: as in training)")
+    parser.add_argument("--tokenizer", help="its folder (default: the adapter's if it has one, or the checkpoint's)")
+    parser.add_argument("--single-file", action="store_true", help="also write one .pte with all weights, as for iOS")
     parser.add_argument("--prompt", default=USUAL_PROMPT, help="the text on which the result is checked")
-    parser.add_argument("-f", "--force", action="store_true", help="replace another program in the folder")
+    parser.add_argument("-f", "--force", action="store_true", help="replace another program, tokenizer or adapter")
     parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")
 
 

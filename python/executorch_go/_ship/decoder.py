@@ -9,49 +9,73 @@ import torch
 import transformers
 from peft import PeftModel
 from torch import Tensor, nn
-from transformers.cache_utils import StaticLayer
-from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
 
 from executorch_go._errors import Code, Error
+from executorch_go._ship.cache import static_cache
+from executorch_go._ship.design import MOST_LOGIT_ROWS
 
 _ATTENTION = "executorch_go"
 # The models that tell their attention function of a window. Others keep it in the mask, which ours does not get.
 _STATE_THEIR_WINDOW = {"gemma3_text", "mistral", "phi3", "qwen2", "qwen3"}
 
 
-class Decoder(TorchExportableModuleWithStaticCache):  # type: ignore[misc]
-    """transformers' own wrapper. It gives the adapter's weights the names that they have in training."""
+class Decoder(nn.Module):
+    """Uses transformers' own attention."""
+
+    updates_in_place = False
 
     def __init__(self, adapted: PeftModel, length: int) -> None:
-        adapted.get_base_model().generation_config = transformers.GenerationConfig(
-            use_cache=True, cache_implementation="static"
-        )
-        super().__init__(adapted.base_model, batch_size=1, max_cache_len=length)
-        self.base_model = self._modules.pop("model")
-        # The wrapper still finds it under the old name, and the tracer does not.
-        object.__setattr__(self, "model", self.base_model)
+        super().__init__()
+        # Under this name, the adapter's weights have the names that they have in training.
+        self.base_model = adapted.base_model
+        self._config = adapted.config.get_text_config()
+        self._length = length
+        # ALiBi's biases get their length from the mask.
+        self._has_alibi = self._config.model_type == "bloom" or getattr(self._config, "alibi", False)
+        self._start = 0
+        self._positions = torch.arange(0)
+        self._cache = static_cache(self._config, length, in_place=self.updates_in_place)
+        self.cache = nn.ModuleList(layer.state for layer in self._cache.layers)
+        for module in adapted.modules():
+            if isinstance(module, GPTNeoSelfAttention) and module.attention_type == "local":
+                self._move_window_to_mask(module)
 
     def forward(self, input_ids: Tensor, cache_position: Tensor) -> Any:
-        # The tracer swaps the buffers for its own, and would take the layers' tensors for constants.
-        for number, layer in enumerate(self.static_cache.layers):
-            layer.keys = self.get_buffer(f"key_cache_{number}")
-            layer.values = self.get_buffer(f"value_cache_{number}")
-            layer.cumulative_length = self.get_buffer(f"cumulative_length_{number}")
-        return super().forward(input_ids=input_ids, cache_position=cache_position)
+        for layer in self._cache.layers:
+            layer.seek(cache_position[0], self._start)
+        count = input_ids.shape[1]
+        kept = torch.arange(torch.sym_min(count, MOST_LOGIT_ROWS))
+        last_rows = kept + (count - kept.shape[0])
+        with _holding(self, "_positions", cache_position):
+            return self.base_model(
+                input_ids=input_ids,
+                attention_mask=torch.ones(1, self._length, dtype=torch.long) if self._has_alibi else None,
+                past_key_values=self._cache,
+                use_cache=True,
+                logits_to_keep=last_rows if self._length > MOST_LOGIT_ROWS else 0,
+            ).logits
+
+    def _move_window_to_mask(self, attention: nn.Module) -> None:
+        """GPT-Neo places its window as if the tokens were the last in the cache."""
+
+        def with_window(_: nn.Module, arguments: object, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return arguments, keywords | {"attention_mask": self._window_mask(self._config.window_size)}
+
+        attention.bias = torch.ones(1, 1, self._length, self._length, dtype=torch.bool)
+        attention.register_forward_pre_hook(with_window, with_kwargs=True)
+
+    def _window_mask(self, window: int) -> Tensor:
+        queries = self._positions.unsqueeze(1)
+        keys = torch.arange(self._length)
+        return torch.where((keys <= queries) & (keys > queries - window), 0.0, -math.inf)
 
 
 class FusedDecoder(Decoder):
     """Uses ExecuTorch's operators for attention. With transformers' own, each token would copy the whole cache."""
 
-    def __init__(self, adapted: PeftModel, length: int) -> None:
-        super().__init__(adapted, length)
-        self._length = length
-        self.start = 0
-        for number, plain in enumerate(self.static_cache.layers):
-            layer = self.static_cache.layers[number] = _LayerInPlace(plain, self)
-            setattr(self, f"key_cache_{number}", layer.keys)
-            setattr(self, f"value_cache_{number}", layer.values)
+    updates_in_place = True
 
     @staticmethod
     def suits(model: transformers.PreTrainedModel, length: int) -> bool:
@@ -68,21 +92,18 @@ class FusedDecoder(Decoder):
         return model.is_backend_compatible() and model._supports_sdpa and not changes_scores
 
     def forward(self, input_ids: Tensor, cache_position: Tensor) -> Any:
-        self.start = cache_position[0].item()  # type: ignore[assignment]
-        torch._check(self.start >= 0)
+        self._start = cache_position[0].item()  # type: ignore[assignment]
+        torch._check(self._start >= 0)
         with self._own_attention():
             return super().forward(input_ids, cache_position)
 
     @contextlib.contextmanager
     def _own_attention(self) -> Iterator[None]:
-        config = self.model.config.get_text_config()
-        usual = config._attn_implementation
         ALL_ATTENTION_FUNCTIONS[_ATTENTION] = self._attend
-        config._attn_implementation = _ATTENTION
         try:
-            yield
+            with _holding(self._config, "_attn_implementation", _ATTENTION):
+                yield
         finally:
-            config._attn_implementation = usual
             del ALL_ATTENTION_FUNCTIONS[_ATTENTION]
 
     def _attend(
@@ -100,23 +121,15 @@ class FusedDecoder(Decoder):
             raise Error("its attention has a mask of its own making", Code.NOT_SUPPORTED)
         query = query.transpose(1, 2).contiguous()
         slides = sliding_window is not None and sliding_window < self._length
-        mask = self._window_mask(query.shape[1], sliding_window) if sliding_window and slides else None
-        return torch.ops.llama.custom_sdpa(query, keys, values, self.start, mask, 0.0, not slides, scaling), None
-
-    def _window_mask(self, count: int, window: int) -> Tensor:
-        behind = (torch.arange(count) + self.start).unsqueeze(1) - torch.arange(self._length)
-        return torch.where((behind >= 0) & (behind < window), 0.0, -math.inf)
+        mask = self._window_mask(sliding_window) if sliding_window and slides else None
+        return torch.ops.llama.custom_sdpa(query, keys, values, self._start, mask, 0.0, not slides, scaling), None
 
 
-class _LayerInPlace(StaticLayer):  # type: ignore[misc]
-    """Its cache has positions before heads, which only `FusedDecoder` attends to."""
-
-    def __init__(self, plain: StaticLayer, decoder: FusedDecoder) -> None:
-        self.__dict__ = dict(vars(plain))
-        self.keys, self.values = (each.new_zeros(each.transpose(1, 2).shape) for each in (plain.keys, plain.values))
-        self._decoder = decoder
-
-    def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> tuple[Tensor, Tensor]:
-        for new, cache in ((keys, self.keys), (values, self.values)):
-            torch.ops.llama.update_cache(new.transpose(1, 2).contiguous(), cache, self._decoder.start)
-        return self.keys, self.values
+@contextlib.contextmanager
+def _holding(owner: object, name: str, value: object) -> Iterator[None]:
+    usual = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, usual)

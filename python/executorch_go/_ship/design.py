@@ -1,7 +1,6 @@
 """All that a shipped program and its base depend on. The program keeps it, so that a second adapter finds them."""
 
 import hashlib
-import warnings
 import zlib
 
 import msgspec
@@ -14,6 +13,10 @@ from executorch_go._model.causal_lm import CausalLM
 from executorch_go._text import quoted
 
 FLOAT_BITS = 32
+# A call returns logits for no more than its last so many tokens. A whole cache's would take gigabytes.
+MOST_LOGIT_ROWS = 128
+# A program of an earlier revision is made again. The adapters beside it still fit.
+_REVISION = 2
 
 
 class Design(msgspec.Struct, frozen=True):
@@ -21,9 +24,18 @@ class Design(msgspec.Struct, frozen=True):
     origin: str
     bits: int
     length: int
+    # The tokens at which the runner stops.
+    end_ids: tuple[int, ...] = ()
+    revision: int = 1
+
+    def has_options_of(self, other: "Design") -> bool:
+        return (self.origin, self.bits, self.length) == (other.origin, other.bits, other.length)
+
+    def ending_at(self, ids: set[int]) -> "Design":
+        return msgspec.structs.replace(self, end_ids=tuple(sorted(ids)))
 
 
-def choose(trained: CausalLM, present: Design | None, bits: int | None, max_length: int | None) -> Design:
+def choose(trained: CausalLM, present: Design | None, *, bits: int | None, max_length: int | None) -> Design:
     """What the user leaves open is as in the program that is present, if that is this model's."""
     _require_plain_lora(trained)
     origin = _origin_of(trained)
@@ -41,13 +53,7 @@ def choose(trained: CausalLM, present: Design | None, bits: int | None, max_leng
             f"the export's base has {min(trained_bits)} bits, so one of {bits} would be another model; "
             f"ship {min(trained_bits)} bits, or {FLOAT_BITS} for the same weights expanded"
         )
-    if not trained_bits and bits != FLOAT_BITS:
-        warnings.warn(
-            f"the export's base is not quantized, so the device gets other weights than the adapter was trained on. "
-            f"To train on those, run `executorch-go quantize --bits {bits}` on the export first",
-            stacklevel=3,
-        )
-    return Design(origin, bits, length)
+    return Design(origin, bits, length, revision=_REVISION)
 
 
 def _require_plain_lora(trained: CausalLM) -> None:

@@ -14,6 +14,7 @@ from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEv
 from torch.export import Dim, ExportedProgram
 
 from executorch_go._export import screen, shortcuts
+from executorch_go._ship import stages
 
 _BASE, _ADAPTER = "base", "adapter"
 
@@ -46,9 +47,9 @@ def lowered(
         shortcuts.decomposing_once(),
         torch.no_grad(),
     ):
-        begin(screen.FORWARD)
+        begin(stages.TRACING)
         traced = _trace(decoder, most_tokens)
-        begin(screen.DELEGATING)
+        begin(stages.DELEGATING)
         # XNNPACK computes the exact GELU even where a model asks for the approximate one.
         usable = [each for each in ALL_PARTITIONER_CONFIGS if each is not GeluConfig]
         configs = [_LinearWithAdapterOutside if each is LinearConfig else each for each in usable]
@@ -58,7 +59,7 @@ def lowered(
             compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
             constant_methods=dict(constants),
         )
-        begin(screen.EMITTING)
+        begin(stages.EMITTING)
         emitted = edge.to_executorch(
             ExecutorchBackendConfig(
                 do_quant_fusion_and_const_prop=True,
@@ -71,7 +72,8 @@ def lowered(
 
 
 def _trace(decoder: torch.nn.Module, most_tokens: int) -> ExportedProgram:
-    count = Dim("count", min=1, max=most_tokens)
+    # A named Dim would demand proofs about min(count, 128) that the tracer cannot give.
+    count = Dim.DYNAMIC(min=1, max=most_tokens)
     # The tracer takes a size of 1 for a fixed one.
     example = min(3, most_tokens)
     inputs = (torch.ones(1, example, dtype=torch.long, device="cpu"), torch.arange(example, device="cpu"))
