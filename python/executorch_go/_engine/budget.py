@@ -100,6 +100,9 @@ class Budget:
         if known is None or (limit is None and known.is_outdated(room.limit)):
             if len(self._known) >= _REMEMBERED_SHAPES:
                 self._known = {}
+            if self._device.type == "cpu" and self._is_tight(room.limit):
+                # The search needs memory too.
+                allocator.give_back_all()
             known = self._known[shapes, limit] = self._fit(shapes, room.limit)
         if known.peak > room.most and (limit or self._memory.is_exact):
             raise self._refusal(known, shapes, limit, room.most)
