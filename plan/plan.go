@@ -57,7 +57,7 @@ type Slot struct {
 	Written bool
 }
 
-// Input is where an argument goes. A scalar that was fixed at export has no slot.
+// Input is where an argument goes. Scalar inputs are traced into the plan, and have no slot.
 type Input struct {
 	Slot int `json:"slot"`
 	// Written means that a call changes the caller's tensor. A runner must give it dense, in the declared order.

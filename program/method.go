@@ -50,11 +50,7 @@ func decodeMethod(table *pte.Method) (*Method, error) {
 	if len(slices.Compact(slices.Sorted(slices.Values(m.Inputs)))) != len(m.Inputs) {
 		return nil, errors.New("two of its inputs are the same value")
 	}
-	if err := m.decodeInstructions(table); err != nil {
-		return nil, err
-	}
-	m.markDynamicInts()
-	return m, m.checkLists()
+	return m, m.decodeInstructions(table)
 }
 
 func checkNames(names ...string) error {

@@ -89,7 +89,7 @@ func (k Kind) String() string { return kindNames[k] }
 // Value is one entry of a method's table.
 type Value struct {
 	Kind Kind
-	// Literal is an int64, bool, float64, string, []float64 or []bool. It is nil for a dynamic int.
+	// Literal is an int64, bool, float64, string, []float64 or []bool.
 	Literal any
 	// Items are the indices of the members of an int or tensor list. NoValue stands for None.
 	Items  []int

@@ -7,6 +7,7 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/lists"
+	"executorch_go/internal/lower"
 	"executorch_go/internal/pytree"
 	"executorch_go/internal/weights"
 	"executorch_go/program"
@@ -49,7 +50,7 @@ type valueMessage struct {
 
 func describeValue(value program.Value) valueMessage {
 	if value.Tensor == nil {
-		return valueMessage{literalMessage: describeLiteral(value.Literal), Kind: value.Kind.String(), Dynamic: value.IsDynamicInt()}
+		return valueMessage{literalMessage: describeLiteral(value.Literal), Kind: value.Kind.String()}
 	}
 	return describeTensor(value.Tensor)
 }
@@ -78,6 +79,8 @@ type methodMessage struct {
 	Attributes []valueMessage   `json:"attributes,omitempty"`
 	External   []valueMessage   `json:"external"`
 	Blobs      []blobMessage    `json:"blobs,omitempty"`
+	// DynamicInts are inputs that no call can give.
+	DynamicInts []int `json:"dynamic_ints,omitempty"`
 	// MutableInputs are those that the method may write to, as far as that shows without lowering it.
 	MutableInputs     []int            `json:"mutable_inputs,omitempty"`
 	Operators         map[string]int   `json:"operators"`
@@ -111,6 +114,7 @@ func describeMethod(number int, method *program.Method) methodMessage {
 		KeepsState:        weights.KeepsState(method),
 		Caches:            weights.CachesOf(method),
 		Lookups:           weights.LookupsOf(method),
+		DynamicInts:       lower.DynamicInts(method),
 		MutableInputs:     mutableInputs(method),
 		Operators:         map[string]int{},
 		Backends:          slices.Compact(slices.Sorted(slices.Values(method.Backends))),

@@ -70,15 +70,14 @@ def test_scalar_arithmetic_on_dynamic_sizes():
     check_export(infer(Fn(f, table=R(4, 2)), *runs, dynamic=[{0: Dim("n", min=4, max=8)}, None]))
 
 
-def test_dynamic_int_inputs_as_numbers_and_as_sizes():
-    def f(_, x, n, end):
-        return x * n + 1, x[:, :end].sigmoid(), (torch.ones(2, n) * x.sum()).tanh(), n + 1, end
-
-    runs = [(R(3, 8), n, end) for n, end in ((5, 3), (2, 6), (40, 4))]
-    module = check_export(infer(Fn(f), *runs, dynamic=[None, Dim.DYNAMIC, Dim.DYNAMIC]))
-    for given, message in ((2.0, "must be Int, but is float"), (None, "must be Int"), (2**63, "must fit in 64 bits")):
-        with pytest.raises(eg.Error, match=f"input 1 {message}"):
-            module([R(3, 8), given, 3])
+@pytest.mark.parametrize(
+    "use", [lambda x, n: x * n, lambda x, n: x[:n].mean(), lambda x, n: torch.ones(2, n) * x.sum()]
+)
+def test_a_dynamic_int_input_is_refused(use):
+    program, _ = infer(Fn(lambda _, x, n: use(x, n)), (R(8), 5), dynamic=[None, Dim.DYNAMIC])
+    for given in (5, None):
+        with pytest.raises(eg.Error, match=r"input 1 was exported as a dynamic int.*as a tensor"):
+            eg.load(program.buffer)(R(8), given)
 
 
 def test_a_dynamic_int_input_beside_a_delegate_is_refused():
@@ -86,7 +85,7 @@ def test_a_dynamic_int_input_beside_a_delegate_is_refused():
 
     model, given = Fn(lambda s, x, n: s.layer(x) * n, layer=nn.Linear(4, 4)), (R(2, 4), 5)
     program, _ = infer(model, given, dynamic=[None, Dim.DYNAMIC], lower=[XnnpackPartitioner()])
-    with pytest.raises(eg.Error, match=r"input 1 is a dynamic int.*as a tensor"):
+    with pytest.raises(eg.Error, match=r"input 1 was exported as a dynamic int.*as a tensor"):
         eg.load(program.buffer)(*given)
 
 

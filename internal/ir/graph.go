@@ -13,7 +13,7 @@ import (
 
 // Graph is one method.
 type Graph struct {
-	// Inputs has an entry for each of the method's inputs. It is nil for a scalar that was fixed at export.
+	// Inputs has an entry for each of the method's inputs. A scalar is traced into the graph, and its entry is nil.
 	Inputs []*Value
 	// State lists the parameters and buffers in the file's order, even those that nothing uses.
 	State []*Value

@@ -29,9 +29,6 @@ func (b *builder) declare() error {
 			b.keep(index, ir.Empty).Kept.Name = ""
 		case roleInput:
 			b.keep(index, ir.Input).Kept.Name = ""
-		case roleDynamicInt:
-			b.current[index] = b.graph.NewValue(ir.Input, nil)
-			b.current[index].Kept = &ir.Kept{Index: index}
 		case roleState:
 			state := b.keep(index, ir.State)
 			state.Kept.Shared = isShared(b.method, state.Tensor)
@@ -49,7 +46,7 @@ func (b *builder) declare() error {
 
 	b.graph.Inputs = make([]*ir.Value, len(b.method.Inputs))
 	for position, index := range b.method.Inputs {
-		if role := b.usages[index].role; role == roleInput || role == roleDynamicInt {
+		if b.usages[index].role == roleInput {
 			b.graph.Inputs[position] = b.current[index]
 		}
 	}

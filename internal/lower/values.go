@@ -18,8 +18,6 @@ const (
 	roleUnused role = iota
 	roleLiteral
 	roleInput
-	// roleDynamicInt is an input too. Any other scalar input is a literal.
-	roleDynamicInt
 	roleConstant
 	roleEmpty
 	roleState
@@ -151,13 +149,9 @@ type classifier struct {
 func (c *classifier) assignRole(index int) error {
 	u, t := &c.usages[index], c.method.Values[index].Tensor
 	if t == nil {
-		switch {
-		case c.method.Values[index].IsDynamicInt():
-			u.role = roleDynamicInt
-		case u.firstDefined != never:
+		u.role = roleLiteral
+		if u.firstDefined != never {
 			u.role = roleComputed
-		default:
-			u.role = roleLiteral
 		}
 		return nil
 	}

@@ -86,7 +86,7 @@ func New(plan *schedule.Plan, options Options) *Planner {
 	}
 	for _, input := range plan.Graph.Inputs {
 		var bounds []int64
-		if input != nil && input.Tensor != nil {
+		if input != nil {
 			bounds = input.Tensor.Sizes
 		}
 		p.bounds = append(p.bounds, bounds)

@@ -41,7 +41,7 @@ func packableKeys(p *program.Program, options Options) (map[string]bool, error) 
 		for node := range graph.Walk() {
 			for _, arg := range node.Args() {
 				switch {
-				case arg.Kept == nil || arg.Tensor == nil:
+				case arg.Kept == nil:
 				case arg.Tensor.External:
 					isNeededWhole[arg.Kept.Name] = true
 				default:

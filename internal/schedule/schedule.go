@@ -20,7 +20,7 @@ import (
 type Plan struct {
 	Graph *ir.Graph
 	Slots []Slot
-	// Inputs and Outputs are slots. A scalar input that was fixed at export has NoSlot.
+	// Inputs and Outputs are slots. A scalar input has NoSlot.
 	Inputs, Outputs []int
 	Setup, Steps    []Step
 	// Static plans run the same kernels on the same shapes in every call, and read no tensor on the host.

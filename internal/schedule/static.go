@@ -10,9 +10,6 @@ import (
 
 // isStatic reports whether every call does the same work, so that a recording of one is right for all.
 func isStatic(graph *ir.Graph) bool {
-	if slices.ContainsFunc(graph.Inputs, func(input *ir.Value) bool { return input != nil && input.Tensor == nil }) {
-		return false
-	}
 	for node := range graph.Body.Nodes() {
 		switch {
 		case node.Kind == ir.If, node.Kind == ir.Loop, node.Kind == ir.Scalar:

@@ -15,7 +15,6 @@ from executorch_go._native.messages import Method, Value
 from executorch_go._text import shaped
 
 _SCALAR_TYPES = {"None": type(None), "Int": int, "Bool": bool, "Double": float, "String": str}
-_INT64 = range(-(2**63), 2**63)
 _FLOAT32_EPSILON = 2**-23
 
 
@@ -30,6 +29,12 @@ def listed(inputs: Any, where: str) -> list[Any]:
 
 def checked(method: Method, inputs: list[Any], where: str) -> list[Any]:
     """Makes tensors and Python scalars of what `listed` gives. Tensors are borrowed, whatever their strides."""
+    if method.dynamic_ints:
+        raise Error(
+            f"{where}: input {method.dynamic_ints[0]} was exported as a dynamic int, and the file lacks the range that "
+            "its graph is right for. Export it as a tensor, or with a fixed value",
+            Code.NOT_SUPPORTED,
+        )
     if len(inputs) != len(method.inputs):
         declared = ", ".join(map(str, method.inputs))
         raise BadTypeError(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")
@@ -74,10 +79,7 @@ def _scalar(declared: Value, given: Any, role: str) -> object:
         raise Error(f"{role} must be None, but is {type_name(given)}: the program does not read it, so pass None")
     if type(given) is not _SCALAR_TYPES.get(declared.kind):
         raise Error(f"{role} must be {declared}, but is {type_name(given)}")
-    if declared.dynamic:
-        if given not in _INT64:
-            raise BadValueError(f"{role} must fit in 64 bits, but is {given}")
-    elif not _is_same(given, declared.literal):
+    if not _is_same(given, declared.literal):
         raise Error(
             f"{role} was fixed at {declared.literal!r} when the program was exported, but is {given!r}. "
             "To vary it, export it as a tensor"

@@ -144,7 +144,6 @@ class Session:
         if self._delegated is not None and not self._delegated.computes_with(adapter):
             self._drop_delegated()
         if method.name not in self._delegated_runners:
-            _refuse_dynamic_ints(program, method)
             require_kernels(program, method)
             program.check_data([method])
             if self._delegated is None:
@@ -246,16 +245,6 @@ class Session:
             raise Error("there is no ETDump to write; load with enable_etdump=True", Code.INVALID_STATE)
         with self.lock:
             self._recorder.write(path, debug_buffer_path)
-
-
-def _refuse_dynamic_ints(program: Program, method: Method) -> None:
-    for position, declared in enumerate(method.inputs):
-        if declared.dynamic and not declared.layout:
-            raise Error(
-                f"{program.where(method)}: input {position} is a dynamic int, which ExecuTorch's runtime cannot take, "
-                "and only that runs delegates. Export the input as a tensor",
-                Code.NOT_SUPPORTED,
-            )
 
 
 def _narrow_gradients(method: Method, outputs: list[Any]) -> None:

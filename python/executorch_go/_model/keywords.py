@@ -65,7 +65,7 @@ def flat_inputs(method: Method, given: Sequence[Any], named: Mapping[Any, Any], 
             inputs += _leaves(tree, named[name], f"{where}: input {name!r}")
         elif end <= len(positional):
             continue
-        elif start >= len(positional) and not any(value.layout or value.dynamic for value in declared):
+        elif start >= len(positional) and not any(value.layout for value in declared):
             inputs += [value.literal for value in declared]
         else:
             absent.append(name)
