@@ -135,8 +135,8 @@ def test_as_peft_follows_training_and_disturbs_nothing(tmp_path):
     assert model(**inputs).loss == expected and (tmp_path / "base/model.safetensors").read_bytes() == stored
 
 
-def test_as_peft_keeps_a_soft_cap(tmp_path):
-    model, inputs = randomize(eg.load(checkpoints.export("gemma", tmp_path))), batch([12, 7])
+def test_as_peft_attends_as_the_graph_does(tmp_path):
+    model, inputs = randomize(eg.load(checkpoints.export("gemma", tmp_path))), batch([12, 7], "left")
     for parameter in model.parameters():
         parameter.detach().mul_(3)
     assert_same(model.as_peft()(**inputs).loss, model(**inputs).loss)
@@ -146,7 +146,7 @@ def test_as_peft_has_the_exports_dtype_and_merges_in_it(tmp_path):
     model, inputs = randomize(eg.load(checkpoints.export("qwen", tmp_path))), batch([9, 4])
     view, expected = model.as_peft(), model(**inputs).loss.detach()
     assert view.dtype is torch.float32
-    merged = copy.deepcopy(view).merge_and_unload()
+    merged = pickle.loads(pickle.dumps(copy.deepcopy(view))).merge_and_unload()
     assert type(merged) is hf.Qwen2ForCausalLM and {each.dtype for each in merged.parameters()} == {torch.float32}
     assert_same(merged(**inputs).loss, expected)
     assert_same(view(**inputs).loss.detach(), expected)
@@ -162,6 +162,7 @@ def test_another_adapter_in_as_peft_leaves_the_model_trainable(model, tmp_path):
     with view.disable_adapter():
         assert all(each.requires_grad for each in trained)
     view.load_adapter(tmp_path / "earlier", "earlier")
+    view.add_weighted_adapter(["default", "earlier"], [1.0, 1.0], "a", "cat")
     view.set_adapter("earlier")
     assert_same(view(**inputs).loss.detach(), earlier)
     model(**inputs).loss.backward()

@@ -417,6 +417,10 @@ def test_an_edited_record_is_refused(change, message, run):
         eg.load(run)
 
 
+def test_dropout_that_peft_leaves_off_an_embedding_is_no_mismatch(tmp_path):
+    assert loss_of(eg.load(checkpoints.export("llama", tmp_path, target_modules=["embed_tokens"], dropout=0.1))) > 0
+
+
 def test_a_record_opens_as_an_editor_saves_it_but_only_beside_its_graph(run):
     expected, record = loss_of(eg.load(run)), run / "export.json"
     record.write_text(record.read_text(), encoding="utf-8-sig", newline="\r\n")

@@ -61,7 +61,6 @@ def test_training_follows_peft_on_the_dequantized_weights(name, tmp_path, monkey
     assert_same(step(model, inputs), expected)
 
     view = model.as_peft()
-    view.set_attn_implementation("eager")
     assert_same(step(view, inputs), expected)
     with torch.inference_mode():
         asked = {"input_ids": inputs["input_ids"][:1, :4], "max_new_tokens": 3, "do_sample": False}
@@ -117,6 +116,14 @@ def test_the_folder_needs_no_checkpoint_and_can_move(run, tmp_path):
     with pytest.raises(eg.Error, match=r"packed base is no longer at .*base\.int4\.ptd.*remove packed_base"):
         eg.load(moved)
     assert eg.inspect(moved)["export"]["encodings"] == []
+
+
+def test_a_config_beside_the_packed_base_makes_no_checkpoint(run, tmp_path):
+    (run / "config.json").write_text("{}")
+    with pytest.warns(UserWarning, match="base is quantized"):
+        eg.load(run).save_peft(tmp_path / "adapter")
+    config = json.loads((tmp_path / "adapter/adapter_config.json").read_text())
+    assert config["base_model_name_or_path"] == str(tmp_path / "base")
 
 
 def test_quantizing_again_starts_from_the_checkpoint(run, tmp_path):

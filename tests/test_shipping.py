@@ -180,6 +180,20 @@ def test_swapping_and_saving_adapters(shipped, tmp_path):
             each.load_adapter(tmp_path / "peft")
     assert_same(device(TEXT, torch.arange(16)), by_peft(model, tmp_path))
 
+    eg.quantize(tmp_path / "run", progress=False)
+    packed = eg.load(tmp_path / "run")
+    packed.save(tmp_path / "packed.ptd")
+    for mix in (
+        lambda: device.load_adapter(tmp_path / "packed.ptd"),
+        lambda: packed.save(tmp_path / "wrong.ptd", target=result.program),
+    ):
+        with pytest.raises(eg.Error, match="trained on a base that is quantized"):
+            mix()
+    with pytest.raises(eg.Error, match=r"trained on a base that is not quantized.*--other-base"):
+        eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "other", progress=False)
+    with pytest.raises(eg.Error, match="bits must be"):
+        eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "other", other_base=True, bits=3, progress=False)
+
     model._provenance = Provenance(model._provenance.base, 3.0)
     with pytest.raises(eg.Error, match="lora_alpha of 16, and this model one of 3"):
         model.save(tmp_path / "wrong.ptd", target=result.program)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"executorch_go/internal/checkpoint"
 	"executorch_go/internal/paths"
@@ -69,7 +70,8 @@ func (r *Record) Compare(data []string) Comparison {
 		if !paths.IsFolder(path) {
 			folder = filepath.Dir(path)
 		}
-		holdsWeights := len(now.Samples) > before
+		// A .ptd is no part of a checkpoint, whatever lies beside it.
+		holdsWeights := len(now.Samples) > before && !strings.EqualFold(filepath.Ext(path), ".ptd")
 		if text, err := paths.ReadSmall(paths.In(folder, configFile), maxRecordBytes); err == nil && holdsWeights {
 			c.Folder = []byte(folder)
 			c.Fields = r.Base.changedFields(string(text))

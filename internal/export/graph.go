@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"executorch_go/fault"
 	"executorch_go/internal/lora"
@@ -47,7 +48,7 @@ func (s *Settings) disagreement(method *program.Method, model *weights.Record) (
 	if dtype := computeDType(method).String(); dtype != s.DType {
 		return fmt.Sprintf("it has the dtype %s, and the graph %s", quote.Name(s.DType), dtype), nil
 	}
-	if rate := dropoutRate(method); rate != s.LoRA.Dropout {
+	if rate := dropoutRate(method); rate != s.LoRA.Dropout && slices.ContainsFunc(method.Training.Parameters, followsDropout) {
 		return fmt.Sprintf("it has a lora_dropout of %g, and the graph one of %g", s.LoRA.Dropout, rate), nil
 	}
 	config, err := s.LoRA.config()
@@ -97,6 +98,9 @@ func dropoutRate(method *program.Method) (rate float64) {
 	}
 	return rate
 }
+
+// followsDropout is false of an embedding's LoRA, to which PEFT applies none.
+func followsDropout(parameter string) bool { return !strings.Contains(parameter, ".lora_embedding_") }
 
 // Vocabulary counts the rows of the first table that a method looks its first input up in. It is 0 if there is none.
 func Vocabulary(method *program.Method) int64 {

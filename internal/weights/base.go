@@ -37,9 +37,7 @@ type Base struct {
 // Base describes the main method's frozen weights. It is empty if they have no names.
 func (m *Model) Base() (base Base, err error) {
 	if IsDelegated(m.program) {
-		text, _ := statedValue(m.program, BaseMethod).(string)
-		_ = json.Unmarshal([]byte(text), &base) // only a shipped program states one
-		return base, nil
+		return statedBase(m.program), nil
 	}
 	if main := MainMethod(m.program); main != nil {
 		return baseOf(main, m.data)
@@ -110,6 +108,9 @@ func (b Base) Mismatch(trainedOn Base) string {
 		return "it was trained on another base, or on one that was quantized with other options"
 	case (valuesDiffer || checksumsDiffer) && trainedOn.Name != "":
 		return fmt.Sprintf("it was trained on the base %s, and this one has other weights", quote.Name(trainedOn.Name))
+	case !areComparable && b.Name != "" && trainedOn.Name != "":
+		// Exports take their weights as they are stored, so those of one checkpoint have the same groups.
+		return fmt.Sprintf("it was trained on the base %s, and this one has other dtypes or shapes", quote.Name(trainedOn.Name))
 	case valuesDiffer || checksumsDiffer:
 		return "it was trained on a base with other weights"
 	default:

@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"encoding/json"
 	"slices"
 
 	"executorch_go/internal/lora"
@@ -38,6 +39,13 @@ func statedValue(p *program.Program, name string) any {
 func statedAlpha(p *program.Program) (alpha float64, isStated bool) {
 	alpha, isStated = statedValue(p, AlphaMethod).(float64)
 	return alpha, isStated
+}
+
+// statedBase is empty unless the program was shipped.
+func statedBase(p *program.Program) (base Base) {
+	text, _ := statedValue(p, BaseMethod).(string)
+	_ = json.Unmarshal([]byte(text), &base)
+	return base
 }
 
 // statedUsage gives each lora_B the scale that PEFT makes of the stated alpha.

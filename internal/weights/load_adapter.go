@@ -39,7 +39,7 @@ func (a Adapter) RequireBase(base Base) error {
 	}
 	if mismatch := base.Mismatch(trainedOn); mismatch != "" {
 		return fault.InvalidExternalData.Errorf("adapter %s would give another model: %s. Use it with its own base, "+
-			"or pass other_base=True to load_adapter", quote.Name(a.Name), mismatch)
+			"or pass other_base=True (--other-base)", quote.Name(a.Name), mismatch)
 	}
 	return nil
 }

@@ -81,6 +81,9 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 		return nil, misfit(target, fmt.Sprintf("it has a lora_alpha of %g, and this model one of %g. load_adapter "+
 			"rescales an adapter, so load this one into that program, and save it from there", alpha, request.Alpha))
 	}
+	if mismatch := statedBase(target).Mismatch(request.Base); mismatch != "" {
+		return nil, misfit(target, mismatch+". Ship this model's own export")
+	}
 	hasBlobs := slices.ContainsFunc(target.Methods, func(method *program.Method) bool { return len(method.Blobs) > 0 })
 	if hasBlobs && request.Complete {
 		return nil, misfit(target, "its delegates need weights in a form of their own. Save without complete=True, and "+

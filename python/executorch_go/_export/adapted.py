@@ -11,7 +11,7 @@ from peft import LoraConfig, PeftModel
 from torch import Tensor
 
 from executorch_go._errors import Code, Error
-from executorch_go._export import architecture, frozen, screen
+from executorch_go._export import architecture, configs, frozen, screen
 from executorch_go._export.checkpoint import Checkpoint
 from executorch_go._export.options import DTYPES, Options
 from executorch_go._files import datamap, tensors
@@ -52,9 +52,9 @@ def _cause_of(failure: Exception) -> str:
 
 def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
     described = checkpoint.describe()
-    config = architecture.config_of(described)
+    config = configs.config_of(described)
     described = msgspec.structs.replace(described, saved_config=config.to_json_string())
-    architecture.require_causal_lm(config)
+    configs.require_causal_lm(config)
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         if checkpoint.is_from_hub:
             # A wrong option is better refused before the download.
@@ -64,7 +64,7 @@ def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
         frozen.require_plain_weights(entries)
         dtype = options.dtype or frozen.main_dtype(entries)
         if dtype not in DTYPES:
-            raise architecture.unfit(f"its weights are {dtype}; choose a --dtype to compute in")
+            raise configs.unfit(f"its weights are {dtype}; choose a --dtype to compute in")
         base, max_length = _bounded_model(config, dtype, options)
         filled = frozen.fill(base, entries)
         frozen.require_no_other_head(base, entries)

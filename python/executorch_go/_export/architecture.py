@@ -1,10 +1,6 @@
 """Builds the model that a configuration describes, with no weights yet."""
 
-import functools
-import inspect
 import re
-import tempfile
-from pathlib import Path
 
 import torch
 import transformers
@@ -13,58 +9,10 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from executorch_go._errors import Code, Error
+from executorch_go._errors import Error
+from executorch_go._export.configs import unfit
 from executorch_go._export.options import USUAL_MAX_LENGTH
-from executorch_go._native.messages import ExportBase
 from executorch_go._text import quoted
-
-_OTHER_TASK = re.compile(r"Classification|QuestionAnswering|MultipleChoice|Reward|ValueHead|DoubleHeads|Retrieval")
-# transformers' own, compressed-tensors' older one, and MLX's.
-_QUANTIZATION_FIELDS = ("quantization_config", "compression_config", "quantization")
-
-
-def config_of(base: ExportBase) -> transformers.PreTrainedConfig:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(base.config, encoding="utf-8")
-        try:
-            return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        except Exception as failure:
-            raise unfit(f"transformers cannot read its config.json: {failure}".replace(folder, base.path)) from failure
-
-
-def unfit(reason: str) -> Error:
-    return Error(reason, Code.NOT_SUPPORTED)
-
-
-def require_causal_lm(config: transformers.PreTrainedConfig) -> None:
-    # Encoders such as BERT have a causal variant too, which is not what their checkpoints hold.
-    is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or is_encoder:
-        raise unfit(f"it is a model of type {config.model_type!r}, and only causal language models are exported")
-    for name in config.architectures or []:
-        if _OTHER_TASK.search(name):
-            raise of_another_task(f"it is a {name!r}")
-    parts = (config, config.get_text_config())
-    if any(getattr(part, field, None) for part in parts for field in _QUANTIZATION_FIELDS):
-        raise already_quantized("its config.json says")
-
-
-def of_another_task(sign: str) -> Error:
-    return unfit(f"{sign}, whose head a language model would drop; only causal language models are exported")
-
-
-def already_quantized(sign: str) -> Error:
-    return unfit(f"its weights are quantized, as {sign}; export the checkpoint that they were made from")
-
-
-@functools.cache
-def reads_token_types(base: ExportBase, *, are_zero: bool) -> bool:
-    config = config_of(base)
-    forward = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].forward
-    takes_them = "token_type_ids" in inspect.signature(forward).parameters
-    # In a model that also takes images, they only mark those.
-    marks_no_image = are_zero and config.get_text_config() is not config
-    return takes_them and not marks_no_image
 
 
 def empty_model(

@@ -17,7 +17,7 @@ class Conversions:
 
     def __init__(self, model: nn.Module, filled: Mapping[Tensor, frozen.Frozen], dtype: torch.dtype) -> None:
         self._model = model
-        self._class = type(model)
+        self._class: type = type(model)
         self._pending: list[tuple[nn.Module, dict[str, torch.dtype]]] = []
         for module in model.modules():
             dtypes = {
@@ -29,10 +29,7 @@ class Conversions:
                 module.forward = _converting_forward(module, dtypes)
                 self._pending.append((module, dtypes))
         if self._pending:
-            # transformers takes a model's dtype from its first weight.
-            model.__class__ = type(
-                self._class.__name__, (self._class,), {"dtype": dtype, "__module__": self._class.__module__}
-            )
+            model.__class__ = _with_dtype(self._class, dtype)
 
     def make_lasting(self) -> None:
         """Converts every weight for good. What is added to one would otherwise be rounded to its stored dtype."""
@@ -43,6 +40,20 @@ class Conversions:
                 weight.data = weight.data.to(dtype)
         self._pending = []
         self._model.__class__ = self._class
+
+
+@functools.cache
+def _with_dtype(kind: type, dtype: torch.dtype) -> type:
+    """transformers would take a model's dtype from its first weight."""
+
+    def reduce(model: nn.Module, protocol: int) -> tuple[object, ...]:
+        return _blank, (kind, dtype), vars(model)
+
+    return type(kind.__name__, (kind,), {"dtype": dtype, "__module__": kind.__module__, "__reduce_ex__": reduce})
+
+
+def _blank(kind: type, dtype: torch.dtype) -> object:
+    return object.__new__(_with_dtype(kind, dtype))
 
 
 def _converting_forward(module: nn.Module, dtypes: Mapping[str, torch.dtype]) -> Callable[..., object]:

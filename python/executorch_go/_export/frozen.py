@@ -12,7 +12,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 
 from executorch_go._engine.packed_tensor import PackedTensor
 from executorch_go._errors import Code, Error
-from executorch_go._export import architecture
+from executorch_go._export import configs
 from executorch_go._files.datamap import Entry, load_entries
 from executorch_go._files.source import PackedSource
 from executorch_go._text import quoted, shaped
@@ -45,9 +45,9 @@ def require_plain_weights(entries: Mapping[str, Entry]) -> None:
     for key, entry in entries.items():
         dtype = "" if entry.layout is None else entry.layout.dtype
         if dtype.startswith(("float8", "float4")) or (key.endswith(".weight") and "int" in dtype):
-            raise architecture.already_quantized(f"{key!r} is {dtype}")
+            raise configs.already_quantized(f"{key!r} is {dtype}")
         if key.rpartition(".")[2] in _PARTS_OF_QUANTIZED:
-            raise architecture.already_quantized(f"its key {key!r} shows")
+            raise configs.already_quantized(f"its key {key!r} shows")
 
 
 def require_no_other_head(model: nn.Module, entries: Mapping[str, Entry]) -> None:
@@ -56,7 +56,7 @@ def require_no_other_head(model: nn.Module, entries: Mapping[str, Entry]) -> Non
     for key in entries:
         head = key.partition(".")[0]
         if head in _OTHER_HEADS and head not in children:
-            raise architecture.of_another_task(f"with {key!r} it is a classifier or the like")
+            raise configs.of_another_task(f"with {key!r} it is a classifier or the like")
 
 
 def fill(model: transformers.PreTrainedModel, entries: Mapping[str, Entry]) -> dict[Tensor, Frozen]:

@@ -9,10 +9,10 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
-from torch import Tensor
+from torch import Tensor, nn
 
 from executorch_go._errors import Code, Error
-from executorch_go._export import architecture, frozen, screen
+from executorch_go._export import architecture, configs, frozen, screen
 from executorch_go._export.converting import Conversions
 from executorch_go._files import tensors
 from executorch_go._files.program import Program
@@ -22,10 +22,11 @@ from executorch_go._native.messages import ExportSettings
 def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tensor], device: torch.device) -> PeftModel:
     # Building draws random numbers, which must not change the run that this may be in the middle of.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), screen.without_logs():
-        config = architecture.config_of(settings.base)
+        config = configs.config_of(settings.base)
         config.name_or_path = settings.base.name
         dtype = tensors.dtype_named(settings.dtype)
-        base = architecture.empty_model(config, dtype, attention=_attention_for(config))
+        # As in the graph. The others leave out a soft cap, and differ where a token attends to nothing.
+        base = architecture.empty_model(config, dtype, attention="eager")
         if settings.base.generation_config:
             base.generation_config = transformers.GenerationConfig.from_dict(
                 json.loads(settings.base.generation_config)
@@ -46,18 +47,16 @@ def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tenso
             layer.set_adapter = functools.partial(_keeping_trainable, layer, "set_adapter")
             layer.enable_adapters = functools.partial(_keeping_trainable, layer, "enable_adapters")
             layer.merge = functools.partial(_merge, layer, conversions)
+    model.base_model.add_weighted_adapter = functools.partial(
+        _keeping_trainable, model.base_model, "add_weighted_adapter"
+    )
     return model
 
 
-def _attention_for(config: transformers.PreTrainedConfig) -> str | None:
-    """transformers' usual choice is quicker, but leaves out a soft cap on the scores."""
-    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
-
-
-def _keeping_trainable(layer: LoraLayer, method: str, *arguments: object, **keywords: object) -> None:
+def _keeping_trainable(module: nn.Module, method: str, *arguments: object, **keywords: object) -> None:
     """PEFT freezes an adapter that it turns off, and these weights are the exported model's too."""
-    shared = {each: each.requires_grad for name, each in layer.named_parameters() if "default" in name.split(".")}
-    getattr(type(layer), method)(layer, *arguments, **keywords)
+    shared = {each: each.requires_grad for name, each in module.named_parameters() if "default" in name.split(".")}
+    getattr(type(module), method)(module, *arguments, **keywords)
     for parameter, is_trainable in shared.items():
         parameter.requires_grad_(is_trainable)
 

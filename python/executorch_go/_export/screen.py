@@ -20,8 +20,6 @@ EXPORT_STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING
     "planning memory",
     "writing and checking",
 )
-DELEGATING = "lowering to XNNPACK"
-SHIP_STAGES = (BUILDING, FORWARD, DELEGATING, EMITTING, WRITING)
 
 
 @contextlib.contextmanager

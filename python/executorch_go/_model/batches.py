@@ -84,7 +84,8 @@ def require_plain_positions(position_ids: Any, batch: Mapping[str, Tensor]) -> N
     if (matters & (positions != torch.arange(length, device="cpu"))).any():
         raise Error(
             "position_ids must count 0, 1, 2 and so on along each row, since the graph cannot keep packed documents "
-            "apart. Give each document a row of its own, or train as_peft()",
+            "apart. Give each document a row of its own, and leave out position_ids that only skip left padding; or "
+            "train as_peft()",
             Code.NOT_SUPPORTED,
         )
 
@@ -92,9 +93,9 @@ def require_plain_positions(position_ids: Any, batch: Mapping[str, Tensor]) -> N
 def require_idle_token_types(token_type_ids: Any, base: messages.ExportBase) -> None:
     """Many tokenizers give them to models that have no use for them."""
     with extra.importing():
-        from executorch_go._export import architecture
+        from executorch_go._export import configs
 
-    if architecture.reads_token_types(base, are_zero=not _tensor(token_type_ids, "token_type_ids").any()):
+    if configs.reads_token_types(base, are_zero=not _tensor(token_type_ids, "token_type_ids").any()):
         raise Error(
             "token_type_ids would change this model's loss, and the graph has no such input. Remove that column, or "
             "train as_peft()",

@@ -100,7 +100,7 @@ class CausalLM(Model):
                 them, so they are usually `input_ids` with -100 at the positions to ignore.
             num_items_in_batch: If given, the loss is the sum over the labels divided by this number. `Trainer` passes
                 it so that accumulated batches weigh each token alike.
-            position_ids: If given, they must count from 0 along each row, apart from padding.
+            position_ids: If given, they must count from 0 along each row, left padding included.
             token_type_ids: They are refused if transformers' model would use them.
             inputs_embeds: It is refused.
             pixel_values: It is refused.

@@ -131,7 +131,7 @@ class Model(nn.Module, Closing):
             remedy = "Call it under torch.no_grad()" if helps else "Export it in evaluation mode too"
             raise Error(
                 f"{self._session.program.where(method)} {step}, which eval() cannot turn off in this call. "
-                f"{remedy}, or call train() to run it as it was exported",
+                f"{remedy}, or call train() if that step is meant to run",
                 Code.NOT_SUPPORTED,
             )
         return mode.dropout

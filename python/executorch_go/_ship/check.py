@@ -100,8 +100,6 @@ class Check:
         adapter = {name: weight.detach().float() for name, weight in self._trained.named_parameters()}
         twin = peft_view.over(settings, over._session.usable_program(), adapter, torch.device("cpu"))
         with screen.without_logs(), NoAutocast():
-            # Training follows eager attention, and the fused one leaves out a soft cap.
-            twin.set_attn_implementation("eager")
             return [_logits_of(twin, ids) for ids in texts]
 
 

@@ -18,6 +18,7 @@ def ship(
     tokenizer: StrPath | None = None,
     single_file: bool = False,
     prompt: str = USUAL_PROMPT,
+    other_base: bool = False,
     force: bool = False,
     progress: bool = True,
 ) -> Shipped:
@@ -41,6 +42,8 @@ def ship(
         single_file: Whether to also write one `.pte` file that holds the program, the base and the adapter, for runners
             that take no data file. One that the adapter has in the folder is always renewed.
         prompt: The text for the comparison. The default is an English sentence.
+        other_base: Whether to take an adapter that was trained on another base, such as this one before it was
+            quantized.
         force: Whether to replace a program of another export or of other options, another tokenizer, or another adapter
             of the same name.
         progress: Whether to show the stages as they run.
@@ -81,7 +84,7 @@ def ship(
     with screen.stages(stages.STAGES, shown=progress) as begin, load(run) as trained:
         assert isinstance(trained, CausalLM)
         begin(stages.BUILDING)
-        trained.load_adapter(adapter)
+        trained.load_adapter(adapter, other_base=other_base)
         with extra.importing():
             from executorch_go._ship import shipment
 

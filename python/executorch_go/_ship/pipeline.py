@@ -14,7 +14,7 @@ from executorch_go._export.adapted import explaining_failures
 from executorch_go._files import store
 from executorch_go._model.causal_lm import CausalLM
 from executorch_go._native import go
-from executorch_go._native.messages import ExportSettings
+from executorch_go._native.messages import Base, ExportSettings
 from executorch_go._ship import lowering, vocabulary, weights
 from executorch_go._ship.decoder import Decoder, FusedDecoder
 from executorch_go._ship.design import FLOAT_BITS, Design, base_of
@@ -25,8 +25,11 @@ _NO_TOKEN = -1
 
 
 @torch.inference_mode(False)
-def run(source: CausalLM, design: Design, draft: Path, begin: Callable[[str], None]) -> None:
-    """Writes the program and the base to `draft`. It does not use the model's adapter."""
+def run(source: CausalLM, trained_on: Base, design: Design, draft: Path, begin: Callable[[str], None]) -> None:
+    """Writes the program and the base to `draft`. It does not use the model's adapter.
+
+    `trained_on` is the base that its adapters must have, which is not the source's if `ship` has quantized that.
+    """
     settings = source._settings
     base = base_of(source)
     # The exporter looks these operators up in ExecuTorch's libraries.
@@ -41,13 +44,13 @@ def run(source: CausalLM, design: Design, draft: Path, begin: Callable[[str], No
             model = weights.device_model(settings, base, design.length, keeps_levels=design.bits != FLOAT_BITS)
             kind = FusedDecoder if FusedDecoder.suits(model.get_base_model(), design.length) else Decoder
             decoder = kind(model, design.length)
-        constants = _constants(settings, design) | {"use_sdpa_with_kv_cache": kind is FusedDecoder}
+        constants = _constants(settings, trained_on, design) | {"use_sdpa_with_kv_cache": kind is FusedDecoder}
         program, data = lowering.lowered(decoder, design.length, constants, begin)
     store.write_bytes(program, draft / PROGRAM)
     store.write_bytes(data, draft / BASE)
 
 
-def _constants(settings: ExportSettings, design: Design) -> dict[str, Any]:
+def _constants(settings: ExportSettings, trained_on: Base, design: Design) -> dict[str, Any]:
     """What ExecuTorch's runner asks a program, and then what we do."""
     words = vocabulary.of(settings.base)
     return {
@@ -60,5 +63,6 @@ def _constants(settings: ExportSettings, design: Design) -> dict[str, Any]:
         "get_vocab_size": words.size,
         "use_kv_cache": True,
         go.tables().alpha_method: float(settings.lora.lora_alpha),
+        go.tables().base_method: msgspec.json.encode(trained_on).decode(),
         DESIGN_METHOD: msgspec.json.encode(design).decode(),
     }

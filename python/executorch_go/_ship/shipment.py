@@ -52,7 +52,7 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
                 from executorch_go._ship import pipeline
 
             with _with_base_for(wanted, request, trained, check, draft.path) as model:
-                pipeline.run(model, wanted, draft.path, begin)
+                pipeline.run(model, trained._provenance.base, wanted, draft.path, begin)
 
         begin(stages.CHECKING)
         program, base = ((draft.path if exports else device.path) / name for name in (PROGRAM, BASE))

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from executorch_go._export import architecture, screen
+from executorch_go._export import configs, screen
 from executorch_go._native.messages import ExportBase
 
 
@@ -17,7 +17,7 @@ class Vocabulary:
 
 def of(base: ExportBase) -> Vocabulary:
     with screen.without_logs():
-        config = architecture.config_of(base).get_text_config()
+        config = configs.config_of(base).get_text_config()
     generation = json.loads(base.generation_config or "{}")
 
     def field(name: str) -> Any:

@@ -11,7 +11,7 @@ from torchao.utils import unwrap_tensor_subclass
 
 from executorch_go._engine.packed import Matrix
 from executorch_go._engine.packed_tensor import PackedTensor
-from executorch_go._export import architecture, frozen
+from executorch_go._export import architecture, configs, frozen
 from executorch_go._files.datamap import Entry
 from executorch_go._native.messages import ExportSettings
 
@@ -21,7 +21,7 @@ _GROUP_STEP = 32
 
 def device_model(settings: ExportSettings, base: Mapping[str, Entry], length: int, *, keeps_levels: bool) -> PeftModel:
     """Its LoRA weights only hold the place of an adapter."""
-    model = architecture.empty_model(architecture.config_of(settings.base), torch.float32, attention="eager")
+    model = architecture.empty_model(configs.config_of(settings.base), torch.float32, attention="eager")
     architecture.bound_length(model, length)
     frozen.fill(model, base)
     adapted = architecture.with_lora(model, LoraConfig(**msgspec.structs.asdict(settings.lora)))
