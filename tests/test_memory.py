@@ -201,7 +201,7 @@ def test_a_call_that_is_short_of_memory_gives_freed_pages_back(monkeypatch):
 
 
 @linux_only
-def test_the_limit_holds_while_shapes_vary(tmp_path):
+def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_path):
     decoders.needs_kernels()
     output = run_isolated(
         """
@@ -215,14 +215,15 @@ def test_the_limit_holds_while_shapes_vary(tmp_path):
         decoders.eager("many_rows", folder)
         limit, before = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"], anonymous_bytes()
         model = load(program, folder / "weights.ptd", memory_limit=limit)
-        for shape in [(256, 160), (12, 160), (200, 9), (50, 77), (3, 5), (90, 100), (13, 150)]:
+        for shape in [(256, 160), (12, 160), (200, 9), (3, 5)]:
             ids = torch.randint(100, shape)
             model(ids, ids, ids).backward()
             print((anonymous_bytes() - before) / limit)
         """,
         tmp_path,
     )
-    assert max(map(float, output.split())) < 1
+    shares = list(map(float, output.split()))
+    assert max(shares) < 1 and shares[-1] < 0.85 * shares[0]
 
 
 @linux_only
