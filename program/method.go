@@ -50,7 +50,13 @@ func decodeMethod(table *pte.Method) (*Method, error) {
 	if len(slices.Compact(slices.Sorted(slices.Values(m.Inputs)))) != len(m.Inputs) {
 		return nil, errors.New("two of its inputs are the same value")
 	}
-	return m, m.decodeInstructions(table)
+	if err := m.decodeInstructions(table); err != nil {
+		return nil, err
+	}
+	if err := m.refuseDynamicInts(); err != nil {
+		return nil, err
+	}
+	return m, m.checkLists()
 }
 
 func checkNames(names ...string) error {

@@ -25,6 +25,10 @@ func (m *Method) decodeValues(table *pte.Method, arenas []int64) (err error) {
 			return fmt.Errorf("value %d: %w", i, err)
 		}
 	}
+	return nil
+}
+
+func (m *Method) checkLists() error {
 	for i := range m.Values {
 		if err := m.checkItems(&m.Values[i]); err != nil {
 			return fmt.Errorf("value %d: %w", i, err)

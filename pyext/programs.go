@@ -7,7 +7,6 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/lists"
-	"executorch_go/internal/lower"
 	"executorch_go/internal/pytree"
 	"executorch_go/internal/weights"
 	"executorch_go/program"
@@ -79,8 +78,6 @@ type methodMessage struct {
 	Attributes []valueMessage   `json:"attributes,omitempty"`
 	External   []valueMessage   `json:"external"`
 	Blobs      []blobMessage    `json:"blobs,omitempty"`
-	// DynamicInts are inputs that no call can give.
-	DynamicInts []int `json:"dynamic_ints,omitempty"`
 	// MutableInputs are those that the method may write to, as far as that shows without lowering it.
 	MutableInputs     []int            `json:"mutable_inputs,omitempty"`
 	Operators         map[string]int   `json:"operators"`
@@ -114,7 +111,6 @@ func describeMethod(number int, method *program.Method) methodMessage {
 		KeepsState:        weights.KeepsState(method),
 		Caches:            weights.CachesOf(method),
 		Lookups:           weights.LookupsOf(method),
-		DynamicInts:       lower.DynamicInts(method),
 		MutableInputs:     mutableInputs(method),
 		Operators:         map[string]int{},
 		Backends:          slices.Compact(slices.Sorted(slices.Values(method.Backends))),

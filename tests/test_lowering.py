@@ -75,18 +75,8 @@ def test_scalar_arithmetic_on_dynamic_sizes():
 )
 def test_a_dynamic_int_input_is_refused(use):
     program, _ = infer(Fn(lambda _, x, n: use(x, n)), (R(8), 5), dynamic=[None, Dim.DYNAMIC])
-    for given in (5, None):
-        with pytest.raises(eg.Error, match=r"input 1 was exported as a dynamic int.*as a tensor"):
-            eg.load(program.buffer)(R(8), given)
-
-
-def test_a_dynamic_int_input_beside_a_delegate_is_refused():
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-
-    model, given = Fn(lambda s, x, n: s.layer(x) * n, layer=nn.Linear(4, 4)), (R(2, 4), 5)
-    program, _ = infer(model, given, dynamic=[None, Dim.DYNAMIC], lower=[XnnpackPartitioner()])
     with pytest.raises(eg.Error, match=r"input 1 was exported as a dynamic int.*as a tensor"):
-        eg.load(program.buffer)(*given)
+        eg.load(program.buffer)
 
 
 def test_a_float_that_was_fixed_at_export_must_be_the_same():

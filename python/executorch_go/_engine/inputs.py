@@ -29,12 +29,6 @@ def listed(inputs: Any, where: str) -> list[Any]:
 
 def checked(method: Method, inputs: list[Any], where: str) -> list[Any]:
     """Makes tensors and Python scalars of what `listed` gives. Tensors are borrowed, whatever their strides."""
-    if method.dynamic_ints:
-        raise Error(
-            f"{where}: input {method.dynamic_ints[0]} was exported as a dynamic int, and the file lacks the range that "
-            "its graph is right for. Export it as a tensor, or with a fixed value",
-            Code.NOT_SUPPORTED,
-        )
     if len(inputs) != len(method.inputs):
         declared = ", ".join(map(str, method.inputs))
         raise BadTypeError(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")

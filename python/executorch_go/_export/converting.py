@@ -17,7 +17,8 @@ class Conversions:
 
     def __init__(self, model: nn.Module, filled: Mapping[Tensor, frozen.Frozen], dtype: torch.dtype) -> None:
         self._model = model
-        self._class: type = type(model)
+        kind: type = type(model)
+        self._class = kind
         self._pending: list[tuple[nn.Module, dict[str, torch.dtype]]] = []
         for module in model.modules():
             dtypes = {

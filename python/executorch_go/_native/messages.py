@@ -228,7 +228,6 @@ class Method(Message, frozen=True):
     lookups: tuple[Lookup, ...] = ()
     blobs: tuple[Blob, ...] = ()
     attributes: tuple[Value, ...] = ()
-    dynamic_ints: tuple[int, ...] = ()
     mutable_inputs: tuple[int, ...] = ()
     backends: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
