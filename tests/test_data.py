@@ -178,6 +178,9 @@ def test_bytes_are_not_loaded_where_they_would_read_as_other_numbers(path):
             assert not unsuited.any()
         data.load_into("image", same := torch.empty_like(image))
         data.load_into("image", raw := torch.empty(48, dtype=torch.uint8))
+    eg.save_ptd({"counts": torch.arange(3)}, path)
+    with pytest.raises(eg.Error, match="the destination is int32"):
+        eg.DataMap(path).load_into("counts", torch.zeros(6, dtype=torch.int32))
     assert torch.equal(same, image) and torch.equal(raw.view(torch.bfloat16), image.permute(0, 2, 3, 1).flatten())
 
 

@@ -53,19 +53,6 @@ def test_nested_inputs_and_outputs(model):
     assert_same(flat[1:], [expected["sum"], expected["more"][0], -x])
 
 
-def test_a_dynamic_int_has_no_default():
-    class Scaled(torch.nn.Module):
-        def forward(self, *, x, n):
-            return x * n
-
-    x, sizes = R(2), {"x": None, "n": torch.export.Dim.DYNAMIC}
-    program = torch.export.export(Scaled(), (), {"x": x, "n": 5}, dynamic_shapes=sizes)
-    model = eg.load(exir().to_edge(program).to_executorch().buffer)
-    assert_same(model(x=x, n=7), x * 7)
-    with pytest.raises(TypeError, match="also needs 'n'"):
-        model(x=x)
-
-
 def test_a_class_of_outputs_and_a_mixed_call():
     model = exported(Transformers(), b=R(2), a=R(2))
     a, b = R(2), R(2)

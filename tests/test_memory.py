@@ -299,8 +299,8 @@ def test_a_shrunken_arena_keeps_only_its_first_pages():
     pool, size = arena.Pool(), 2**22
     pool.run(size, lambda: [arena.empty([size], torch.uint8).fill_(1).sum()])
     pool.shrink(size // 2)
-    (rest,) = pool.run(size, lambda: [arena.empty([size], torch.uint8)[size // 2 :]])
-    assert not rest.any()
+    first, rest = pool.run(size, lambda: [half.clone() for half in arena.empty([size], torch.uint8).chunk(2)])
+    assert first.all() and not rest.any()
 
 
 def test_the_arena_reuses_memory_only_once_no_view_of_it_is_left():

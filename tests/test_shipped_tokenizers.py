@@ -74,3 +74,13 @@ def test_what_the_runner_gets_wrong_is_refused(made, message, tmp_path):
     made().save_pretrained(tmp_path)
     with pytest.raises(eg.Error, match=message):
         tokenizer.read(tmp_path, BASE).files_for_runner("a")
+
+
+def test_a_prompt_gets_no_end_token(tmp_path):
+    trained = llama_tokenizer(add_eos_token=True)
+    trained.save_pretrained(tmp_path / "source")
+    files = tokenizer.read(tmp_path / "source", BASE).files_for_runner("a")
+    (tmp_path / "tokenizer.json").write_bytes(files["tokenizer.json"])
+    runners = CppHFTokenizer()
+    runners.load(str(tmp_path / "tokenizer.json"))
+    assert [*runners.encode("a cab", bos=1), trained.eos_token_id] == trained.encode("a cab")

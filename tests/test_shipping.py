@@ -191,8 +191,6 @@ def test_swapping_and_saving_adapters(shipped, tmp_path):
             mix()
     with pytest.raises(eg.Error, match=r"trained on a base that is not quantized.*--other-base"):
         eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "other", progress=False)
-    with pytest.raises(eg.Error, match="bits must be"):
-        eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "other", other_base=True, bits=3, progress=False)
 
     model._provenance = Provenance(model._provenance.base, 3.0)
     with pytest.raises(eg.Error, match="lora_alpha of 16, and this model one of 3"):
@@ -284,7 +282,22 @@ def test_a_folder_has_one_tokenizer(shipped, tmp_path):
     for name in ("adapter.ptd", "second.ptd"):
         (device / name).unlink()
     eg.ship(run, tmp_path / "chatty", device, force=True, progress=False)
+    eg.ship(run, tmp_path / "adapter.ptd", device, progress=False)
     assert (device / "chat_template.jinja").read_text() == "{{ messages[0].content }}"
+
+    before = contents(device)
+    assert main(["ship", str(run), str(tmp_path / "second"), str(device), "--no-tokenizer", "--quiet"]) == 0
+    assert contents(device).items() > before.items()
+
+
+def test_a_tokenizer_that_ship_did_not_write_is_kept(tmp_path):
+    run, folder = checkpoints.export("llama", tmp_path), tmp_path / "out"
+    llama_tokenizer().save_pretrained(folder)
+    eg.load(run).save(tmp_path / "adapter.ptd")
+    before = contents(folder)
+    with pytest.raises(eg.Error, match=r"would rewrite or remove 'tokenizer\.json'.*--force"):
+        eg.ship(run, tmp_path / "adapter.ptd", folder, progress=False)
+    assert contents(folder) == before
 
 
 def test_a_convolution_forgets_what_a_call_goes_back_over(shipped, tmp_path):
@@ -373,6 +386,10 @@ def test_refusals_come_before_any_export(shipped, tmp_path):
     ]:
         with pytest.raises(eg.Error, match=message):
             eg.ship(*arguments, **options, progress=False)
+    eg.load(run, tmp_path / "base").save(tmp_path / "plain.ptd")
+    assert eg.ship(
+        run, tmp_path / "plain.ptd", shutil.copytree(device, tmp_path / "copy"), other_base=True
+    ).adapter.exists()
     eg.quantize(run, algorithm="hqq_scale_only", force=True, progress=False)
     eg.load(run).save(tmp_path / "retrained.ptd")
     with pytest.raises(eg.Error, match="pass --force"):

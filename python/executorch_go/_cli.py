@@ -166,6 +166,9 @@ def _add_ship_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bits", type=int, choices=[4, 8, 32], help="of the base's weights (default: as in training)")
     parser.add_argument("--max-length", type=int, help="the tokens that the KV cache holds (default: as in training)")
     parser.add_argument("--tokenizer", help="its folder (default: the adapter's if it has one, or the checkpoint's)")
+    parser.add_argument(
+        "--no-tokenizer", dest="tokenizer", action="store_const", const=False, help="for an app that has its own"
+    )
     parser.add_argument("--other-base", action="store_true", help="take an adapter that was trained on another base")
     parser.add_argument("--single-file", action="store_true", help="also write one .pte with all weights, as for iOS")
     parser.add_argument("--prompt", default=USUAL_PROMPT, help="the text on which the result is checked")

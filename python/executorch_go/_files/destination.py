@@ -31,7 +31,8 @@ def require_suited(destination: memory.BytesLike, layout: TensorLayout, key: str
         dtype, strides = destination.dtype.name, tuple(step // destination.itemsize for step in destination.strides)
     else:
         return
-    if dtype != layout.dtype and "int" not in dtype:
+    holds_bytes = dtype in ("uint8", "int8", "bytes8") or ("int" in dtype and "int" not in layout.dtype)
+    if dtype != layout.dtype and not holds_bytes:
         raise Error(f"key {key!r} is {layout}, but the destination is {dtype}; copy from get() to convert it")
     if dtype == layout.dtype and tuple(destination.shape) == layout.sizes and 0 not in layout.sizes:
         stored = strides_of(layout.sizes, layout.dim_order)

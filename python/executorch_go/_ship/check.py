@@ -17,6 +17,8 @@ from executorch_go._ship.design import FLOAT_BITS, MOST_LOGIT_ROWS, Design
 
 # A text goes in as in a chat: most of it in one call, a next turn in another, and its last tokens one by one.
 _TURN_TOKENS, _SINGLE_TOKENS = 8, 4
+# Over fewer positions, the difference scatters as that at a single one does.
+_FEWEST_TO_AVERAGE = 8
 # Bounds the reference's memory, which grows with the square of this.
 _REFERENCE_TOKENS_AT_ONCE = 256
 
@@ -85,7 +87,7 @@ class Check:
             return "the logits are not finite"
         differ = "the logits differ from the trained model's by"
         overall = _relative_difference(actual, expected).item()
-        if overall > self._limit.overall:
+        if overall > self._limit.overall and len(expected) >= _FEWEST_TO_AVERAGE:
             return f"{differ} {overall:.2g} of their norm, and {self._limit.overall} is the limit"
         worst, row = _relative_difference(actual, expected, dim=-1).max(0)
         if worst > self._limit.at_a_position:

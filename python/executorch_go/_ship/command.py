@@ -1,5 +1,7 @@
 """`ship`. It checks what it can before the minutes that an export takes, and skips that if it was made before."""
 
+from typing import Literal
+
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._export import extra, screen
 from executorch_go._files.exports import export_at
@@ -15,7 +17,7 @@ def ship(
     *,
     bits: int | None = None,
     max_length: int | None = None,
-    tokenizer: StrPath | None = None,
+    tokenizer: StrPath | Literal[False] | None = None,
     single_file: bool = False,
     prompt: str = USUAL_PROMPT,
     other_base: bool = False,
@@ -38,7 +40,8 @@ def ship(
         max_length: The number of tokens that the KV cache holds. The default is that of the folder's program if it is
             from this export. Otherwise it is the export's, or one less if that is the model's sliding window.
         tokenizer: The folder of the tokenizer that the adapter was trained with. The default is the adapter's folder if
-            that has one, and else the checkpoint's.
+            that has one, then the one in `folder`, and else the checkpoint's. False writes none, for an app that
+            tokenizes for itself.
         single_file: Whether to also write one `.pte` file that holds the program, the base and the adapter, for runners
             that take no data file. One that the adapter has in the folder is always renewed.
         prompt: The text for the comparison. The default is an English sentence.

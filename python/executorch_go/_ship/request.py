@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
 
 from executorch_go._files.exports import ExportFolder
 from executorch_go._files.source import StrPath
@@ -17,7 +18,7 @@ class Request:
     folder: StrPath
     bits: int | None
     max_length: int | None
-    tokenizer: StrPath | None
+    tokenizer: StrPath | Literal[False] | None
     single_file: bool
     prompt: str
     force: bool

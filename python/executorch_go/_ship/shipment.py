@@ -13,13 +13,16 @@ from executorch_go._errors import Error
 from executorch_go._export import extra
 from executorch_go._files import store
 from executorch_go._files.drafts import Draft, finish_interrupted
+from executorch_go._files.source import expanded
 from executorch_go._model.causal_lm import CausalLM
 from executorch_go._model.loading import load
+from executorch_go._native.messages import ExportBase
 from executorch_go._ship import design, stages, tokenizer, vocabulary
 from executorch_go._ship.check import Check
 from executorch_go._ship.folder import BASE, PROGRAM, DeviceFolder
 from executorch_go._ship.request import Request, Shipped
 from executorch_go._ship.tokenizer import Tokenizer
+from executorch_go._text import quoted
 
 
 def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Shipped:
@@ -28,24 +31,21 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
     if tokenizer.is_in(device.path) and device.is_for_training():
         raise Error(f"{str(device.path)!r} has a tokenizer for training, which would be rewritten; ship to another")
     words = vocabulary.of(trained._settings.base)
-    found = tokenizer.find(request.tokenizer, request.adapter, trained._settings.base)
     wanted = design.choose(trained, device.design(), bits=request.bits, max_length=request.max_length)
     device.require_replaceable_by(wanted, force=request.force)
     device.require_room_for(dict(trained.named_parameters()), force=request.force)
     if device.has_another_model(wanted):
         device.require_no_other_adapters("model")
-    else:
-        found = _shared_tokenizer(found, device, trained, force=request.force)
-    if found:
+    writes_tokenizer = request.tokenizer is not False
+    found = _tokenizer_for(request, device, trained._settings.base, is_shared=not device.has_another_model(wanted))
+    if found and writes_tokenizer:
         found.require_within(words.size)
     wanted = wanted.ending_at(words.end_ids | (found.end_ids if found else set()))
     exports = not device.has(wanted)
     writes_single_file = request.single_file or device.single_file.exists()
 
     with Draft(device.path) as draft:
-        tokenizer_files = found.files_for_runner(request.prompt) if found else {}
-        for name, content in tokenizer_files.items() - tokenizer.files_in(device.path).items():
-            store.write_bytes(content, draft.path / name)
+        outdated = _write_tokenizer(found, request, device, draft.path) if writes_tokenizer else []
         check = Check(trained, wanted, _tokens(request.prompt, found, words.size), fills_cache=exports)
         if exports:
             with extra.importing():
@@ -65,9 +65,9 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
 
             single_file.write(program, data, draft.path / device.single_file.name)
             check.run(draft.path / device.single_file.name, [])
-        draft.publish(last=PROGRAM, remove=[name for name in tokenizer.FILES if name not in tokenizer_files])
+        draft.publish(last=PROGRAM, remove=outdated)
 
-    if not found:
+    if writes_tokenizer and not found:
         warnings.warn(
             "neither the adapter nor the checkpoint has a tokenizer.json or a tokenizer.model, and ExecuTorch's runner "
             "does not start without one; ship again with --tokenizer",
@@ -83,15 +83,19 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
     )
 
 
-def _shared_tokenizer(
-    found: Tokenizer | None, device: DeviceFolder, trained: CausalLM, *, force: bool
-) -> Tokenizer | None:
-    """All adapters of a folder have one tokenizer."""
-    base = trained._settings.base
-    if found is None:
+def _tokenizer_for(request: Request, device: DeviceFolder, base: ExportBase, *, is_shared: bool) -> Tokenizer | None:
+    """All adapters of a folder's model share one tokenizer."""
+    named = None if request.tokenizer is False else request.tokenizer
+    brings_none = named is None and not tokenizer.files_in(Path(expanded(request.adapter)))
+    if is_shared and brings_none and tokenizer.is_in(device.path):
         return tokenizer.read(device.path, base)
+    found = tokenizer.find(named, request.adapter, base)
+    if found is None and is_shared:
+        return tokenizer.read(device.path, base)
+    if found is None or not is_shared or request.tokenizer is False:
+        return found
     differences = found.differences_from(device.path, base)
-    if differences and not force:
+    if differences and not request.force:
         raise Error(
             f"the tokenizer in {str(found.folder)!r} differs from that in {str(device.path)!r} in its "
             f"{' and '.join(differences)}; ship to another folder, name the right one with --tokenizer, or pass "
@@ -100,6 +104,21 @@ def _shared_tokenizer(
     if differences:
         device.require_no_other_adapters("tokenizer")
     return found
+
+
+def _write_tokenizer(found: Tokenizer | None, request: Request, device: DeviceFolder, draft: Path) -> list[str]:
+    """Returns the files of the folder that are no part of it."""
+    files = found.files_for_runner(request.prompt) if found else {}
+    present = tokenizer.files_in(device.path)
+    lost = [name for name, content in present.items() if files.get(name) != content]
+    if lost and device.design() is None and not request.force:
+        raise Error(
+            f"shipping would rewrite or remove {quoted(lost)} in {str(device.path)!r}, which it did not write; ship to "
+            "another folder, or pass --force (force=True)"
+        )
+    for name, content in files.items() - present.items():
+        store.write_bytes(content, draft / name)
+    return [name for name in present if name not in files]
 
 
 def _tokens(prompt: str, found: Tokenizer | None, size: int) -> list[int]:

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 import transformers
 
 from executorch_go._errors import Code, Error
@@ -42,7 +43,8 @@ class Tokenizer:
         if number >= size:
             raise Error(
                 f"the tokenizer in {str(self.folder)!r} has the token {token!r} with id {number}, but the model's "
-                f"vocabulary has {size}; name the model's own with --tokenizer, or resize its embeddings and export it"
+                f"vocabulary has {size}. Name a smaller one with --tokenizer, pass --no-tokenizer, or resize the "
+                "model's embeddings and export it"
             )
 
     def differences_from(self, folder: Path, base: ExportBase) -> list[str]:
@@ -74,7 +76,7 @@ class Tokenizer:
         if problem:
             raise Error(
                 f"ExecuTorch's runner cannot use the tokenizer in {str(self.folder)!r}: {problem}. "
-                "Name a BPE tokenizer with the same tokens with --tokenizer",
+                "Name another with the same tokens with --tokenizer, or pass --no-tokenizer if your app has its own",
                 Code.NOT_SUPPORTED,
             )
         return files
@@ -166,7 +168,16 @@ def _load(files: dict[str, bytes], base: ExportBase, *, is_checkpoint: bool) -> 
     # A tokenizer that was saved during training has the settings of its last batch.
     loaded.backend_tokenizer.no_padding()
     loaded.backend_tokenizer.no_truncation()
+    _leave_texts_open(loaded.backend_tokenizer)
     return loaded
+
+
+def _leave_texts_open(backend: tokenizers.Tokenizer) -> None:
+    """An end token after each text suits training. After a prompt, it would leave nothing to go on with."""
+    description = json.loads(backend.to_str())
+    description["post_processor"] = tokenizer_rewrite.without_suffix(description["post_processor"])
+    if description["post_processor"]:
+        backend.post_processor = tokenizers.Tokenizer.from_str(json.dumps(description)).post_processor
 
 
 def _of_checkpoint(base: ExportBase) -> Path:

@@ -39,6 +39,18 @@ def config_as_is(config: Part) -> Part:
     return kept | {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": True}
 
 
+def without_suffix(processor: Part | None) -> Part | None:
+    """A post-processor that adds no special token after a text."""
+    steps = []
+    for step in _flat(processor, "processors"):
+        if step["type"] == "TemplateProcessing":
+            end = 1 + max(position for position, piece in enumerate(step["single"]) if "Sequence" in piece)
+            steps.append(step | {"single": step["single"][:end]})
+        else:
+            steps.append(step)
+    return steps[0] if len(steps) == 1 else _sequence("processors", steps)
+
+
 def _strips(original: Part) -> bool:
     return any(token["lstrip"] or token["rstrip"] for token in original["added_tokens"])
 
