@@ -122,7 +122,8 @@ func TestFaultsAndMisfitsAreErrors(t *testing.T) {
 	if err := unix.Mprotect(w.Data, unix.PROT_NONE); err != nil {
 		t.Fatal(err)
 	}
-	if err := MultiplyTransposed(y, x, 1, w, Goroutines(2)); !errors.Is(err, fault.AccessFailed) {
+	// The weight lies in no file, so none is blamed.
+	if err := MultiplyTransposed(y, x, 1, w, Goroutines(2)); !errors.Is(err, fault.Internal) {
 		t.Errorf("an unreadable weight: %v", err)
 	}
 }
