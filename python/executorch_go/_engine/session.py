@@ -26,9 +26,6 @@ from executorch_go._native.messages import WHOLE_METHOD, Method, Model, Variant
 
 
 class Session:
-    # Pickles of earlier releases lack this.
-    _backend_options: BackendOptions = NO_OPTIONS
-
     def __init__(
         self,
         program: Program | Error,
