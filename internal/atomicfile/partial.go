@@ -12,8 +12,6 @@ import (
 const (
 	partialPrefix = ".executorch_go-"
 	partialSuffix = ".partial"
-
-	regularFile fs.FileMode = 0
 )
 
 // createClaimed returns a new file that other saves leave alone until it is closed, or its process dies.
@@ -37,13 +35,23 @@ func discard(file *os.File) {
 	_ = os.Remove(file.Name())
 }
 
-// hiddenIn lists what saves keep in a folder under names of one ending.
-func hiddenIn(folder, suffix string, kind fs.FileMode) (found []string) {
+// hiddenFiles are the paths of what saves keep in a folder.
+type hiddenFiles struct{ partials, claims, drafts []string }
+
+func hiddenIn(folder string) (found hiddenFiles) {
 	entries, _ := os.ReadDir(folder) // a folder that cannot be read has nothing to clear
 	for _, entry := range entries {
 		name := entry.Name()
-		if strings.HasPrefix(name, partialPrefix) && strings.HasSuffix(name, suffix) && entry.Type() == kind {
-			found = append(found, paths.In(folder, name))
+		if !strings.HasPrefix(name, partialPrefix) {
+			continue
+		}
+		switch path, kind := paths.In(folder, name), entry.Type(); {
+		case kind.IsRegular() && strings.HasSuffix(name, partialSuffix):
+			found.partials = append(found.partials, path)
+		case kind.IsRegular() && strings.HasSuffix(name, claimSuffix):
+			found.claims = append(found.claims, path)
+		case kind == fs.ModeDir && strings.HasSuffix(name, draftSuffix):
+			found.drafts = append(found.drafts, path)
 		}
 	}
 	return found
@@ -51,10 +59,11 @@ func hiddenIn(folder, suffix string, kind fs.FileMode) (found []string) {
 
 // removeAbandoned clears what killed saves left in a folder, whatever their targets were. It does its best.
 func removeAbandoned(folder string) {
-	for _, path := range hiddenIn(folder, partialSuffix, regularFile) {
+	found := hiddenIn(folder)
+	for _, path := range found.partials {
 		removeIfAbandoned(path)
 	}
-	_ = Recover(folder) // reading the folder, or publishing in it, reports that
+	_ = recoverIfDrafted(folder, found) // reading the folder, or publishing in it, reports that
 }
 
 // removeTree does its best. It follows no link. Wine 8 lacks the call that os.RemoveAll uses.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -102,8 +101,10 @@ func moveIfPresent(source, target string) error {
 
 // Recover puts back the old files of a folder whose Publish was killed, and removes abandoned drafts. Call it before
 // reading files that belong together. It waits for a Publish that is running.
-func Recover(folder string) error {
-	if len(hiddenIn(folder, claimSuffix, regularFile))+len(hiddenIn(folder, draftSuffix, fs.ModeDir)) == 0 {
+func Recover(folder string) error { return recoverIfDrafted(folder, hiddenIn(folder)) }
+
+func recoverIfDrafted(folder string, found hiddenFiles) error {
+	if len(found.claims)+len(found.drafts) == 0 {
 		return nil
 	}
 	defer lockFolder(folder)()
@@ -115,10 +116,12 @@ func Recover(folder string) error {
 }
 
 func recoverLocked(folder string) error {
-	for _, claim := range hiddenIn(folder, claimSuffix, regularFile) {
+	// The folder may have changed during the wait for the lock.
+	present := hiddenIn(folder)
+	for _, claim := range present.claims {
 		removeIfUnclaimed(claim)
 	}
-	for _, hidden := range hiddenIn(folder, draftSuffix, fs.ModeDir) {
+	for _, hidden := range present.drafts {
 		if isPresent(strings.TrimSuffix(hidden, draftSuffix) + claimSuffix) {
 			continue
 		}
