@@ -1,6 +1,7 @@
 """A program cannot be differentiated by its inputs or buffers. This makes trying an error, and never a silent zero."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,14 @@ def refusal(where: str) -> Error:
     return Error(
         f"{where} has no gradients for its inputs or buffers, and one of them requires a gradient; "
         "detach its inputs, or call it under torch.no_grad(). A buffer that such a call wrote needs reset_state too",
+        Code.NOT_SUPPORTED,
+    )
+
+
+def _refusal_of_weights(where: str) -> Error:
+    return Error(
+        f"this loss depends on a result of {where}, which is no joint graph, so the weights would get no "
+        "gradient through it. To treat it as a constant, detach it, or call the method under torch.no_grad()",
         Code.NOT_SUPPORTED,
     )
 
@@ -46,27 +55,33 @@ def detached(values: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def joined(outputs: list[Any], tracked: Sequence[Tensor], where: str) -> Any:
-    return _Refuse.apply(where, outputs, *tracked)  # type: ignore[no-untyped-call]
+    return _Refuse.apply(partial(refusal, where), outputs, *tracked)  # type: ignore[no-untyped-call]
+
+
+def joined_to_weights(outputs: list[Any], trained: Sequence[Tensor], where: str) -> Any:
+    """For a method that is no joint graph. The outputs keep any history that they have."""
+    tracked = [*requiring_gradients(outputs), *trained]
+    return _Refuse.apply(partial(_refusal_of_weights, where), outputs, *tracked)  # type: ignore[no-untyped-call]
 
 
 class _Refuse(torch.autograd.Function):
     """Joins outputs to the tensors that they came from, and fails if a gradient ever comes that way."""
 
     @staticmethod
-    def forward(ctx: Any, where: str, outputs: list[Any], *_: Tensor) -> Any:
-        ctx.where = where
+    def forward(ctx: Any, make_error: Callable[[], Error], outputs: list[Any], *_: Tensor) -> Any:
+        ctx.make_error = make_error
         ctx.set_materialize_grads(False)
         return detached(outputs)
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor | None) -> Any:
-        raise refusal(ctx.where)
+        raise ctx.make_error()
 
 
 class _RefuseInPlace(_Refuse):
     @staticmethod
-    def forward(ctx: Any, where: str, written: Any, *_: Tensor) -> Any:
-        ctx.where = where
+    def forward(ctx: Any, make_error: Callable[[], Error], written: Any, *_: Tensor) -> Any:
+        ctx.make_error = make_error
         ctx.mark_dirty(written)
         return written
 
@@ -77,4 +92,4 @@ def mark_written(written: Sequence[Any], tracked: Sequence[Tensor], where: str) 
         if isinstance(tensor, Tensor) and tensor.is_floating_point() and not tensor.is_inference():
             if tensor.is_leaf and tensor.requires_grad:
                 continue
-            _RefuseInPlace.apply(where, tensor, *tracked)  # type: ignore[no-untyped-call]
+            _RefuseInPlace.apply(partial(refusal, where), tensor, *tracked)  # type: ignore[no-untyped-call]

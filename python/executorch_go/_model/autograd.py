@@ -69,24 +69,3 @@ def _require_only_the_loss(output_gradients: tuple[Tensor | None, ...], loss_ind
                 f"taken to be output {loss_index}. Detach the other outputs, or load with another loss_index",
                 Code.NOT_SUPPORTED,
             )
-
-
-def without_gradients(outputs: list[Any], trained: list[Tensor], where: str) -> Any:
-    """Joins the outputs of a method that is no joint graph to the weights that it read, so that backward can refuse."""
-    return _NoGradient.apply(where, len(outputs), *outputs, *trained)  # type: ignore[no-untyped-call]
-
-
-class _NoGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, where: str, count: int, *outputs_then_weights: Any) -> Any:
-        ctx.where = where
-        ctx.set_materialize_grads(False)
-        return no_gradient.detached(outputs_then_weights[:count])
-
-    @staticmethod
-    def backward(ctx: Any, *_: Tensor | None) -> Any:
-        raise Error(
-            f"this loss depends on a result of {ctx.where}, which is no joint graph, so the weights would get no "
-            "gradient through it. To treat it as a constant, detach it, or call the method under torch.no_grad()",
-            Code.NOT_SUPPORTED,
-        )

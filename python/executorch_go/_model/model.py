@@ -250,7 +250,7 @@ class Model(nn.Module, Closing):
             return outputs
         where = self._session.program.where(method)
         no_gradient.refuse_transforms(where)
-        return autograd.without_gradients(outputs, trained, where)
+        return no_gradient.joined_to_weights(outputs, trained, where)
 
     def _replicate_for_data_parallel(self) -> "Self":
         raise Error(
