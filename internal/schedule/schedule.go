@@ -76,7 +76,7 @@ type Options struct {
 	Runner passes.Runner
 	// Plain leaves out the optional passes. Such a plan is the oracle for them.
 	Plain bool
-	// WithoutDropout is for evaluating one of our exports. See passes.SkipDropout.
+	// WithoutDropout is for a call in evaluation mode. See passes.SkipDropout.
 	WithoutDropout bool
 }
 

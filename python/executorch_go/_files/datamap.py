@@ -156,7 +156,7 @@ class DataMap(Closing):
 
         Raises:
             Error: If the map is closed, or the destination is too small, read-only, not contiguous or not on the CPU.
-                Also if it has another floating-point dtype than the value, or its shape in another memory order.
+                Also if it would read the value's bytes as other numbers, by its dtype or its memory order.
             KeyError: If there is no such key.
             TypeError: If the destination is neither a tensor nor a buffer of numbers.
         """
