@@ -75,20 +75,20 @@ FUZZ_FLAGS = -fuzztime $(FUZZ_TIME) -fuzzminimizetime 1s
 fuzz: fuzz-json
 	go test ./datamap -run '^$$' -fuzz FuzzOpenPTD $(FUZZ_FLAGS)
 	go test ./datamap -run '^$$' -fuzz FuzzOpenSafetensors $(FUZZ_FLAGS)
-	go test ./internal/packed -run '^$$' -fuzz FuzzOpen $(FUZZ_FLAGS)
-	go test ./internal/xnnpack -run '^$$' -fuzz FuzzNeeds $(FUZZ_FLAGS)
+	go test ./internal/format/packed -run '^$$' -fuzz FuzzOpen $(FUZZ_FLAGS)
+	go test ./internal/format/xnnpack -run '^$$' -fuzz FuzzNeeds $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenProgram $(FUZZ_FLAGS)
 	go test ./program -run '^$$' -fuzz FuzzOpenBundle $(FUZZ_FLAGS)
-	go test ./internal/pytree -run '^$$' -fuzz FuzzParse $(FUZZ_FLAGS)
+	go test ./internal/format/pytree -run '^$$' -fuzz FuzzParse $(FUZZ_FLAGS)
 	go test ./internal/diff -run '^$$' -fuzz FuzzRecord $(FUZZ_FLAGS)
 	go test ./internal/diff -run '^$$' -fuzz FuzzOutline $(FUZZ_FLAGS)
-	go test ./internal/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
+	go test ./internal/planner/schedule -run '^$$' -fuzz FuzzLower $(FUZZ_FLAGS)
 
 # CI runs these for a few thousand inputs each.
 fuzz-json:
-	go test ./internal/export -run '^$$' -fuzz FuzzRecord $(FUZZ_FLAGS)
-	go test ./internal/checkpoint -run '^$$' -fuzz FuzzIndex $(FUZZ_FLAGS)
-	go test ./internal/lora -run '^$$' -fuzz FuzzConfig $(FUZZ_FLAGS)
+	go test ./internal/model/export -run '^$$' -fuzz FuzzRecord $(FUZZ_FLAGS)
+	go test ./internal/format/checkpoint -run '^$$' -fuzz FuzzIndex $(FUZZ_FLAGS)
+	go test ./internal/model/lora -run '^$$' -fuzz FuzzConfig $(FUZZ_FLAGS)
 
 bench: dev
 	PATH=$(BIN):$$PATH python benchmarks/lengths.py $(LENGTHS)
@@ -105,11 +105,11 @@ notebook: dev
 
 # Needs flatc, of the release that go.mod has for google/flatbuffers.
 generate:
-	cd internal/schema && for name in pte ptd bpte etdp xnn; do \
+	cd internal/format/schema && for name in pte ptd bpte etdp xnn; do \
 		flatc --go --gen-onefile --go-namespace $$name -o $$name $$name.fbs || exit; \
 	done
-	gofmt -w internal/schema
-	go generate ./matmul ./internal/vector
+	gofmt -w internal/format/schema
+	go generate ./matmul ./internal/kernels/vector
 
 reference: dev
 	$(BIN)/python tools/make_reference.py

@@ -6,7 +6,7 @@ import (
 	"hash/maphash"
 	"io"
 
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 )
 
 const (

@@ -7,12 +7,12 @@ import (
 	"strings"
 
 	"executorch_go/fault"
-	"executorch_go/internal/container"
-	"executorch_go/internal/packed"
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/ptd"
-	"executorch_go/internal/sniff"
-	"executorch_go/internal/verify"
+	"executorch_go/internal/format/container"
+	"executorch_go/internal/format/packed"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/ptd"
+	"executorch_go/internal/format/sniff"
+	"executorch_go/internal/format/verify"
 	"executorch_go/loader"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	flatbuffers "github.com/google/flatbuffers/go"
 
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/ptd"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/ptd"
 )
 
 // paddedHeader keeps the tables after the header 16-byte aligned.

@@ -11,9 +11,9 @@ import (
 	"slices"
 
 	"executorch_go/fault"
-	"executorch_go/internal/container"
-	"executorch_go/internal/jsonobject"
-	"executorch_go/internal/sniff"
+	"executorch_go/internal/format/container"
+	"executorch_go/internal/format/jsonobject"
+	"executorch_go/internal/format/sniff"
 	"executorch_go/loader"
 	"executorch_go/tensor"
 )

@@ -6,8 +6,8 @@ import (
 	"io"
 	"path/filepath"
 
-	"executorch_go/internal/atomicfile"
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/atomicfile"
+	"executorch_go/internal/system/guard"
 )
 
 // Progress is told of each run of bytes as it is written. It may be nil.

@@ -3,7 +3,7 @@ package loader
 import (
 	"sync/atomic"
 
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 )
 
 // Memory loads from bytes that the caller keeps valid.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"executorch_go/fault"
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 )
 
 // Mode says how an Mmap keeps loaded pages in memory. The numbers are ExecuTorch's.

@@ -9,8 +9,8 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/foreign"
-	"executorch_go/internal/parallel"
+	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system/parallel"
 )
 
 // onAWorker does some work on another thread than the caller's, as a kernel would.

@@ -13,7 +13,7 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 )
 
 func TestRewriteInPlaceIsNoticed(t *testing.T) {

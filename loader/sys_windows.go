@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"executorch_go/internal/foreign"
+	"executorch_go/internal/system/foreign"
 )
 
 // Views start at multiples of the allocation granularity, not of the page size.

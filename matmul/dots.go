@@ -3,7 +3,7 @@ package matmul
 import (
 	"slices"
 
-	"executorch_go/internal/foreign"
+	"executorch_go/internal/system/foreign"
 )
 
 // Block sizes for x·wᵀ. Four rows of the weight stay in the first cache while tiles of x pass from the second.

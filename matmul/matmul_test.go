@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"executorch_go/fault"
-	"executorch_go/internal/foreign"
+	"executorch_go/internal/system/foreign"
 	"executorch_go/tensor"
 )
 

@@ -3,7 +3,7 @@ package matmul
 import (
 	"sync"
 
-	"executorch_go/internal/foreign"
+	"executorch_go/internal/system/foreign"
 )
 
 // tileVectors is how many vectors of the weight a kernel takes in each step.

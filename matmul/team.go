@@ -3,7 +3,7 @@ package matmul
 import (
 	"iter"
 
-	"executorch_go/internal/parallel"
+	"executorch_go/internal/system/parallel"
 )
 
 // Team calls work once on each of its threads, at the same time, and returns when all calls have.

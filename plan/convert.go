@@ -1,9 +1,9 @@
 package plan
 
 import (
-	"executorch_go/internal/ir"
-	"executorch_go/internal/passes"
-	"executorch_go/internal/schedule"
+	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/planner/passes"
+	"executorch_go/internal/planner/schedule"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )

@@ -4,9 +4,9 @@
 package plan
 
 import (
-	"executorch_go/internal/lower"
-	"executorch_go/internal/ops"
-	"executorch_go/internal/schedule"
+	"executorch_go/internal/planner/lower"
+	"executorch_go/internal/planner/ops"
+	"executorch_go/internal/planner/schedule"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )

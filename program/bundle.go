@@ -6,11 +6,11 @@ import (
 	flatbuffers "github.com/google/flatbuffers/go"
 
 	"executorch_go/fault"
-	"executorch_go/internal/container"
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/bpte"
-	"executorch_go/internal/sniff"
-	"executorch_go/internal/verify"
+	"executorch_go/internal/format/container"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/bpte"
+	"executorch_go/internal/format/sniff"
+	"executorch_go/internal/format/verify"
 	"executorch_go/loader"
 )
 

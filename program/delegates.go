@@ -7,8 +7,8 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
-	"executorch_go/internal/schema/pte"
-	"executorch_go/internal/xnnpack"
+	"executorch_go/internal/format/schema/pte"
+	"executorch_go/internal/format/xnnpack"
 	"executorch_go/loader"
 )
 

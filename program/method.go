@@ -7,8 +7,8 @@ import (
 
 	flatbuffers "github.com/google/flatbuffers/go"
 
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/pte"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/pte"
 )
 
 func decodeMethod(table *pte.Method) (*Method, error) {

@@ -5,12 +5,12 @@ import (
 	"fmt"
 
 	"executorch_go/fault"
-	"executorch_go/internal/container"
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/pte"
-	"executorch_go/internal/sniff"
-	"executorch_go/internal/verify"
-	"executorch_go/internal/xnnpack"
+	"executorch_go/internal/format/container"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/pte"
+	"executorch_go/internal/format/sniff"
+	"executorch_go/internal/format/verify"
+	"executorch_go/internal/format/xnnpack"
 	"executorch_go/loader"
 )
 

@@ -11,8 +11,8 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/pte"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/pte"
 	"executorch_go/loader"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"executorch_go/internal/numbers"
+	"executorch_go/internal/format/numbers"
 )
 
 // bufferArena is where share_mutable_buffers puts the buffers of every method.

@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"executorch_go/internal/container"
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/pte"
+	"executorch_go/internal/format/container"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/pte"
 	"executorch_go/loader"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	flatbuffers "github.com/google/flatbuffers/go"
 
-	"executorch_go/internal/schema"
-	"executorch_go/internal/schema/pte"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/schema/pte"
 )
 
 const (

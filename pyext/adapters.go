@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 
 	"executorch_go/datamap"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/model/weights"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )

@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"executorch_go/fault"
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 	"executorch_go/pyext/internal/handles"
 	_ "executorch_go/pyext/internal/startup" // for its init
 )

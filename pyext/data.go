@@ -2,8 +2,8 @@ package pyext
 
 import (
 	"executorch_go/datamap"
-	"executorch_go/internal/foreign"
-	"executorch_go/internal/lists"
+	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system/lists"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )

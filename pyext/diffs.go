@@ -7,8 +7,8 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/diff"
-	"executorch_go/internal/lists"
-	"executorch_go/internal/outline"
+	"executorch_go/internal/diff/outline"
+	"executorch_go/internal/system/lists"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )

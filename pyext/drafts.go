@@ -1,7 +1,7 @@
 package pyext
 
 import (
-	"executorch_go/internal/atomicfile"
+	"executorch_go/internal/system/atomicfile"
 	"executorch_go/pyext/internal/handles"
 )
 

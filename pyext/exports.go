@@ -1,11 +1,11 @@
 package pyext
 
 import (
-	"executorch_go/internal/atomicfile"
-	"executorch_go/internal/checkpoint"
-	"executorch_go/internal/export"
-	"executorch_go/internal/lists"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/format/checkpoint"
+	"executorch_go/internal/model/export"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/system/atomicfile"
+	"executorch_go/internal/system/lists"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 	"executorch_go/pyext/internal/handles"
 )
 

@@ -1,12 +1,12 @@
 package pyext
 
 import (
-	"executorch_go/internal/container"
-	"executorch_go/internal/foreign"
-	"executorch_go/internal/packed"
-	"executorch_go/internal/schema"
-	"executorch_go/internal/sniff"
-	"executorch_go/internal/verify"
+	"executorch_go/internal/format/container"
+	"executorch_go/internal/format/packed"
+	"executorch_go/internal/format/schema"
+	"executorch_go/internal/format/sniff"
+	"executorch_go/internal/format/verify"
+	"executorch_go/internal/system/foreign"
 	"executorch_go/loader"
 	"executorch_go/pyext/internal/handles"
 )

@@ -8,9 +8,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"executorch_go/fault"
-	"executorch_go/internal/memory"
-	"executorch_go/internal/onednn"
-	"executorch_go/internal/quote"
+	"executorch_go/internal/planner/memory"
+	"executorch_go/internal/system/onednn"
+	"executorch_go/internal/system/quote"
 	"executorch_go/pyext/internal/handles"
 )
 

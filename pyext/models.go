@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"executorch_go/datamap"
-	"executorch_go/internal/ir"
-	"executorch_go/internal/lists"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/system/lists"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"

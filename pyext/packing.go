@@ -2,9 +2,9 @@ package pyext
 
 import (
 	"executorch_go/datamap"
-	"executorch_go/internal/export"
-	"executorch_go/internal/packed"
-	"executorch_go/internal/quantize"
+	"executorch_go/internal/format/packed"
+	"executorch_go/internal/model/export"
+	"executorch_go/internal/model/quantize"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"

@@ -4,11 +4,11 @@ import (
 	"slices"
 
 	"executorch_go/datamap"
-	"executorch_go/internal/ir"
-	"executorch_go/internal/lists"
-	"executorch_go/internal/ops"
-	"executorch_go/internal/schedule"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/planner/ops"
+	"executorch_go/internal/planner/schedule"
+	"executorch_go/internal/system/lists"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )

@@ -1,7 +1,7 @@
 package pyext
 
 import (
-	"executorch_go/internal/foreign"
+	"executorch_go/internal/system/foreign"
 	"executorch_go/matmul"
 	"executorch_go/pyext/internal/openmp"
 )

@@ -6,9 +6,9 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
-	"executorch_go/internal/lists"
-	"executorch_go/internal/pytree"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/format/pytree"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/system/lists"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"

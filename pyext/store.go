@@ -8,10 +8,10 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/fault"
-	"executorch_go/internal/atomicfile"
-	"executorch_go/internal/etdump"
-	"executorch_go/internal/foreign"
-	"executorch_go/internal/lists"
+	"executorch_go/internal/format/etdump"
+	"executorch_go/internal/system/atomicfile"
+	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system/lists"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )

@@ -1,9 +1,9 @@
 package pyext
 
 import (
-	"executorch_go/internal/export"
-	"executorch_go/internal/ops"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/model/export"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/planner/ops"
 	"executorch_go/tensor"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/sergi/go-diff/diffmatchpatch"
 
-	"executorch_go/internal/lists"
-	"executorch_go/internal/outline"
+	"executorch_go/internal/diff/outline"
+	"executorch_go/internal/system/lists"
 )
 
 // unpaired is the partner of a step that only one method has.

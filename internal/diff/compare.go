@@ -3,7 +3,7 @@ package diff
 import (
 	"slices"
 
-	"executorch_go/internal/outline"
+	"executorch_go/internal/diff/outline"
 )
 
 // Report lists only what differs.

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"executorch_go/datamap"
+	"executorch_go/internal/diff/outline"
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/outline"
 	"executorch_go/loader"
 	"executorch_go/program"
 )

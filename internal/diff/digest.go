@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"hash/crc32"
 
-	"executorch_go/internal/numbers"
+	"executorch_go/internal/format/numbers"
 )
 
 // Digest stands for a tensor's contents in a golden file. Both parts go by row-major order.

@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"executorch_go/internal/numbers"
-	"executorch_go/internal/packed"
+	"executorch_go/internal/format/numbers"
+	"executorch_go/internal/format/packed"
 	"executorch_go/loader"
 	"executorch_go/tensor"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"executorch_go/internal/outline"
+	"executorch_go/internal/diff/outline"
 )
 
 // MethodChange is a method that differs. Only one that both sides have has the lists.

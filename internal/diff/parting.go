@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"executorch_go/internal/outline"
+	"executorch_go/internal/diff/outline"
 )
 
 // StepPair is the instructions of two steps that belong together.

@@ -8,8 +8,8 @@ import (
 	"iter"
 	"runtime"
 
-	"executorch_go/internal/numbers"
-	"executorch_go/internal/parallel"
+	"executorch_go/internal/format/numbers"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
 

@@ -9,11 +9,11 @@ import (
 	"slices"
 
 	"executorch_go/fault"
-	"executorch_go/internal/export"
-	"executorch_go/internal/outline"
-	"executorch_go/internal/paths"
-	"executorch_go/internal/quote"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/diff/outline"
+	"executorch_go/internal/model/export"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/system/paths"
+	"executorch_go/internal/system/quote"
 )
 
 // idleFields say where or by what a configuration was written, and change no result.

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"executorch_go/datamap"
-	"executorch_go/internal/outline"
-	"executorch_go/internal/weights"
+	"executorch_go/internal/diff/outline"
+	"executorch_go/internal/model/weights"
 	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/tensor"

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strconv"
 
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
 

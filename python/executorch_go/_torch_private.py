@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_unflatten as tree_unflatten
 
 # The library that links all the others.
 EXTENSION_FILE = torch._C.__file__
-# The one with the CPU's kernels. internal/onednn names the symbols that we need of it.
+# The one with the CPU's kernels. internal/system/onednn names the symbols that we need of it.
 LINUX_KERNELS_LIBRARY = "libtorch_cpu.so"
 # What it calls MKL's mkl_free_buffers. That one leaves alone the buffers that are in use.
 FREE_MKL_BUFFERS = "mkl_serv_free_buffers"

@@ -28,7 +28,7 @@ download_python() {
 
 once set_up_wine
 once download_python
-CGO_ENABLED=0 GOOS=windows GOARCH=amd64 go test -count=1 -exec wine ./loader ./datamap ./internal/atomicfile
+CGO_ENABLED=0 GOOS=windows GOARCH=amd64 go test -count=1 -exec wine ./loader ./datamap ./internal/system/atomicfile
 GOOS=windows GOARCH=amd64 CC=x86_64-w64-mingw32-gcc \
   build_wheel win_amd64 ".cp$python_digits-win_amd64.pyd" "$root/include" "$root/libs"
 

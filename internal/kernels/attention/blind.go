@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 	"executorch_go/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 )
 
 // A mask is computed from the inputs, so only its values can say which keys a query sees. A key is skipped if its

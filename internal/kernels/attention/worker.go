@@ -3,7 +3,7 @@ package attention
 import (
 	"iter"
 
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 )
 
 // chunkKeys rows of scores stay in the nearest cache between the steps that are applied to them.

@@ -9,8 +9,8 @@ import (
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/attention"
 	"executorch_go/internal/kernels/rows"
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
 

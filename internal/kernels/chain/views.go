@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 )
 
 // Slice is the positions of one dimension from First up to End. Both are within it.

@@ -3,8 +3,8 @@ package product
 import (
 	"iter"
 
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 )
 
 // fewRows is the most for which reading a packed matrix costs more than multiplying by it.

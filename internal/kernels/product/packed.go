@@ -3,10 +3,10 @@ package product
 import (
 	"iter"
 
+	"executorch_go/internal/format/packed"
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/packed"
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/matmul"
 	"executorch_go/tensor"
 )

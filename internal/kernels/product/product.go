@@ -6,8 +6,8 @@ import (
 	"iter"
 
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 )
 
 // Name is the kernel's name at the border.

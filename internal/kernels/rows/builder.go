@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 	"executorch_go/tensor"
 )
 

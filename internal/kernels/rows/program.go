@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 )
 
 // Name is the kernel's name in a plan.

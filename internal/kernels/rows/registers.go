@@ -3,7 +3,7 @@ package rows
 import (
 	"slices"
 
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
 )
 
 // Finish drops the steps that no result needs, and lets values share registers so that fewer fill the cache.

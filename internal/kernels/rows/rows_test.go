@@ -12,8 +12,8 @@ import (
 	"executorch_go/internal/fixtures"
 	"executorch_go/internal/fixtures/operands"
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
 

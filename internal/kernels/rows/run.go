@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"executorch_go/internal/kernels"
-	"executorch_go/internal/parallel"
-	"executorch_go/internal/vector"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
 

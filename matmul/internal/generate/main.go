@@ -8,7 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
-	"executorch_go/internal/assembly"
+	"executorch_go/internal/kernels/assembly"
 )
 
 const (

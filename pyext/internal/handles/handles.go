@@ -7,7 +7,7 @@ package handles
 import (
 	"sync"
 
-	"executorch_go/internal/guard"
+	"executorch_go/internal/system/guard"
 )
 
 var (

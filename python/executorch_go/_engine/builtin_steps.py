@@ -1,4 +1,4 @@
-"""The steps that call no operator. internal/ir/node.go says what each kind does."""
+"""The steps that call no operator. internal/planner/ir/node.go says what each kind does."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -19,7 +19,7 @@ from executorch_go._native import go, messages, runtime
 # What both caches hold for one shape of a product is about 0.7 MiB.
 _SHAPE_BYTES = 2**20
 # The layers of a transformer repeat fewer shapes than this, so a call still compiles each about once.
-# internal/memory counts them in a call's peak.
+# internal/planner/memory counts them in a call's peak.
 _FEWEST_SHAPES = 16
 _DEFAULT_SHAPES = 1024
 

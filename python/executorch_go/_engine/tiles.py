@@ -1,4 +1,4 @@
-"""The kernel "tiles", which runs its inner plan on some rows at a time. internal/tiling describes its arguments."""
+"""The kernel "tiles", which runs its inner plan on some rows at a time. internal/planner/tiling describes its arguments."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,0 +1,153 @@
+// Package quantize packs the frozen weights that a program only multiplies by, or looks rows up in.
+package quantize
+
+import (
+	"slices"
+
+	"executorch_go/datamap"
+	"executorch_go/fault"
+	"executorch_go/internal/format/packed"
+	"executorch_go/internal/model/weights"
+	"executorch_go/internal/system/quote"
+	"executorch_go/program"
+	"executorch_go/tensor"
+)
+
+// Options say how weights are packed.
+type Options struct {
+	Bits int `json:"bits"`
+	// Group is the number of columns that share a scale, or 0 for a whole row.
+	Group     int       `json:"group"`
+	Algorithm Algorithm `json:"algorithm"`
+	// Keep has patterns for the keys that are to be copied as they are.
+	Keep []string `json:"keep"`
+}
+
+func (o Options) check() error {
+	switch {
+	case o.Bits != 4 && o.Bits != 8:
+		return fault.InvalidArgument.Errorf("the bits must be 4 or 8, not %d", o.Bits)
+	case o.Group < 0:
+		return fault.InvalidArgument.Errorf("the group size must be positive, or 0 for whole rows, not %d", o.Group)
+	case o.Algorithm != Affine && o.Algorithm != HQQ:
+		return fault.InvalidArgument.Errorf("the algorithm must be '%s' or '%s', not %s", Affine, HQQ, quote.Name(string(o.Algorithm)))
+	default:
+		return nil
+	}
+}
+
+func (o Options) encodingOf(layout tensor.Layout) packed.Encoding {
+	columns := int(layout.Sizes[1])
+	encoding := packed.Encoding{Bits: o.Bits, DType: layout.DType, Rows: int(layout.Sizes[0]), Columns: columns, Group: columns}
+	if o.Group > 0 {
+		encoding.Group = min(o.Group, columns)
+	}
+	return encoding
+}
+
+// Job is a store whose items are packed while it is saved.
+type Job struct {
+	*datamap.Store
+	weights       []*weight
+	packed, other Sizes
+}
+
+// Sizes counts some keys, and their bytes before and after.
+type Sizes struct {
+	Keys   int   `json:"keys"`
+	Before int64 `json:"before"`
+	After  int64 `json:"after"`
+}
+
+// Plan takes every key of some data, which need not be all that the program reads.
+func Plan(p *program.Program, data *datamap.Map, options Options) (*Job, error) {
+	isChosen, err := chosenKeys(p, data, options)
+	if err != nil {
+		return nil, err
+	}
+	job := &Job{}
+	if job.Store, err = datamap.NewStore(datamap.DefaultAlignment); err != nil {
+		return nil, err
+	}
+	for _, entry := range data.Entries() {
+		if err := job.add(entry, isChosen[entry.Key], options); err != nil {
+			return nil, err
+		}
+	}
+	if len(job.weights) == 0 {
+		return nil, fault.InvalidArgument.Errorf("there is nothing to pack: no key is a frozen matrix that %s only multiplies "+
+			"by or looks rows up in, other than those that are kept or packed already. Weights inside a .pte cannot be "+
+			"packed; export it with external_constants", quote.Name(p.File.Source.Name()))
+	}
+	return job, nil
+}
+
+func chosenKeys(p *program.Program, data *datamap.Map, options Options) (map[string]bool, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	if weights.IsDelegated(p) {
+		return nil, fault.NotSupported.Errorf("%s has delegates, so ExecuTorch's runtime runs it, and that reads no packed "+
+			"weights", quote.Name(p.File.Source.Name()))
+	}
+	if err := requireMatches(options.Keep, data.Keys()); err != nil {
+		return nil, err
+	}
+	isPackable, err := packableKeys(p, options)
+	if err != nil {
+		return nil, err
+	}
+	isChosen := map[string]bool{}
+	for _, declared := range program.ExternalTensors(p.Methods...) {
+		key := declared.Name
+		_, absent := data.Find(key)
+		if absent != nil || !isPackable[key] || slices.ContainsFunc(options.Keep, func(pattern string) bool { return names(pattern, key) }) {
+			continue
+		}
+		if _, err := declared.Locate(data); err != nil {
+			return nil, weights.InFile(p, err)
+		}
+		isChosen[key] = true
+	}
+	return isChosen, nil
+}
+
+func (j *Job) add(entry datamap.Entry, isChosen bool, options Options) error {
+	item, before, sizes := entry.Item(), entry.Data.Size, &j.other
+	if already := packed.At(entry.Data); already != nil {
+		item = datamap.Item{Key: packed.KeyPrefix + entry.Key, Data: already.Blob, Size: already.Blob.Size}
+		before = item.Size
+	} else if isChosen {
+		w, err := newWeight(entry, options)
+		if err != nil {
+			return err
+		}
+		j.weights = append(j.weights, w)
+		item, sizes = w.item(), &j.packed
+	}
+	sizes.Keys++
+	sizes.Before += before
+	sizes.After += item.Size
+	return j.Add(item)
+}
+
+// Report says what a job does.
+type Report struct {
+	Packed Sizes `json:"packed"`
+	Copied Sizes `json:"copied"`
+	// WorstError is the largest, over the packed weights, of the norm of the change over that of the weight.
+	// It is known once the job is saved.
+	WorstError float64 `json:"worst_error"`
+	WorstKey   string  `json:"worst_key"`
+}
+
+// Report must not be called during a save.
+func (j *Job) Report() Report {
+	report := Report{Packed: j.packed, Copied: j.other}
+	for position, w := range j.weights {
+		if relative := w.relativeError(); position == 0 || relative > report.WorstError {
+			report.WorstError, report.WorstKey = relative, w.entry.Key
+		}
+	}
+	return report
+}

@@ -1,0 +1,64 @@
+package memory
+
+import "executorch_go/internal/planner/ir"
+
+// Schedule is a way to run one call. All ways give the same results, bit for bit.
+type Schedule struct {
+	// Peak is the private memory that the model is expected to need, and Pooled the part of it that is the arena.
+	Peak   int64 `json:"peak"`
+	Pooled int64 `json:"pooled"`
+	// Steps is empty for the plan's own order with no trims.
+	Steps []Step `json:"steps,omitempty"`
+
+	// remade is the most that repeated steps hold at once.
+	remade int64
+	// other is the most that PyTorch's allocator has given out.
+	other int64
+}
+
+// The arena is this fraction larger than its contents, for the gaps between them.
+const gapShare = 16
+
+// Fit returns the first schedule that stays within a limit as more is repeated, or else the lowest that it finds.
+// It takes the shapes of the inputs, or nil for their bounds. A schedule for one limit fits any limit above its peak.
+func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
+	if inputs == nil {
+		inputs = p.bounds
+	}
+	s := p.sizedBy(ir.MeasureFor(inputs), threads)
+	best := s.scheduleOf(s.ownOrder())
+	best.Steps = nil
+	if p.forward == 0 || best.Peak+best.untrimmedBytes() <= limit {
+		return best
+	}
+	trimmed := s.trimmed(best)
+	if trimmed.Steps != nil {
+		limit -= limit / betweenTrimsShare
+	}
+	if best.Peak <= limit {
+		return trimmed
+	}
+
+	fitted := s.repeating(best, limit)
+	s.markTrims(fitted)
+	return fitted
+}
+
+func (s *sized) repeating(own Schedule, limit int64) Schedule {
+	cheapestFirst := newDropper(s, (*dropper).workPerByte).fit(own, limit)
+	if cheapestFirst.Peak <= limit {
+		return cheapestFirst
+	}
+	// That is caught out by a small, cheap tensor that is made of a large one, and then ties it down.
+	if largestFirst := newDropper(s, (*dropper).smallness).fit(own, limit); largestFirst.Peak < cheapestFirst.Peak {
+		return largestFirst
+	}
+	return cheapestFirst
+}
+
+func (s *sized) scheduleOf(order []Step) Schedule {
+	peak := s.simulate(order)
+	pooled := peak.pooled + peak.pooled/gapShare
+	lasting := s.HeldBytes + s.gradientBytes + s.working + s.oneDNNBytes
+	return Schedule{Peak: pooled + peak.other + lasting, Pooled: pooled, Steps: order, remade: peak.remade, other: peak.other}
+}

@@ -1,0 +1,179 @@
+package memory
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"executorch_go/internal/fixtures"
+	"executorch_go/internal/fixtures/methods"
+	"executorch_go/internal/planner/lower"
+	"executorch_go/internal/planner/ops"
+	"executorch_go/internal/planner/passes"
+	"executorch_go/internal/planner/schedule"
+	"executorch_go/matmul"
+	"executorch_go/tensor"
+)
+
+const (
+	layers = 16
+	length = 1 << 28
+	// tensorBytes is so large that all else rounds to nothing.
+	tensorBytes = 4 * length
+)
+
+// chain plans a forward pass of one operator, and a backward pass that reads each of its results.
+func chain(operator string) *Planner {
+	var b methods.Builder
+	made := []int{b.Input(b.Dynamic(length))}
+	for layer := range layers {
+		made = append(made, b.Call(operator, b.Dynamic(length), made[layer]))
+	}
+	loss := b.Call(ops.Sum, b.Tensor(), made[layers], b.Ints(0), b.Bool(false))
+	gradient := made[layers]
+	for layer := layers - 1; layer >= 0; layer-- {
+		gradient = b.Call(ops.Mul, b.Dynamic(length), gradient, made[layer])
+	}
+	b.Outputs = []int{loss, gradient}
+	return plannerOf(&b)
+}
+
+// plannerOf takes the second output for a gradient.
+func plannerOf(b *methods.Builder) *Planner {
+	graph := fixtures.Must(lower.Method(&b.Method, lower.Options{}))
+	graph.Outputs[1].IsGradient = true
+	passes.Run(graph, passes.Runner{})
+	return New(schedule.Of(graph), Options{})
+}
+
+// checkOrder sees that each step finds its arguments, and that only the outputs are left.
+func checkOrder(t *testing.T, p *Planner, order []Step) {
+	isSet := map[int]bool{}
+	for _, next := range order {
+		for _, arg := range p.steps[next.Number].args {
+			if p.slots[arg].maker != none && !isSet[arg] {
+				t.Fatalf("step %d reads the empty slot %d", next.Number, arg)
+			}
+		}
+		for _, result := range p.steps[next.Number].results {
+			isSet[result] = true
+		}
+		for _, slot := range next.Free {
+			delete(isSet, slot)
+		}
+	}
+	if len(isSet) != 2 || !isSet[p.outputs[0]] || !isSet[p.outputs[1]] {
+		t.Fatalf("%v are left", isSet)
+	}
+}
+
+func TestThePeakFollowsTheInputs(t *testing.T) {
+	p := chain("aten::sin.out")
+	whole, half := p.Fit(nil, 1, math.MaxInt64), p.Fit([][]int64{{length / 2}}, 1, math.MaxInt64)
+	// The gradient of an earlier call is counted at its largest.
+	if whole.Peak/tensorBytes != layers+2 || half.Peak/(tensorBytes/2) != layers+3 || whole.Steps != nil || !p.IsExact {
+		t.Errorf("got %+v and %+v", whole, half)
+	}
+}
+
+func TestALowerLimitRepeatsMore(t *testing.T) {
+	p := chain("aten::sin.out")
+	least, steps := p.Fit(nil, 1, 0), len(p.steps)
+	// Keeping every fourth takes 8 tensors, and the gradients two more.
+	if least.Peak/tensorBytes > 10 || p.Fit(nil, 1, least.Peak).Peak != least.Peak {
+		t.Errorf("the least peak is %d tensors", least.Peak/tensorBytes)
+	}
+	for limit := int64(layers+2) * tensorBytes; limit >= least.Peak; limit -= tensorBytes {
+		fitted := p.Fit(nil, 1, limit+limit/(betweenTrimsShare-1))
+		if fitted.Peak > limit || len(fitted.Steps) <= steps {
+			t.Errorf("for %d bytes, %d steps take %d", limit, len(fitted.Steps), fitted.Peak)
+		}
+		checkOrder(t, p, fitted.Steps)
+		steps = len(fitted.Steps)
+	}
+}
+
+func TestOnlyWhatAsksTheAllocatorForMuchIsTrimmedFor(t *testing.T) {
+	p := chain("aten::sin.out")
+	trimsFor := func(elements int64) (count int) {
+		steps := p.Fit([][]int64{{elements}}, 1, 0).Steps
+		if len(steps) <= len(p.steps) {
+			t.Fatalf("nothing is repeated for %d elements", elements)
+		}
+		for _, next := range steps {
+			if next.Trims {
+				count++
+			}
+		}
+		return count
+	}
+	// At the full length, each tensor is about a tenth of the peak.
+	if few, some, many := trimsFor(1<<16), trimsFor(length/16), trimsFor(length); few != 0 || some == 0 || many < max(2*some, 2*layers) {
+		t.Errorf("got %d, %d and %d trims", few, some, many)
+	}
+}
+
+func TestACallNearItsLimitIsTrimmedButRepeatsNothing(t *testing.T) {
+	p := chain("aten::sin.out")
+	own := p.Fit(nil, 1, math.MaxInt64)
+	near, far := p.Fit(nil, 1, own.Peak+own.Peak/8), p.Fit(nil, 1, 2*own.Peak)
+	trims := slices.ContainsFunc(near.Steps, func(next Step) bool { return next.Trims })
+	if !trims || len(near.Steps) != len(p.steps) || near.Peak != own.Peak || far.Steps != nil {
+		t.Errorf("got %+v and %+v", near, far)
+	}
+	checkOrder(t, p, near.Steps)
+	if nearer := p.Fit(nil, 1, own.Peak); nearer.Peak > own.Peak-own.Peak/betweenTrimsShare {
+		t.Errorf("a peak of %d leaves the allocator too little of %d", nearer.Peak, own.Peak)
+	}
+}
+
+func TestOneDNNsCachesCountWhereItGetsTheProducts(t *testing.T) {
+	defer func() { choose = matmul.Choose }()
+	peakWith := func(provider matmul.Provider, dtype tensor.DType) int64 {
+		choose = func(tensor.DType, int, int, int, bool) matmul.Provider { return provider }
+		var b methods.Builder
+		x, y := b.Input(b.Tensor(8, 8)), b.Tensor(8, 8)
+		b.Values[x].Tensor.DType, b.Values[y].Tensor.DType = dtype, dtype
+		b.Outputs = []int{x, b.Call(ops.MM, y, x, x)}
+		return plannerOf(&b).Fit(nil, 1, math.MaxInt64).Peak
+	}
+	for dtype, more := range map[tensor.DType]int64{tensor.BFloat16: oneDNNBytes, tensor.Float32: 0} {
+		if got := peakWith(matmul.ATen, dtype) - peakWith(matmul.Ours, dtype); got != more {
+			t.Errorf("%v takes %d more bytes", dtype, got)
+		}
+	}
+}
+
+// Each layer has a wide product, and adds to a residual that is far cheaper to make again.
+func TestResidualsAreNotDroppedAtTheCostOfWholeLayers(t *testing.T) {
+	const rows, narrow, wide, depth = 1 << 16, 1 << 10, 1 << 13, 32
+	var b methods.Builder
+	up, down := b.Weight("up", narrow, wide), b.Weight("down", wide, narrow)
+	residuals, hidden := []int{b.Input(b.Tensor(rows, narrow))}, []int{}
+	for layer := range depth {
+		hidden = append(hidden, b.Call(ops.MM, b.Tensor(rows, wide), residuals[layer], up))
+		part := b.Call(ops.Slice, b.Tensor(rows, narrow), hidden[layer], b.Int(1), b.Int(0), b.Int(narrow), b.Int(1))
+		residuals = append(residuals, b.Call(ops.Add, b.Tensor(rows, narrow), residuals[layer], part, b.Int(1)))
+	}
+	loss := b.Call(ops.Sum, b.Tensor(), residuals[depth], b.Ints(0, 1), b.Bool(false))
+	gradient := residuals[depth]
+	for layer := depth - 1; layer >= 0; layer-- {
+		gradient = b.Call(ops.Mul, b.Tensor(rows, narrow), gradient, residuals[layer])
+		gradient = b.Call(ops.Mul, b.Tensor(rows, narrow), gradient, b.Call(ops.MM, b.Tensor(rows, narrow), hidden[layer], down))
+	}
+	b.Outputs = []int{loss, gradient}
+
+	// Keeping just the residuals is one way.
+	const residualBytes = 4 * rows * narrow
+	if least := plannerOf(&b).Fit(nil, 1, 0).Peak / residualBytes; least > depth+wide/narrow+4 {
+		t.Errorf("the least peak is %d residuals", least)
+	}
+}
+
+func TestAnOperatorThatMayBeRandomIsNotRepeated(t *testing.T) {
+	for _, operator := range []string{"aten::poisson.out", "custom::sin.out", ops.Dropout} {
+		if fitted := chain(operator).Fit(nil, 1, 0); fitted.Steps != nil {
+			t.Errorf("%s is repeated", operator)
+		}
+	}
+}
