@@ -11,7 +11,6 @@ import (
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/format/schema"
 	"executorch_go/internal/format/schema/ptd"
-	"executorch_go/internal/format/sniff"
 	"executorch_go/internal/format/verify"
 	"executorch_go/loader"
 )
@@ -27,7 +26,7 @@ var ptdSchema = verify.Parse(schema.PTD)
 func Open(source loader.Loader) (*Map, error) {
 	file, reader := loader.Whole(source), ptdReader{}
 	if err := reader.read(file); err != nil {
-		return nil, container.Refuse(fault.InvalidExternalData, file, sniff.NamedData, err)
+		return nil, container.Refuse(fault.InvalidExternalData, file, container.NamedData, err)
 	}
 	return &reader.result, nil
 }
@@ -39,7 +38,7 @@ type ptdReader struct {
 }
 
 func (r *ptdReader) read(file loader.Range) error {
-	head, err := container.Expect(file, sniff.NamedData)
+	head, err := container.Expect(file, container.NamedData)
 	if err == nil {
 		err = container.Cover(file, 0, 8+headerLength)
 	}

@@ -13,7 +13,6 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/format/container"
 	"executorch_go/internal/format/jsonobject"
-	"executorch_go/internal/format/sniff"
 	"executorch_go/loader"
 	"executorch_go/tensor"
 )
@@ -40,12 +39,12 @@ type safetensor struct {
 func OpenAny(source loader.Loader) (*Map, error) {
 	file := loader.Whole(source)
 	kind, head, err := container.Identify(file)
-	if err != nil || kind != sniff.Safetensors {
+	if err != nil || kind != container.Safetensors {
 		return Open(source)
 	}
 	result, err := readSafetensors(file, binary.LittleEndian.Uint64(head))
 	if err != nil {
-		return nil, container.Refuse(fault.InvalidExternalData, file, sniff.Safetensors, err)
+		return nil, container.Refuse(fault.InvalidExternalData, file, container.Safetensors, err)
 	}
 	return result, nil
 }

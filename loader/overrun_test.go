@@ -9,7 +9,7 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/parallel"
 )
 
@@ -31,7 +31,7 @@ func TestAStrayAccessIsNotBlamedOnAFile(t *testing.T) {
 	// No system gives out this page, and Go does not take it for a nil pointer.
 	const unmapped = 0x2000
 	for name, stray := range map[string]func(){
-		"a read outside any mapping": func() { t.Log(foreign.Slice[byte](unmapped, 1)[0]) },
+		"a read outside any mapping": func() { t.Log(system.SliceAt[byte](unmapped, 1)[0]) },
 		"a write into a sound file":  func() { readOnly.Bytes()[5] = 1 },
 		"an index out of range":      func() { t.Log(readOnly.Bytes()[len(sample)]) },
 	} {

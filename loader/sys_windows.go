@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 )
 
 // Views start at multiples of the allocation granularity, not of the page size.
@@ -54,7 +54,7 @@ func mapFile(descriptor uintptr, offset, size int64, private bool) ([]byte, func
 	if err != nil {
 		return nil, nil, err
 	}
-	return foreign.Slice[byte](address, size), func() { _ = windows.UnmapViewOfFile(address) }, nil
+	return system.SliceAt[byte](address, size), func() { _ = windows.UnmapViewOfFile(address) }, nil
 }
 
 func allocatePages(size int64) ([]byte, func(), error) {
@@ -62,16 +62,16 @@ func allocatePages(size int64) ([]byte, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return foreign.Slice[byte](address, size), func() { _ = windows.VirtualFree(address, 0, windows.MEM_RELEASE) }, nil
+	return system.SliceAt[byte](address, size), func() { _ = windows.VirtualFree(address, 0, windows.MEM_RELEASE) }, nil
 }
 
 func lockPages(data []byte) error {
-	return windows.VirtualLock(foreign.Address(data), uintptr(len(data)))
+	return windows.VirtualLock(system.AddressOf(data), uintptr(len(data)))
 }
 
 func lockLimit() string { return "the process's minimum working set (SetProcessWorkingSetSize)" }
 
 func adviseReadAhead(data []byte) {
-	entry := struct{ address, size uintptr }{foreign.Address(data), uintptr(len(data))}
+	entry := struct{ address, size uintptr }{system.AddressOf(data), uintptr(len(data))}
 	_, _, _ = prefetchVirtualMemory.Call(uintptr(windows.CurrentProcess()), 1, uintptr(unsafe.Pointer(&entry)), 0)
 }

@@ -3,7 +3,8 @@ package matmul
 import (
 	"slices"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 )
 
 // Block sizes for x·wᵀ. Four rows of the weight stay in the first cache while tiles of x pass from the second.
@@ -19,7 +20,7 @@ func (p *product) dots() error {
 	packed, giveBack := borrow(p.rows * depth)
 	defer giveBack()
 	tiles := p.pack(packed, depth, p.lanes)
-	return p.parallel(divideUp(p.width, dotPanel), func(panel int) {
+	return p.parallel(generic.DivideUp(p.width, dotPanel), func(panel int) {
 		first, end := panel*dotPanel, min((panel+1)*dotPanel, p.width)
 		whole := first + (end-first)/tileVectors*tileVectors
 		for k := 0; k < depth; k += dotDepth {
@@ -40,7 +41,7 @@ func (p *product) dots() error {
 
 // dotBlock passes tiles of x over four rows of the weight. The passes share out prefetching the next four.
 func (p *product) dotBlock(block []rowTile, column, k, depth, next int) {
-	stride, ahead := p.w.stride(), foreign.Address(p.w.Data)+uintptr(next)
+	stride, ahead := p.w.stride(), system.AddressOf(p.w.Data)+uintptr(next)
 	for pass, tile := range block {
 		a, b := min(2*pass, tileVectors-1), min(2*pass+1, tileVectors-1)
 		if len(block) >= tileVectors {

@@ -15,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"executorch_go/fault"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/tensor"
 )
 
@@ -24,7 +25,7 @@ var dtypes = []tensor.DType{tensor.Float32, tensor.Float16, tensor.BFloat16}
 // fenced returns memory that ends where an unreadable page starts, and so begins at any alignment.
 func fenced(t testing.TB, size int) []byte {
 	page := os.Getpagesize()
-	usable := divideUp(size, page) * page
+	usable := generic.DivideUp(size, page) * page
 	memory, err := unix.Mmap(-1, 0, usable+page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err == nil {
 		err = unix.Mprotect(memory[usable:], unix.PROT_NONE)
@@ -37,7 +38,7 @@ func fenced(t testing.TB, size int) []byte {
 }
 
 func fencedFloats(t testing.TB, random *rand.Rand, count int) []float32 {
-	floats := foreign.Slice[float32](foreign.Address(fenced(t, 4*count)), int64(count))
+	floats := system.SliceAt[float32](system.AddressOf(fenced(t, 4*count)), int64(count))
 	for i := range floats {
 		floats[i] = random.Float32()*2 - 1
 	}

@@ -3,7 +3,8 @@ package matmul
 import (
 	"sync"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 )
 
 // tileVectors is how many vectors of the weight a kernel takes in each step.
@@ -25,13 +26,13 @@ func borrow(count int) ([]float32, func()) {
 	if len(*buffer) < count+line {
 		*buffer = make([]float32, count+line)
 	}
-	skip := int(-foreign.Address(*buffer) / 4 % line)
+	skip := int(-system.AddressOf(*buffer) / 4 % line)
 	return (*buffer)[skip : skip+count], func() { scratch.Put(buffer) }
 }
 
 // pack splits x into tiles of nearly equal height, and interleaves each tile's rows in runs of the given length.
 func (p *product) pack(into []float32, depth, run int) []rowTile {
-	tiles := make([]rowTile, divideUp(p.rows, len(p.kernels)))
+	tiles := make([]rowTile, generic.DivideUp(p.rows, len(p.kernels)))
 	for i := range tiles {
 		first, end := i*p.rows/len(tiles), (i+1)*p.rows/len(tiles)
 		tiles[i] = rowTile{first, end - first, into[first*depth : end*depth]}
@@ -52,5 +53,3 @@ func (p *product) pack(into []float32, depth, run int) []rowTile {
 	}
 	return tiles
 }
-
-func divideUp(a, b int) int { return (a + b - 1) / b }

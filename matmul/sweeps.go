@@ -1,6 +1,10 @@
 package matmul
 
-import "slices"
+import (
+	"slices"
+
+	"executorch_go/internal/system/generic"
+)
 
 // sweepBlocks sizes the tasks of x·w.
 type sweepBlocks struct {
@@ -27,8 +31,8 @@ func (p *product) sweeps() error {
 	if p.rows <= fewRows {
 		blocks = fewRowBlocks
 	}
-	slab := max(blocks.slab, divideUp(p.depth, maxSlabs))
-	slabs, strips := divideUp(p.depth, slab), divideUp(p.width, blocks.strip)
+	slab := max(blocks.slab, generic.DivideUp(p.depth, maxSlabs))
+	slabs, strips := generic.DivideUp(p.depth, slab), generic.DivideUp(p.width, blocks.strip)
 
 	memory, giveBack := borrow((slabs-1)*len(p.y) + len(p.x))
 	defer giveBack()

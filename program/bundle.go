@@ -9,7 +9,6 @@ import (
 	"executorch_go/internal/format/container"
 	"executorch_go/internal/format/schema"
 	"executorch_go/internal/format/schema/bpte"
-	"executorch_go/internal/format/sniff"
 	"executorch_go/internal/format/verify"
 	"executorch_go/loader"
 )
@@ -34,7 +33,7 @@ type TestCase struct {
 func OpenBundle(source loader.Loader) (*Bundle, error) {
 	file, bundle := loader.Whole(source), &Bundle{}
 	var inner loader.Range
-	_, err := container.Expect(file, sniff.Bundle)
+	_, err := container.Expect(file, container.Bundle)
 	if err == nil {
 		err = container.Decode(file, uint64(min(file.Size, verify.MaxBytes)), func(data []byte) (err error) {
 			if err := checkVersion(data, newestBundleVersion); err != nil {
@@ -53,7 +52,7 @@ func OpenBundle(source loader.Loader) (*Bundle, error) {
 		bundle.Program, err = open(inner)
 	}
 	if err != nil {
-		return nil, container.Refuse(fault.InvalidProgram, file, sniff.Bundle, err)
+		return nil, container.Refuse(fault.InvalidProgram, file, container.Bundle, err)
 	}
 	return bundle, nil
 }

@@ -8,7 +8,6 @@ import (
 	"executorch_go/internal/format/container"
 	"executorch_go/internal/format/schema"
 	"executorch_go/internal/format/schema/pte"
-	"executorch_go/internal/format/sniff"
 	"executorch_go/internal/format/verify"
 	"executorch_go/internal/format/xnnpack"
 	"executorch_go/loader"
@@ -34,14 +33,14 @@ func open(file loader.Range) (*Program, error) {
 		err = container.Decode(file, tablesSize, func(data []byte) error { return program.decode(data, base) })
 	}
 	if err != nil {
-		return nil, container.Refuse(fault.InvalidProgram, file, sniff.Program, err)
+		return nil, container.Refuse(fault.InvalidProgram, file, container.Program, err)
 	}
 	return program, nil
 }
 
 // readHeader returns the length of the FlatBuffer and where the segments start, which is 0 if there are none.
 func readHeader(file loader.Range) (tablesSize, base uint64, err error) {
-	head, err := container.Expect(file, sniff.Program)
+	head, err := container.Expect(file, container.Program)
 	if err != nil {
 		return 0, 0, err
 	}

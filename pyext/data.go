@@ -2,8 +2,8 @@ package pyext
 
 import (
 	"executorch_go/datamap"
-	"executorch_go/internal/system/foreign"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
@@ -37,7 +37,7 @@ type entryMessage struct {
 // DataEntries lists a map.
 func DataEntries(data int64) (string, error) {
 	return answer(func() ([]entryMessage, error) {
-		return lists.Map(handles.Get[*datamap.Map](data).Entries(), func(entry datamap.Entry) entryMessage {
+		return generic.Map(handles.Get[*datamap.Map](data).Entries(), func(entry datamap.Entry) entryMessage {
 			return entryMessage{Key: entry.Key, Layout: entry.Layout, Range: describeRange(entry.Data)}
 		}), nil
 	})
@@ -46,6 +46,6 @@ func DataEntries(data int64) (string, error) {
 // DataLoadInto fills Python's memory with the bytes of a key, which comes as JSON.
 func DataLoadInto(data int64, key string, address uintptr, size int64) (string, error) {
 	return answerRequest(key, func(key string) (nothing, error) {
-		return nil, handles.Get[*datamap.Map](data).LoadInto(key, foreign.Slice[byte](address, size))
+		return nil, handles.Get[*datamap.Map](data).LoadInto(key, system.SliceAt[byte](address, size))
 	})
 }

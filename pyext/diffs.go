@@ -8,7 +8,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/diff"
 	"executorch_go/internal/diff/outline"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )
@@ -47,7 +47,7 @@ func (m subjectMessage) open() (*diff.Subject, error) {
 	if err := errors.Join(liveErr, inputErr, err); err != nil {
 		return nil, err
 	}
-	subject.Inputs = lists.Map(inputs, diff.TensorOf)
+	subject.Inputs = generic.Map(inputs, diff.TensorOf)
 	subject.Settings = m.Facts
 	return subject, nil
 }

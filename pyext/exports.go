@@ -5,7 +5,7 @@ import (
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/system/atomicfile"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )
@@ -14,7 +14,7 @@ import (
 func CheckpointFiles(path string) (string, error) {
 	return answerRequest(path, func(path []byte) ([][]byte, error) {
 		files, err := checkpoint.Files(string(path))
-		return lists.Map(files, func(file string) []byte { return []byte(file) }), err
+		return generic.Map(files, func(file string) []byte { return []byte(file) }), err
 	})
 }
 
@@ -66,7 +66,7 @@ func CompareBase(request string) (string, error) {
 		if err != nil {
 			return export.Comparison{}, err
 		}
-		return record.Compare(lists.Map(request.Data, func(path []byte) string { return string(path) })), nil
+		return record.Compare(generic.Map(request.Data, func(path []byte) string { return string(path) })), nil
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"executorch_go/internal/kernels/chain"
 	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/kernels/rows"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/guard"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/pyext/internal/openmp"
@@ -42,7 +42,7 @@ func OpenKernel(into int64, name, settings string) (string, error) {
 // and not as a message: for each its address, its dtype's code, its rank, its sizes and its strides.
 func RunKernel(kernel int64, words uintptr, count int64, openmpEntry uintptr, threads int) (string, error) {
 	err := guard.Run(func() error {
-		tensors := tensorsIn(foreign.Slice[int64](words, count))
+		tensors := tensorsIn(system.SliceAt[int64](words, count))
 		return handles.Get[kernels.Runner](kernel).Run(tensors, openmp.Team(openmpEntry, threads))
 	})
 	switch {
@@ -73,7 +73,7 @@ func tensorsIn(words []int64) []kernels.Tensor {
 			}
 		}
 		if address != 0 {
-			t.Data = foreign.Slice[byte](address, int64(span)*dtype.Size())
+			t.Data = system.SliceAt[byte](address, int64(span)*dtype.Size())
 		}
 		tensors = append(tensors, t)
 		numbers = numbers[head+2*rank:]

@@ -4,9 +4,8 @@ import (
 	"executorch_go/internal/format/container"
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/format/schema"
-	"executorch_go/internal/format/sniff"
 	"executorch_go/internal/format/verify"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 	"executorch_go/loader"
 	"executorch_go/pyext/internal/handles"
 )
@@ -86,7 +85,7 @@ func OpenFile(into int64, request string) (string, error) {
 // OpenMemory makes a loader over memory that Python keeps alive.
 func OpenMemory(into int64, name string, address uintptr, size int64) (string, error) {
 	return answer(func() (nothing, error) {
-		holdSource(into, loader.FromBytes(name, foreign.Slice[byte](address, size)))
+		holdSource(into, loader.FromBytes(name, system.SliceAt[byte](address, size)))
 		return nil, nil
 	})
 }
@@ -100,7 +99,7 @@ func Load(into, handle, offset, size, alignment int64, private bool) (string, er
 			load = from.LoadPrivate
 		}
 		buffer, err := load(offset, size)
-		if err == nil && foreign.Address(buffer.Bytes())%uintptr(alignment) != 0 {
+		if err == nil && system.AddressOf(buffer.Bytes())%uintptr(alignment) != 0 {
 			misaligned := buffer
 			defer misaligned.Free()
 			buffer, err = loader.FromBytes(from.Name(), misaligned.Bytes()).LoadPrivate(0, size)
@@ -109,14 +108,14 @@ func Load(into, handle, offset, size, alignment int64, private bool) (string, er
 			return 0, err
 		}
 		handles.Hold(into, buffer)
-		return foreign.Address(buffer.Bytes()), nil
+		return system.AddressOf(buffer.Bytes()), nil
 	})
 }
 
 // LoadInto fills Python's memory.
 func LoadInto(handle, offset int64, address uintptr, size int64) (string, error) {
 	return answer(func() (nothing, error) {
-		return nil, handles.Get[*source](handle).LoadInto(offset, foreign.Slice[byte](address, size))
+		return nil, handles.Get[*source](handle).LoadInto(offset, system.SliceAt[byte](address, size))
 	})
 }
 
@@ -137,7 +136,7 @@ func Identify(handle int64) (string, error) {
 		file := loader.Whole(handles.Get[*source](handle))
 		kind, _, err := container.Identify(file)
 		format := formatMessage{Extension: kind.Extension(), Words: string(kind)}
-		if kind == sniff.NamedData {
+		if kind == container.NamedData {
 			err = container.Decode(file, uint64(min(file.Size, rootReach)), func(data []byte) error {
 				format.IsLegacy = verify.RootHasSlot(data, schema.LegacySegmentsSlot)
 				return nil

@@ -9,8 +9,8 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/planner/memory"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/onednn"
-	"executorch_go/internal/system/quote"
 	"executorch_go/pyext/internal/handles"
 )
 
@@ -75,7 +75,7 @@ func FitMemory(planners int64, request string) (string, error) {
 
 // MemoryRoom says how much more memory the process can have.
 func MemoryRoom(weightBytes int64) (string, error) {
-	return answer(func() (memory.Room, error) { return memory.RoomNow(weightBytes), nil })
+	return answer(func() (system.Room, error) { return system.RoomNow(weightBytes), nil })
 }
 
 // OneDNNControls looks into torch's library, which is loaded at base.
@@ -88,7 +88,7 @@ func ParseBytes(text string) (string, error) {
 	return answerRequest(text, func(text string) (uint64, error) {
 		bytes, err := humanize.ParseBytes(text)
 		if err != nil || bytes > math.MaxInt64 {
-			return 0, fault.InvalidArgument.Errorf(`%s is no size such as "2GiB"`, quote.Name(text))
+			return 0, fault.InvalidArgument.Errorf(`%s is no size such as "2GiB"`, system.Quote(text))
 		}
 		return bytes, nil
 	})

@@ -8,7 +8,7 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
@@ -55,7 +55,7 @@ func LoadModel(handle, data int64, options string) (string, error) {
 			return nil, err
 		}
 		message := &modelMessage{
-			Members: lists.Map(model.Members, describeMember),
+			Members: generic.Map(model.Members, describeMember),
 			Blind:   model.Blind,
 			Varying: slices.Sorted(maps.Keys(model.Varying())),
 		}
@@ -134,6 +134,6 @@ func Rename(request string) (string, error) {
 		if renaming == nil {
 			return renamingMessage{Unmatched: weights.Unmatched(request.Names, request.Targets)}, err
 		}
-		return renamingMessage{Renamed: lists.Map(request.Names, renaming.Apply)}, nil
+		return renamingMessage{Renamed: generic.Map(request.Names, renaming.Apply)}, nil
 	})
 }

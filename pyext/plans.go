@@ -8,7 +8,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/schedule"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -131,7 +131,7 @@ func presumedShapes(graph *ir.Graph) (presumed []presumedShape) {
 	}
 	for position, input := range graph.Inputs {
 		if graph.Presumes && input != nil && input.IsDynamic() {
-			presumed = append(presumed, presumedShape{Position: position, Sizes: lists.Map(input.Shape(), numbered)})
+			presumed = append(presumed, presumedShape{Position: position, Sizes: generic.Map(input.Shape(), numbered)})
 		}
 	}
 	return presumed
@@ -186,7 +186,7 @@ type stepMessage struct {
 }
 
 func describeAll(plan *schedule.Plan, steps []schedule.Step) []stepMessage {
-	return lists.Map(steps, func(step schedule.Step) stepMessage {
+	return generic.Map(steps, func(step schedule.Step) stepMessage {
 		message := describeStep(step)
 		for position, slot := range step.Results {
 			if step.Kind == ir.Kernel && plan.Slots[slot].IsHandedOut {
@@ -214,12 +214,12 @@ func describeStep(step schedule.Step) stepMessage {
 	}
 	switch step.Kind {
 	case ir.Copy, ir.Dense:
-		message.Layouts = lists.Map(node.Results, layoutOf)
+		message.Layouts = generic.Map(node.Results, layoutOf)
 	case ir.Convert:
-		message.DTypes = lists.Map(node.Results, dtypeOf)
+		message.DTypes = generic.Map(node.Results, dtypeOf)
 	case ir.Operator, ir.Kernel:
-		message.DTypes = lists.Map(node.Results, dtypeOf)
-		message.Writes = lists.Map(node.Writes, func(write ir.Write) int { return write.Position })
+		message.DTypes = generic.Map(node.Results, dtypeOf)
+		message.Writes = generic.Map(node.Writes, func(write ir.Write) int { return write.Position })
 	}
 	if step.Kind == ir.Operator {
 		message.addWhatUncommonOperatorsNeed(node)
@@ -227,7 +227,7 @@ func describeStep(step schedule.Step) stepMessage {
 	if step.Inner != nil {
 		message.Inner = describeSteps(step.Inner)
 		if slices.ContainsFunc(node.Results, func(result *ir.Value) bool { return !result.Tensor.IsContiguous() }) {
-			message.Layouts = lists.Map(node.Results, layoutOf)
+			message.Layouts = generic.Map(node.Results, layoutOf)
 		}
 	}
 	return message
@@ -239,7 +239,7 @@ func (m *stepMessage) addWhatUncommonOperatorsNeed(node *ir.Node) {
 		return
 	}
 	// PyTorch may have only the out variant, whose results must be allocated.
-	m.Layouts = lists.Map(node.Results, layoutOf)
+	m.Layouts = generic.Map(node.Results, layoutOf)
 	m.Copies = "aliased"
 	if op.Foreign {
 		m.Copies = "all"

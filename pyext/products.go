@@ -1,7 +1,7 @@
 package pyext
 
 import (
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 	"executorch_go/matmul"
 	"executorch_go/pyext/internal/openmp"
 )
@@ -19,14 +19,14 @@ func Multiply(y, x, weight uintptr, dtype string, rows, depth, width int, transp
 		if err := w.DType.UnmarshalText([]byte(dtype)); err != nil {
 			return nil, err
 		}
-		w.Data = foreign.Slice[byte](weight, int64(depth*width)*w.DType.Size())
+		w.Data = system.SliceAt[byte](weight, int64(depth*width)*w.DType.Size())
 		multiply := matmul.Multiply
 		if transposed {
 			w.Rows, w.Columns = width, depth
 			multiply = matmul.MultiplyTransposed
 		}
-		result := foreign.Slice[float32](y, int64(rows*width))
-		left := foreign.Slice[float32](x, int64(rows*depth))
+		result := system.SliceAt[float32](y, int64(rows*width))
+		left := system.SliceAt[float32](x, int64(rows*depth))
 		return nil, multiply(result, left, rows, w, openmp.Team(openmpEntry, threads))
 	})
 }

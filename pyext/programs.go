@@ -8,7 +8,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/format/pytree"
 	"executorch_go/internal/model/weights"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
@@ -26,7 +26,7 @@ func describeLiteral(literal any) literalMessage {
 	case float64:
 		return literalMessage{Floats: text(literal)}
 	case []float64:
-		return literalMessage{Floats: lists.Map(literal, text)}
+		return literalMessage{Floats: generic.Map(literal, text)}
 	default:
 		return literalMessage{Plain: literal}
 	}
@@ -103,11 +103,11 @@ func describeMethod(number int, method *program.Method) methodMessage {
 	message := methodMessage{
 		Number:            number,
 		Name:              method.Name,
-		Inputs:            lists.Map(method.Inputs, describeAt),
-		Outputs:           lists.Map(method.Outputs, describeAt),
+		Inputs:            generic.Map(method.Inputs, describeAt),
+		Outputs:           generic.Map(method.Outputs, describeAt),
 		Signature:         pytree.SignatureOf(method),
-		External:          lists.Map(program.ExternalTensors(method), describeTensor),
-		Blobs:             lists.Map(method.Blobs, func(blob program.Blob) blobMessage { return blobMessage(blob) }),
+		External:          generic.Map(program.ExternalTensors(method), describeTensor),
+		Blobs:             generic.Map(method.Blobs, func(blob program.Blob) blobMessage { return blobMessage(blob) }),
 		KeepsState:        weights.KeepsState(method),
 		Caches:            weights.CachesOf(method),
 		Lookups:           weights.LookupsOf(method),
@@ -162,7 +162,7 @@ type caseMessage struct {
 }
 
 func describeCase(c program.TestCase) caseMessage {
-	return caseMessage{Method: c.Method, Inputs: lists.Map(c.Inputs, describeValue), Expected: lists.Map(c.Expected, describeValue)}
+	return caseMessage{Method: c.Method, Inputs: generic.Map(c.Inputs, describeValue), Expected: generic.Map(c.Expected, describeValue)}
 }
 
 type programMessage struct {
@@ -188,7 +188,7 @@ func OpenProgram(into, handle int64, bundled bool) (string, error) {
 		}
 		p := bundle.Program
 		handles.Hold(into, p)
-		message = programMessage{Range: describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: lists.Map(bundle.Cases, describeCase)}
+		message = programMessage{Range: describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: generic.Map(bundle.Cases, describeCase)}
 		for number, method := range p.Methods {
 			message.Methods = append(message.Methods, describeMethod(number, method))
 		}
@@ -203,7 +203,7 @@ func OpenProgram(into, handle int64, bundled bool) (string, error) {
 func CheckData(handle, data int64, methods string) (string, error) {
 	return answerRequest(methods, func(numbers []int) (nothing, error) {
 		p := handles.Get[*program.Program](handle)
-		chosen := lists.Map(numbers, func(number int) *program.Method { return p.Methods[number] })
+		chosen := generic.Map(numbers, func(number int) *program.Method { return p.Methods[number] })
 		if err := program.CheckData(handles.Get[*datamap.Map](data), chosen...); err != nil {
 			return nil, fault.CodeOf(err).Errorf("the data does not fit %q:\n%w", p.File.Source.Name(), err)
 		}

@@ -9,9 +9,9 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/format/etdump"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/atomicfile"
-	"executorch_go/internal/system/foreign"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
@@ -44,7 +44,7 @@ func (m itemMessage) item() (datamap.Item, error) {
 	case m.Range != nil:
 		item.Data, item.Size = m.Range.inLoader(), m.Range.Size
 	case m.Layout == nil || m.Size == 0:
-		item.Data = bytes.NewReader(foreign.Slice[byte](m.Address, m.Size))
+		item.Data = bytes.NewReader(system.SliceAt[byte](m.Address, m.Size))
 	default:
 		if err := m.Layout.Check(); err != nil {
 			return item, fault.InvalidArgument.Errorf("key %q: %w", m.Key, err)
@@ -71,7 +71,7 @@ func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.St
 		reach := stride * (layout.Sizes[dim] - 1)
 		below, above = below+max(-reach, 0), above+max(reach, 0)
 	}
-	memory := foreign.Slice[byte](address-uintptr(below), below+above)
+	memory := system.SliceAt[byte](address-uintptr(below), below+above)
 	return tensor.Strided{Layout: layout, Memory: memory, Origin: below, ByteStrides: strides}
 }
 
@@ -113,7 +113,7 @@ func NewSave(into, handle int64, request string) (string, error) {
 		}
 		holdJob(into, func(ctx context.Context, advance func(int64)) ([]string, error) {
 			paths, err := request.run(ctx, store, func(written int) { advance(int64(written)) })
-			return lists.Map(paths, filepath.Base), err
+			return generic.Map(paths, filepath.Base), err
 		})
 		return nil, nil
 	})
@@ -129,7 +129,7 @@ func writeFile(path string, data []byte) error {
 // WriteFile replaces a file with Python's memory.
 func WriteFile(path string, address uintptr, size int64) (string, error) {
 	return answerRequest(path, func(path []byte) (nothing, error) {
-		return nil, writeFile(string(path), foreign.Slice[byte](address, size))
+		return nil, writeFile(string(path), system.SliceAt[byte](address, size))
 	})
 }
 

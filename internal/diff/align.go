@@ -9,7 +9,7 @@ import (
 	"github.com/sergi/go-diff/diffmatchpatch"
 
 	"executorch_go/internal/diff/outline"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // unpaired is the partner of a step that only one method has.
@@ -81,8 +81,8 @@ func (a *alignment) pair(old, now span, kindOf func(outline.Step) string, deadli
 	}
 	// It needs two characters at least. A timeout of its own would let it take shortcuts that skip whole layers.
 	const padding = "^^"
-	oldText := padding + string(lists.Map(a.old.Steps[old.start:old.end], characterOf))
-	newText := padding + string(lists.Map(a.new.Steps[now.start:now.end], characterOf))
+	oldText := padding + string(generic.Map(a.old.Steps[old.start:old.end], characterOf))
+	newText := padding + string(generic.Map(a.new.Steps[now.start:now.end], characterOf))
 	runs := (&diffmatchpatch.DiffMatchPatch{}).DiffBisect(oldText, newText, deadline)
 
 	oldAt, newAt := old.start-len(padding), now.start-len(padding)

@@ -12,8 +12,8 @@ import (
 	"executorch_go/internal/diff/outline"
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/weights"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 )
 
 // idleFields say where or by what a configuration was written, and change no result.
@@ -39,7 +39,7 @@ func SettingsAt(path string) ([]outline.Fact, error) {
 	}
 	text, err := paths.ReadSmall(config, weights.MaxConfigBytes)
 	if err == nil && !json.Valid(text) {
-		err = fault.InvalidExternalData.Errorf("%s is not JSON", quote.Name(config))
+		err = fault.InvalidExternalData.Errorf("%s is not JSON", system.Quote(config))
 	}
 	return fieldsOf(text, ""), err
 }

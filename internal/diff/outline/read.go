@@ -11,7 +11,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/lower"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -60,7 +60,7 @@ func (r *reader) add(position int, call lower.Call) {
 		return
 	}
 	step := Step{Instruction: position, Operator: instruction.Operator, Operands: r.operands(call.Args)}
-	step.Results = strings.Join(lists.Map(call.Results, func(index int) string { return typeOf(r.method.Values[index]) }), ", ")
+	step.Results = strings.Join(generic.Map(call.Results, func(index int) string { return typeOf(r.method.Values[index]) }), ", ")
 	switch instruction.Call {
 	case program.CallMove:
 		step.Operator = Move
@@ -105,7 +105,7 @@ func (r *reader) operands(indices []int) (operands []Operand) {
 	for _, index := range indices {
 		switch value := r.method.Values[index]; value.Kind {
 		case program.KindTensorList, program.KindOptionalTensorList:
-			operands = append(operands, lists.Map(value.Items, r.source)...)
+			operands = append(operands, generic.Map(value.Items, r.source)...)
 		case program.KindIntList:
 			operands = append(operands, r.sizes(value.Items)...)
 		default:
@@ -118,7 +118,7 @@ func (r *reader) operands(indices []int) (operands []Operand) {
 // sizes gives one literal with a mark for each number that is computed, and then those.
 func (r *reader) sizes(items []int) []Operand {
 	var computed []Operand
-	texts := lists.Map(items, func(index int) string {
+	texts := generic.Map(items, func(index int) string {
 		item := r.source(index)
 		if item.Kind == Literal {
 			return item.Text

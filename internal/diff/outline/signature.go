@@ -6,8 +6,8 @@ import (
 
 	"executorch_go/internal/format/pytree"
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system/lists"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 )
 
@@ -32,7 +32,7 @@ func signatureOf(method *program.Method) (facts []Fact) {
 		facts = append(facts, Fact{What: "the naming of the outputs", Text: treeText(names.Results)})
 	}
 	for position := range method.Parameters() {
-		facts = append(facts, Fact{What: quote.Name(method.Training.Parameters[position]), Text: "a trained parameter"})
+		facts = append(facts, Fact{What: system.Quote(method.Training.Parameters[position]), Text: "a trained parameter"})
 	}
 	return facts
 }
@@ -52,7 +52,7 @@ func treeText(tree *pytree.Tree) string {
 	if tree.Kind == pytree.Leaf {
 		return "_"
 	}
-	members := lists.Map(tree.Children, treeText)
+	members := generic.Map(tree.Children, treeText)
 	for position, key := range tree.Keys {
 		members[position] = strings.TrimSuffix(fmt.Sprint(key, "=", members[position]), "=_")
 	}

@@ -10,8 +10,8 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/format/jsonobject"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 )
 
 const (
@@ -39,7 +39,7 @@ func Files(path string) ([]string, error) {
 func mainFileOf(folder string) (string, error) {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
-		return "", fault.AccessFailed.Errorf("cannot read the folder %s: %w", quote.Name(folder), paths.Cause(err))
+		return "", fault.AccessFailed.Errorf("cannot read the folder %s: %w", system.Quote(folder), paths.Cause(err))
 	}
 	endingIn := func(ending string) (names []string) {
 		for _, entry := range entries {
@@ -66,12 +66,12 @@ func mainFileOf(folder string) (string, error) {
 		return candidates[0], nil
 	case len(candidates) > 1:
 		return "", fault.AccessFailed.Errorf("the folder %s has no model%s or model%s to say which of %s are meant; "+
-			"give the files themselves", quote.Name(folder), weightsEnding, indexEnding, quote.Names(candidates))
+			"give the files themselves", system.Quote(folder), weightsEnding, indexEnding, system.QuoteAll(candidates))
 	case len(endingIn(".bin")) > 0:
 		return "", fault.AccessFailed.Errorf("%s is a folder with pickled weights, which cannot be mapped; load the model "+
-			"in transformers, and save_pretrained writes it as safetensors", quote.Name(folder))
+			"in transformers, and save_pretrained writes it as safetensors", system.Quote(folder))
 	default:
-		return "", fault.AccessFailed.Errorf("%s is a folder with no %s files", quote.Name(folder), weightsEnding)
+		return "", fault.AccessFailed.Errorf("%s is a folder with no %s files", system.Quote(folder), weightsEnding)
 	}
 }
 
@@ -82,7 +82,7 @@ func shardsOf(index string) ([]string, error) {
 	}
 	names, err := shardNames(text)
 	if err != nil {
-		return nil, fault.InvalidExternalData.Errorf("cannot read the index %s: %w", quote.Name(index), err)
+		return nil, fault.InvalidExternalData.Errorf("cannot read the index %s: %w", system.Quote(index), err)
 	}
 	folder, _ := filepath.Split(index)
 	var shards, absent []string
@@ -93,7 +93,7 @@ func shardsOf(index string) ([]string, error) {
 		}
 	}
 	if len(absent) > 0 {
-		return nil, fault.AccessFailed.Errorf("%s lists shards that are not beside it: %s", quote.Name(index), quote.Names(absent))
+		return nil, fault.AccessFailed.Errorf("%s lists shards that are not beside it: %s", system.Quote(index), system.QuoteAll(absent))
 	}
 	return shards, nil
 }
@@ -111,7 +111,7 @@ func shardNames(text []byte) ([]string, error) {
 	}
 	for _, name := range names {
 		if !filepath.IsLocal(name) {
-			return nil, fault.InvalidExternalData.Errorf("the shard %s lies outside its folder", quote.Name(name))
+			return nil, fault.InvalidExternalData.Errorf("the shard %s lies outside its folder", system.Quote(name))
 		}
 	}
 	return names, nil

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 func TestFiles(t *testing.T) {
@@ -34,7 +34,7 @@ func TestFiles(t *testing.T) {
 			fixtures.Must(0, os.WriteFile(filepath.Join(folder, index), []byte(c.index), 0o666))
 		}
 		files, err := Files(folder)
-		got := "= " + strings.Join(lists.Map(files, filepath.Base), " ")
+		got := "= " + strings.Join(generic.Map(files, filepath.Base), " ")
 		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %s, %v", c, got, err)
 		}

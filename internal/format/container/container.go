@@ -1,4 +1,4 @@
-// Package container holds the checks that the readers of all file formats share.
+// Package container tells file formats apart, and holds the checks that the readers of all of them share.
 package container
 
 import (
@@ -6,22 +6,21 @@ import (
 	"math"
 
 	"executorch_go/fault"
-	"executorch_go/internal/format/sniff"
 	"executorch_go/internal/system/guard"
 	"executorch_go/loader"
 )
 
 // Identify returns a file's kind and its first bytes, padded with zeros.
-func Identify(file loader.Range) (sniff.Kind, []byte, error) {
-	var head sniff.Head
+func Identify(file loader.Range) (Kind, []byte, error) {
+	var head Head
 	if _, err := file.ReadAt(head[:min(int64(len(head)), file.Size)], 0); err != nil {
 		return "", nil, err
 	}
-	return sniff.Identify(head, file.Size), head[:], nil
+	return KindOf(head, file.Size), head[:], nil
 }
 
 // Expect is Identify for a file that must be of one kind.
-func Expect(file loader.Range, want sniff.Kind) ([]byte, error) {
+func Expect(file loader.Range, want Kind) ([]byte, error) {
 	kind, head, err := Identify(file)
 	if err == nil && kind != want {
 		err = fmt.Errorf("it is %s%s", kind, kind.Advice())
@@ -54,7 +53,7 @@ func Decode(file loader.Range, size uint64, decode func(data []byte) error) erro
 }
 
 // Refuse says that a file cannot be read as some kind. A loader's own error keeps its code.
-func Refuse(code fault.Code, file loader.Range, want sniff.Kind, cause error) error {
+func Refuse(code fault.Code, file loader.Range, want Kind, cause error) error {
 	if fault.CodeOf(cause) != fault.Internal {
 		return cause
 	}

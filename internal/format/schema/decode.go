@@ -3,7 +3,7 @@ package schema
 import (
 	flatbuffers "github.com/google/flatbuffers/go"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 	"executorch_go/tensor"
 )
 
@@ -55,7 +55,7 @@ func OffsetIn(buffer, vector []byte) int64 {
 	if len(vector) == 0 {
 		return 0
 	}
-	return int64(foreign.Address(vector) - foreign.Address(buffer))
+	return int64(system.AddressOf(vector) - system.AddressOf(buffer))
 }
 
 // Vector writes items of the given width with a builder's Prepend method.

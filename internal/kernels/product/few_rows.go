@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/generic"
 	"executorch_go/internal/system/parallel"
 )
 
@@ -24,7 +25,7 @@ func (f factors) widened(space *vector.Space) vector.Rows {
 
 // eachStrip shares out the result's columns. add is given zeros, to add a strip's results to.
 func (f factors) eachStrip(team parallel.Team, columns int, newAdder func(*vector.Space) func(sums vector.Rows, first, count int)) error {
-	return parallel.Share(team, divideUp(f.width, columns), func(own iter.Seq[int]) {
+	return parallel.Share(team, generic.DivideUp(f.width, columns), func(own iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
 		sums, add := space.Rows(vector.DotRows(f.rows), columns), newAdder(space)
@@ -45,7 +46,7 @@ func (f factors) inDots(m *vector.Packed, team parallel.Team) error {
 	shared := vector.NewSpace()
 	defer shared.Release()
 	x := f.widened(shared)
-	depth := vector.InBlocks(divideUp(f.depth, divideUp(f.depth*min(f.rows, 4), cachedOfX)))
+	depth := vector.InBlocks(generic.DivideUp(f.depth, generic.DivideUp(f.depth*min(f.rows, 4), cachedOfX)))
 	return f.eachStrip(team, taskRows, func(space *vector.Space) func(vector.Rows, int, int) {
 		return func(sums vector.Rows, first, count int) {
 			for k := 0; k < f.depth; k += depth {

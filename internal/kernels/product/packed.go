@@ -6,6 +6,7 @@ import (
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/generic"
 	"executorch_go/internal/system/parallel"
 	"executorch_go/matmul"
 	"executorch_go/tensor"
@@ -100,7 +101,7 @@ func (x *Expansion) Run(tensors []kernels.Tensor, team parallel.Team) error {
 	if !isUsable || !y.HasMatrices(1, whole) || !vector.Converts(y.DType) {
 		return kernels.ErrMisfit
 	}
-	return parallel.Share(team, divideUp(whole.Rows, expandedRows), func(own iter.Seq[int]) {
+	return parallel.Share(team, generic.DivideUp(whole.Rows, expandedRows), func(own iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
 		block := space.Rows(expandedRows, expandedColumns)

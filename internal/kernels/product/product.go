@@ -7,6 +7,7 @@ import (
 
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/generic"
 	"executorch_go/internal/system/parallel"
 )
 
@@ -27,8 +28,6 @@ const ThreadBytes = 4 * (depthAtOnce + mostRows) * stripColumns * mostStrips
 
 // Kernel takes two matrices, and gives their product.
 type Kernel struct{}
-
-func divideUp(a, b int) int { return (a + b - 1) / b }
 
 // Run implements kernels.Runner.
 func (*Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
@@ -66,10 +65,10 @@ type loadPanel func(space *vector.Space, panel vector.Rows, k, column int, e vec
 
 func (f factors) inPanels(team parallel.Team, load loadPanel) error {
 	rows, width := f.rows, f.width
-	strips := divideUp(width, stripColumns)
-	across := divideUp(strips, mostStrips)
-	down := max(divideUp(rows, mostRows), min(divideUp(fewestTasks, across), divideUp(rows, mostRows/4)))
-	taskRows := divideUp(divideUp(rows, down), rowsAtOnce) * rowsAtOnce
+	strips := generic.DivideUp(width, stripColumns)
+	across := generic.DivideUp(strips, mostStrips)
+	down := max(generic.DivideUp(rows, mostRows), min(generic.DivideUp(fewestTasks, across), generic.DivideUp(rows, mostRows/4)))
+	taskRows := generic.DivideUp(generic.DivideUp(rows, down), rowsAtOnce) * rowsAtOnce
 
 	return parallel.Share(team, across*down, func(own iter.Seq[int]) {
 		space := vector.NewSpace()
@@ -111,10 +110,10 @@ func (t *task) run(x vector.Stored, column int, y vector.Stored, e vector.Extent
 }
 
 func (t *task) multiply(x vector.Stored, column int, sums vector.Rows, e vector.Extent) {
-	strips := divideUp(e.Columns, stripColumns)
+	strips := generic.DivideUp(e.Columns, stripColumns)
 	columnsOf := func(strip int) int { return min(stripColumns, e.Columns-strip*stripColumns) }
 	multiply := vector.Product
-	evenDepth := vector.InBlocks(divideUp(t.depth, divideUp(t.depth, depthAtOnce)))
+	evenDepth := vector.InBlocks(generic.DivideUp(t.depth, generic.DivideUp(t.depth, depthAtOnce)))
 	for k := 0; k < t.depth; k += evenDepth {
 		depth := min(evenDepth, t.depth-k)
 		for strip := range strips {

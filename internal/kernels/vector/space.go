@@ -3,7 +3,7 @@ package vector
 import (
 	"sync"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 )
 
 // Space is one thread's working memory. It is kept between kernels, so that a step makes no garbage.
@@ -52,7 +52,7 @@ func (s *Space) Release() {
 
 func aligned(count int) []float32 {
 	memory := make([]float32, count+Lanes)
-	return memory[-foreign.Address(memory)/floatBytes%Lanes:][:count]
+	return memory[-system.AddressOf(memory)/floatBytes%Lanes:][:count]
 }
 
 // Rows returns a matrix that starts on a cache line, and holds anything.

@@ -4,7 +4,7 @@ import (
 	"unsafe"
 
 	"executorch_go/internal/format/numbers"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 	"executorch_go/tensor"
 )
 
@@ -46,7 +46,7 @@ func (r Rows) asStored() Stored {
 func (m Stored) InPlace(e Extent) (rows Rows, isUsable bool) {
 	count := len(m.Data) / floatBytes
 	isInside := (e.Rows-1)*m.Stride+Padded(e.Columns) <= count
-	if m.DType != tensor.Float32 || m.Step != 1 || !isInside || foreign.Address(m.Data)%floatBytes != 0 {
+	if m.DType != tensor.Float32 || m.Step != 1 || !isInside || system.AddressOf(m.Data)%floatBytes != 0 {
 		return Rows{}, false
 	}
 	return Rows{Data: unsafe.Slice((*float32)(unsafe.Pointer(&m.Data[0])), count), Stride: m.Stride}, true

@@ -11,7 +11,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/format/checkpoint"
 	"executorch_go/internal/format/packed"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/loader"
 )
 
@@ -44,7 +44,7 @@ func fingerprintsOf(path string, keys []string) (Fingerprints, error) {
 		}
 	}
 	if len(found.Samples) < len(wanted.Samples) {
-		return found, fault.InvalidState.Errorf("%s changed during the export", quote.Name(path))
+		return found, fault.InvalidState.Errorf("%s changed during the export", system.Quote(path))
 	}
 	return found, nil
 }
@@ -109,7 +109,7 @@ func (f *Fingerprints) checksum() string {
 func stampOf(path string) (string, error) {
 	status, err := fileStatus(path)
 	if err != nil {
-		return "", fault.AccessFailed.Errorf("cannot examine %s: %w", quote.Name(path), err)
+		return "", fault.AccessFailed.Errorf("cannot examine %s: %w", system.Quote(path), err)
 	}
 	return shortDigest(status), nil
 }

@@ -11,8 +11,8 @@ import (
 	"executorch_go/internal/model/lora"
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/planner/ops"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -24,7 +24,7 @@ func (r *Record) RequireOwnGraph(folder string) error {
 		// Loading explains a file that cannot be read.
 		if digest, err := digestOf(paths.In(folder, name)); err == nil && digest != r.Digests[name] {
 			return fault.InvalidExternalData.Errorf("%s is damaged, or is not the file that %s beside it describes; "+
-				"export again with --force (force=True)", quote.Name(paths.In(folder, name)), RecordFile)
+				"export again with --force (force=True)", system.Quote(paths.In(folder, name)), RecordFile)
 		}
 	}
 	return nil
@@ -34,19 +34,19 @@ func (r *Record) RequireOwnGraph(folder string) error {
 func (s *Settings) Check(p *program.Program, model *weights.Record) error {
 	method := weights.MainMethod(p)
 	if method == nil || method.Training == nil {
-		return fault.InvalidProgram.Errorf("%s has no joint graph", quote.Name(p.File.Source.Name()))
+		return fault.InvalidProgram.Errorf("%s has no joint graph", system.Quote(p.File.Source.Name()))
 	}
 	problem, err := s.disagreement(method, model)
 	if problem == "" || err != nil {
 		return err
 	}
 	return fault.InvalidExternalData.Errorf("the %s beside %s does not describe it: %s. Settings are fixed in the "+
-		"graph, so export again to change them", RecordFile, quote.Name(p.File.Source.Name()), problem)
+		"graph, so export again to change them", RecordFile, system.Quote(p.File.Source.Name()), problem)
 }
 
 func (s *Settings) disagreement(method *program.Method, model *weights.Record) (string, error) {
 	if dtype := computeDType(method).String(); dtype != s.DType {
-		return fmt.Sprintf("it has the dtype %s, and the graph %s", quote.Name(s.DType), dtype), nil
+		return fmt.Sprintf("it has the dtype %s, and the graph %s", system.Quote(s.DType), dtype), nil
 	}
 	if rate := dropoutRate(method); rate != s.LoRA.Dropout && slices.ContainsFunc(method.Training.Parameters, followsDropout) {
 		return fmt.Sprintf("it has a lora_dropout of %g, and the graph one of %g", s.LoRA.Dropout, rate), nil

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 
 	"executorch_go/fault"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/atomicfile"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 	"executorch_go/loader"
 )
 
@@ -34,7 +34,7 @@ func RequireReplaceable(folder string) error {
 	}
 	if len(precious) > 0 {
 		return fault.InvalidArgument.Errorf("exporting to %s would replace %s, which no export left as it is now; "+
-			"choose another folder, or pass --force (force=True)", quote.Name(folder), quote.Names(precious))
+			"choose another folder, or pass --force (force=True)", system.Quote(folder), system.QuoteAll(precious))
 	}
 	return nil
 }

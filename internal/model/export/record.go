@@ -7,8 +7,8 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/format/jsonobject"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 )
 
 // The files of an export.
@@ -84,7 +84,7 @@ func Read(folder string) (*Record, error) {
 	}
 	record, err := parse(text)
 	if err != nil {
-		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", quote.Name(path), err)
+		return nil, fault.InvalidExternalData.Errorf("cannot read %s: %w", system.Quote(path), err)
 	}
 	return record, nil
 }

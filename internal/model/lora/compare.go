@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/tensor"
 )
 
@@ -90,13 +90,13 @@ func Compare(config *Config, weights []Weight, usage Usage) (*Comparison, error)
 	for _, target := range config.targets.names {
 		isTarget := func(l *layer) bool { return isOrEndsWith(l.module, target) }
 		if config.startsAtRandom && !slices.ContainsFunc(layers, isTarget) {
-			c.addProblem("init_lora_weights=False gives random LoRA to %s, which has no weights here", quote.Name(target))
+			c.addProblem("init_lora_weights=False gives random LoRA to %s, which has no weights here", system.Quote(target))
 		}
 	}
 	for _, l := range layers {
 		problem, err := problemOf(config, l)
 		if problem != "" {
-			c.addProblem("%s %s", quote.Name(l.module), problem)
+			c.addProblem("%s %s", system.Quote(l.module), problem)
 		} else if err == nil && l.update != nil {
 			err = c.compareScales(config, l)
 		}
@@ -134,13 +134,13 @@ func (c *Comparison) compareScales(config *Config, l *layer) error {
 	}
 	ratio := theirs / ours
 	if ratio == 0 || math.IsInf(ratio, 0) || math.IsNaN(ratio) {
-		c.addProblem("%s has a scale of %.6g by its lora_alpha, not %.6g", quote.Name(l.module), theirs, ours)
+		c.addProblem("%s has a scale of %.6g by its lora_alpha, not %.6g", system.Quote(l.module), theirs, ours)
 		return nil
 	}
 	if len(c.Ratios) == 0 {
 		c.Warnings = append(c.Warnings, fmt.Sprintf("lora_alpha, alpha_pattern and use_rslora give some modules another "+
 			"scale than the program's: %s gets %.6g, and the program has %.6g. Their lora_B weights are rescaled, so that "+
-			"PEFT and the program compute the same", quote.Name(l.module), theirs, ours))
+			"PEFT and the program compute the same", system.Quote(l.module), theirs, ours))
 	}
 	c.Ratios[l.weights[B].Name] = ratio
 	if l.hasBias() {
@@ -189,7 +189,7 @@ func targetProblemOf(config *Config, l *layer, isTarget bool) string {
 	case !l.isMerged():
 		return "is adapted through target_parameters, but not so in the program"
 	case l.update.Base != "" && !isOrEndsWith(unwrapped(l.update.Base), parameters...):
-		return fmt.Sprintf("has LoRA on %s in the program, but target_parameters names %s", quote.Name(l.update.Base), quote.Names(parameters))
+		return fmt.Sprintf("has LoRA on %s in the program, but target_parameters names %s", system.Quote(l.update.Base), system.QuoteAll(parameters))
 	default:
 		return ""
 	}

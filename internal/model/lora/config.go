@@ -10,7 +10,7 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/format/jsonobject"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 )
 
 // Config is an adapter_config.json of plain LoRA. Modules are given to it by their paths in the base model.
@@ -146,7 +146,7 @@ func (r *configReader) refuseVariants() error {
 	case !isText:
 		return unsupported("has peft_type %.200s", r.shown("peft_type"))
 	case kind != "LORA":
-		return unsupported("has peft_type %s", quote.Name(kind))
+		return unsupported("has peft_type %s", system.Quote(kind))
 	}
 	for _, variant := range variants {
 		if r.asksFor(variant.field) {
@@ -162,7 +162,7 @@ func (r *configReader) refuseVariants() error {
 		}
 		return unsupported("has init_lora_weights=%s, so its weights belong to a changed base, as with PiSSA and OLoRA. "+
 			"PEFT's save_pretrained(path_initial_model_for_weight_conversion=...) makes plain LoRA of most of these",
-			quote.Name(fmt.Sprint(start)))
+			system.Quote(fmt.Sprint(start)))
 	}
 }
 
@@ -185,7 +185,7 @@ func (r *configReader) refuseUnknown() error {
 	}
 	slices.Sort(unknown)
 	return fault.NotSupported.Errorf("%s sets %s, which this release does not know, so it might not compute what PEFT "+
-		"does; upgrade executorch_go, or remove what changes no result", r.origin, quote.Names(unknown))
+		"does; upgrade executorch_go, or remove what changes no result", r.origin, system.QuoteAll(unknown))
 }
 
 func (r *configReader) names(field string) (names []string) {

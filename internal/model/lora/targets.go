@@ -10,7 +10,7 @@ import (
 	"github.com/dlclark/regexp2/v2"
 
 	"executorch_go/fault"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 )
 
 // pattern is a regular expression of Python's that must match a whole path. Real ones use lookaheads,
@@ -44,7 +44,7 @@ func layerPattern(list string) string { return list + `\.(?P<index>\d+)\..*` }
 func (p *pattern) find(path string) (*regexp2.Match, error) {
 	found, err := p.FindStringMatch(path)
 	if err != nil {
-		return nil, fault.InvalidExternalData.Errorf("the pattern %s takes too long to match", quote.Name(p.String()))
+		return nil, fault.InvalidExternalData.Errorf("the pattern %s takes too long to match", system.Quote(p.String()))
 	}
 	return found, nil
 }

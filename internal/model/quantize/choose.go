@@ -12,7 +12,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/lower"
 	"executorch_go/internal/planner/passes"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -68,7 +68,7 @@ func requireMatches(patterns, keys []string) error {
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(keys, func(key string) bool { return names(pattern, key) }) {
 			return fault.InvalidArgument.Errorf("no key fits %s, which was to be kept; `executorch-go inspect` lists "+
-				"the keys, and tied weights have just one", quote.Name(pattern))
+				"the keys, and tied weights have just one", system.Quote(pattern))
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/model/weights"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -30,7 +30,7 @@ func (o Options) check() error {
 	case o.Group < 0:
 		return fault.InvalidArgument.Errorf("the group size must be positive, or 0 for whole rows, not %d", o.Group)
 	case o.Algorithm != Affine && o.Algorithm != HQQ:
-		return fault.InvalidArgument.Errorf("the algorithm must be '%s' or '%s', not %s", Affine, HQQ, quote.Name(string(o.Algorithm)))
+		return fault.InvalidArgument.Errorf("the algorithm must be '%s' or '%s', not %s", Affine, HQQ, system.Quote(string(o.Algorithm)))
 	default:
 		return nil
 	}
@@ -77,7 +77,7 @@ func Plan(p *program.Program, data *datamap.Map, options Options) (*Job, error) 
 	if len(job.weights) == 0 {
 		return nil, fault.InvalidArgument.Errorf("there is nothing to pack: no key is a frozen matrix that %s only multiplies "+
 			"by or looks rows up in, other than those that are kept or packed already. Weights inside a .pte cannot be "+
-			"packed; export it with external_constants", quote.Name(p.File.Source.Name()))
+			"packed; export it with external_constants", system.Quote(p.File.Source.Name()))
 	}
 	return job, nil
 }
@@ -88,7 +88,7 @@ func chosenKeys(p *program.Program, data *datamap.Map, options Options) (map[str
 	}
 	if weights.IsDelegated(p) {
 		return nil, fault.NotSupported.Errorf("%s has delegates, so ExecuTorch's runtime runs it, and that reads no packed "+
-			"weights", quote.Name(p.File.Source.Name()))
+			"weights", system.Quote(p.File.Source.Name()))
 	}
 	if err := requireMatches(options.Keep, data.Keys()); err != nil {
 		return nil, err

@@ -10,7 +10,7 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/format/numbers"
 	"executorch_go/internal/format/packed"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 )
 
 // weight reads as the blob of a packed matrix. It packs the rows that are asked for, and keeps none.
@@ -97,7 +97,7 @@ func (r *row) read(number int) error {
 	numbers.Widen(r.weights[:r.Columns], r.stored, r.DType)
 	if !areFinite(r.weights) {
 		return fault.InvalidArgument.Errorf("row %d of %s holds a NaN or an infinity, which no level stands for; "+
-			"if that is meant, spare the key with --keep", number, quote.Name(r.entry.Key))
+			"if that is meant, spare the key with --keep", number, system.Quote(r.entry.Key))
 	}
 	if err := r.chooseRecipe(); err != nil {
 		return err
@@ -156,7 +156,7 @@ func (w *weight) newLevelMaker() packed.RowMaker {
 		// This also finds a scale that is not finite, whose product with any level is not either.
 		if !areFinite(levels) {
 			return fault.InvalidArgument.Errorf("row %d of %s holds a magnitude of %g, which overflows %v when it is packed; "+
-				"if that is meant, spare the key with --keep", number, quote.Name(w.entry.Key), largestMagnitude(r.weights), w.DType)
+				"if that is meant, spare the key with --keep", number, system.Quote(w.entry.Key), largestMagnitude(r.weights), w.DType)
 		}
 		w.misses[number] = missOf(levels, r.weights)
 		return nil

@@ -11,7 +11,7 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/model/lora"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/program"
 )
 
@@ -107,10 +107,10 @@ func (b Base) Mismatch(trainedOn Base) string {
 	case valuesDiffer && len(b.Packing) > 0 && !checksumsDiffer:
 		return "it was trained on another base, or on one that was quantized with other options"
 	case (valuesDiffer || checksumsDiffer) && trainedOn.Name != "":
-		return fmt.Sprintf("it was trained on the base %s, and this one has other weights", quote.Name(trainedOn.Name))
+		return fmt.Sprintf("it was trained on the base %s, and this one has other weights", system.Quote(trainedOn.Name))
 	case !areComparable && b.Name != "" && trainedOn.Name != "":
 		// Exports take their weights as they are stored, so those of one checkpoint have the same groups.
-		return fmt.Sprintf("it was trained on the base %s, and this one has other dtypes or shapes", quote.Name(trainedOn.Name))
+		return fmt.Sprintf("it was trained on the base %s, and this one has other dtypes or shapes", system.Quote(trainedOn.Name))
 	case valuesDiffer || checksumsDiffer:
 		return "it was trained on a base with other weights"
 	default:
@@ -122,5 +122,5 @@ func (b Base) form() string {
 	if len(b.Packing) == 0 {
 		return "not quantized"
 	}
-	return "quantized to " + quote.Names(b.Packing)
+	return "quantized to " + system.QuoteAll(b.Packing)
 }

@@ -11,8 +11,8 @@ import (
 	"executorch_go/internal/format/numbers"
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/model/lora"
-	"executorch_go/internal/system/lists"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -35,11 +35,11 @@ func (a Adapter) RequireBase(base Base) error {
 	var trainedOn Base
 	text := a.Weights.Metadata(BaseMetadata)
 	if text != "" && json.Unmarshal([]byte(text), &trainedOn) != nil {
-		return fault.InvalidExternalData.Errorf("adapter %s has a damaged record of its base", quote.Name(a.Name))
+		return fault.InvalidExternalData.Errorf("adapter %s has a damaged record of its base", system.Quote(a.Name))
 	}
 	if mismatch := base.Mismatch(trainedOn); mismatch != "" {
 		return fault.InvalidExternalData.Errorf("adapter %s would give another model: %s. Use it with its own base, "+
-			"or pass other_base=True (--other-base)", quote.Name(a.Name), mismatch)
+			"or pass other_base=True (--other-base)", system.Quote(a.Name), mismatch)
 	}
 	return nil
 }
@@ -80,7 +80,7 @@ func FitAdapter(p *program.Program, data *datamap.Map, usage lora.Usage, adapter
 	}
 	if len(problems) > 0 {
 		return nil, fault.InvalidExternalData.Errorf("adapter %s does not fit %s:\n%s",
-			quote.Name(adapter.Name), nameOf(p), strings.Join(problems, "\n"))
+			system.Quote(adapter.Name), nameOf(p), strings.Join(problems, "\n"))
 	}
 
 	transfers := &Transfers{Warnings: comparison.Warnings}
@@ -163,7 +163,7 @@ func (f *fitter) match() (problems []string, err error) {
 	}
 	for _, key := range given {
 		if f.entry(key).Layout == nil {
-			return []string{quote.Name(key) + " is an opaque blob where a tensor is needed"}, nil
+			return []string{system.Quote(key) + " is an opaque blob where a tensor is needed"}, nil
 		}
 	}
 	if f.matchAllMethods(methods, given) {
@@ -175,11 +175,11 @@ func (f *fitter) match() (problems []string, err error) {
 		}
 	}
 	if strays := f.strays(methods[0], given); len(strays) > 0 {
-		return []string{"the program has no replaceable weight for " + quote.Names(strays)}, nil
+		return []string{"the program has no replaceable weight for " + system.QuoteAll(strays)}, nil
 	}
 	for _, method := range methods {
 		if absent := f.absent(method); len(absent) > 0 {
-			problems = append(problems, "it lacks "+quote.Names(absent))
+			problems = append(problems, "it lacks "+system.QuoteAll(absent))
 		}
 	}
 	return append(problems, f.layoutProblems()...), nil
@@ -212,7 +212,7 @@ func (f *fitter) matchMethod(method *program.Method, given []string) error {
 	// The names as they are come first, since a program may hold two adapters that PEFT would name alike.
 	asItIs := func(name string) string { return name }
 	for _, spell := range []func(string) string{asItIs, f.modulePaths.FileForm} {
-		spelledTargets, spelledGuides := lists.Map(targets.names, spell), lists.Map(guides, spell)
+		spelledTargets, spelledGuides := generic.Map(targets.names, spell), generic.Map(guides, spell)
 		nameFor := map[string]string{}
 		for position, spelled := range spelledTargets {
 			nameFor[spelled] = targets.names[position]
@@ -314,9 +314,9 @@ func isStoredAs(entry datamap.Entry, stored loader.Range, dtype tensor.DType) (b
 
 func (f *fitter) strays(method *program.Method, given []string) []string {
 	if len(f.keys) == 0 {
-		return Unmatched(lists.Map(given, lora.FileForm), lists.Map(replaceable(method).names, lora.FileForm))
+		return Unmatched(generic.Map(given, lora.FileForm), generic.Map(replaceable(method).names, lora.FileForm))
 	}
-	taken := setOf(lists.Map(f.found.names, func(name string) string { return f.keys[name] }))
+	taken := setOf(generic.Map(f.found.names, func(name string) string { return f.keys[name] }))
 	return slices.DeleteFunc(slices.Clone(given), func(key string) bool { return taken[key] || f.unused[key] })
 }
 
@@ -342,7 +342,7 @@ func (f *fitter) rankProblem() string {
 		}
 		if want[0] != have[0] && slices.Equal(want[1:], have[1:]) {
 			return fmt.Sprintf("it has rank %d, and the program has rank %d, as at %s. The rank is fixed in the graph, "+
-				"so export again with --rank %d", have[0], want[0], quote.Name(factor.Module), have[0])
+				"so export again with --rank %d", have[0], want[0], system.Quote(factor.Module), have[0])
 		}
 	}
 	return ""
@@ -356,13 +356,13 @@ func (f *fitter) layoutProblems() (problems []string) {
 		want, have := f.found.byName[name].Layout, f.entry(f.keys[name]).Layout
 		converts := have.DType == want.DType || isFloating(have.DType) && isFloating(want.DType)
 		if !converts || !slices.Equal(have.Sizes, want.Sizes) {
-			problems = append(problems, fmt.Sprintf("%s should be %v, but is %v", quote.Name(name), want, have))
+			problems = append(problems, fmt.Sprintf("%s should be %v, but is %v", system.Quote(name), want, have))
 		}
 		if IsDelegated(f.program) && !f.found.byName[name].External {
-			problems = append(problems, quote.Name(name)+" is inside a program with delegates, and so cannot be replaced")
+			problems = append(problems, system.Quote(name)+" is inside a program with delegates, and so cannot be replaced")
 		}
 		if declared := f.found.byName[name]; declared.Constant() && PackedIn(f.data, declared) != nil {
-			problems = append(problems, quote.Name(name)+" is packed, and so cannot be replaced; quantize with --keep for it")
+			problems = append(problems, system.Quote(name)+" is packed, and so cannot be replaced; quantize with --keep for it")
 		}
 	}
 	return problems
@@ -380,7 +380,7 @@ func (f *fitter) compare(usage lora.Usage) (*lora.Comparison, error) {
 	}
 	entry := f.entry(AlphaKey)
 	if entry.Layout == nil || entry.Layout.Count() != 1 || !isFloating(entry.Layout.DType) {
-		return &lora.Comparison{Problems: []string{quote.Name(AlphaKey) + " must be one floating number"}}, nil
+		return &lora.Comparison{Problems: []string{system.Quote(AlphaKey) + " must be one floating number"}}, nil
 	}
 	alpha, err := numbers.First(entry.Data, entry.Layout.DType)
 	if err != nil {
@@ -390,7 +390,7 @@ func (f *fitter) compare(usage lora.Usage) (*lora.Comparison, error) {
 }
 
 func (f *fitter) loraWeights() []lora.Weight {
-	return lists.Map(f.found.names, func(name string) lora.Weight {
+	return generic.Map(f.found.names, func(name string) lora.Weight {
 		_, path := lora.SplitRoot(f.modulePaths.Current(f.keys[name]))
 		return lora.Weight{Name: name, Path: path, Layout: f.found.byName[name].Layout}
 	})

@@ -12,7 +12,7 @@ import (
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/lower"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -144,7 +144,7 @@ func (m *Model) collect(method *program.Method, state []*ir.Value, isMain bool) 
 			member.Aliases = []string{name}
 		}
 		if m.byName[member.Name] != nil {
-			return fault.InvalidProgram.Errorf("%s has two buffers named %s", nameOf(m.program), quote.Name(member.Name))
+			return fault.InvalidProgram.Errorf("%s has two buffers named %s", nameOf(m.program), system.Quote(member.Name))
 		}
 		m.add(member, key)
 	}
@@ -164,7 +164,7 @@ func (m *Model) addParameter(method *program.Method, parameter *Member, key Key)
 	}
 	if !same || !earlier.Trainable {
 		return fault.NotSupported.Errorf("method %s and an earlier one each train another %s, and a module has one "+
-			"parameter for a name; use _load_for_executorch_for_training", quote.Name(method.Name), quote.Name(parameter.Name))
+			"parameter for a name; use _load_for_executorch_for_training", system.Quote(method.Name), system.Quote(parameter.Name))
 	}
 	earlier.Keys = append(earlier.Keys, key)
 	return nil

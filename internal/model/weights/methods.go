@@ -7,8 +7,8 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/model/lora"
-	"executorch_go/internal/system/lists"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 )
 
@@ -62,7 +62,7 @@ func InFile(p *program.Program, err error) error {
 	return fault.CodeOf(err).Errorf("%q: %w", p.File.Source.Name(), err)
 }
 
-func nameOf(p *program.Program) string { return quote.Name(p.File.Source.Name()) }
+func nameOf(p *program.Program) string { return system.Quote(p.File.Source.Name()) }
 
 func trains(method *program.Method) bool { return method.Training != nil }
 
@@ -143,7 +143,7 @@ func MayChange(p *program.Program) map[string]bool {
 		}
 		if trained := parameterNames(MainMethod(p)); len(trained) > 0 {
 			if renaming, _ := FindRenaming(trained, constants.names); renaming != nil {
-				maps.Copy(changing, setOf(lists.Map(trained, renaming.Apply)))
+				maps.Copy(changing, setOf(generic.Map(trained, renaming.Apply)))
 			}
 		}
 	}

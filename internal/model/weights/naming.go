@@ -6,8 +6,8 @@ import (
 
 	"executorch_go/fault"
 	"executorch_go/internal/model/lora"
-	"executorch_go/internal/system/lists"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 )
 
 // Renaming changes a prefix. Exports of one model differ by the attribute of the wrapper around it.
@@ -69,8 +69,8 @@ func FindRenaming(names, targets []string) (*Renaming, error) {
 			return &fitting[0], nil
 		}
 		if len(fitting) > 1 {
-			meanings := lists.Map(fitting, func(renaming Renaming) string { return renaming.Apply(first) })
-			return nil, fault.InvalidArgument.Errorf("%s is ambiguous: it could be %s", quote.Name(first), quote.Names(meanings))
+			meanings := generic.Map(fitting, func(renaming Renaming) string { return renaming.Apply(first) })
+			return nil, fault.InvalidArgument.Errorf("%s is ambiguous: it could be %s", system.Quote(first), system.QuoteAll(meanings))
 		}
 	}
 	return nil, nil

@@ -7,9 +7,9 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/model/lora"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/atomicfile"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 	"executorch_go/loader"
 )
 
@@ -52,7 +52,7 @@ func LocateAdapter(path string) (weights, config string, err error) {
 	if paths.Exists(paths.In(path, peftPickle)) {
 		hint = "; " + peftPickle + " is a pickle, so save it with safe_serialization=True"
 	}
-	return "", "", fault.AccessFailed.Errorf("%s has no %s%s", quote.Name(path), PEFTWeights, hint)
+	return "", "", fault.AccessFailed.Errorf("%s has no %s%s", system.Quote(path), PEFTWeights, hint)
 }
 
 // SupersededIn lists the files of a Trainer's checkpoint that it would resume from in place of a PEFT folder's, and that
@@ -83,5 +83,5 @@ func ReadConfig(path string) (*lora.Config, error) {
 	if err != nil {
 		return nil, fault.InvalidExternalData.Errorf("cannot read the adapter's configuration: %w", err)
 	}
-	return lora.ParseConfig(text, quote.Name(path))
+	return lora.ParseConfig(text, system.Quote(path))
 }

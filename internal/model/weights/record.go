@@ -5,7 +5,7 @@ import (
 
 	"executorch_go/internal/model/lora"
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -66,13 +66,13 @@ func (r *Record) CompareTrained(config *lora.Config) (*lora.Comparison, error) {
 }
 
 func neededKeys(p *program.Program) []string {
-	keys := lists.Map(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
+	keys := generic.Map(program.ExternalTensors(p.Methods...), func(t *program.Tensor) string { return t.Name })
 	for _, method := range p.Methods {
-		keys = append(keys, lists.Map(method.Blobs, func(blob program.Blob) string { return blob.Key })...)
+		keys = append(keys, generic.Map(method.Blobs, func(blob program.Blob) string { return blob.Key })...)
 	}
 	return keys
 }
 
 func namesOf(items []Named) []string {
-	return lists.Map(items, func(item Named) string { return item.Name })
+	return generic.Map(items, func(item Named) string { return item.Name })
 }

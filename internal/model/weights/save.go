@@ -10,9 +10,8 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/format/container"
-	"executorch_go/internal/format/sniff"
-	"executorch_go/internal/system/lists"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/loader"
 	"executorch_go/program"
 )
@@ -39,7 +38,7 @@ func (r *Record) PlanSave(request SaveRequest) (*Transfers, error) {
 		return nil, fault.NotFound.Errorf("the model has no trainable weights and no adapter to save")
 	}
 	precious := setOf(r.DataKeys)
-	transfers := lists.Map(pool.names, func(name string) Transfer { return Transfer{Name: name, Key: name, Factor: 1} })
+	transfers := generic.Map(pool.names, func(name string) Transfer { return Transfer{Name: name, Key: name, Factor: 1} })
 	if request.Target != nil {
 		var err error
 		if transfers, err = forTarget(request, pool); err != nil {
@@ -107,7 +106,7 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 	case len(needed.names) == 0:
 		return nil, misfit(target, "it reads no .ptd; export it with external_constants")
 	case len(nameFor) == 0:
-		return nil, misfit(target, "it has no keys for "+quote.Names(Unmatched(guides, needed.names)))
+		return nil, misfit(target, "it has no keys for "+system.QuoteAll(Unmatched(guides, needed.names)))
 	}
 
 	var transfers []Transfer
@@ -124,9 +123,9 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 		case !isAvailable:
 			absent = append(absent, key)
 		case have.Layout == nil:
-			problems = append(problems, fmt.Sprintf("key %s should be %v, but is an opaque blob", quote.Name(key), want))
+			problems = append(problems, fmt.Sprintf("key %s should be %v, but is an opaque blob", system.Quote(key), want))
 		case have.Layout.DType != want.DType || !slices.Equal(have.Layout.Sizes, want.Sizes):
-			problems = append(problems, fmt.Sprintf("key %s should be %v, but is %v", quote.Name(key), want, have.Layout))
+			problems = append(problems, fmt.Sprintf("key %s should be %v, but is %v", system.Quote(key), want, have.Layout))
 		case have.Layout.Equal(*want):
 			transfers = append(transfers, Transfer{Name: name, Key: key, Factor: 1})
 		default:
@@ -134,7 +133,7 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 		}
 	}
 	if len(absent) > 0 {
-		problems = append(problems, fmt.Sprintf("it also needs %s, which this model's data files do not hold", quote.Names(absent)))
+		problems = append(problems, fmt.Sprintf("it also needs %s, which this model's data files do not hold", system.QuoteAll(absent)))
 	}
 	if len(problems) > 0 {
 		return nil, misfit(target, problems...)
@@ -146,7 +145,7 @@ func forTarget(request SaveRequest, available pool) ([]Transfer, error) {
 func renamedFor(target *program.Program, guides, names []string) (map[string]string, error) {
 	nameFor := map[string]string{}
 	for _, method := range target.Methods {
-		keys := lists.Map(program.ExternalTensors(method), func(t *program.Tensor) string { return t.Name })
+		keys := generic.Map(program.ExternalTensors(method), func(t *program.Tensor) string { return t.Name })
 		renaming, err := FindRenaming(guides, keys)
 		if err != nil {
 			return nil, err
@@ -182,8 +181,8 @@ func refuseToDestroy(path string, precious map[string]bool) error {
 	if err != nil {
 		return err
 	}
-	if kind == sniff.Program || kind == sniff.Bundle {
-		return fault.InvalidArgument.Errorf("saving to %s would replace the program itself", quote.Name(path))
+	if kind == container.Program || kind == container.Bundle {
+		return fault.InvalidArgument.Errorf("saving to %s would replace the program itself", system.Quote(path))
 	}
 	held, err := datamap.OpenAny(file)
 	if errors.Is(err, fault.InvalidExternalData) {
@@ -194,7 +193,7 @@ func refuseToDestroy(path string, precious map[string]bool) error {
 	}
 	if lost := slices.DeleteFunc(held.Keys(), func(key string) bool { return !precious[key] }); len(lost) > 0 {
 		return fault.InvalidArgument.Errorf("saving to %s would lose %d other keys that it holds, such as %s; "+
-			"save elsewhere, or with complete=True", quote.Name(path), len(lost), quote.Name(lost[0]))
+			"save elsewhere, or with complete=True", system.Quote(path), len(lost), system.Quote(lost[0]))
 	}
 	return nil
 }

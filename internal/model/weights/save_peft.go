@@ -10,8 +10,8 @@ import (
 	"executorch_go/fault"
 	"executorch_go/internal/format/jsonobject"
 	"executorch_go/internal/model/lora"
-	"executorch_go/internal/system/lists"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 )
 
 // PEFTRequest is what a user asks save_peft for.
@@ -108,7 +108,7 @@ func rootFor(names []string, submodule string) (string, error) {
 	case len(roots) == 0:
 		return "", notPlain(names[0])
 	case len(roots) > 1:
-		return "", fault.NotSupported.Errorf("there are adapters under %s, and a PEFT folder holds one", quote.Names(roots))
+		return "", fault.NotSupported.Errorf("there are adapters under %s, and a PEFT folder holds one", system.QuoteAll(roots))
 	case roots[0] == "" && submodule != "":
 		return submodule + ".", nil
 	default:
@@ -119,7 +119,7 @@ func rootFor(names []string, submodule string) (string, error) {
 func isFromPEFT(root string) bool { return lora.RootOf(root) != "" }
 
 func notPlain(name string) error {
-	return fault.NotSupported.Errorf("%s is not a plain LoRA weight, so a PEFT folder cannot hold it", quote.Name(name))
+	return fault.NotSupported.Errorf("%s is not a plain LoRA weight, so a PEFT folder cannot hold it", system.Quote(name))
 }
 
 // frozenBiases lists the constants that the option "bias" makes part of the adapter.
@@ -151,7 +151,7 @@ func (r *Record) trainedBuffers(root string) (buffers []Named, err error) {
 	}
 	if len(lost) > 0 {
 		return nil, fault.NotSupported.Errorf("training changes the buffers %s, and PEFT would load another model without "+
-			"them. Export a model from get_peft_model with emit_mutable_buffer_names, or keep the state_dict", quote.Names(lost))
+			"them. Export a model from get_peft_model with emit_mutable_buffer_names, or keep the state_dict", system.QuoteAll(lost))
 	}
 	return buffers, nil
 }
@@ -164,7 +164,7 @@ func weightsUnder(root string, named []Named) ([]lora.Weight, error) {
 		inBase, isUnderRoot := strings.CutPrefix(weight.Name, root)
 		if !isUnderRoot {
 			return nil, fault.NotSupported.Errorf("%s lies outside the model at %s, so PEFT cannot load it",
-				quote.Name(weight.Name), quote.Name(root))
+				system.Quote(weight.Name), system.Quote(root))
 		}
 		// PEFT loads any weight of its own modules, such as a bias, but a foreign model's are named otherwise.
 		isOrdinary := isFromPEFT(root) && !lora.IsAdapterWeight(inBase)
@@ -179,7 +179,7 @@ func weightsUnder(root string, named []Named) ([]lora.Weight, error) {
 			weights = append(weights, lora.Weight{Name: weight.Name, Path: path, Layout: *weight.Layout, SavedModule: savedModule})
 		case first != weight.Name:
 			return nil, fault.NotSupported.Errorf("%s and %s are of two adapters, and a PEFT folder holds one",
-				quote.Name(first), quote.Name(weight.Name))
+				system.Quote(first), system.Quote(weight.Name))
 		}
 	}
 	return weights, nil
@@ -187,17 +187,17 @@ func weightsUnder(root string, named []Named) ([]lora.Weight, error) {
 
 // unsavedModules finds what PEFT would fail on: a module in modules_to_save whose weights are not in the file.
 func (r *Record) unsavedModules(config *lora.Config, root string, weights []lora.Weight) []string {
-	isSaved := setOf(lists.Map(weights, func(weight lora.Weight) string { return weight.Name }))
+	isSaved := setOf(generic.Map(weights, func(weight lora.Weight) string { return weight.Name }))
 	lacking := namesOf(r.frozenWhere(func(name string) bool {
 		inBase, isUnderRoot := strings.CutPrefix(name, root)
 		module := inBase[:max(strings.LastIndex(inBase, "."), 0)]
 		return isUnderRoot && !isSaved[name] && !strings.Contains(name, ".original_module.") && config.SavesWhole(module)
 	}))
 	if len(r.Frozen) == 0 {
-		lacking = config.ModulesWithoutWeights(lists.Map(weights, func(weight lora.Weight) string { return weight.Path }))
+		lacking = config.ModulesWithoutWeights(generic.Map(weights, func(weight lora.Weight) string { return weight.Path }))
 	}
 	if len(lacking) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("modules_to_save or task_type asks for %s, which the program keeps in its base", quote.Names(lacking))}
+	return []string{fmt.Sprintf("modules_to_save or task_type asks for %s, which the program keeps in its base", system.QuoteAll(lacking))}
 }

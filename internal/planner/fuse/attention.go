@@ -8,7 +8,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // fewestQueries leaves decoding alone, where the kernel would widen every key for one query.
@@ -143,7 +143,7 @@ func (l *layer) kernel() *attention.Kernel {
 	return &attention.Kernel{
 		Scale: kernels.Number(l.scale),
 		Cap:   kernels.Number(l.cap),
-		Masks: lists.Map(l.masks, func(m mask) attention.Mask { return m.Mask }),
+		Masks: generic.Map(l.masks, func(m mask) attention.Mask { return m.Mask }),
 	}
 }
 
@@ -188,7 +188,7 @@ func (f *attentionFuser) fuse(l *layer, kernel *attention.Kernel, next *ir.Node,
 		return value
 	}
 	heads := l.weights.Shape()[:l.weights.Rank()-2]
-	results := lists.Map(products, func(product *ir.Node) result {
+	results := generic.Map(products, func(product *ir.Node) result {
 		matrix := lastSizes(product.Results[0], 2)
 		if product == l.forKeys {
 			slices.Reverse(matrix)

@@ -5,7 +5,7 @@ import (
 
 	"executorch_go/internal/kernels/chain"
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 const (
@@ -74,12 +74,12 @@ func (c *chainer) finish(next *ir.Node, largeBytes int64) {
 		w.addLink(link, node)
 	}
 	needed := readOutside(c.links, c.isLink)
-	kernel := addKernel(c.graph, next, chain.Name, &w.Chain, w.operands, lists.Map(needed, w.addResult))
+	kernel := addKernel(c.graph, next, chain.Name, &w.Chain, w.operands, generic.Map(needed, w.addResult))
 	kernel.Instruction = c.links[0].Instruction
 	for _, node := range c.links {
 		kernel.Inner.Copy(node)
 	}
-	kernel.Inner.Finish(lists.Map(needed, func(value *ir.Value) *ir.Value { return ownedIn(kernel.Inner, value) }))
+	kernel.Inner.Finish(generic.Map(needed, func(value *ir.Value) *ir.Value { return ownedIn(kernel.Inner, value) }))
 	for position, value := range needed {
 		if value.Viewed() == nil {
 			kernel.Results[position].Tensor.DimOrder = value.Tensor.DimOrder
@@ -102,7 +102,7 @@ type chainWriter struct {
 }
 
 func ints(numbers []int64) []int {
-	return lists.Map(numbers, func(number int64) int { return int(number) })
+	return generic.Map(numbers, func(number int64) int { return int(number) })
 }
 
 func (w *chainWriter) declare(value *ir.Value) int {
@@ -120,7 +120,7 @@ func (w *chainWriter) addLink(link linked, node *ir.Node) {
 		}
 		link.Args = append(link.Args, w.places[operand])
 	}
-	link.Results = lists.Map(node.Results, w.declare)
+	link.Results = generic.Map(node.Results, w.declare)
 	w.Links = append(w.Links, link.Link)
 }
 

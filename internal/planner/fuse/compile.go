@@ -8,7 +8,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/tensor"
 )
 
@@ -240,5 +240,5 @@ func (c *compiler) fillInner(inner *ir.Graph, stored []*ir.Value) {
 	for _, node := range c.group.nodes {
 		copyInto(inner, node.Results[0], isInside)
 	}
-	inner.Finish(lists.Map(stored, func(value *ir.Value) *ir.Value { return ownedIn(inner, value) }))
+	inner.Finish(generic.Map(stored, func(value *ir.Value) *ir.Value { return ownedIn(inner, value) }))
 }

@@ -10,7 +10,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // linked is a link that lacks only its places.
@@ -51,7 +51,7 @@ func rearrangementOf(node *ir.Node) (link linked, isLink bool) {
 		return link, broadcasts(shape, result.Shape())
 	case match.Permutation(node) != nil:
 		link.Order = match.Permutation(node)
-		return link, slices.Equal(result.Shape(), lists.Map(link.Order, func(dim int64) ir.Size { return shape[dim] }))
+		return link, slices.Equal(result.Shape(), generic.Map(link.Order, func(dim int64) ir.Size { return shape[dim] }))
 	case node.Operator == ops.Slice:
 		link.Slice = sliceIn(node, 1)
 	case node.Operator == ops.SliceScatter && ir.SameShape(source, result) && isFloat(node.Arg(1)):

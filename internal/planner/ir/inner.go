@@ -3,7 +3,7 @@ package ir
 import (
 	"slices"
 
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // AddInner gives a Kernel an empty inner graph, with an input for each of its arguments so far.
@@ -60,7 +60,7 @@ func (g *Graph) Has(outer *Value) bool { return outer.Origin == Literal || g.cop
 // Copy appends a twin of a node of the outer graph, which must have no regions and write nothing.
 // The twin takes over the node's own inner graph.
 func (g *Graph) Copy(outer *Node) {
-	twin := g.Twin(outer, lists.Map(outer.args, g.Import))
+	twin := g.Twin(outer, generic.Map(outer.args, g.Import))
 	g.Body.Append(twin)
 	if inner := outer.Inner; inner != nil {
 		twin.Inner, inner.owner, inner.outer = inner, twin, g

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // Print shows a graph. Values and symbols are numbered as they appear, so equal graphs print alike.
@@ -61,7 +61,7 @@ func (p *printer) region(region *Region, depth int) {
 			p.region(inner, depth+1)
 		}
 		if node.Inner != nil {
-			p.line(depth+1, "takes "+strings.Join(lists.Map(node.Inner.Inputs, p.name), ", "))
+			p.line(depth+1, "takes "+strings.Join(generic.Map(node.Inner.Inputs, p.name), ", "))
 			p.region(node.Inner.Body, depth+1)
 		}
 	}

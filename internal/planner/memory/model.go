@@ -9,7 +9,7 @@ import (
 	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/schedule"
 	"executorch_go/internal/planner/tiling"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // Options describe the runner.
@@ -185,7 +185,7 @@ const mostBytes = 1 << 46
 
 func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 	s := &sized{Planner: p, bytes: make([]int64, len(p.slots)), costs: make([]float64, len(p.steps)), scratch: make([]usage, len(p.steps))}
-	shapeOf := func(number int) []int64 { return lists.Map(p.slots[number].shape, measure) }
+	shapeOf := func(number int) []int64 { return generic.Map(p.slots[number].shape, measure) }
 	for position, planned := range p.steps {
 		var elements float64
 		for _, number := range planned.results {
@@ -200,7 +200,7 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 		case planned.tiles != nil:
 			s.addTiles(position, planned.tiles.sizedBy(measure, threads), planned.tileCount(measure))
 		case planned.kernel != nil:
-			effort := planned.kernel.Kernel.Effort(lists.Map(slices.Concat(planned.args[:planned.kernel.Operands], planned.results), shapeOf))
+			effort := planned.kernel.Kernel.Effort(generic.Map(slices.Concat(planned.args[:planned.kernel.Operands], planned.results), shapeOf))
 			s.costs[position] = effort.Operations
 			s.addWorking(effort, threads)
 		case planned.depth != nil:

@@ -6,7 +6,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/tensor"
 )
 
@@ -232,7 +232,7 @@ func permuted(source []ir.Size, order []int64) []ir.Size {
 	if len(order) != len(source) {
 		return nil
 	}
-	return lists.Map(order, func(dim int64) ir.Size { return source[dim] })
+	return generic.Map(order, func(dim int64) ir.Size { return source[dim] })
 }
 
 func reduced(source []ir.Size, dims *ir.Value, keep bool) (shape []ir.Size) {

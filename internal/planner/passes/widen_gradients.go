@@ -7,7 +7,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -175,7 +175,7 @@ func dropIfIdle(conversion *ir.Node) {
 // setArgs converts a node's arguments, and the items of those that are lists.
 func (w *widener) setArgs(node *ir.Node, converted func(value *ir.Value, reader *ir.Node) *ir.Value) {
 	for position, arg := range node.Args() {
-		items := lists.Map(match.Items(arg), func(item *ir.Value) *ir.Value { return converted(item, node) })
+		items := generic.Map(match.Items(arg), func(item *ir.Value) *ir.Value { return converted(item, node) })
 		if slices.Equal(items, match.Items(arg)) {
 			node.SetArg(position, converted(arg, node))
 			continue

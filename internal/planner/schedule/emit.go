@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 type emitter struct {
@@ -66,7 +66,7 @@ func (e *emitter) region(region *ir.Region) {
 				e.slots[write.Updated.ID] = step.Args[write.Position]
 			}
 			if node.Inner != nil {
-				step.Inner = of(node.Inner, lists.Map(step.Args, func(slot int) string { return e.plan.Slots[slot].Weight }))
+				step.Inner = of(node.Inner, generic.Map(step.Args, func(slot int) string { return e.plan.Slots[slot].Weight }))
 			}
 			e.steps = append(e.steps, step)
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system/lists"
+	"executorch_go/internal/system/generic"
 )
 
 // Print shows a plan's steps, with the shapes of their results and the names of their weights.
@@ -70,7 +70,7 @@ func (p *printer) action(step Step) string {
 }
 
 func (p *printer) list(slots []int, show func(slot int) string) string {
-	return strings.Join(lists.Map(slots, show), ", ")
+	return strings.Join(generic.Map(slots, show), ", ")
 }
 
 func (p *printer) name(slot int) string {

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"executorch_go/fault"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 )
 
 // A draft is a hidden folder beside a claimed file of the same name. Once that file is gone, the draft is abandoned.
@@ -206,7 +206,7 @@ func (d *Draft) prepare(names []string) error {
 			continue
 		}
 		if !old.Mode().IsRegular() {
-			return errors.New(quote.Name(name) + " is a folder or a device, not a file")
+			return errors.New(system.Quote(name) + " is a folder or a device, not a file")
 		}
 		// Some file systems have no permissions to keep.
 		_ = os.Chmod(paths.In(d.Path(), name), old.Mode().Perm())
@@ -219,5 +219,5 @@ func (d *Draft) failure(err error) error {
 	if link, isOfMove := errors.AsType[*os.LinkError](err); isOfMove {
 		err = link.Err
 	}
-	return fault.AccessFailed.Errorf("cannot write to the folder %s: %w", quote.Name(d.name), paths.Cause(err))
+	return fault.AccessFailed.Errorf("cannot write to the folder %s: %w", system.Quote(d.name), paths.Cause(err))
 }

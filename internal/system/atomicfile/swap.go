@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"executorch_go/fault"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
-	"executorch_go/internal/system/quote"
 )
 
 // What a draft's hidden folder holds.
@@ -110,7 +110,7 @@ func recoverIfDrafted(folder string, found hiddenFiles) error {
 	defer lockFolder(folder)()
 	if err := recoverLocked(folder); err != nil {
 		return fault.AccessFailed.Errorf("a save to %s was interrupted, and its old files cannot be put back: %w",
-			quote.Name(folder), err)
+			system.Quote(folder), err)
 	}
 	return nil
 }

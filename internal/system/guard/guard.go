@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 
 	"executorch_go/fault"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 )
 
 // Run calls work on this goroutine. Every goroutine that touches a mapping needs its own Run.
@@ -48,7 +48,7 @@ func ourBug(cause any) error {
 
 func isReadable(address uintptr) (readable bool) {
 	defer func() { readable = recover() == nil }()
-	read(foreign.Slice[byte](address, 1))
+	read(system.SliceAt[byte](address, 1))
 	return
 }
 

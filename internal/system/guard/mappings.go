@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 )
 
 type mapping struct {
@@ -21,7 +21,7 @@ var registered sync.Map
 
 // Register lets a fault in some bytes be traced to their file. Call forget before they are unmapped.
 func Register(path string, data []byte) (forget func()) {
-	start := foreign.Address(data)
+	start := system.AddressOf(data)
 	m := &mapping{path: path, start: start, end: start + uintptr(len(data))}
 	registered.Store(m, nil)
 	return func() { registered.Delete(m) }

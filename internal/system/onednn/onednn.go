@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 )
 
 // Controls has zeros for whatever the library's symbol table lacks.
@@ -67,5 +67,5 @@ func isLoadedAt(file io.ReaderAt, base uintptr) bool {
 	const headerBytes = 1024
 	headers := make([]byte, headerBytes)
 	_, err := file.ReadAt(headers, 0)
-	return err == nil && bytes.Equal(headers, foreign.Slice[byte](base, headerBytes))
+	return err == nil && bytes.Equal(headers, system.SliceAt[byte](base, headerBytes))
 }

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"executorch_go/internal/fixtures"
-	"executorch_go/internal/system/foreign"
+	"executorch_go/internal/system"
 )
 
 // library builds a small one, with torch's names.
@@ -42,7 +42,7 @@ func library(t *testing.T, flags ...string) string {
 // findIn takes some bytes for the loaded library.
 func findIn(path string, loaded []byte) Controls {
 	defer runtime.KeepAlive(loaded)
-	return fixtures.Must(Find(path, foreign.Address(loaded)))
+	return fixtures.Must(Find(path, system.AddressOf(loaded)))
 }
 
 func TestUnexportedControlsAreFound(t *testing.T) {
@@ -52,7 +52,7 @@ func TestUnexportedControlsAreFound(t *testing.T) {
 	valueOf := func(ending string) uintptr {
 		return uintptr(symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return strings.HasSuffix(s.Name, ending) })].Value)
 	}
-	base := foreign.Address(loaded)
+	base := system.AddressOf(loaded)
 	want := Controls{GetCapacity: base + valueOf(getCapacity), SetCapacity: base + valueOf(setCapacity), Guards: []uintptr{valueOf("new_capacity")}}
 	if got := findIn(path, loaded); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"executorch_go/fault"
-	"executorch_go/internal/system/quote"
+	"executorch_go/internal/system"
 	"executorch_go/loader"
 )
 
@@ -48,7 +48,7 @@ func ReadSmall(path string, limit int64) ([]byte, error) {
 	}
 	defer func() { _ = file.Close() }()
 	if file.Size() > limit {
-		return nil, fault.InvalidExternalData.Errorf("%s has %d bytes, past the limit of %d", quote.Name(path), file.Size(), limit)
+		return nil, fault.InvalidExternalData.Errorf("%s has %d bytes, past the limit of %d", system.Quote(path), file.Size(), limit)
 	}
 	text := make([]byte, file.Size())
 	return text, file.LoadInto(0, text)

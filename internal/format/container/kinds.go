@@ -1,5 +1,4 @@
-// Package sniff tells from its first bytes what a file is.
-package sniff
+package container
 
 import (
 	"bytes"
@@ -35,8 +34,8 @@ func (k Kind) Extension() string {
 	return map[Kind]string{Program: "pte", NamedData: "ptd", Bundle: "bpte", Safetensors: "safetensors"}[k]
 }
 
-// Identify returns the kind of a file of some size.
-func Identify(head Head, size int64) Kind {
+// KindOf tells from its first bytes what a file of some size is.
+func KindOf(head Head, size int64) Kind {
 	starts := func(prefix string) bool { return bytes.HasPrefix(head[:], []byte(prefix)) }
 	switch identifier := string(head[4:8]); {
 	case identifier == "ET12":

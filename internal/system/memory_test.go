@@ -1,4 +1,4 @@
-package memory
+package system
 
 import (
 	"testing"
@@ -6,7 +6,7 @@ import (
 )
 
 func TestTheTightestLimitCounts(t *testing.T) {
-	const system = "MemTotal: 90 kB\nMemAvailable: 50 kB\nSwapFree: 2 kB\n"
+	const meminfo = "MemTotal: 90 kB\nMemAvailable: 50 kB\nSwapFree: 2 kB\n"
 	cases := map[string]struct {
 		files map[string]string
 		free  int64
@@ -56,7 +56,7 @@ func TestTheTightestLimitCounts(t *testing.T) {
 		}},
 	}
 	for name, c := range cases {
-		root := fstest.MapFS{"proc/meminfo": {Data: []byte(system)}}
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte(meminfo)}}
 		for path, text := range c.files {
 			root[path] = &fstest.MapFile{Data: []byte(text)}
 		}

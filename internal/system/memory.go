@@ -1,4 +1,4 @@
-package memory
+package system
 
 import (
 	"io/fs"
@@ -29,9 +29,9 @@ func RoomNow(weightBytes int64) Room {
 // availableOnLinux takes the root of the file system.
 func availableOnLinux(root fs.FS) (free, swap int64) {
 	const kibibyte = 1024
-	system := numbersIn(root, "proc/meminfo")
-	free, swap = unlimited, system["SwapFree:"]*kibibyte
-	if known, isKnown := system["MemAvailable:"]; isKnown {
+	meminfo := numbersIn(root, "proc/meminfo")
+	free, swap = unlimited, meminfo["SwapFree:"]*kibibyte
+	if known, isKnown := meminfo["MemAvailable:"]; isKnown {
 		free = known * kibibyte
 	}
 	groups, _ := fs.ReadFile(root, "proc/self/cgroup")

@@ -1,6 +1,6 @@
 //go:build !darwin && !windows
 
-package memory
+package system
 
 import "os"
 
