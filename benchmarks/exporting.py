@@ -21,7 +21,7 @@ def export_the_stock_way(name: str, folder: Path) -> None:
     from torch.export.experimental import _export_forward_backward
     from transformers import AutoModelForCausalLM
 
-    from executorch_go._export.loss import NextTokenLoss
+    from executorch_go._hf.export.loss import NextTokenLoss
 
     base = AutoModelForCausalLM.from_pretrained(name, attn_implementation="eager")
     model = get_peft_model(base, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))

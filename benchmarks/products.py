@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from tabulate import tabulate
 
-from executorch_go._engine import native, products
+from executorch_go._engine.kernels import native, products
 from executorch_go._native import go
 
 WEIGHTS = [(512, 512), (1536, 576), (8192, 3072)]

@@ -12,9 +12,12 @@ import torch
 import transformers
 
 import executorch_go
-from executorch_go._export import adapted, frozen, graph, options, screen
-from executorch_go._export.checkpoint import Checkpoint
-from executorch_go._export.loss import NextTokenLoss
+from executorch_go import _quiet
+from executorch_go._hf import options, screen
+from executorch_go._hf.export import graph
+from executorch_go._hf.export.loss import NextTokenLoss
+from executorch_go._hf.models import adapted, frozen
+from executorch_go._hf.models.checkpoint import Checkpoint
 
 
 class Unpadded(torch.nn.Module):
@@ -72,7 +75,7 @@ def export(
         convert_base(model, Path(scratch))
         module = Unpadded(NextTokenLoss(model.model, model.frozen))
         weights = dict(frozen.named_tensors(module))
-        with screen.stages(screen.EXPORT_STAGES, shown=True) as begin, screen.without_logs():
+        with screen.stages(screen.EXPORT_STAGES, shown=True) as begin, _quiet.without_logs():
             program = graph.joint_program(
                 module,
                 inputs=["tokens", "labels"],

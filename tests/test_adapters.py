@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from support import FORMATS, assert_same, files, inputs
 
 import executorch_go as eg
-from executorch_go._engine import executorch_runtime
+from executorch_go._engine.delegates import executorch_runtime
 
 PHI3 = "phi3_lora_split"
 TOKENS = inputs(PHI3)[0]

@@ -12,7 +12,7 @@ import pytest
 from support import PROGRAMS, files, run_isolated
 
 import executorch_go as eg
-from executorch_go._engine import executorch_runtime
+from executorch_go._engine.delegates import executorch_runtime
 
 PORTABLE = executorch_runtime.find()
 NATIVE = sys.modules[PORTABLE._load_program.__module__]

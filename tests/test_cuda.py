@@ -10,7 +10,7 @@ from support import PROGRAMS, calls, files, inputs
 
 import executorch_go as eg
 from executorch_go import _planning, _trial
-from executorch_go._engine import cuda_graph
+from executorch_go._engine.plans import cuda_graph
 from executorch_go._files.loaders import source_of, sources_of
 from executorch_go._files.program import Program
 

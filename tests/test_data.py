@@ -13,7 +13,7 @@ import torch
 from support import FORMATS, calls, files, linux_only, make_old, needs_links, replay, run_isolated
 
 import executorch_go as eg
-from executorch_go._engine import executorch_runtime
+from executorch_go._engine.delegates import executorch_runtime
 
 SAMPLE = random.Random(0).randbytes(200_001)
 LOADERS = [eg.MmapDataLoader, eg.FileDataLoader, lambda path: eg.BufferDataLoader(path.read_bytes())]

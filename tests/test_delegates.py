@@ -16,7 +16,7 @@ from torch.export.experimental import _export_forward_backward
 
 import executorch_go as eg
 from executorch_go._cli import main
-from executorch_go._engine import delegates
+from executorch_go._engine.delegates import delegated_runner
 
 LLM = ROOT / "tests/data/llms/export_llm_xnnpack.pte"
 
@@ -119,7 +119,7 @@ def test_a_backend_that_may_hide_state_is_not_copied_after_a_call(monkeypatch):
     model, given = eg.load(*files("delegated_xnnpack")), calls("delegated_xnnpack")[0]["inputs"]
     expected = model(*given)
     assert_same(copy.deepcopy(model)(*given), expected)
-    monkeypatch.setattr(delegates, "_STATELESS_BACKENDS", frozenset())
+    monkeypatch.setattr(delegated_runner, "_STATELESS_BACKENDS", frozenset())
     model(*given)
     with pytest.raises(eg.Error, match="cannot be copied or pickled"):
         copy.deepcopy(model)

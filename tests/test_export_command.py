@@ -19,11 +19,12 @@ from support import FORMATS, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
-from executorch_go._export import graph, screen
-from executorch_go._export.adapted import adapt
-from executorch_go._export.cache import CachedProgram
-from executorch_go._export.checkpoint import Checkpoint
-from executorch_go._export.options import Options
+from executorch_go._hf import screen
+from executorch_go._hf.export import graph
+from executorch_go._hf.export.cache import CachedProgram
+from executorch_go._hf.models.adapted import adapt
+from executorch_go._hf.models.checkpoint import Checkpoint
+from executorch_go._hf.options import Options
 
 
 @pytest.fixture
@@ -299,8 +300,8 @@ def test_an_unwritable_folder_is_refused_at_once(base, tmp_path):
 
 
 def test_without_the_extra(base, tmp_path, monkeypatch):
-    monkeypatch.delattr("executorch_go._export.pipeline", raising=False)
-    monkeypatch.setitem(sys.modules, "executorch_go._export.pipeline", None)
+    monkeypatch.delattr("executorch_go._hf.export.pipeline", raising=False)
+    monkeypatch.setitem(sys.modules, "executorch_go._hf.export.pipeline", None)
     with pytest.raises(eg.Error, match=r"pip install 'executorch_go\[export\]'"):
         eg.export(base, tmp_path / "run")
 
@@ -433,7 +434,7 @@ def test_a_record_opens_as_an_editor_saves_it_but_only_beside_its_graph(run):
 def test_a_killed_export_leaves_no_litter_after_the_next(run, tmp_path):
     code = """
         import os
-        from executorch_go._export.destination import Destination
+        from executorch_go._hf.export.destination import Destination
         drafts = [Destination(folder, force=False).draft() for folder in sys.argv[1:]]
         for draft in drafts:
             (draft.path / "train.pte").write_text("half")

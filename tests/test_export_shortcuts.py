@@ -8,7 +8,7 @@ from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes.replace_view_copy_with_view_pass import ReplaceViewCopyWithViewPass
 from make_programs import Fn, R
 
-from executorch_go._export import graph, shortcuts
+from executorch_go._hf.export import graph, shortcuts
 
 
 def reshaped_often(x, times):

@@ -13,7 +13,8 @@ from support import check_export, files, run_isolated
 
 import executorch_go as eg
 from executorch_go import _planning
-from executorch_go._engine import inner, native
+from executorch_go._engine.kernels import native
+from executorch_go._engine.steps import inner
 from executorch_go._native import go
 
 SEEDS = int(os.environ.get("EXECUTORCH_GO_SEEDS", 4))

@@ -6,7 +6,7 @@ from make_programs import R, T
 from support import assert_same, single_operator
 
 import executorch_go as eg
-from executorch_go._engine import guards
+from executorch_go._engine.operators import guards
 
 aten = torch.ops.aten
 X, VOLUME, PAIR, ONE = R(1, 2, 2, 2), R(1, 2, 2, 2, 2), T([0.5, 2.0]), T([1.0])

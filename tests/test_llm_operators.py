@@ -8,7 +8,8 @@ from support import ROOT, assert_same, run_isolated, single_operator
 
 import executorch_go as eg
 from executorch_go._cli import main
-from executorch_go._engine import executorch_runtime, llm
+from executorch_go._engine.delegates import executorch_runtime
+from executorch_go._engine.operators import llm
 
 # This also registers ExecuTorch's wrappers, which abort the process on a bad position. Ours must be used all the same.
 executorch_runtime.import_libraries(["llama", "quantized_decomposed"])

@@ -329,7 +329,7 @@ def test_large_products(dtype, monkeypatch):
         dtype
     )
     made = train(model, *[(R(n, 3).to(dtype),) for n in (70, 5)], dynamic=(({0: Dim("n", min=2, max=70)},),))
-    from executorch_go._engine import products
+    from executorch_go._engine.kernels import products
 
     used, multiply = [], products.multiply
     monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
@@ -344,7 +344,7 @@ def test_large_products(dtype, monkeypatch):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("shape", [(2, 3, 1030), (1030,), (2, 40, 1030), (0, 1030)])
 def test_a_large_linear_that_the_export_preserved(shape, bias, monkeypatch):
-    from executorch_go._engine import products
+    from executorch_go._engine.kernels import products
 
     arguments = [R(shape), R(1100, 1030), R(1100) if bias else None]
     expected = F.linear(*arguments)

@@ -16,7 +16,9 @@ from make_programs import Fn, R, infer
 from support import check_export, files, linux_only, run_isolated
 
 import executorch_go as eg
-from executorch_go._engine import arena, budget, loop, noise
+from executorch_go._engine.kernels import noise
+from executorch_go._engine.memory import arena, budget
+from executorch_go._engine.steps import loop
 from executorch_go._native import go, messages
 
 

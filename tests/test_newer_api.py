@@ -11,7 +11,7 @@ from make_programs import R
 from support import assert_same, files, single_operator
 
 import executorch_go as eg
-from executorch_go._engine import executorch_runtime
+from executorch_go._engine.delegates import executorch_runtime
 
 IS_NEWER = executorch_runtime.is_newer(executorch_runtime.find())
 DELEGATED = files("delegated_xnnpack")[0]

@@ -7,7 +7,8 @@ import torch
 from support import FORMATS, files, inputs
 
 import executorch_go as eg
-from executorch_go._engine import arena, budget, native
+from executorch_go._engine.kernels import native
+from executorch_go._engine.memory import arena, budget
 from executorch_go._native import go
 
 LAYER = FORMATS / "embedded_1.4.pte"

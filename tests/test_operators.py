@@ -8,7 +8,8 @@ from make_programs import Fn, R, T, infer
 from support import assert_same, check_export, files, run_isolated, single_operator
 
 import executorch_go as eg
-from executorch_go._engine import executorch_runtime, operators
+from executorch_go._engine.delegates import executorch_runtime
+from executorch_go._engine.operators import lookup
 from executorch_go._native import go
 
 # This registers the out variants, which the exporter needs.
@@ -23,7 +24,7 @@ def test_every_operator_of_the_wheel_binds():
     assert len(theirs) > 250
     assert theirs - set(eg._get_operator_names()) == set()
     assert theirs - set(go.tables().common_operators) == set()
-    assert operators.missing(set(go.tables().common_operators)) == []
+    assert lookup.missing(set(go.tables().common_operators)) == []
 
 
 def test_a_wide_sample_of_operators():
@@ -86,7 +87,7 @@ def test_quantized_operators_that_have_no_eager_form():
         ("mixed_linear", (R(2, 6), weight, torch.rand(4), None, None), torch.empty(2, 4)),
         ("mixed_linear", (R(2, 6), weight, torch.rand(4, 2), None, None), torch.empty(2, 4)),
     ]:
-        ours = operators.find(f"quantized_decomposed::{name}.out").function(*arguments, result=out.dtype)
+        ours = lookup.find(f"quantized_decomposed::{name}.out").function(*arguments, result=out.dtype)
         torch.testing.assert_close(ours, getattr(Q, name).out(*arguments, out=out), rtol=1e-4, atol=1e-4)
 
 
@@ -210,7 +211,7 @@ def test_kernels_are_looked_up_for_the_device(custom_program):
 
         library.define("gpu_only(Tensor x) -> Tensor")
         library.impl("gpu_only", lambda x: x + 1, "CUDA")
-        assert operators.find("notebook::gpu_only.out", "cuda") and not operators.find("notebook::gpu_only.out", "cpu")
+        assert lookup.find("notebook::gpu_only.out", "cuda") and not lookup.find("notebook::gpu_only.out", "cpu")
 
 
 def test_dynamic_quantization_of_small_values_follows_eager():
@@ -234,7 +235,7 @@ def test_dynamic_quantization_of_small_values_follows_eager():
     ["aten::from_file.out", "aten::save", "aten::set_.source_Tensor", "prim::Print", "__class__::x", "a b", "aten::"],
 )
 def test_refused_names(name):
-    assert operators.find(name) is None
+    assert lookup.find(name) is None
 
 
 def test_without_executorch():

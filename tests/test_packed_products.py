@@ -13,7 +13,8 @@ from support import FORMATS, assert_same, calls, files, inputs, replay, run_isol
 
 import executorch_go as eg
 from executorch_go import _inspect, _planning
-from executorch_go._engine import native, quantized
+from executorch_go._engine.kernels import native
+from executorch_go._engine.operators import quantized
 
 PROGRAM, (ADAPTER, BASE) = files("phi3_lora_split")
 PACKED = [FORMATS / "packed_1.ptd", ADAPTER]

@@ -15,7 +15,8 @@ from torch.func import functional_call
 
 import executorch_go as eg
 from executorch_go._cli import main
-from executorch_go._engine import loop, operators
+from executorch_go._engine.operators import lookup
+from executorch_go._engine.steps import loop
 from executorch_go._native import go
 
 PHI3 = "phi3_lora_split"
@@ -30,7 +31,7 @@ def test_the_table_of_common_operators_agrees_with_their_schemas():
     checked = 0
     for name, described in go.tables().common_operators.items():
         if described.needs_kernel:
-            kernel = operators.find(name)
+            kernel = lookup.find(name)
             assert described.writes == kernel.writes, name
             # Such a kernel would be handed memory, where the table promises a new tensor.
             assert not kernel.outs, name

@@ -13,7 +13,7 @@ def test_ctrl_c_stops_a_call_and_a_long_save(tmp_path):
     run_isolated(
         """
         import os, pathlib, signal, threading, time, pytest, torch, support, executorch_go as eg
-        from executorch_go._engine import binding
+        from executorch_go._engine.steps import binding
 
         def interrupting(*arguments):
             binding._DIRECT["aten::mul.out"] = torch.mul
@@ -107,7 +107,7 @@ def test_a_preloaded_openmp_runtime_is_found_since_torch_uses_it(tmp_path, monke
     run_isolated(
         """
         import ctypes, torch
-        from executorch_go._engine import native
+        from executorch_go._engine.kernels import native
 
         preloaded = ctypes.CDLL(sys.argv[1])
         torch.set_num_threads(2)

@@ -13,7 +13,7 @@ from torch import nn
 
 import executorch_go as eg
 from executorch_go._cli import main
-from executorch_go._engine import loop
+from executorch_go._engine.steps import loop
 from executorch_go._native import go
 
 PHI3 = "phi3_lora_split"
@@ -119,7 +119,7 @@ def test_a_fault_inside_our_kernels_is_an_error(wide_export, tmp_path):
     run_isolated(
         """
         import os, pytest, torch, executorch_go as eg
-        from executorch_go._engine import products
+        from executorch_go._engine.kernels import products
         eg.save_ptd({"w": torch.ones(1024, 1024)}, sys.argv[1])
         weight = eg.load_ptd(sys.argv[1])["w"]
         os.truncate(sys.argv[1], 0)

@@ -7,8 +7,8 @@ from shipped_tokenizers import MERGES, VOCABULARY, llama_tokenizer
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 import executorch_go as eg
+from executorch_go._hf.ship import tokenizer
 from executorch_go._native.messages import ExportBase
-from executorch_go._ship import tokenizer
 
 BASE = ExportBase(hub_name="", revision="", path="", config='{"model_type": "llama"}', generation_config="")
 TEXTS = ["a cab", " a", "   a  b ", "a</s>b", "</s>a</s> b</s>", "<end>\n a<end> <end>b\n", "a\nb"]

@@ -21,11 +21,11 @@ from support import FORMATS, assert_same, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
-from executorch_go._engine import executorch_runtime
+from executorch_go._engine.delegates import executorch_runtime
+from executorch_go._hf.ship import design, lowering
+from executorch_go._hf.ship.check import Check
+from executorch_go._hf.ship.folder import DeviceFolder
 from executorch_go._model.provenance import Provenance
-from executorch_go._ship import design, lowering
-from executorch_go._ship.check import Check
-from executorch_go._ship.folder import DeviceFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has a tokenizer.json", "ignore:.*base is quantized")
 TEXT = torch.arange(16)[None] * 11 % WORDS
@@ -50,7 +50,7 @@ SPECIAL = {
 
 def digest():
     package = Path(eg.__file__).parent
-    sources = [path.read_text() for folder in ("_ship", "_export") for path in sorted((package / folder).glob("*.py"))]
+    sources = [path.read_text() for path in sorted(package.glob("_hf/*/*.py"))]
     versions = [importlib.metadata.version(name) for name in ("executorch", "torch", "torchao", "transformers", "peft")]
     return hashlib.sha256("".join([*sources, *versions]).encode()).hexdigest()[:12]
 

@@ -68,7 +68,6 @@ if TYPE_CHECKING:
     from executorch_go._diff.command import diff as diff
     from executorch_go._diff.differences import Differences as Differences
     from executorch_go._errors import Error as Error
-    from executorch_go._export.command import export as export
     from executorch_go._files.datamap import DataMap as DataMap
     from executorch_go._files.datamap import load_ptd as load_ptd
     from executorch_go._files.loaders import BufferDataLoader as BufferDataLoader
@@ -78,17 +77,18 @@ if TYPE_CHECKING:
     from executorch_go._files.loaders import PyDataLoader as PyDataLoader
     from executorch_go._files.store import NamedDataStore as NamedDataStore
     from executorch_go._files.store import save_ptd as save_ptd
+    from executorch_go._hf.causal_lm import CausalLM as CausalLM
+    from executorch_go._hf.export.command import export as export
+    from executorch_go._hf.ship.command import ship as ship
+    from executorch_go._hf.ship.request import Shipped as Shipped
     from executorch_go._inspect import inspect as inspect
     from executorch_go._install import install as install
     from executorch_go._install import uninstall as uninstall
     from executorch_go._layout import TensorLayout as TensorLayout
-    from executorch_go._model.causal_lm import CausalLM as CausalLM
-    from executorch_go._model.loading import load as load
+    from executorch_go._load import load as load
     from executorch_go._model.model import Model as Model
     from executorch_go._quantize import Quantized as Quantized
     from executorch_go._quantize import quantize as quantize
-    from executorch_go._ship.command import ship as ship
-    from executorch_go._ship.request import Shipped as Shipped
 
 __version__ = "0.1.0"
 
@@ -130,19 +130,19 @@ _EXPORTS = {
     "_diff.command": ("diff",),
     "_diff.differences": ("Differences",),
     "_errors": ("Error",),
-    "_export.command": ("export",),
+    "_hf.export.command": ("export",),
     "_files.datamap": ("DataMap", "load_ptd"),
     "_layout": ("TensorLayout",),
     "_files.loaders": ("BufferDataLoader", "FileDataLoader", "MmapDataLoader", "MmapMode", "PyDataLoader"),
     "_files.store": ("NamedDataStore", "save_ptd"),
     "_inspect": ("inspect",),
     "_install": ("install", "uninstall"),
-    "_model.causal_lm": ("CausalLM",),
-    "_model.loading": ("load",),
+    "_hf.causal_lm": ("CausalLM",),
+    "_load": ("load",),
     "_model.model": ("Model",),
     "_quantize": ("Quantized", "quantize"),
-    "_ship.command": ("ship",),
-    "_ship.request": ("Shipped",),
+    "_hf.ship.command": ("ship",),
+    "_hf.ship.request": ("Shipped",),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -15,15 +15,15 @@ import executorch_go
 from executorch_go import _inspect, _quantize, _verify
 from executorch_go._diff.command import diff
 from executorch_go._errors import Error
-from executorch_go._export.command import export
-from executorch_go._export.options import DTYPES, USUAL_MAX_LENGTH
 from executorch_go._files.datamap import entries_of, open_map
 from executorch_go._files.loaders import sources_of
 from executorch_go._files.source import expanded
 from executorch_go._files.store import progress_bar, save_file
+from executorch_go._hf.export.command import export
+from executorch_go._hf.options import DTYPES, USUAL_MAX_LENGTH
+from executorch_go._hf.ship.command import ship
+from executorch_go._hf.ship.request import USUAL_PROMPT
 from executorch_go._native import go
-from executorch_go._ship.command import ship
-from executorch_go._ship.request import USUAL_PROMPT
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
 

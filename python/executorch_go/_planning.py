@@ -40,9 +40,9 @@ def options_with(writes: dict[str, tuple[int, ...]], device_type: str = "cpu") -
 def options_for(methods: Iterable[Method], device_type: str = "cpu") -> RunnerOptions:
     writes = {}
     for name in uncommon_operators(methods):
-        from executorch_go._engine import operators
+        from executorch_go._engine.operators import lookup
 
-        kernel = operators.find(name, device_type)
+        kernel = lookup.find(name, device_type)
         if kernel is not None:
             writes[name] = kernel.writes
     return options_with(writes, device_type)

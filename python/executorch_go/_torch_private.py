@@ -1,6 +1,6 @@
 """Every private API of torch that loading and running a program needs. `make test-torch` tries them on other releases.
 
-`_export` and `_ship` have others of their own. They run only beside ExecuTorch, whose wheels each suit one torch.
+Exporting and shipping, in `_hf`, use others. They run only beside ExecuTorch, whose wheels each suit one torch.
 """
 
 import operator

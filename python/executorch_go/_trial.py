@@ -9,8 +9,8 @@ from torch import Tensor
 
 from executorch_go._compat.module import ExecuTorchModule
 from executorch_go._compat.training import TrainingModule
-from executorch_go._engine.foreign import is_array
-from executorch_go._engine.inputs import listed
+from executorch_go._engine.inputs.checks import listed
+from executorch_go._engine.inputs.foreign import is_array
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadTypeError
 from executorch_go._files.loaders import DataPaths

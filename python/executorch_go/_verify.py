@@ -14,7 +14,7 @@ from executorch_go._native.messages import Method
 
 def _check_method(program: Program, method: Method) -> None:
     if program.delegated or _planning.uncommon_operators([method]):
-        from executorch_go._engine.support import require_kernels
+        from executorch_go._engine.plans.support import require_kernels
 
         require_kernels(program, method)
     if not program.delegated:
@@ -27,8 +27,8 @@ def problems_of(program: Program) -> list[str]:
 
 def problems_on_executorch(program: Program) -> list[str]:
     """What the installed ExecuTorch would lack or misread."""
-    from executorch_go._engine import executorch_runtime
-    from executorch_go._engine.support import require_in_runtime
+    from executorch_go._engine.delegates import executorch_runtime
+    from executorch_go._engine.plans.support import require_in_runtime
 
     runtime = executorch_runtime.require("--runtime executorch")
     problems = [str(problem) for problem in program.problems(functools.partial(require_in_runtime, runtime, program))]

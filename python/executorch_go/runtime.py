@@ -15,8 +15,8 @@ import executorch_go
 from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._compat.program import ExecuTorchMethod, ExecuTorchProgram
 from executorch_go._compat.result import ExecuTorchResult
-from executorch_go._engine import executorch_runtime
-from executorch_go._engine.delegates import BackendOptions
+from executorch_go._engine.delegates import executorch_runtime
+from executorch_go._engine.delegates.delegated_runner import BackendOptions
 from executorch_go._errors import BadAttributeError, BadKeyError, Error
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.memory import BytesLike

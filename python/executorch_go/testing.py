@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from executorch_go._compare import mismatches, summary
 from executorch_go._compat import bundled
-from executorch_go._engine.modes import keeping_grad_mode
 from executorch_go._engine.session import Session
+from executorch_go._engine.steps.modes import keeping_grad_mode
 from executorch_go._errors import Code, Error
 from executorch_go._files.loaders import DataPaths, source_of, sources_of
 from executorch_go._files.memory import BytesLike

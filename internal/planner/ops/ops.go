@@ -160,7 +160,7 @@ type SizeRule struct {
 type Product struct {
 	// Left is the position of the first factor. The second follows it.
 	Left int
-	// Matrix is true for the products of two matrices, which the kernel "product" in _engine/products.py can stand in for.
+	// Matrix is true for the products of two matrices, which the kernel "product" in _engine/kernels/products.py can stand in for.
 	Matrix bool
 	// Transposed means that the second factor is given as its transpose.
 	Transposed bool

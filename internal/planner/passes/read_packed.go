@@ -24,7 +24,7 @@ type PackedSettings struct {
 	// Native allows the kernels in Go.
 	Native bool `json:"native"`
 	// Where they do not multiply, they expand about this many 16-bit elements at a time. PyTorch's kernels need several
-	// temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/packed.py.
+	// temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/kernels/packed.py.
 	PanelElements int64 `json:"panel_elements"`
 }
 

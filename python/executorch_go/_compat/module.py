@@ -5,8 +5,8 @@ from typing import Any
 
 from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._compat.result import as_asked
-from executorch_go._engine.observers import Recorder
 from executorch_go._engine.session import Session
+from executorch_go._engine.steps.observers import Recorder
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files.loaders import (
     Closing,

@@ -7,9 +7,9 @@ import torch
 from executorch_go._compat.meta import MethodMeta, Verification
 from executorch_go._compat.module import Loaded, new_recorder
 from executorch_go._compat.result import as_asked
-from executorch_go._engine.delegates import NO_OPTIONS, BackendOptions, checked_options
+from executorch_go._engine.delegates.delegated_runner import NO_OPTIONS, BackendOptions, checked_options
+from executorch_go._engine.plans.weights import Variables
 from executorch_go._engine.session import Session
-from executorch_go._engine.weights import Variables
 from executorch_go._errors import Code, Error
 from executorch_go._files.loaders import DataPaths, sources_of, whole_number, with_export
 from executorch_go._files.memory import BytesLike

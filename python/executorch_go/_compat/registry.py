@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import torch
 
-from executorch_go._engine import executorch_runtime, operators
+from executorch_go._engine.delegates import executorch_runtime
+from executorch_go._engine.operators import lookup
 from executorch_go._errors import Error
 from executorch_go._files.loaders import whole_number
 
@@ -15,7 +16,7 @@ def _get_operator_names() -> list[str]:
     Returns:
         The sorted names, such as `"aten::add.out"`.
     """
-    return operators.all_names()
+    return lookup.all_names()
 
 
 def _get_registered_backend_names() -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from executorch_go._engine.foreign import as_tensor
+from executorch_go._engine.inputs.foreign import as_tensor
 from executorch_go._errors import Code, Error
 
 OUTPUT_VARIABLE = "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from executorch_go._compat.module import ExecuTorchModule, _load_for_executorch, _load_for_executorch_from_buffer
-from executorch_go._engine.modes import keeping_grad_mode
+from executorch_go._engine.steps.modes import keeping_grad_mode
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.memory import BytesLike

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_go._engine.observers import Recorder, tensors_in
+from executorch_go._engine.steps.observers import Recorder, tensors_in
 
 _BUCKETS = 256
 _CHUNK = 2**18

@@ -10,15 +10,22 @@ import torch
 from torch import Tensor
 
 from executorch_go import _fork
-from executorch_go._engine import executorch_runtime, inputs, llm_inputs, no_gradient
-from executorch_go._engine.bound_plan import Plans
-from executorch_go._engine.delegates import NO_OPTIONS, BackendOptions, DelegatedProgram, DelegatedRunner
-from executorch_go._engine.modes import uncompiled
-from executorch_go._engine.observers import Recorder
-from executorch_go._engine.plan_runner import PlanRunner
-from executorch_go._engine.runner import Runner
-from executorch_go._engine.support import require_kernels
-from executorch_go._engine.weights import Variables, Weights
+from executorch_go._engine import no_gradient
+from executorch_go._engine.delegates import executorch_runtime
+from executorch_go._engine.delegates.delegated_runner import (
+    NO_OPTIONS,
+    BackendOptions,
+    DelegatedProgram,
+    DelegatedRunner,
+)
+from executorch_go._engine.inputs import checks, llm_inputs
+from executorch_go._engine.plans.bound_plan import Plans
+from executorch_go._engine.plans.plan_runner import PlanRunner
+from executorch_go._engine.plans.support import require_kernels
+from executorch_go._engine.plans.weights import Variables, Weights
+from executorch_go._engine.steps.modes import uncompiled
+from executorch_go._engine.steps.observers import Recorder
+from executorch_go._engine.steps.runner import Runner
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath
@@ -151,11 +158,11 @@ class Session:
         return self._delegated_runners[method.name]
 
     def listed_inputs(self, name: str, given: Any) -> list[Any]:
-        return inputs.listed(given, self.program.where(self.program.method(name)))
+        return checks.listed(given, self.program.where(self.program.method(name)))
 
     def check_inputs(self, name: str, given: list[Any]) -> list[Any]:
         method = self.program.method(name)
-        return inputs.checked(method, self.listed_inputs(name, given), self.program.where(method))
+        return checks.checked(method, self.listed_inputs(name, given), self.program.where(method))
 
     @uncompiled
     def run(
@@ -176,8 +183,8 @@ class Session:
             runner = self.runner(name, own=own, variant=variant)
             method = self.program.methods[name]
             where = self.program.where(method)
-            given = inputs.listed(given, where)
-            checked = inputs.checked(method, given, where)
+            given = checks.listed(given, where)
+            checked = checks.checked(method, given, where)
             if not runner.suits(checked):
                 runner = self.runner(name, own=own, variant=variant._replace(general=True))
             state = runner.state
@@ -186,7 +193,7 @@ class Session:
             if tracked:
                 no_gradient.refuse_transforms(where)
             for position in runner.written_inputs:
-                inputs.require_writable(given[position], f"{where}: input {position}")
+                checks.require_writable(given[position], f"{where}: input {position}")
 
             llm_inputs.require_room(method, checked, where)
             try:
@@ -202,7 +209,7 @@ class Session:
             if method.trains and not wide_gradients and not variant.user_outputs_only:
                 _narrow_gradients(method, outputs)
             for position in runner.written_inputs:
-                inputs.write_back(given[position], checked[position])
+                checks.write_back(given[position], checked[position])
             if tracked:
                 written = [given[position] for position in runner.written_inputs]
                 # A joint graph's own gradients treat its buffers as constants.

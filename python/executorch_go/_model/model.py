@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from executorch_go._engine import no_gradient
-from executorch_go._engine.modes import keeping_grad_mode, outside_inference_mode, uncompiled
+from executorch_go._engine.plans.support import require_kernels
+from executorch_go._engine.plans.weights import initial_value
 from executorch_go._engine.session import Session
-from executorch_go._engine.support import require_kernels
-from executorch_go._engine.weights import initial_value
+from executorch_go._engine.steps.modes import keeping_grad_mode, outside_inference_mode, uncompiled
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import tensors
 from executorch_go._files.datamap import Entry

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from executorch_go._caller import stacklevel_of_user
-from executorch_go._engine.modes import outside_inference_mode
+from executorch_go._engine.steps.modes import outside_inference_mode
 from executorch_go._errors import BadTypeError
 from executorch_go._files import datamap, drafts, store, tensors
 from executorch_go._files.datamap import Entry

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from executorch_go._diff import comparison
-from executorch_go._engine import executorch_runtime, runtime_files
-from executorch_go._engine.delegates import NO_OPTIONS, DelegatedProgram, DelegatedRunner
+from executorch_go._engine.delegates import executorch_runtime, runtime_files
+from executorch_go._engine.delegates.delegated_runner import NO_OPTIONS, DelegatedProgram, DelegatedRunner
+from executorch_go._engine.plans.support import require_in_runtime
 from executorch_go._engine.session import Session
-from executorch_go._engine.support import require_in_runtime
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import open_program
 from executorch_go._text import printable, quoted

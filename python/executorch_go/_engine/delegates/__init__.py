@@ -1,0 +1,1 @@
+"""Runs a program with delegates on ExecuTorch's own runtime."""

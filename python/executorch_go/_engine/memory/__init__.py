@@ -1,0 +1,1 @@
+"""Keeps a call within the memory limit."""

@@ -1,0 +1,183 @@
+"""Fits each call into a memory limit. Go chooses what to compute again, and this binds and remembers its choice."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from executorch_go._engine.memory import allocator, arena, onednn
+from executorch_go._engine.steps import fallbacks, modes
+from executorch_go._engine.steps.binding import Block, Call
+from executorch_go._errors import BadTypeError, Error, out_of_memory, type_name
+from executorch_go._native import go, messages, runtime
+from executorch_go._text import mebibytes
+
+# A plan that never needs more is run without a look at what the machine has free.
+_NEGLIGIBLE_BYTES = 64 * 2**20
+_REMEMBERED_SHAPES = 64
+# A slowed schedule is chosen anew once the default limit has grown by this factor.
+_MORE_ROOM = 1.25
+_GPU_SHARE = 0.9
+_UNLIMITED = 2**62
+
+
+def checked_limit(given: object) -> int | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        try:
+            given = go.parse_bytes(given)
+        except Error as failure:
+            raise Error(f"memory_limit {failure}") from None
+    if isinstance(given, bool) or not isinstance(given, int | float | np.integer | np.floating):
+        raise BadTypeError(f'memory_limit must be a number of bytes or a string such as "2GiB", not {type_name(given)}')
+    if not given >= 1:
+        raise Error(f"memory_limit must be positive, not {given}")
+    return _UNLIMITED if given > _UNLIMITED else int(given)
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    blocks: list[Block]
+    # In bytes: the predicted peak, its part in the arena, and the limit that this was chosen for.
+    peak: int
+    pooled: int
+    limit: int = 0
+    # Whether it repeats steps or trims the allocator, which both take time.
+    is_slowed: bool = False
+
+    def is_outdated(self, limit: int) -> bool:
+        if self.peak > limit:
+            # One that missed its own limit already repeats all that helps.
+            return self.peak <= self.limit
+        return self.is_slowed and limit > self.limit * _MORE_ROOM
+
+
+class Budget:
+    """The schedules of one plan."""
+
+    # The last that any plan has run under a tight limit.
+    _latest: "ClassVar[weakref.ref[Schedule] | None]" = None
+
+    def __init__(
+        self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], where: str, device: torch.device
+    ) -> None:
+        self._device = device
+        self._memory = memory
+        self._shelf = shelf
+        self._where = where
+        self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
+        self._known: dict[object, Schedule] = {}
+        # Schedules share these, since few of their steps differ.
+        self._bound_steps: dict[messages.ScheduledStep, list[Call]] = {}
+        # For each limit, a schedule for the largest inputs. A forked child uses that for shapes that are new to it.
+        self._largest: dict[int | None, Schedule] = {}
+
+    def prepare(self, limit: int | None) -> None:
+        if limit is not None and limit < self._own.peak and limit not in self._largest and runtime.reachable():
+            self._largest[limit] = self._fit(None, limit)
+
+    def schedule(self, inputs: Sequence[Any], limit: int | None) -> Schedule:
+        """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
+        if self._own.peak <= _NEGLIGIBLE_BYTES and not self._is_tight(limit or _UNLIMITED):
+            self._bound_onednn(limit or _UNLIMITED)
+            return self._own
+        # Under torch.vmap, shapes do not show the size of a call.
+        if not modes.tensors_show_memory():
+            fallbacks.count("memory_limit")
+            return self._own
+        shapes = tuple(tuple(x.shape) if isinstance(x, Tensor) else () for x in inputs)
+        known = self._known.get((shapes, limit))
+        if not runtime.reachable():
+            fallbacks.count("memory_limit")
+            return known or self._largest.get(limit, self._own)
+
+        room = messages.Room(limit, limit) if limit else self._room()
+        if known is None or (limit is None and known.is_outdated(room.limit)):
+            if len(self._known) >= _REMEMBERED_SHAPES:
+                self._known = {}
+            if self._device.type == "cpu" and self._is_tight(room.limit):
+                # The search needs memory too.
+                allocator.give_back_all()
+            known = self._known[shapes, limit] = self._fit(shapes, room.limit)
+        if known.peak > room.most and (limit or self._memory.is_exact):
+            raise self._refusal(known, shapes, limit, room.most)
+        self._bound_onednn(room.limit)
+        if self._is_tight(room.limit):
+            self._drop_leftovers(known, room.limit)
+        return known
+
+    def _is_tight(self, limit: int) -> bool:
+        """Whether a call might not fit beside what calls of other shapes have left."""
+        return limit < 2 * self._own.peak + allocator.most_in_mkl()
+
+    def _drop_leftovers(self, schedule: Schedule, limit: int) -> None:
+        """Shapes divide their memory differently between the arena, the C library and MKL, and each keeps its most."""
+        if self._device.type != "cpu" or (Budget._latest and Budget._latest() is schedule):
+            return
+        Budget._latest = weakref.ref(schedule)
+        arena.Pool.shared().shrink(schedule.pooled + max(0, limit - 2 * schedule.peak))
+        allocator.give_back_all()
+
+    def _bound_onednn(self, limit: int) -> None:
+        """Its caches get what the largest inputs would leave."""
+        if self._memory.shapes_vary and self._device.type == "cpu":
+            onednn.keep_within(limit - self._own.peak)
+
+    def _room(self) -> messages.Room:
+        """A peak includes what the model holds already, which is no longer free."""
+        held, device = self._memory.held_bytes, self._device
+        if device.type == "cpu":
+            free = go.memory_room(self._memory.weight_bytes)
+            return messages.Room(held + free.limit, held + free.most)
+        if device.type != "cuda":
+            return messages.Room(_UNLIMITED, _UNLIMITED)
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        # The GPU raises an error of its own, and ends no process.
+        return messages.Room(held + int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), _UNLIMITED)
+
+    def _refusal(self, least: Schedule, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
+        cause = f"memory_limit is {limit:,} bytes" if limit else f"only {most // 2**20:,} MiB are available"
+        return out_of_memory(
+            self._where,
+            f"It needs a memory_limit of at least {least.peak} bytes ({mebibytes(least.peak)}) for inputs of shapes "
+            f"{[list(shape) for shape in shapes]}, but {cause}. Fewer or shorter rows need less",
+        )
+
+    def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int) -> Schedule:
+        request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit)
+        fitted = go.fit_memory(self._shelf, request)
+        blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
+        return Schedule(blocks, fitted.peak, fitted.pooled, limit, is_slowed=bool(fitted.steps))
+
+    @functools.cached_property
+    def _calls_of_steps(self) -> list[list[Call]]:
+        """A step with several results is followed by a call that takes each."""
+        grouped: list[list[Call]] = []
+        for call in self._own.blocks[0].calls:
+            if call.step.kind != "part":
+                grouped.append([])
+            grouped[-1].append(call)
+        return grouped
+
+    def _reordered(self, fitted: messages.Schedule) -> Block:
+        calls: list[Call] = []
+        for step in fitted.steps:
+            if step not in self._bound_steps:
+                self._bound_steps[step] = self._calls_of(step)
+            calls += self._bound_steps[step]
+        return Block(calls, None, 0)
+
+    def _calls_of(self, step: messages.ScheduledStep) -> list[Call]:
+        *earlier, last = self._calls_of_steps[step.number]
+        # The calls that take a step's results apart also clear the slot that held them all.
+        scratch = last.free[-1:] if earlier else ()
+        first, *rest = *earlier, dataclasses.replace(last, free=(*step.free, *scratch))
+        if step.trims and self._device.type == "cpu":
+            first = allocator.trimming_first(first)
+        return [first, *rest]

@@ -1,0 +1,1 @@
+"""Joins a method's plan to its weights, and runs it."""

@@ -1,0 +1,1 @@
+"""Binds a plan's steps to functions, and loops over them."""

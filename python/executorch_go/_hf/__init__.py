@@ -1,0 +1,1 @@
+"""All that knows transformers and PEFT. Most of it needs the extra `export`."""

@@ -1,0 +1,1 @@
+"""Builds the transformers or PEFT model of a checkpoint, around its mapped weights."""
