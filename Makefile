@@ -60,6 +60,7 @@ lint: dev $(GOLANGCI)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 api:
 	tools/api/check.sh

@@ -90,7 +90,7 @@ def _bounded_model(
 ) -> tuple[transformers.PreTrainedModel, int]:
     with _quiet.without_logs():
         # Fused attention has no backward pass that ExecuTorch can hold.
-        model = architecture.empty_model(config, tensors.dtype_named(dtype), attention="eager")
+        model = architecture.empty_model(config, tensors.dtype_named(dtype))
     max_length = architecture.bound_length(model, options.max_length)
     architecture.widen_tables(model, max_length)
     return model, max_length

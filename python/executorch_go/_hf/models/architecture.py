@@ -15,13 +15,11 @@ from executorch_go._hf.options import USUAL_MAX_LENGTH
 from executorch_go._text import quoted
 
 
-def empty_model(
-    config: transformers.PreTrainedConfig, dtype: torch.dtype, attention: str | None
-) -> transformers.PreTrainedModel:
+def empty_model(config: transformers.PreTrainedConfig, dtype: torch.dtype) -> transformers.PreTrainedModel:
     """Its parameters are on the meta device. Its buffers, such as rotary tables, are real."""
     with init_empty_weights(include_buffers=False):
         model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=dtype, attn_implementation=attention, trust_remote_code=False
+            config, dtype=dtype, attn_implementation="eager", trust_remote_code=False
         )
     model.tie_weights()
     return model.eval()

@@ -27,7 +27,7 @@ def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tenso
         config.name_or_path = settings.base.name
         dtype = tensors.dtype_named(settings.dtype)
         # As in the graph. The others leave out a soft cap, and differ where a token attends to nothing.
-        base = architecture.empty_model(config, dtype, attention="eager")
+        base = architecture.empty_model(config, dtype)
         if settings.base.generation_config:
             base.generation_config = transformers.GenerationConfig.from_dict(
                 json.loads(settings.base.generation_config)

@@ -21,7 +21,7 @@ _GROUP_STEP = 32
 
 def device_model(settings: ExportSettings, base: Mapping[str, Entry], length: int, *, keeps_levels: bool) -> PeftModel:
     """Its LoRA weights only hold the place of an adapter."""
-    model = architecture.empty_model(configs.config_of(settings.base), torch.float32, attention="eager")
+    model = architecture.empty_model(configs.config_of(settings.base), torch.float32)
     architecture.bound_length(model, length)
     frozen.fill(model, base)
     adapted = architecture.with_lora(model, LoraConfig(**msgspec.structs.asdict(settings.lora)))
