@@ -14,7 +14,7 @@ from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import Entry, load_entries
 from executorch_go._files.source import PackedSource
 from executorch_go._hf.models import configs
-from executorch_go._hf.models.packed_tensor import PackedTensor
+from executorch_go._hf.packed_tensor import PackedTensor
 from executorch_go._text import quoted, shaped
 
 # What GPTQ, AWQ, MLX, bitsandbytes, compressed-tensors and the float8 formats store for a layer.

@@ -12,7 +12,7 @@ from torchao.utils import unwrap_tensor_subclass
 from executorch_go._engine.kernels.packed import Matrix
 from executorch_go._files.datamap import Entry
 from executorch_go._hf.models import architecture, configs, frozen
-from executorch_go._hf.models.packed_tensor import PackedTensor
+from executorch_go._hf.packed_tensor import PackedTensor
 from executorch_go._native.messages import ExportSettings
 
 # XNNPACK's groups of 4-bit levels are multiples of this.
