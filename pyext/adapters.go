@@ -9,16 +9,12 @@ import (
 	"executorch_go/pyext/internal/handles"
 )
 
-// answerWithRecord is answerRequest for a call that also takes the record which LoadModel gave.
-func answerWithRecord[Request, Reply any](record, request string, work func(*weights.Record, Request) (Reply, error)) (string, error) {
-	return answerRequest(request, func(request Request) (reply Reply, err error) {
-		var decoded weights.Record
-		if err := json.Unmarshal([]byte(record), &decoded); err != nil {
-			return reply, err
-		}
-		return work(&decoded, request)
-	})
-}
+// recordText is the record that LoadModel gives. Python keeps it as text, which unlike a handle can be pickled.
+type recordText struct{ *weights.Record }
+
+func (r recordText) MarshalText() ([]byte, error) { return json.Marshal(r.Record) }
+
+func (r *recordText) UnmarshalText(text []byte) error { return json.Unmarshal(text, &r.Record) }
 
 type adapterFiles struct {
 	// Path is what the user gave. Config is empty unless the adapter is PEFT's.
@@ -28,11 +24,9 @@ type adapterFiles struct {
 }
 
 // LocateAdapter finds the files of an adapter.
-func LocateAdapter(path string) (string, error) {
-	return answerRequest(path, func(path []byte) (adapterFiles, error) {
-		weightsPath, configPath, err := weights.LocateAdapter(string(path))
-		return adapterFiles{Path: path, Weights: []byte(weightsPath), Config: []byte(configPath)}, err
-	})
+func (api) LocateAdapter(path []byte) (adapterFiles, error) {
+	weightsPath, configPath, err := weights.LocateAdapter(string(path))
+	return adapterFiles{Path: path, Weights: []byte(weightsPath), Config: []byte(configPath)}, err
 }
 
 type adapterRequest struct {
@@ -42,20 +36,18 @@ type adapterRequest struct {
 }
 
 // FitAdapter says where in a program the weights in a map go.
-func FitAdapter(handle, data, adapterData int64, record, request string) (string, error) {
-	return answerWithRecord(record, request, func(record *weights.Record, request adapterRequest) (_ *weights.Transfers, err error) {
-		adapter := weights.Adapter{Name: string(request.Files.Path), Weights: handles.Get[*datamap.Map](adapterData)}
-		if len(request.Files.Config) > 0 {
-			if adapter.Config, err = weights.ReadConfig(string(request.Files.Config)); err != nil {
-				return nil, err
-			}
+func (api) FitAdapter(p *program.Program, data, adapterData *datamap.Map, record recordText, request adapterRequest) (_ *weights.Transfers, err error) {
+	adapter := weights.Adapter{Name: string(request.Files.Path), Weights: adapterData}
+	if len(request.Files.Config) > 0 {
+		if adapter.Config, err = weights.ReadConfig(string(request.Files.Config)); err != nil {
+			return nil, err
 		}
-		transfers, err := weights.FitAdapter(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data), record.LoRA, adapter)
-		if err == nil && request.Base != nil {
-			err = adapter.RequireBase(*request.Base)
-		}
-		return transfers, err
-	})
+	}
+	transfers, err := weights.FitAdapter(p, data, record.LoRA, adapter)
+	if err == nil && request.Base != nil {
+		err = adapter.RequireBase(*request.Base)
+	}
+	return transfers, err
 }
 
 type basesRequest struct {
@@ -64,42 +56,34 @@ type basesRequest struct {
 }
 
 // BaseMismatch says how a base differs from the one that some weights were trained on, or "".
-func BaseMismatch(request string) (string, error) {
-	return answerRequest(request, func(request basesRequest) (string, error) {
-		return request.Now.Mismatch(request.TrainedOn), nil
-	})
+func (api) BaseMismatch(request basesRequest) string {
+	return request.Now.Mismatch(request.TrainedOn)
 }
 
 // AdapterMetadata is what a copy of the weights in a map must keep of its metadata.
-func AdapterMetadata(data int64) (string, error) {
-	return answer(func() (map[string]string, error) {
-		kept := map[string]string{}
-		if base := handles.Get[*datamap.Map](data).Metadata(weights.BaseMetadata); base != "" {
-			kept[weights.BaseMetadata] = base
-		}
-		return kept, nil
-	})
+func (api) AdapterMetadata(data *datamap.Map) map[string]string {
+	kept := map[string]string{}
+	if base := data.Metadata(weights.BaseMetadata); base != "" {
+		kept[weights.BaseMetadata] = base
+	}
+	return kept
 }
 
 // SupersededFiles lists what a Trainer's checkpoint must lose when it becomes a PEFT folder.
-func SupersededFiles(folder string) (string, error) {
-	return answerRequest(folder, func(folder []byte) ([]string, error) {
-		return append([]string{}, weights.SupersededIn(string(folder))...), nil
-	})
+func (api) SupersededFiles(folder []byte) []string {
+	return append([]string{}, weights.SupersededIn(string(folder))...)
 }
 
-type peftMessage struct {
+type peftFolder struct {
 	*weights.PEFTFolder
 	WeightsFile string `json:"weights_file"`
 	ConfigFile  string `json:"config_file"`
 }
 
 // PlanPEFT says what save_peft must write.
-func PlanPEFT(record, request string) (string, error) {
-	return answerWithRecord(record, request, func(record *weights.Record, request weights.PEFTRequest) (peftMessage, error) {
-		folder, err := record.PlanPEFT(request)
-		return peftMessage{PEFTFolder: folder, WeightsFile: weights.PEFTWeights, ConfigFile: weights.PEFTConfig}, err
-	})
+func (api) PlanPEFT(record recordText, request weights.PEFTRequest) (peftFolder, error) {
+	folder, err := record.PlanPEFT(request)
+	return peftFolder{PEFTFolder: folder, WeightsFile: weights.PEFTWeights, ConfigFile: weights.PEFTConfig}, err
 }
 
 type modelSaveRequest struct {
@@ -114,19 +98,17 @@ type modelSaveRequest struct {
 }
 
 // PlanSave says what Model.save must write.
-func PlanSave(record, request string) (string, error) {
-	return answerWithRecord(record, request, func(record *weights.Record, request modelSaveRequest) (*weights.Transfers, error) {
-		save := weights.SaveRequest{
-			Path:     string(request.Path),
-			Trained:  request.Trained,
-			Complete: request.Complete,
-			Others:   request.Others,
-			Alpha:    request.Alpha,
-			Base:     request.Base,
-		}
-		if request.Target != nil {
-			save.Target = handles.Get[*program.Program](*request.Target)
-		}
-		return record.PlanSave(save)
-	})
+func (api) PlanSave(record recordText, request modelSaveRequest) (*weights.Transfers, error) {
+	save := weights.SaveRequest{
+		Path:     string(request.Path),
+		Trained:  request.Trained,
+		Complete: request.Complete,
+		Others:   request.Others,
+		Alpha:    request.Alpha,
+		Base:     request.Base,
+	}
+	if request.Target != nil {
+		save.Target = handles.Get[*program.Program](*request.Target)
+	}
+	return record.PlanSave(save)
 }

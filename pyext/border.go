@@ -1,12 +1,18 @@
 // Package pyext is the private border with Python, and the only package that gopy binds. It is not a Go API.
 //
-// Every function takes numbers and text, and returns JSON or an error that reads "code|message". Each message is a
-// struct here, with a twin in python/executorch_go/_native/messages.py, and each side refuses a field that it does
-// not know. A path is base64, since it need not be UTF-8.
+// Each method of api is a call from Python. `go generate ./pyext` writes the rest: bindings.go here, and go.py and
+// messages.py in python/executorch_go/_native. Numbers and bools cross as they are, and all else as JSON.
 //
-// Objects stay behind integer handles, because gopy's wrapper classes enter Go from their finalizers,
-// which hangs in a forked child. A function that makes an object puts it behind the handle `into`.
+//   - Objects stay behind handles, because gopy's wrapper classes enter Go from their finalizers, which hangs in a
+//     forked child. A parameter that is a pointer or an interface receives the object behind a handle.
+//   - A struct becomes a class of the same name, capitalized and without any "Message". An embedded one is its base.
+//   - A field has a default if it has omitempty, and may be None if it is a pointer. A py tag overrides its type.
+//   - A reply may be None if it is named orNil.
+//   - A type with constants becomes a Literal or an IntEnum. An interface is left as raw JSON.
+//   - A path is a []byte, since it need not be UTF-8.
 package pyext
+
+//go:generate go run ./internal/generate
 
 import (
 	"encoding/json"
@@ -15,18 +21,54 @@ import (
 	"strings"
 
 	"executorch_go/fault"
+	"executorch_go/internal/diff"
+	"executorch_go/internal/format/etdump"
+	"executorch_go/internal/kernels"
+	"executorch_go/internal/model/export"
+	"executorch_go/internal/model/quantize"
+	"executorch_go/internal/planner/memory"
+	"executorch_go/internal/planner/tiling"
 	"executorch_go/internal/system/guard"
+	"executorch_go/internal/system/onednn"
 	"executorch_go/pyext/internal/handles"
 	_ "executorch_go/pyext/internal/startup" // for its init
 )
 
-// nothing is the reply of a function that has none.
+// api has a method for each call from Python.
+type api struct{}
+
+// classes lists the types that Python needs although no call has them, and those whose own names would not do there.
+//
+//nolint:unused // The generator reads it.
+type classes struct {
+	BaseComparison  export.Comparison
+	DumpedRun       etdump.Run
+	DumpedTensor    etdump.Tensor
+	ETDump          etdumpRequest
+	ExportBase      export.Base
+	ExportLoRA      export.LoRA
+	ExportSettings  export.Settings
+	KernelCall      kernels.Call
+	OneDNNControls  onednn.Controls
+	QuantizeOptions quantize.Options
+	QuantizeReport  quantize.Report
+	Report          diff.Report
+	ScheduledStep   memory.Step
+	TileSettings    tiling.Settings
+}
+
+// handle is a number that Python has chosen for an object.
+type handle int64
+
+func (h handle) hold(object any) { handles.Hold(int64(h), object) }
+
+// nothing is the result of work that has none.
 type nothing *struct{}
 
 // The work for a reply of this many bytes leaves tens of times as much garbage, which Go would hold for minutes.
 const largeReply = 1 << 20
 
-// answer runs one call from Python. No panic leaves it.
+// answer runs one call from Python. No panic leaves it, and its error reads "code|message".
 func answer[Reply any](work func() (Reply, error)) (string, error) {
 	text, err := guard.Value(func() ([]byte, error) {
 		reply, err := work()
@@ -36,7 +78,7 @@ func answer[Reply any](work func() (Reply, error)) (string, error) {
 		return json.Marshal(reply)
 	})
 	if err != nil {
-		return "", crossing(err)
+		return "", fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))
 	}
 	if len(text) > largeReply {
 		debug.FreeOSMemory()
@@ -44,29 +86,17 @@ func answer[Reply any](work func() (Reply, error)) (string, error) {
 	return string(text), nil
 }
 
-func crossing(err error) error {
-	return fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))
-}
-
-// answerRequest is answer for a call with a message.
-func answerRequest[Request, Reply any](text string, work func(Request) (Reply, error)) (string, error) {
-	return answer(func() (reply Reply, err error) {
-		var request Request
-		decoder := json.NewDecoder(strings.NewReader(text))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&request); err != nil {
-			return reply, fault.InvalidArgument.Errorf("%w", err)
-		}
-		return work(request)
-	})
+func decode[Argument any](text string) (argument Argument, err error) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&argument); err != nil {
+		return argument, fault.InvalidArgument.Errorf("%w", err)
+	}
+	return argument, nil
 }
 
 // Finalizer returns the address of the C function that releases a handle.
-func Finalizer() (string, error) {
-	return answer(func() (uintptr, error) { return handles.Finalizer(), nil })
-}
+func (api) Finalizer() uintptr { return handles.Finalizer() }
 
 // HandleCount is the number of objects behind handles.
-func HandleCount() (string, error) {
-	return answer(func() (int, error) { return handles.Count(), nil })
-}
+func (api) HandleCount() int { return handles.Count() }

@@ -9,43 +9,37 @@ import (
 )
 
 // OpenData merges data files, given by their handles, into a map.
-func OpenData(into int64, sources string) (string, error) {
-	return answerRequest(sources, func(sources []int64) (nothing, error) {
-		var parts []*datamap.Map
-		for _, handle := range sources {
-			part, err := datamap.OpenAny(handles.Get[*source](handle))
-			if err != nil {
-				return nil, err
-			}
-			parts = append(parts, part)
-		}
-		merged, err := datamap.Merge(parts...)
+func (api) OpenData(into handle, sources []handle) error {
+	var parts []*datamap.Map
+	for _, number := range sources {
+		part, err := datamap.OpenAny(handles.Get[*source](int64(number)))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		handles.Hold(into, merged)
-		return nil, nil
-	})
+		parts = append(parts, part)
+	}
+	merged, err := datamap.Merge(parts...)
+	if err != nil {
+		return err
+	}
+	into.hold(merged)
+	return nil
 }
 
 type entryMessage struct {
 	Key    string         `json:"key"`
 	Layout *tensor.Layout `json:"layout"`
-	Range  *rangeMessage  `json:"range"`
+	Range  rangeMessage   `json:"range"`
 }
 
 // DataEntries lists a map.
-func DataEntries(data int64) (string, error) {
-	return answer(func() ([]entryMessage, error) {
-		return generic.Map(handles.Get[*datamap.Map](data).Entries(), func(entry datamap.Entry) entryMessage {
-			return entryMessage{Key: entry.Key, Layout: entry.Layout, Range: describeRange(entry.Data)}
-		}), nil
+func (api) DataEntries(data *datamap.Map) []entryMessage {
+	return generic.Map(data.Entries(), func(entry datamap.Entry) entryMessage {
+		return entryMessage{Key: entry.Key, Layout: entry.Layout, Range: *describeRange(entry.Data)}
 	})
 }
 
-// DataLoadInto fills Python's memory with the bytes of a key, which comes as JSON.
-func DataLoadInto(data int64, key string, address uintptr, size int64) (string, error) {
-	return answerRequest(key, func(key string) (nothing, error) {
-		return nil, handles.Get[*datamap.Map](data).LoadInto(key, system.SliceAt[byte](address, size))
-	})
+// DataLoadInto fills Python's memory with the bytes of a key.
+func (api) DataLoadInto(data *datamap.Map, key string, address uintptr, size int64) error {
+	return data.LoadInto(key, system.SliceAt[byte](address, size))
 }

@@ -16,13 +16,13 @@ import (
 // subjectMessage is one side of a comparison. Program and Data are handles, and Method is a number.
 type subjectMessage struct {
 	Data    int64          `json:"data"`
-	Program *int64         `json:"program"`
-	Method  *int           `json:"method"`
-	Live    []itemMessage  `json:"live"`
-	Inputs  []itemMessage  `json:"inputs"`
-	Facts   []outline.Fact `json:"facts"`
+	Program *int64         `json:"program,omitempty"`
+	Method  *int           `json:"method,omitempty"`
+	Live    []itemMessage  `json:"live,omitempty"`
+	Inputs  []itemMessage  `json:"inputs,omitempty"`
+	Facts   []outline.Fact `json:"facts,omitempty"`
 	// IsGolden means that the data is a golden file, whose record is the subject.
-	IsGolden bool `json:"is_golden"`
+	IsGolden bool `json:"is_golden,omitempty"`
 }
 
 func (m subjectMessage) open() (*diff.Subject, error) {
@@ -64,28 +64,23 @@ func itemsOf(messages []itemMessage) (items []datamap.Item, err error) {
 }
 
 // SettingsAt reads those of an export, a PEFT adapter or a checkpoint.
-func SettingsAt(path string) (string, error) {
-	return answerRequest(path, func(path []byte) ([]outline.Fact, error) {
-		facts, err := diff.SettingsAt(string(path))
-		return append([]outline.Fact{}, facts...), err
-	})
+func (api) SettingsAt(path []byte) ([]outline.Fact, error) {
+	facts, err := diff.SettingsAt(string(path))
+	return append([]outline.Fact{}, facts...), err
 }
 
 // NewRecording makes a job that puts a subject's record into a store's metadata.
-func NewRecording(into, store int64, subject string) (string, error) {
-	return answerRequest(subject, func(subject subjectMessage) (nothing, error) {
-		golden := handles.Get[*datamap.Store](store)
-		opened, err := subject.open()
-		if err != nil {
-			return nil, err
-		}
-		holdJob(into, func(ctx context.Context, advance func(int64)) (nothing, error) {
-			record, err := diff.Record(diff.Work{Context: ctx, Advance: advance}, opened)
-			golden.SetMetadata(diff.RecordKey, record)
-			return nil, err
-		})
-		return nil, nil
+func (api) NewRecording(into handle, golden *datamap.Store, subject subjectMessage) error {
+	opened, err := subject.open()
+	if err != nil {
+		return err
+	}
+	holdJob(into, func(ctx context.Context, advance func(int64)) (nothing, error) {
+		record, err := diff.Record(diff.Work{Context: ctx, Advance: advance}, opened)
+		golden.SetMetadata(diff.RecordKey, record)
+		return nil, err
 	})
+	return nil
 }
 
 type diffRequest struct {
@@ -97,38 +92,34 @@ type diffRequest struct {
 type comparison struct{ *diff.Comparison }
 
 // NewDiff makes a job that gives a diff.Report, and a comparison for later questions. It returns the bytes to go through.
-func NewDiff(into, intoComparison int64, request string) (string, error) {
-	return answerRequest(request, func(request diffRequest) (total int64, err error) {
-		before, err := request.Old.open()
+func (api) NewDiff(into, intoComparison handle, request diffRequest) (total int64, err error) {
+	before, err := request.Old.open()
+	if err != nil {
+		return 0, err
+	}
+	after, err := request.New.open()
+	if err != nil {
+		return 0, err
+	}
+	held := &comparison{}
+	intoComparison.hold(held)
+	holdJob(into, func(ctx context.Context, advance func(int64)) (*diff.Report, error) {
+		compared, err := diff.Compare(diff.Work{Context: ctx, Advance: advance}, before, after)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		after, err := request.New.open()
-		if err != nil {
-			return 0, err
-		}
-		held := &comparison{}
-		handles.Hold(intoComparison, held)
-		holdJob(into, func(ctx context.Context, advance func(int64)) (*diff.Report, error) {
-			compared, err := diff.Compare(diff.Work{Context: ctx, Advance: advance}, before, after)
-			if err != nil {
-				return nil, err
-			}
-			held.Comparison = compared
-			return &compared.Report, nil
-		})
-		for _, weight := range after.Weights {
-			total += weight.Size
-		}
-		return total, nil
+		held.Comparison = compared
+		return &compared.Report, nil
 	})
+	for _, weight := range after.Weights {
+		total += weight.Size
+	}
+	return total, nil
 }
 
-// StepPairs lists the steps of a method that belong together. Its name comes as JSON.
-func StepPairs(handle int64, method string) (string, error) {
-	return answerRequest(method, func(method string) ([]diff.StepPair, error) {
-		return handles.Get[*comparison](handle).StepPairs(method), nil
-	})
+// StepPairs lists the steps of a method that belong together.
+func (api) StepPairs(compared *comparison, method string) []diff.StepPair {
+	return compared.StepPairs(method)
 }
 
 type partingRequest struct {
@@ -138,9 +129,7 @@ type partingRequest struct {
 	OutputsDiffer bool `json:"outputs_differ"`
 }
 
-// FindParting returns null if no step differs.
-func FindParting(handle int64, request string) (string, error) {
-	return answerRequest(request, func(request partingRequest) (*diff.Parting, error) {
-		return handles.Get[*comparison](handle).FindParting(request.Method, request.Gaps, request.OutputsDiffer), nil
-	})
+// FindParting returns nil if no step differs.
+func (api) FindParting(compared *comparison, request partingRequest) (orNil *diff.Parting) {
+	return compared.FindParting(request.Method, request.Gaps, request.OutputsDiffer)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"executorch_go/internal/system/guard"
-	"executorch_go/pyext/internal/handles"
 )
 
 // job runs beside Python, which stays free to draw progress and to see Ctrl-C.
@@ -22,7 +21,7 @@ type job struct {
 }
 
 // holdJob makes a job, which starts at the first AwaitJob. Releasing its handle cancels it.
-func holdJob[Result any](into int64, work func(ctx context.Context, advance func(bytes int64)) (Result, error)) {
+func holdJob[Result any](into handle, work func(ctx context.Context, advance func(bytes int64)) (Result, error)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	j := &job{cancel: cancel, done: make(chan struct{})}
 	advance := func(bytes int64) { j.progress.Add(bytes) }
@@ -30,7 +29,7 @@ func holdJob[Result any](into int64, work func(ctx context.Context, advance func
 		defer close(j.done)
 		j.result, j.err = guard.Value(func() (Result, error) { return work(ctx, advance) })
 	}
-	handles.Hold(into, j)
+	into.hold(j)
 }
 
 // Free cancels the job, and returns once Python's memory is no longer read.
@@ -48,15 +47,12 @@ type progressMessage struct {
 }
 
 // AwaitJob waits for up to some milliseconds, and says how far a job is.
-func AwaitJob(handle, milliseconds int64) (string, error) {
-	return answer(func() (progressMessage, error) {
-		j := handles.Get[*job](handle)
-		j.started.Do(func() { go j.work() })
-		select {
-		case <-j.done:
-			return progressMessage{Done: true, Bytes: j.progress.Load(), Result: j.result}, j.err
-		case <-time.After(time.Duration(milliseconds) * time.Millisecond):
-			return progressMessage{Bytes: j.progress.Load()}, nil
-		}
-	})
+func (api) AwaitJob(j *job, milliseconds int64) (progressMessage, error) {
+	j.started.Do(func() { go j.work() })
+	select {
+	case <-j.done:
+		return progressMessage{Done: true, Bytes: j.progress.Load(), Result: j.result}, j.err
+	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
+		return progressMessage{Bytes: j.progress.Load()}, nil
+	}
 }

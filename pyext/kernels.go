@@ -11,8 +11,6 @@ import (
 	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/kernels/rows"
 	"executorch_go/internal/system"
-	"executorch_go/internal/system/guard"
-	"executorch_go/pyext/internal/handles"
 	"executorch_go/pyext/internal/openmp"
 	"executorch_go/tensor"
 )
@@ -27,32 +25,23 @@ var newKernel = map[string]func() kernels.Runner{
 }
 
 // OpenKernel makes a kernel of the settings that a plan has for it.
-func OpenKernel(into int64, name, settings string) (string, error) {
-	return answer(func() (nothing, error) {
-		kernel := newKernel[name]()
-		if err := json.Unmarshal([]byte(settings), kernel); err != nil {
-			return nil, fault.InvalidArgument.Errorf("%w", err)
-		}
-		handles.Hold(into, kernel)
-		return nil, nil
-	})
+func (api) OpenKernel(into handle, name, settings string) error {
+	kernel := newKernel[name]()
+	if err := json.Unmarshal([]byte(settings), kernel); err != nil {
+		return fault.InvalidArgument.Errorf("%w", err)
+	}
+	into.hold(kernel)
+	return nil
 }
 
 // RunKernel reports whether the kernel took the tensors. Since a step calls it many times, they come as int64 words
 // and not as a message: for each its address, its dtype's code, its rank, its sizes and its strides.
-func RunKernel(kernel int64, words uintptr, count int64, openmpEntry uintptr, threads int) (string, error) {
-	err := guard.Run(func() error {
-		tensors := tensorsIn(system.SliceAt[int64](words, count))
-		return handles.Get[kernels.Runner](kernel).Run(tensors, openmp.Team(openmpEntry, threads))
-	})
-	switch {
-	case err == nil:
-		return "true", nil
-	case errors.Is(err, kernels.ErrMisfit):
-		return "false", nil
-	default:
-		return "", crossing(err)
+func (api) RunKernel(kernel kernels.Runner, words uintptr, count int64, openmpEntry uintptr, threads int) (bool, error) {
+	err := kernel.Run(tensorsIn(system.SliceAt[int64](words, count)), openmp.Team(openmpEntry, threads))
+	if errors.Is(err, kernels.ErrMisfit) {
+		return false, nil
 	}
+	return true, err
 }
 
 func tensorsIn(words []int64) []kernels.Tensor {

@@ -16,9 +16,7 @@ type source struct {
 	handle int64
 }
 
-func holdSource(handle int64, l loader.Loader) {
-	handles.Hold(handle, &source{Loader: l, handle: handle})
-}
+func holdSource(into handle, l loader.Loader) { into.hold(&source{Loader: l, handle: int64(into)}) }
 
 type rangeMessage struct {
 	Source int64 `json:"source"`
@@ -48,7 +46,7 @@ func (r rangeMessage) inLoader() loader.Range {
 type openRequest struct {
 	Path []byte `json:"path"`
 	// Mode is absent for a loader that reads rather than maps.
-	Mode *loader.Mode `json:"mode"`
+	Mode *loader.Mode `json:"mode" py:"int | None"`
 }
 
 // fileMessage has what Python needs to notice a rewrite.
@@ -59,64 +57,54 @@ type fileMessage struct {
 }
 
 // OpenFile makes a loader.
-func OpenFile(into int64, request string) (string, error) {
+func (api) OpenFile(into handle, request openRequest) (*fileMessage, error) {
 	describe := func(file *loader.File) *fileMessage {
 		descriptor, modified := file.Stamp()
 		return &fileMessage{Size: file.Size(), Descriptor: descriptor, Modified: modified.UnixNano()}
 	}
-	return answerRequest(request, func(request openRequest) (*fileMessage, error) {
-		if request.Mode == nil {
-			file, err := loader.OpenFile(string(request.Path))
-			if err != nil {
-				return nil, err
-			}
-			holdSource(into, file)
-			return describe(file), nil
-		}
-		file, err := loader.OpenMmap(string(request.Path), *request.Mode)
+	if request.Mode == nil {
+		file, err := loader.OpenFile(string(request.Path))
 		if err != nil {
 			return nil, err
 		}
 		holdSource(into, file)
-		return describe(file.File), nil
-	})
+		return describe(file), nil
+	}
+	file, err := loader.OpenMmap(string(request.Path), *request.Mode)
+	if err != nil {
+		return nil, err
+	}
+	holdSource(into, file)
+	return describe(file.File), nil
 }
 
 // OpenMemory makes a loader over memory that Python keeps alive.
-func OpenMemory(into int64, name string, address uintptr, size int64) (string, error) {
-	return answer(func() (nothing, error) {
-		holdSource(into, loader.FromBytes(name, system.SliceAt[byte](address, size)))
-		return nil, nil
-	})
+func (api) OpenMemory(into handle, name string, address uintptr, size int64) {
+	holdSource(into, loader.FromBytes(name, system.SliceAt[byte](address, size)))
 }
 
 // Load makes a buffer, and returns its address, which is a multiple of the alignment.
-func Load(into, handle, offset, size, alignment int64, private bool) (string, error) {
-	return answer(func() (uintptr, error) {
-		from := handles.Get[*source](handle)
-		load := from.Load
-		if private {
-			load = from.LoadPrivate
-		}
-		buffer, err := load(offset, size)
-		if err == nil && system.AddressOf(buffer.Bytes())%uintptr(alignment) != 0 {
-			misaligned := buffer
-			defer misaligned.Free()
-			buffer, err = loader.FromBytes(from.Name(), misaligned.Bytes()).LoadPrivate(0, size)
-		}
-		if err != nil {
-			return 0, err
-		}
-		handles.Hold(into, buffer)
-		return system.AddressOf(buffer.Bytes()), nil
-	})
+func (api) Load(into handle, origin *source, offset, size, alignment int64, private bool) (uintptr, error) {
+	load := origin.Load
+	if private {
+		load = origin.LoadPrivate
+	}
+	buffer, err := load(offset, size)
+	if err == nil && system.AddressOf(buffer.Bytes())%uintptr(alignment) != 0 {
+		misaligned := buffer
+		defer misaligned.Free()
+		buffer, err = loader.FromBytes(origin.Name(), misaligned.Bytes()).LoadPrivate(0, size)
+	}
+	if err != nil {
+		return 0, err
+	}
+	into.hold(buffer)
+	return system.AddressOf(buffer.Bytes()), nil
 }
 
 // LoadInto fills Python's memory.
-func LoadInto(handle, offset int64, address uintptr, size int64) (string, error) {
-	return answer(func() (nothing, error) {
-		return nil, handles.Get[*source](handle).LoadInto(offset, system.SliceAt[byte](address, size))
-	})
+func (api) LoadInto(origin *source, offset int64, address uintptr, size int64) error {
+	return origin.LoadInto(offset, system.SliceAt[byte](address, size))
 }
 
 type formatMessage struct {
@@ -131,17 +119,15 @@ type formatMessage struct {
 const rootReach = 1 << 16
 
 // Identify says what a file is.
-func Identify(handle int64) (string, error) {
-	return answer(func() (formatMessage, error) {
-		file := loader.Whole(handles.Get[*source](handle))
-		kind, _, err := container.Identify(file)
-		format := formatMessage{Extension: kind.Extension(), Words: string(kind)}
-		if kind == container.NamedData {
-			err = container.Decode(file, uint64(min(file.Size, rootReach)), func(data []byte) error {
-				format.IsLegacy = verify.RootHasSlot(data, schema.LegacySegmentsSlot)
-				return nil
-			})
-		}
-		return format, err
-	})
+func (api) Identify(origin *source) (formatMessage, error) {
+	file := loader.Whole(origin)
+	kind, _, err := container.Identify(file)
+	format := formatMessage{Extension: kind.Extension(), Words: string(kind)}
+	if kind == container.NamedData {
+		err = container.Decode(file, uint64(min(file.Size, rootReach)), func(data []byte) error {
+			format.IsLegacy = verify.RootHasSlot(data, schema.LegacySegmentsSlot)
+			return nil
+		})
+	}
+	return format, err
 }

@@ -11,7 +11,6 @@ import (
 	"executorch_go/internal/planner/memory"
 	"executorch_go/internal/system"
 	"executorch_go/internal/system/onednn"
-	"executorch_go/pyext/internal/handles"
 )
 
 // shelf keeps the memory planners of a program's plans behind one handle.
@@ -34,12 +33,7 @@ func (s *shelf) get(number int) *memory.Planner {
 }
 
 // OpenShelf makes a place for memory planners, which requests for plans then name.
-func OpenShelf(into int64) (string, error) {
-	return answer(func() (nothing, error) {
-		handles.Hold(into, &shelf{})
-		return nil, nil
-	})
-}
+func (api) OpenShelf(into handle) { into.hold(&shelf{}) }
 
 type memoryMessage struct {
 	// Planner is its number on the shelf.
@@ -54,42 +48,36 @@ type memoryMessage struct {
 
 type fitRequest struct {
 	Planner int `json:"planner"`
-	// Shapes is null for the largest inputs.
-	Shapes  [][]int64 `json:"shapes"`
+	// Shapes is nil for the largest inputs.
+	Shapes  [][]int64 `json:"shapes" py:"Sequence[Sequence[int]] | None"`
 	Threads int       `json:"threads"`
 	Limit   int64     `json:"limit"`
 }
 
 // FitMemory schedules a call within a limit, or as near to it as can be.
-func FitMemory(planners int64, request string) (string, error) {
-	return answerRequest(request, func(request fitRequest) (memory.Schedule, error) {
-		planner := handles.Get[*shelf](planners).get(request.Planner)
-		fitted := planner.Fit(request.Shapes, request.Threads, request.Limit)
-		// Memory is then short, and Go would keep what the search has freed for minutes.
-		if fitted.Steps != nil {
-			debug.FreeOSMemory()
-		}
-		return fitted, nil
-	})
+func (api) FitMemory(planners *shelf, request fitRequest) memory.Schedule {
+	planner := planners.get(request.Planner)
+	fitted := planner.Fit(request.Shapes, request.Threads, request.Limit)
+	// Memory is then short, and Go would keep what the search has freed for minutes.
+	if fitted.Steps != nil {
+		debug.FreeOSMemory()
+	}
+	return fitted
 }
 
 // MemoryRoom says how much more memory the process can have.
-func MemoryRoom(weightBytes int64) (string, error) {
-	return answer(func() (system.Room, error) { return system.RoomNow(weightBytes), nil })
-}
+func (api) MemoryRoom(weightBytes int64) system.Room { return system.RoomNow(weightBytes) }
 
-// OneDNNControls looks into torch's library, which is loaded at base.
-func OneDNNControls(path string, base uintptr) (string, error) {
-	return answerRequest(path, func(path []byte) (onednn.Controls, error) { return onednn.Find(string(path), base) })
+// FindOneDNN looks into torch's library, which is loaded at base.
+func (api) FindOneDNN(path []byte, base uintptr) (onednn.Controls, error) {
+	return onednn.Find(string(path), base)
 }
 
 // ParseBytes reads a size such as "2GiB" or "500 MB".
-func ParseBytes(text string) (string, error) {
-	return answerRequest(text, func(text string) (uint64, error) {
-		bytes, err := humanize.ParseBytes(text)
-		if err != nil || bytes > math.MaxInt64 {
-			return 0, fault.InvalidArgument.Errorf(`%s is no size such as "2GiB"`, system.Quote(text))
-		}
-		return bytes, nil
-	})
+func (api) ParseBytes(text string) (uint64, error) {
+	bytes, err := humanize.ParseBytes(text)
+	if err != nil || bytes > math.MaxInt64 {
+		return 0, fault.InvalidArgument.Errorf(`%s is no size such as "2GiB"`, system.Quote(text))
+	}
+	return bytes, nil
 }

@@ -1,7 +1,6 @@
 package pyext
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -10,7 +9,6 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/system/generic"
 	"executorch_go/program"
-	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
@@ -42,59 +40,53 @@ type modelMessage struct {
 	Base          weights.Base                    `json:"base"`
 	Varying       []string                        `json:"varying,omitempty"`
 	Plans         []*planMessage                  `json:"plans,omitempty"`
-	// Record is a weights.Record, which Python only keeps and hands back. Unlike a handle, it can be pickled.
-	Record string `json:"record"`
+	Record        recordText                      `json:"record"`
 }
 
 // LoadModel decides all that `load` needs, and makes each plan that a call may ask for, once.
-func LoadModel(handle, data int64, options string) (string, error) {
-	return answerRequest(options, func(options runnerOptions) (*modelMessage, error) {
-		p, dataMap := handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data)
-		model, err := weights.Describe(p, dataMap, options.Writes)
+func (api) LoadModel(p *program.Program, data *datamap.Map, options runnerOptions) (*modelMessage, error) {
+	model, err := weights.Describe(p, data, options.Writes)
+	if err != nil {
+		return nil, err
+	}
+	message := &modelMessage{
+		Members: generic.Map(model.Members, describeMember),
+		Blind:   model.Blind,
+		Varying: slices.Sorted(maps.Keys(model.Varying())),
+	}
+	message.TrainingModes = map[string]weights.TrainingMode{}
+	for _, method := range weights.UserMethods(p) {
+		message.TrainingModes[method.Name] = weights.TrainingModeOf(method)
+	}
+	for _, request := range requestsFor(p, options, message.Varying) {
+		plan, err := request.plan(p, data)
 		if err != nil {
 			return nil, err
 		}
-		message := &modelMessage{
-			Members: generic.Map(model.Members, describeMember),
-			Blind:   model.Blind,
-			Varying: slices.Sorted(maps.Keys(model.Varying())),
-		}
-		message.TrainingModes = map[string]weights.TrainingMode{}
-		for _, method := range weights.UserMethods(p) {
-			message.TrainingModes[method.Name] = weights.TrainingModeOf(method)
-		}
-		for _, request := range requestsFor(p, options, message.Varying) {
-			plan, err := request.plan(p, dataMap)
-			if err != nil {
-				return nil, err
-			}
-			described, err := describePlan(request, p, plan, dataMap)
-			if err != nil {
-				return nil, err
-			}
-			message.Plans = append(message.Plans, described)
-		}
-		record, err := model.Record(func(method *program.Method) (*ir.Graph, error) {
-			// A fused graph no longer shows how LoRA is scaled.
-			unfused := runnerOptions{Writes: options.Writes, Unfused: true}
-			request := planRequest{Method: slices.Index(p.Methods, method), Varying: message.Varying, Runner: unfused}
-			request.UserOutputsOnly = true
-			plan, err := request.plan(p, nil)
-			if err != nil {
-				return nil, err
-			}
-			return plan.Graph, nil
-		})
+		described, err := describePlan(request, p, plan, data)
 		if err != nil {
 			return nil, err
 		}
-		if message.Base, err = model.Base(); err != nil {
+		message.Plans = append(message.Plans, described)
+	}
+	message.Record.Record, err = model.Record(func(method *program.Method) (*ir.Graph, error) {
+		// A fused graph no longer shows how LoRA is scaled.
+		unfused := runnerOptions{Writes: options.Writes, Unfused: true}
+		request := planRequest{Method: slices.Index(p.Methods, method), Varying: message.Varying, Runner: unfused}
+		request.Variant.UserOutputsOnly = true
+		plan, err := request.plan(p, nil)
+		if err != nil {
 			return nil, err
 		}
-		text, err := json.Marshal(record)
-		message.Record = string(text)
-		return message, err
+		return plan.Graph, nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	if message.Base, err = model.Base(); err != nil {
+		return nil, err
+	}
+	return message, nil
 }
 
 // requestsFor lists the plans that a model needs.
@@ -109,7 +101,7 @@ func requestsFor(p *program.Program, options runnerOptions, varying []string) (r
 		request := planRequest{Method: number, Varying: varying, Runner: options}
 		requests = append(requests, request)
 		if method.Training != nil {
-			request.UserOutputsOnly = true
+			request.Variant.UserOutputsOnly = true
 			requests = append(requests, request)
 		}
 	}
@@ -128,12 +120,10 @@ type renamingMessage struct {
 }
 
 // Rename matches names that differ by the attribute of a wrapper.
-func Rename(request string) (string, error) {
-	return answerRequest(request, func(request renamingRequest) (renamingMessage, error) {
-		renaming, err := weights.FindRenaming(request.Names, request.Targets)
-		if renaming == nil {
-			return renamingMessage{Unmatched: weights.Unmatched(request.Names, request.Targets)}, err
-		}
-		return renamingMessage{Renamed: generic.Map(request.Names, renaming.Apply)}, nil
-	})
+func (api) Rename(request renamingRequest) (renamingMessage, error) {
+	renaming, err := weights.FindRenaming(request.Names, request.Targets)
+	if renaming == nil {
+		return renamingMessage{Unmatched: weights.Unmatched(request.Names, request.Targets)}, err
+	}
+	return renamingMessage{Renamed: generic.Map(request.Names, renaming.Apply)}, nil
 }

@@ -19,24 +19,24 @@ import (
 
 // variant tells the plans of one method apart.
 type variant struct {
-	UserOutputsOnly bool `json:"user_outputs_only"`
-	WithoutDropout  bool `json:"without_dropout"`
+	UserOutputsOnly bool `json:"user_outputs_only,omitempty"`
+	WithoutDropout  bool `json:"without_dropout,omitempty"`
 	// General plans presume nothing of their inputs.
-	General bool `json:"general"`
+	General bool `json:"general,omitempty"`
 }
 
 type planRequest struct {
-	Method int `json:"method"`
-	variant
-	// Varying names the constants that a model's members stand in for.
-	Varying []string      `json:"varying"`
 	Runner  runnerOptions `json:"runner"`
+	Method  int           `json:"method"`
+	Variant variant       `json:"variant"`
+	// Varying names the constants that a model's members stand in for.
+	Varying []string `json:"varying,omitempty"`
 }
 
 // runnerOptions is what planning must know of PyTorch and the device.
 type runnerOptions struct {
 	// Writes has the written arguments of the operators that are not common, by their schemas.
-	Writes  map[string][]int `json:"writes"`
+	Writes  map[string][]int `json:"writes" py:"dict[str, tuple[int, ...]]"`
 	OnCPU   bool             `json:"on_cpu"`
 	Threads int              `json:"threads"`
 	// Kernels allows our own. Unfused plans have a step for each instruction, and Plain ones have had no optional pass.
@@ -61,7 +61,7 @@ func (r planRequest) runner(data *datamap.Map) passes.Runner {
 	}
 	hasKernels := options.OnCPU && options.Kernels
 	runner := passes.Runner{
-		ChecksPresumptions: !r.General && !options.Unfused,
+		ChecksPresumptions: !r.Variant.General && !options.Unfused,
 		RunsInner:          !options.Unfused,
 		Products:           hasKernels,
 		Fusions:            hasKernels && vector.Available(),
@@ -78,7 +78,7 @@ func (r planRequest) runner(data *datamap.Map) passes.Runner {
 }
 
 func (r planRequest) plan(p *program.Program, data *datamap.Map) (*schedule.Plan, error) {
-	options := lower.Options{UserOutputsOnly: r.UserOutputsOnly, Writes: r.Runner.Writes, Varying: map[string]bool{}}
+	options := lower.Options{UserOutputsOnly: r.Variant.UserOutputsOnly, Writes: r.Runner.Writes, Varying: map[string]bool{}}
 	for _, name := range r.Varying {
 		options.Varying[name] = true
 	}
@@ -86,7 +86,7 @@ func (r planRequest) plan(p *program.Program, data *datamap.Map) (*schedule.Plan
 		Options:        options,
 		Runner:         r.runner(data),
 		Plain:          r.Runner.Plain,
-		WithoutDropout: r.WithoutDropout,
+		WithoutDropout: r.Variant.WithoutDropout,
 	})
 	if err != nil {
 		return nil, weights.InFile(p, err)
@@ -118,29 +118,24 @@ func (o runnerOptions) shelve(plan *schedule.Plan) *memoryMessage {
 }
 
 // Plan plans a method, and locates its tensors in the program or a map.
-func Plan(handle, data int64, request string) (string, error) {
-	return answerRequest(request, func(request planRequest) (*planMessage, error) {
-		p, dataMap := handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data)
-		plan, err := request.plan(p, dataMap)
-		if err != nil {
-			return nil, err
-		}
-		return describePlan(request, p, plan, dataMap)
-	})
+func (api) Plan(p *program.Program, data *datamap.Map, request planRequest) (*planMessage, error) {
+	plan, err := request.plan(p, data)
+	if err != nil {
+		return nil, err
+	}
+	return describePlan(request, p, plan, data)
 }
 
 // PrintPlan returns a method's steps as text. Its data may be empty.
-func PrintPlan(handle, data int64, request string) (string, error) {
-	return answerRequest(request, func(request planRequest) (string, error) {
-		plan, err := request.plan(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data))
-		if err != nil {
-			return "", err
-		}
-		return plan.Print(), nil
-	})
+func (api) PrintPlan(p *program.Program, data *datamap.Map, request planRequest) (string, error) {
+	plan, err := request.plan(p, data)
+	if err != nil {
+		return "", err
+	}
+	return plan.Print(), nil
 }
 
-type summaryMessage struct {
+type planSummary struct {
 	Steps int `json:"steps"`
 	// Fused counts the steps of each kernel that stands for several.
 	Fused map[string]int `json:"fused"`
@@ -150,24 +145,22 @@ type summaryMessage struct {
 }
 
 // SummarizePlan may be given empty data.
-func SummarizePlan(handle, data int64, request string) (string, error) {
-	return answerRequest(request, func(request planRequest) (*summaryMessage, error) {
-		plan, err := request.plan(handles.Get[*program.Program](handle), handles.Get[*datamap.Map](data))
-		if err != nil {
-			return nil, err
+func (api) SummarizePlan(p *program.Program, data *datamap.Map, request planRequest) (*planSummary, error) {
+	plan, err := request.plan(p, data)
+	if err != nil {
+		return nil, err
+	}
+	planner := request.Runner.planner(plan)
+	summary := &planSummary{
+		Steps:     len(plan.Steps),
+		Fused:     map[string]int{},
+		Peak:      planner.Fit(nil, request.Runner.Threads, math.MaxInt64).Peak,
+		LeastPeak: planner.Fit(nil, request.Runner.Threads, 0).Peak,
+	}
+	for _, step := range plan.Steps {
+		if step.Inner != nil {
+			summary.Fused[step.Node.Kernel]++
 		}
-		planner := request.Runner.planner(plan)
-		summary := &summaryMessage{
-			Steps:     len(plan.Steps),
-			Fused:     map[string]int{},
-			Peak:      planner.Fit(nil, request.Runner.Threads, math.MaxInt64).Peak,
-			LeastPeak: planner.Fit(nil, request.Runner.Threads, 0).Peak,
-		}
-		for _, step := range plan.Steps {
-			if step.Inner != nil {
-				summary.Fused[step.Node.Kernel]++
-			}
-		}
-		return summary, nil
-	})
+	}
+	return summary, nil
 }

@@ -24,13 +24,13 @@ type stepsMessage struct {
 }
 
 type planMessage struct {
-	Method string `json:"method"`
-	variant
 	stepsMessage
-	Constants []constantSlot `json:"constants,omitempty"`
-	Variables []variableSlot `json:"variables,omitempty"`
-	Setup     []stepMessage  `json:"setup"`
-	Static    bool           `json:"static"`
+	Method    string            `json:"method"`
+	Variant   variant           `json:"variant"`
+	Constants []constantMessage `json:"constants,omitempty"`
+	Variables []variableMessage `json:"variables,omitempty"`
+	Setup     []stepMessage     `json:"setup"`
+	Static    bool              `json:"static"`
 	// Presumed is empty if the plan suits any call.
 	Presumed []presumedShape `json:"presumed,omitempty"`
 	Memory   *memoryMessage  `json:"memory"`
@@ -43,11 +43,11 @@ type presumedShape struct {
 }
 
 type literalSlot struct {
-	literalMessage
+	mayBeLiteral
 	Slot int `json:"slot"`
 }
 
-type constantSlot struct {
+type constantMessage struct {
 	Slot   int           `json:"slot"`
 	Name   string        `json:"name"`
 	Layout tensor.Layout `json:"layout"`
@@ -55,11 +55,11 @@ type constantSlot struct {
 	Start *rangeMessage `json:"start"`
 }
 
-// variableSlot is filled anew for each call: with a parameter, a buffer, or one of those in place of a constant.
-type variableSlot struct {
-	constantSlot
+// variableMessage is filled anew for each call: with a parameter, a buffer, or one of those in place of a constant.
+type variableMessage struct {
+	constantMessage
 	Key     weights.Key `json:"key"`
-	Role    string      `json:"role"`
+	Role    string      `json:"role" py:"Literal['parameter', 'buffer', 'stand_in']"`
 	Shared  bool        `json:"shared"`
 	Written bool        `json:"written"`
 }
@@ -79,7 +79,7 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 	method := p.Methods[request.Method]
 	message := &planMessage{
 		Method:       method.Name,
-		variant:      request.variant,
+		Variant:      request.Variant,
 		stepsMessage: *describeSteps(plan),
 		Setup:        describeAll(plan, plan.Setup),
 		Static:       plan.Static,
@@ -104,7 +104,7 @@ func describeSteps(plan *schedule.Plan) *stepsMessage {
 			message.WeightNames[number] = slot.Weight
 		}
 		if slot.Value.Origin == ir.Literal {
-			message.Literals = append(message.Literals, literalSlot{literalMessage: describeLiteral(slot.Value.Literal), Slot: number})
+			message.Literals = append(message.Literals, literalSlot{mayBeLiteral: describeLiteral(slot.Value.Literal), Slot: number})
 		}
 	}
 	for position, input := range plan.Graph.Inputs {
@@ -143,8 +143,8 @@ func (m *planMessage) addWeight(number int, value *ir.Value, method *program.Met
 		return err
 	}
 	kept := value.Kept
-	slot := constantSlot{Slot: number, Name: kept.Name, Layout: value.Tensor.Layout, Start: describeRange(start)}
-	variable := variableSlot{constantSlot: slot, Shared: kept.Shared, Written: kept.Written}
+	slot := constantMessage{Slot: number, Name: kept.Name, Layout: value.Tensor.Layout, Start: describeRange(start)}
+	variable := variableMessage{constantMessage: slot, Shared: kept.Shared, Written: kept.Written}
 	switch {
 	case kept.Trainable:
 		variable.Role = "parameter"
@@ -162,7 +162,7 @@ func (m *planMessage) addWeight(number int, value *ir.Value, method *program.Met
 }
 
 type stepMessage struct {
-	Kind        ir.Kind `json:"kind"`
+	Kind        ir.Kind `json:"kind" py:"str"`
 	Instruction int     `json:"instruction"`
 	Operator    string  `json:"operator,omitempty"`
 	Kernel      string  `json:"kernel,omitempty"`
@@ -177,12 +177,13 @@ type stepMessage struct {
 	// DTypes has what each result must be converted to, or "" for one that is no tensor.
 	DTypes []string `json:"dtypes,omitempty"`
 	// Layouts is sent only where it may be needed, since it would double the plan's size.
-	Layouts []*tensor.Layout `json:"layouts,omitempty"`
+	Layouts []*tensor.Layout `json:"layouts,omitempty" py:"list[TensorLayout | None]"`
 	// Copies is "aliased" or "all" if some results must be copied to be the plan's own.
-	Copies string `json:"copies,omitempty"`
+	Copies string `json:"copies,omitempty" py:"Literal['', 'aliased', 'all']"`
 	// HandedOut has the positions of a kernel's results that must outlast the call.
-	HandedOut []int         `json:"handed_out,omitempty"`
-	Inner     *stepsMessage `json:"inner,omitempty"`
+	HandedOut []int `json:"handed_out,omitempty"`
+	// Inner is decoded at its first run, since most never run.
+	Inner *stepsMessage `json:"inner,omitempty" py:"Raw"`
 }
 
 func describeAll(plan *schedule.Plan, steps []schedule.Step) []stepMessage {

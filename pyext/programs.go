@@ -10,31 +10,30 @@ import (
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/system/generic"
 	"executorch_go/program"
-	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
-// literalMessage has at most one field set. Floats travel as text, since JSON has no infinity and no NaN.
-type literalMessage struct {
-	Plain  any `json:"plain,omitempty"`
-	Floats any `json:"floats,omitempty"`
+// mayBeLiteral has at most one field set. Floats travel as text, since JSON has no infinity and no NaN.
+type mayBeLiteral struct {
+	Plain  any `json:"plain,omitempty" py:"Any"`
+	Floats any `json:"floats,omitempty" py:"str | list[str]"`
 }
 
-func describeLiteral(literal any) literalMessage {
+func describeLiteral(literal any) mayBeLiteral {
 	text := func(number float64) string { return strconv.FormatFloat(number, 'g', -1, 64) }
 	switch literal := literal.(type) {
 	case float64:
-		return literalMessage{Floats: text(literal)}
+		return mayBeLiteral{Floats: text(literal)}
 	case []float64:
-		return literalMessage{Floats: generic.Map(literal, text)}
+		return mayBeLiteral{Floats: generic.Map(literal, text)}
 	default:
-		return literalMessage{Plain: literal}
+		return mayBeLiteral{Plain: literal}
 	}
 }
 
 // valueMessage is a value as a method declares it.
 type valueMessage struct {
-	literalMessage
+	mayBeLiteral
 	Kind      string         `json:"kind"`
 	Name      string         `json:"name,omitempty"`
 	Layout    *tensor.Layout `json:"layout,omitempty"`
@@ -49,7 +48,7 @@ type valueMessage struct {
 
 func describeValue(value program.Value) valueMessage {
 	if value.Tensor == nil {
-		return valueMessage{literalMessage: describeLiteral(value.Literal), Kind: value.Kind.String()}
+		return valueMessage{mayBeLiteral: describeLiteral(value.Literal), Kind: value.Kind.String()}
 	}
 	return describeTensor(value.Tensor)
 }
@@ -91,6 +90,9 @@ type methodMessage struct {
 	KeepsState        bool             `json:"keeps_state"`
 	Caches            []weights.Cache  `json:"caches,omitempty"`
 	Lookups           []weights.Lookup `json:"lookups,omitempty"`
+	// The outputs are the user's, then a gradient for each parameter, and then the parameters.
+	UserOutputs    int `json:"user_outputs"`
+	FirstParameter int `json:"first_parameter"`
 }
 
 type blobMessage struct {
@@ -123,9 +125,11 @@ func describeMethod(number int, method *program.Method) methodMessage {
 	if message.Trains {
 		message.Parameters = method.Training.Parameters
 	}
+	message.FirstParameter = len(message.Outputs) - len(message.Parameters)
+	message.UserOutputs = message.FirstParameter - len(message.Parameters)
 	for position := range message.Outputs {
 		if len(method.Instructions) > 0 {
-			message.Outputs[position].literalMessage = literalMessage{} // known only by running
+			message.Outputs[position].mayBeLiteral = mayBeLiteral{} // known only by running
 		}
 	}
 	for _, value := range method.Values {
@@ -155,58 +159,53 @@ func mutableInputs(method *program.Method) (positions []int) {
 	return positions
 }
 
-type caseMessage struct {
+type bundledCase struct {
 	Method   string         `json:"method"`
 	Inputs   []valueMessage `json:"inputs"`
 	Expected []valueMessage `json:"expected"`
 }
 
-func describeCase(c program.TestCase) caseMessage {
-	return caseMessage{Method: c.Method, Inputs: generic.Map(c.Inputs, describeValue), Expected: generic.Map(c.Expected, describeValue)}
+func describeCase(c program.TestCase) bundledCase {
+	return bundledCase{Method: c.Method, Inputs: generic.Map(c.Inputs, describeValue), Expected: generic.Map(c.Expected, describeValue)}
 }
 
 type programMessage struct {
-	Range   *rangeMessage   `json:"range"`
+	Range   rangeMessage    `json:"range"`
 	Methods []methodMessage `json:"methods,omitempty"`
 	// Main is absent if there are no methods.
 	Main      *string       `json:"main"`
 	Delegated bool          `json:"delegated"`
-	Cases     []caseMessage `json:"cases"`
+	Cases     []bundledCase `json:"cases"`
 }
 
 // OpenProgram verifies a .pte or a .bpte.
-func OpenProgram(into, handle int64, bundled bool) (string, error) {
-	return answer(func() (message programMessage, err error) {
-		bundle := &program.Bundle{}
-		if bundled {
-			bundle, err = program.OpenBundle(handles.Get[*source](handle))
-		} else {
-			bundle.Program, err = program.Open(handles.Get[*source](handle))
-		}
-		if err != nil {
-			return message, err
-		}
-		p := bundle.Program
-		handles.Hold(into, p)
-		message = programMessage{Range: describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: generic.Map(bundle.Cases, describeCase)}
-		for number, method := range p.Methods {
-			message.Methods = append(message.Methods, describeMethod(number, method))
-		}
-		if main := weights.MainMethod(p); main != nil {
-			message.Main = &main.Name
-		}
-		return message, nil
-	})
+func (api) OpenProgram(into handle, file *source, bundled bool) (message programMessage, err error) {
+	bundle := &program.Bundle{}
+	if bundled {
+		bundle, err = program.OpenBundle(file)
+	} else {
+		bundle.Program, err = program.Open(file)
+	}
+	if err != nil {
+		return message, err
+	}
+	p := bundle.Program
+	into.hold(p)
+	message = programMessage{Range: *describeRange(p.File), Delegated: weights.IsDelegated(p), Cases: generic.Map(bundle.Cases, describeCase)}
+	for number, method := range p.Methods {
+		message.Methods = append(message.Methods, describeMethod(number, method))
+	}
+	if main := weights.MainMethod(p); main != nil {
+		message.Main = &main.Name
+	}
+	return message, nil
 }
 
 // CheckData fails with every key that some methods, given by number, need and a map lacks.
-func CheckData(handle, data int64, methods string) (string, error) {
-	return answerRequest(methods, func(numbers []int) (nothing, error) {
-		p := handles.Get[*program.Program](handle)
-		chosen := generic.Map(numbers, func(number int) *program.Method { return p.Methods[number] })
-		if err := program.CheckData(handles.Get[*datamap.Map](data), chosen...); err != nil {
-			return nil, fault.CodeOf(err).Errorf("the data does not fit %q:\n%w", p.File.Source.Name(), err)
-		}
-		return nil, nil
-	})
+func (api) CheckData(p *program.Program, data *datamap.Map, numbers []int) error {
+	chosen := generic.Map(numbers, func(number int) *program.Method { return p.Methods[number] })
+	if err := program.CheckData(data, chosen...); err != nil {
+		return fault.CodeOf(err).Errorf("the data does not fit %q:\n%w", p.File.Source.Name(), err)
+	}
+	return nil
 }

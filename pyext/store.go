@@ -12,30 +12,29 @@ import (
 	"executorch_go/internal/system"
 	"executorch_go/internal/system/atomicfile"
 	"executorch_go/internal/system/generic"
-	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
 )
 
 // NewStore makes an empty store.
-func NewStore(into, alignment int64) (string, error) {
-	return answer(func() (nothing, error) {
-		store, err := datamap.NewStore(alignment)
-		if err != nil {
-			return nil, err
-		}
-		handles.Hold(into, store)
-		return nil, nil
-	})
+func (api) NewStore(into handle, alignment int64) error {
+	store, err := datamap.NewStore(alignment)
+	if err != nil {
+		return err
+	}
+	into.hold(store)
+	return nil
 }
 
 // itemMessage is an entry of a file, or else Size bytes of Python's memory, with ByteStrides if it has a layout.
 type itemMessage struct {
-	entryMessage
-	Address     uintptr `json:"address"`
-	Size        int64   `json:"size"`
-	ByteStrides []int64 `json:"byte_strides"`
-	Alignment   int64   `json:"alignment"`
-	Tag         string  `json:"tag"`
+	Key         string         `json:"key"`
+	Layout      *tensor.Layout `json:"layout,omitempty"`
+	Range       *rangeMessage  `json:"range,omitempty"`
+	Address     uintptr        `json:"address,omitempty"`
+	Size        int64          `json:"size,omitempty"`
+	ByteStrides []int64        `json:"byte_strides,omitempty"`
+	Alignment   int64          `json:"alignment,omitempty"`
+	Tag         string         `json:"tag,omitempty"`
 }
 
 func (m itemMessage) item() (datamap.Item, error) {
@@ -55,14 +54,12 @@ func (m itemMessage) item() (datamap.Item, error) {
 }
 
 // StoreAdd adds an item, whose memory Python keeps alive.
-func StoreAdd(handle int64, item string) (string, error) {
-	return answerRequest(item, func(given itemMessage) (nothing, error) {
-		item, err := given.item()
-		if err != nil {
-			return nil, err
-		}
-		return nil, handles.Get[*datamap.Store](handle).Add(item)
-	})
+func (api) StoreAdd(store *datamap.Store, given itemMessage) error {
+	item, err := given.item()
+	if err != nil {
+		return err
+	}
+	return store.Add(item)
 }
 
 func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.Strided {
@@ -79,7 +76,7 @@ type saveRequest struct {
 	Path []byte `json:"path"`
 	// Format is "ptd", "safetensors" or "folder".
 	Format   string            `json:"format"`
-	Metadata map[string]string `json:"metadata"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 	// Companion is written once the data is in place, when Ctrl-C can no longer part the two.
 	Companion *textFile `json:"companion"`
 }
@@ -105,18 +102,15 @@ func (r saveRequest) run(ctx context.Context, store *datamap.Store, progress dat
 }
 
 // NewSave makes a job. Its result has the names of what a save to a folder wrote.
-func NewSave(into, handle int64, request string) (string, error) {
-	return answerRequest(request, func(request saveRequest) (nothing, error) {
-		store := handles.Get[*datamap.Store](handle)
-		for name, text := range request.Metadata {
-			store.SetMetadata(name, text)
-		}
-		holdJob(into, func(ctx context.Context, advance func(int64)) ([]string, error) {
-			paths, err := request.run(ctx, store, func(written int) { advance(int64(written)) })
-			return generic.Map(paths, filepath.Base), err
-		})
-		return nil, nil
+func (api) NewSave(into handle, store *datamap.Store, request saveRequest) error {
+	for name, text := range request.Metadata {
+		store.SetMetadata(name, text)
+	}
+	holdJob(into, func(ctx context.Context, advance func(int64)) ([]string, error) {
+		paths, err := request.run(ctx, store, func(written int) { advance(int64(written)) })
+		return generic.Map(paths, filepath.Base), err
 	})
+	return nil
 }
 
 func writeFile(path string, data []byte) error {
@@ -127,10 +121,8 @@ func writeFile(path string, data []byte) error {
 }
 
 // WriteFile replaces a file with Python's memory.
-func WriteFile(path string, address uintptr, size int64) (string, error) {
-	return answerRequest(path, func(path []byte) (nothing, error) {
-		return nil, writeFile(string(path), system.SliceAt[byte](address, size))
-	})
+func (api) WriteFile(path []byte, address uintptr, size int64) error {
+	return writeFile(string(path), system.SliceAt[byte](address, size))
 }
 
 type etdumpRequest struct {
@@ -139,8 +131,6 @@ type etdumpRequest struct {
 }
 
 // WriteETDump replaces a file with a profile.
-func WriteETDump(request string) (string, error) {
-	return answerRequest(request, func(request etdumpRequest) (nothing, error) {
-		return nil, writeFile(string(request.Path), etdump.Encode(request.Runs))
-	})
+func (api) WriteETDump(request etdumpRequest) error {
+	return writeFile(string(request.Path), etdump.Encode(request.Runs))
 }

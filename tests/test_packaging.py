@@ -12,7 +12,7 @@ from types import GenericAlias
 import pytest
 from support import ROOT
 
-from executorch_go._native import diff_messages, messages
+from executorch_go._native import messages
 
 
 @pytest.fixture
@@ -86,6 +86,6 @@ def test_python_3_10_can_resolve_the_types_of_messages():
             return True
         return any(map(quotes_a_name, getattr(annotation, "__args__", ())))
 
-    classes = [*vars(messages).values(), *vars(diff_messages).values()]
+    classes = vars(messages).values()
     fields = [field for each in classes if isinstance(each, type) for field in inspect.get_annotations(each).items()]
     assert len(fields) > 100 and [name for name, annotation in fields if quotes_a_name(annotation)] == []

@@ -55,7 +55,7 @@ def test_load_makes_each_plan_once_and_nothing_makes_another(monkeypatch, tmp_pa
     model.load_adapter(tmp_path / "adapter.ptd")
     with torch.no_grad():
         copy.deepcopy(model)(*given)
-    assert [[plan.user_outputs_only for plan in each.plans] for each in described] == [[False, True]]
+    assert [[plan.variant.user_outputs_only for plan in each.plans] for each in described] == [[False, True]]
 
 
 def test_verify_checks_the_plan_that_runs(monkeypatch, tmp_path):

@@ -19,7 +19,7 @@ from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, PackedSource, StrPath
 from executorch_go._layout import TensorLayout
 from executorch_go._native import go
-from executorch_go._native.messages import Method, PlanRequest, Value
+from executorch_go._native.messages import Method, PlanRequest, Value, Variant
 from executorch_go._text import byte_count, mebibytes, printable, quoted, shaped
 
 
@@ -54,7 +54,7 @@ def _packed_base_of(export: ExportFolder | None) -> list[FileSource]:
 
 
 def _request_for(method: Method) -> PlanRequest:
-    return PlanRequest(_planning.options_with(writes={}), method.number)
+    return PlanRequest(_planning.options_with(writes={}), method.number, Variant())
 
 
 def _plan(program: Program, method: Method) -> dict[str, Any] | None:

@@ -98,11 +98,12 @@ type Role string
 
 // The roles that are recognised.
 const (
+	NoRole      Role = ""
 	LoRAScale   Role = "lora_scale"
 	NormEpsilon Role = "norm_epsilon"
 )
 
-// RoleOf is empty for any other literal among a step's operands.
+// RoleOf is NoRole for any other literal among a step's operands.
 func (p *Places) RoleOf(position, operand int) Role {
 	step := p.steps[position]
 	name, _, _ := strings.Cut(step.Operator, ".")

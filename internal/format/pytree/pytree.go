@@ -26,7 +26,7 @@ const (
 type Tree struct {
 	Kind Kind `json:"kind"`
 	// Keys has a string or an int64 for each child of a Dict.
-	Keys     []any   `json:"keys,omitempty"`
+	Keys     []any   `json:"keys,omitempty" py:"list[str | int]"`
 	Children []*Tree `json:"children,omitempty"`
 }
 

@@ -46,7 +46,7 @@ func (r *Record) isBase(path string) bool {
 // Comparison says how some data differs from the base that an export was made with.
 type Comparison struct {
 	// Folder is the checkpoint that the data is or lies in. It is empty if there is none.
-	Folder []byte `json:"folder"`
+	Folder []byte `json:"folder,omitempty"`
 	// Found counts the keys of the base that the data has, and Keys lists those of them with other values.
 	Found int      `json:"found"`
 	Keys  []string `json:"keys,omitempty"`

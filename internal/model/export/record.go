@@ -52,12 +52,14 @@ type Base struct {
 	Revision string `json:"revision"`
 	// Path is where it was. RelativePath leads there from the export, with slashes, for when the two move together.
 	Path         string `json:"path"`
-	RelativePath string `json:"relative_path"`
+	RelativePath string `json:"relative_path,omitempty"`
 	// Config and GenerationConfig are the text of those files. The second may be empty.
 	Config           string `json:"config"`
 	GenerationConfig string `json:"generation_config"`
 	// SavedConfig is Config as transformers would write it again, with its defaults. Early records have none.
 	SavedConfig string `json:"saved_config,omitempty"`
+	// Name is HubName, or else Path. It is filled in for Python, and is in no file.
+	Name string `json:"name,omitempty"`
 }
 
 // LoRA has fields of PEFT's LoraConfig, under its names.

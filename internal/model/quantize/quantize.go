@@ -18,7 +18,7 @@ type Options struct {
 	Bits int `json:"bits"`
 	// Group is the number of columns that share a scale, or 0 for a whole row.
 	Group     int       `json:"group"`
-	Algorithm Algorithm `json:"algorithm"`
+	Algorithm Algorithm `json:"algorithm" py:"str"`
 	// Keep has patterns for the keys that are to be copied as they are.
 	Keep []string `json:"keep"`
 }

@@ -12,11 +12,12 @@ from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program, output_names
 from executorch_go._files.source import BufferSource
 from executorch_go._native.messages import BundledCase, Value
+from executorch_go._native.values import literal_of
 
 
 def loaded(program: Program, values: Sequence[Value]) -> list[Any]:
     entries = [program.entry_of(value) if value.stored else None for value in values]
-    return [entry.tensor() if entry else value.literal for value, entry in zip(values, entries, strict=True)]
+    return [entry.tensor() if entry else literal_of(value) for value, entry in zip(values, entries, strict=True)]
 
 
 def run_case(

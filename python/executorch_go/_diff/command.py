@@ -16,7 +16,7 @@ from executorch_go._files.loaders import DataPaths, items_of, sources_of
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, Source, StrPath, expanded, wire_path
 from executorch_go._native import go
-from executorch_go._native.diff_messages import Fact
+from executorch_go._native.messages import Fact
 
 
 @dataclasses.dataclass(frozen=True)

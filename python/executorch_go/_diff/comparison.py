@@ -8,9 +8,8 @@ import msgspec
 from executorch_go._files import datamap, store
 from executorch_go._files.program import Program
 from executorch_go._files.source import Source
-from executorch_go._native import diff_messages, go, jobs
-from executorch_go._native.diff_messages import DiffRequest, Fact, Report
-from executorch_go._native.messages import Method
+from executorch_go._native import go, jobs, messages
+from executorch_go._native.messages import DiffRequest, Fact, Method, Report
 from executorch_go._native.runtime import Handle
 
 
@@ -18,20 +17,20 @@ from executorch_go._native.runtime import Handle
 class Subject:
     """One side of a comparison."""
 
-    message: diff_messages.Subject
+    message: messages.Subject
     # All that Go reads through the message.
     needs: object
 
 
 def of_data(data: Sequence[Source], *, facts: Sequence[Fact] = (), is_golden: bool = False) -> Subject:
     handle = datamap.open_map(data)
-    return Subject(diff_messages.Subject(handle.number, facts=tuple(facts), is_golden=is_golden), handle)
+    return Subject(messages.Subject(handle.number, facts=tuple(facts), is_golden=is_golden), handle)
 
 
 def of_program(program: Program, method: Method | None = None, *, facts: Sequence[Fact] = ()) -> Subject:
     """With a method, it has only that and the keys that it reads."""
     number = method.number if method else None
-    message = diff_messages.Subject(program.data_map().number, program.handle.number, number, facts=tuple(facts))
+    message = messages.Subject(program.data_map().number, program.handle.number, number, facts=tuple(facts))
     return Subject(message, program)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from executorch_go._diff import sentences
-from executorch_go._native.diff_messages import FactChange, MethodChange, Parting, TensorChange
+from executorch_go._native.messages import FactChange, MethodChange, Parting, TensorChange
 from executorch_go._text import counted, percent, worst_of
 
 

@@ -18,9 +18,9 @@ from executorch_go._files.datamap import read_entries
 from executorch_go._files.program import Program
 from executorch_go._model import keywords
 from executorch_go._native import go
-from executorch_go._native.diff_messages import Gap, PartingRequest, StepPair
-from executorch_go._native.messages import Method
+from executorch_go._native.messages import Gap, Method, PartingRequest, StepPair
 from executorch_go._native.runtime import Handle
+from executorch_go._native.values import literal_of
 from executorch_go._text import quoted
 from executorch_go._trial import results_of
 
@@ -61,7 +61,7 @@ def _read_inputs(path: str | os.PathLike[str], method: Method) -> list[Any] | di
     absent = [key for key, value in declared.items() if value.layout and key not in entries]
     if absent:
         raise Error(f"{os.fspath(path)!r} lacks the inputs {quoted(absent)}")
-    return [entries[key].tensor() if value.layout else value.literal for key, value in declared.items()]
+    return [entries[key].tensor() if value.layout else literal_of(value) for key, value in declared.items()]
 
 
 def _with_defaults(inputs: Mapping[str, Any], method: Method) -> Mapping[str, Any]:
@@ -83,8 +83,8 @@ def _changes_by_step(before: Sketcher, after: Sketcher, pairs: list[StepPair]) -
 
 def _gap(change: float, rounding: float) -> Gap:
     if change > rounding:
-        return Gap.REAL
-    return Gap.ROUNDING if change else Gap.NONE
+        return Gap.REAL_GAP
+    return Gap.ROUNDING_GAP if change else Gap.NO_GAP
 
 
 def _finite(number: float) -> float | None:

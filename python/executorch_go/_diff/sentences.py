@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from executorch_go._native.diff_messages import (
+from executorch_go._native.messages import (
     FactChange,
     MethodChange,
     Movement,

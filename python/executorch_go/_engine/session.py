@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from executorch_go import _fork
@@ -29,7 +30,7 @@ from executorch_go._engine.steps.runner import Runner
 from executorch_go._errors import Code, Error
 from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath
-from executorch_go._native.messages import WHOLE_METHOD, Method, Model, Variant
+from executorch_go._native.messages import Method, Model, Variant
 
 
 class Session:
@@ -119,7 +120,7 @@ class Session:
         self._delegated = None
         self._delegated_runners = {}
 
-    def runner(self, name: str, *, own: Variables | None = None, variant: Variant = WHOLE_METHOD) -> Runner:
+    def runner(self, name: str, *, own: Variables | None = None, variant: Variant = Variant()) -> Runner:
         """Plans and binds a method at its first use. `own` holds the variables that methods do not share."""
         with self.lock:
             program = self.usable_program()
@@ -130,7 +131,7 @@ class Session:
             plan = self._program_plans().get(method, variant, self._weights.device)
             if plan.presumed and not self._checks_shapes:
                 # A forked child could not make it when it is needed.
-                general = self._program_plans().get(method, variant._replace(general=True), self._weights.device)
+                general = self._program_plans().get(method, replace(variant, general=True), self._weights.device)
                 self._weights.table(general, own)
             return PlanRunner(plan, self._weights, own)
 
@@ -172,7 +173,7 @@ class Session:
         *,
         uncopied_from: int | None = None,
         own: Variables | None = None,
-        variant: Variant = WHOLE_METHOD,
+        variant: Variant = Variant(),
         wide_gradients: bool = False,
     ) -> list[Any]:
         """An output that is a parameter or a buffer is a copy, except from position `uncopied_from` on.
@@ -186,7 +187,7 @@ class Session:
             given = checks.listed(given, where)
             checked = checks.checked(method, given, where)
             if not runner.suits(checked):
-                runner = self.runner(name, own=own, variant=variant._replace(general=True))
+                runner = self.runner(name, own=own, variant=replace(variant, general=True))
             state = runner.state
             tracked = no_gradient.requiring_gradients([*checked, *state.buffers])
             no_gradient.refuse_tangents([*checked, *state.all], where)

@@ -79,6 +79,7 @@ class ExportFolder:
             base = msgspec.structs.replace(base, hub_name="", revision="")
         if now.folder:
             base = msgspec.structs.replace(base, path=os.path.realpath(os.fsdecode(now.folder)))
+        base = msgspec.structs.replace(base, name=base.hub_name or base.path)
         return UsedBase(list(data), msgspec.structs.replace(self.settings, base=base), now.checksum)
 
     def record_naming(self, packed_base: StrPath) -> messages.TextFile:

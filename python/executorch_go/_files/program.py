@@ -11,6 +11,7 @@ from executorch_go._files.source import PackedSource, Source, Sources
 from executorch_go._native import go, messages
 from executorch_go._native.messages import Method, Value
 from executorch_go._native.runtime import Handle
+from executorch_go._native.values import literal_of
 from executorch_go._text import quoted
 
 
@@ -33,6 +34,8 @@ class Program:
 
     def __init__(self, source: Source, data: Sequence[Source] = (), bundled: bool = False) -> None:
         self.handle = Handle(source)
+        # A forked child cannot ask for these.
+        go.tables()
         described = go.open_program(self.handle, source.handle, bundled=bundled)
         self.name = source.name
         self.source = source
@@ -67,7 +70,7 @@ class Program:
     def constant(self, name: str) -> Any:
         """The number or text that a method returns without computing anything, or None."""
         outputs = self.methods[name].outputs if name in self.methods else []
-        return outputs[0].literal if len(outputs) == 1 else None
+        return literal_of(outputs[0]) if len(outputs) == 1 else None
 
     def main_method(self) -> Method:
         if self._main is None:
@@ -146,13 +149,13 @@ class Program:
         method: Method,
         options: messages.RunnerOptions,
         *,
-        variant: messages.Variant = messages.WHOLE_METHOD,
+        variant: messages.Variant = messages.Variant(),
         varying: tuple[str, ...] = (),
     ) -> messages.Plan:
         self.check_data([method])
         # A bad data file must not stop a method that needs none.
         data = self.data_map() if method.external else datamap.open_map([])
-        request = messages.PlanRequest(options, method.number, **variant._asdict(), varying=varying)
+        request = messages.PlanRequest(options, method.number, variant, varying)
         return go.plan(self.handle, data, request)
 
 

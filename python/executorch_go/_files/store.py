@@ -127,7 +127,7 @@ class NamedDataStore:
         with self._lock.get():
             self._check_unmoved(key)
             try:
-                go.store_add(self._handle, msgspec.structs.replace(item, alignment=int(alignment), tag=tag))
+                go.store_add(self._handle, msgspec.structs.replace(item, alignment=int(alignment), tag=tag or ""))
             except Error as failure:
                 named = str(failure).startswith("key ")
                 raise Error(str(failure) if named else f"key {key!r}: {failure}", failure.code) from None

@@ -6,6 +6,7 @@ from typing import Any
 from executorch_go import _torch_private
 from executorch_go._errors import BadTypeError, type_name
 from executorch_go._native.messages import Method, Tree
+from executorch_go._native.values import literal_of
 from executorch_go._text import quoted
 
 
@@ -66,7 +67,7 @@ def flat_inputs(method: Method, given: Sequence[Any], named: Mapping[Any, Any], 
         elif end <= len(positional):
             continue
         elif start >= len(positional) and not any(value.layout for value in declared):
-            inputs += [value.literal for value in declared]
+            inputs += [literal_of(value) for value in declared]
         else:
             absent.append(name)
     if absent:

@@ -23,6 +23,7 @@ from executorch_go._files.program import Program, attribute_named
 from executorch_go._files.source import StrPath, expanded
 from executorch_go._model import autograd, keywords, members, provenance, transfers
 from executorch_go._native import go, messages
+from executorch_go._native.values import in_words
 from executorch_go._text import printable
 
 if TYPE_CHECKING:
@@ -483,8 +484,8 @@ class Model(nn.Module, Closing):
         program = self._session.program
         lines = [f"Model({program.name!r}"]
         for method in program.user_methods():
-            inputs = ", ".join(map(str, method.inputs))
-            outputs = ", ".join(map(str, method.outputs[: method.user_outputs]))
+            inputs = ", ".join(map(in_words, method.inputs))
+            outputs = ", ".join(map(in_words, method.outputs[: method.user_outputs]))
             lines.append(f"  {printable(method.name)}({inputs}) -> {outputs}")
         trainable = sum(parameter.numel() for parameter in self.parameters())
         frozen = program.main_method().frozen_elements

@@ -93,7 +93,7 @@ def save_peft(
         text = json.dumps(options, default=sorted, allow_nan=False)
     except (TypeError, ValueError) as failure:
         raise BadTypeError(f"the configuration cannot be written as JSON: {failure}") from None
-    plan = go.plan_peft(record, messages.PeftRequest(_described(replaced), submodule, msgspec.Raw(text), base))
+    plan = go.plan_peft(record, messages.PEFTRequest(_described(replaced), submodule, msgspec.Raw(text), base))
     _warn(plan)
 
     values = {}

@@ -1,13 +1,15 @@
-"""Starts Go at its first use. Go cannot be entered in a child that was forked after that."""
+"""Calls Go, and starts it at its first use. Go cannot be entered in a child that was forked after that."""
 
 import ctypes
 import functools
+import importlib
 import itertools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from executorch_go._errors import Code, Error
+import msgspec
+
+from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._native import room
 
 _go_process: int | None = None
@@ -32,34 +34,49 @@ def _start() -> None:
         _go_process = os.getpid()
 
 
-class _Extension:
-    """Stands for the extension module, whose import starts Go."""
-
-    def __getattr__(self, name: str) -> object:
-        if not name.startswith("pyext_"):
-            raise AttributeError(name)
-        _start()
-        return getattr(_module(), name)
-
-
 @functools.cache
-def _module() -> object:
-    import executorch_go._pyext
+def _extension() -> dict[str, Callable[..., str]]:
+    """Its import starts Go."""
+    return vars(importlib.import_module("executorch_go._pyext"))
 
-    return executorch_go._pyext
+
+def call(name: str, *arguments: object) -> str:
+    """Returns the reply as JSON."""
+    _start()
+    function = _extension()[name]
+    try:
+        return function(*arguments)
+    except RuntimeError as failure:
+        code, _, message = str(failure).partition("|")
+    raise Error(message, int(code))
 
 
-if TYPE_CHECKING:
-    from executorch_go import _pyext as extension
-else:
-    extension = _Extension()
+def encode(argument: object) -> str:
+    try:
+        return msgspec.json.encode(argument, enc_hook=_plain).decode()
+    except UnicodeEncodeError as failure:
+        raise Error(f"{failure.object!r} is not valid Unicode") from None
 
-__all__ = ["Handle", "extension", "reachable"]
+
+def _plain(value: object) -> str | int:
+    if isinstance(value, Handle):
+        return value.number
+    # msgspec takes no subclass of str or int, such as NumPy's strings.
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    raise BadTypeError(f"{type_name(value)} is not allowed here")
+
+
+class Message(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    def __deepcopy__(self, memo: object) -> "Message":
+        return self
 
 
 @functools.cache
 def _finalizer() -> Callable[[int], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(int(extension.pyext_Finalizer()))
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(int(call("pyext_Finalizer")))
 
 
 class _Release(functools.partial[None]):

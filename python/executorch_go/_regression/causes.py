@@ -7,7 +7,7 @@ from torch import Tensor
 from executorch_go._diff import comparison, sentences
 from executorch_go._engine.session import Session
 from executorch_go._native import go, messages
-from executorch_go._native.diff_messages import Report
+from executorch_go._native.messages import Report
 
 # So that each kind of cause is among the first five lines.
 _PROGRAM_LINES, _WEIGHT_LINES = 2, 3

@@ -18,7 +18,7 @@ from executorch_go._files.datamap import read_entries
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.source import FileSource
 from executorch_go._native import go, jobs
-from executorch_go._native.diff_messages import Fact
+from executorch_go._native.messages import Fact
 from executorch_go._native.runtime import Handle
 from executorch_go._regression import causes, isolated
 from executorch_go._text import quoted

@@ -12,6 +12,7 @@ from executorch_go._errors import BadTypeError, BadValueError, Code, Error, type
 from executorch_go._files import memory, tensors
 from executorch_go._layout import TensorLayout
 from executorch_go._native.messages import Method, Value
+from executorch_go._native.values import in_words, literal_of
 from executorch_go._text import shaped
 
 _SCALAR_TYPES = {"None": type(None), "Int": int, "Bool": bool, "Double": float, "String": str}
@@ -30,7 +31,7 @@ def listed(inputs: Any, where: str) -> list[Any]:
 def checked(method: Method, inputs: list[Any], where: str) -> list[Any]:
     """Makes tensors and Python scalars of what `listed` gives. Tensors are borrowed, whatever their strides."""
     if len(inputs) != len(method.inputs):
-        declared = ", ".join(map(str, method.inputs))
+        declared = ", ".join(map(in_words, method.inputs))
         raise BadTypeError(f"{where} takes {len(method.inputs)} inputs ({declared}), but got {len(inputs)}")
     return [
         (_tensor if declared.layout else _scalar)(declared, given, f"{where}: input {position}")
@@ -44,15 +45,17 @@ def _tensor(declared: Value, given: Any, role: str) -> torch.Tensor:
     if isinstance(given, np.ndarray | np.generic):
         given = _as_declared(foreign.as_tensor(given, role), layout)
     if not isinstance(given, torch.Tensor):
-        raise Error(f"{role} must be a tensor, {declared}, but is {type_name(given)}")
+        raise Error(f"{role} must be a tensor, {in_words(declared)}, but is {type_name(given)}")
     tensors.require_plain(given, role)
     if given.dtype is not tensors.dtype_named(layout.dtype):
-        raise BadValueError(f"{role} must be {declared}, but has another dtype: {shaped(given.dtype, given.shape)}")
+        raise BadValueError(
+            f"{role} must be {in_words(declared)}, but has another dtype: {shaped(given.dtype, given.shape)}"
+        )
     fits = given.shape == layout.sizes
     if not fits and declared.dynamic and given.dim() == len(layout.sizes):
         fits = declared.unbounded or all(size <= bound for size, bound in zip(given.shape, layout.sizes, strict=True))
     if not fits:
-        message = f"{role} must be {declared}, but has another shape: {shaped(given.dtype, given.shape)}"
+        message = f"{role} must be {in_words(declared)}, but has another shape: {shaped(given.dtype, given.shape)}"
         raise BadValueError(message, Code.NOT_SUPPORTED)
     return given.resolve_conj().resolve_neg()
 
@@ -72,10 +75,10 @@ def _scalar(declared: Value, given: Any, role: str) -> object:
         # The exporter also declares a string so, and a dynamic int that nothing reads.
         raise Error(f"{role} must be None, but is {type_name(given)}: the program does not read it, so pass None")
     if type(given) is not _SCALAR_TYPES.get(declared.kind):
-        raise Error(f"{role} must be {declared}, but is {type_name(given)}")
-    if not _is_same(given, declared.literal):
+        raise Error(f"{role} must be {in_words(declared)}, but is {type_name(given)}")
+    if not _is_same(given, literal_of(declared)):
         raise Error(
-            f"{role} was fixed at {declared.literal!r} when the program was exported, but is {given!r}. "
+            f"{role} was fixed at {literal_of(declared)!r} when the program was exported, but is {given!r}. "
             "To vary it, export it as a tensor"
         )
     return given

@@ -12,19 +12,14 @@ from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import fallbacks
 from executorch_go._engine.steps.inner import InnerPlan, WithInnerPlan
 from executorch_go._files import tensors
-from executorch_go._native.messages import Message, Step
-
-
-class _Call(Message, frozen=True):
-    operands: int
-    kernel: msgspec.Raw
+from executorch_go._native.messages import KernelCall, Step
 
 
 class Fused(WithInnerPlan):
     def __init__(self, step: Step, inner: InnerPlan, kernels: dict[bytes, native.Kernel]) -> None:
         """`kernels` is shared by the steps of a plan, whose layers are all alike."""
         super().__init__(inner)
-        call = msgspec.json.decode(step.settings, type=_Call)
+        call = msgspec.json.decode(step.settings, type=KernelCall)
         settings = bytes(call.kernel)
         self._kernel = kernels.setdefault(settings, native.Kernel(step.kernel, settings))
         self._name = step.kernel

@@ -11,22 +11,13 @@ from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import modes
 from executorch_go._engine.steps.inner import InnerPlan, WithInnerPlan
 from executorch_go._files import tensors
-from executorch_go._native.messages import Message, Step
-
-
-class _Settings(Message, frozen=True):
-    # The dimension that each is cut in. It is negative for an argument that is not, and for a result that is a sum.
-    arguments: tuple[int, ...]
-    results: tuple[int, ...]
-    elements: int
-    fewest_rows: int
-    most_rows: int
+from executorch_go._native.messages import Step, TileSettings
 
 
 class Tiles(WithInnerPlan):
     def __init__(self, step: Step, inner: InnerPlan) -> None:
         super().__init__(inner)
-        self._settings = msgspec.json.decode(step.settings, type=_Settings)
+        self._settings = msgspec.json.decode(step.settings, type=TileSettings)
         self._dtypes = list(map(tensors.dtype_named, step.dtypes))
         self._handed_out = step.handed_out
         self._cut = [(position, dim) for position, dim in enumerate(self._settings.arguments) if dim >= 0]

@@ -101,5 +101,5 @@ def _library() -> _Library | None:
     address = _ask_linker(loaded, _RTLD_DI_LINKMAP)
     assert address is not None
     link = _LinkMap.from_address(address)
-    controls = go.onednn_controls(link.path, link.base)
+    controls = go.find_one_dnn(link.path, link.base)
     return _Library(loaded, controls) if controls.get_capacity and controls.set_capacity else None

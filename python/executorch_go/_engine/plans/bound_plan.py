@@ -94,9 +94,8 @@ class Plans:
         return self._model
 
     def _bind(self, plan: messages.Plan, device: torch.device) -> None:
-        variant = messages.Variant(plan.user_outputs_only, plan.without_dropout, plan.general)
         assert self._shelf is not None
-        self._bound[plan.method, variant, device] = BoundPlan(self._program, plan, device, self._shelf)
+        self._bound[plan.method, plan.variant, device] = BoundPlan(self._program, plan, device, self._shelf)
 
     def get(self, method: messages.Method, variant: messages.Variant, device: torch.device) -> BoundPlan:
         key = (method.name, variant, device)

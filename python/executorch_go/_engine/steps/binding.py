@@ -16,6 +16,7 @@ from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._native import go
 from executorch_go._native.messages import Step, Steps
+from executorch_go._native.values import literal_of
 from executorch_go._text import printable
 
 Function: TypeAlias = Callable[..., Any]
@@ -110,7 +111,7 @@ class Binder:
         # Holds the plan's literals, and any that binding adds.
         self.table: list[Any] = [None] * plan.slot_count
         for literal in plan.literals:
-            self.table[literal.slot] = literal.literal
+            self.table[literal.slot] = literal_of(literal)
         self._literals = {literal.slot for literal in plan.literals}
         self._device = device
         self._own_kernel = own_kernel

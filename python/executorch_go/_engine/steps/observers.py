@@ -61,7 +61,7 @@ class Recorder:
             self._needed = offset + tensor.nbytes
             if self._needed <= self._capacity:
                 self._buffer += bytes(offset - len(self._buffer)) + tensors.bytes_under(tensor.cpu().contiguous()).data
-                dumped = DumpedTensor(instruction, tensors.name_of(tensor.dtype), tuple(tensor.shape), offset)
+                dumped = DumpedTensor(instruction, tensors.name_of(tensor.dtype), list(tensor.shape), offset)
                 self._runs[-1].tensors.append(dumped)
 
     def write(self, path: StrPath, debug_buffer_path: StrPath | None) -> None:
