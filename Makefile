@@ -14,7 +14,7 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-newest test-torch test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench notebook generate reference programs exports dev
+.PHONY: demo test test-newest test-torch test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench notebook generate schemas reference programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
@@ -104,13 +104,15 @@ bench: dev
 notebook: dev
 	PATH=$(BIN):$$PATH jupyter nbconvert --to notebook --execute examples/finetune.ipynb --output-dir build
 
-# Needs flatc, of the release that go.mod has for google/flatbuffers.
 generate:
+	go generate ./...
+
+# Needs flatc, of the release that go.mod has for google/flatbuffers.
+schemas:
 	cd internal/format/schema && for name in pte ptd bpte etdp xnn; do \
 		flatc --go --gen-onefile --go-namespace $$name -o $$name $$name.fbs || exit; \
 	done
 	gofmt -w internal/format/schema
-	go generate ./matmul ./internal/kernels/vector
 
 reference: dev
 	$(BIN)/python tools/make_reference.py

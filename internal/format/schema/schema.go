@@ -1,4 +1,4 @@
-// Package schema holds the FlatBuffers schemas. `make generate` turns each into the package of its name.
+// Package schema holds the FlatBuffers schemas. `make schemas` turns each into the package of its name.
 package schema
 
 import _ "embed"
