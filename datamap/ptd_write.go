@@ -8,6 +8,7 @@ import (
 
 	"executorch_go/internal/format/schema"
 	"executorch_go/internal/format/schema/ptd"
+	"executorch_go/internal/system/generic"
 )
 
 // paddedHeader keeps the tables after the header 16-byte aligned.
@@ -19,18 +20,16 @@ type segment struct {
 	offset int64
 }
 
-func alignUp(offset, alignment int64) int64 { return (offset + alignment - 1) / alignment * alignment }
-
 func writePTD(dst io.Writer, items []Item, alignment int64, source *reader) error {
 	segments, segmentOf, err := shareSegments(items, alignment, source)
 	if err != nil {
 		return err
 	}
 	// The tables' length does not depend on the offsets in them, so a draft finds where the data starts.
-	base := alignUp(int64(len(encodeTables(items, segments, segmentOf)))+paddedHeader, alignment)
+	base := generic.RoundUp(int64(len(encodeTables(items, segments, segmentOf)))+paddedHeader, alignment)
 	end := base
 	for i := range segments {
-		start := alignUp(end, segments[i].Alignment)
+		start := generic.RoundUp(end, segments[i].Alignment)
 		segments[i].offset, end = start-base, start+segments[i].Size
 	}
 	front := spliceHeader(encodeTables(items, segments, segmentOf), base, end-base)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"executorch_go/internal/format/numbers"
+	"executorch_go/internal/system/generic"
 	"executorch_go/loader"
 	"executorch_go/tensor"
 )
@@ -109,14 +110,14 @@ func (e Encoding) String() string {
 }
 
 // Groups is the number of scales in a row.
-func (e Encoding) Groups() int { return (e.Columns + e.Group - 1) / e.Group }
+func (e Encoding) Groups() int { return generic.DivideUp(e.Columns, e.Group) }
 
 // LevelBytes is the length of a row of levels.
 func (e Encoding) LevelBytes() int {
 	if e.Bits == 8 {
 		return e.Columns
 	}
-	return (e.Columns + Block - 1) / Block * Block / 2
+	return generic.RoundUp(e.Columns, Block) / 2
 }
 
 // ScaleBytes is the length of a row of scales.
@@ -139,7 +140,7 @@ func (e Encoding) LevelsLayout() tensor.Layout {
 
 // LevelsOffset is where the levels start in the blob.
 func (e Encoding) LevelsOffset() int64 {
-	return HeaderBytes + (e.ScalesLayout().Bytes()+HeaderBytes-1)/HeaderBytes*HeaderBytes
+	return HeaderBytes + generic.RoundUp(e.ScalesLayout().Bytes(), HeaderBytes)
 }
 
 // Bytes is the length of the blob.
@@ -173,7 +174,7 @@ func (e Encoding) loadLevels(levels []float32, stored []byte) {
 }
 
 // NewRow is memory for the numbers of one row, in whole blocks.
-func (e Encoding) NewRow() []float32 { return make([]float32, (e.Columns+Block-1)/Block*Block) }
+func (e Encoding) NewRow() []float32 { return make([]float32, generic.RoundUp(e.Columns, Block)) }
 
 // GroupIn is the part of a row that has one scale.
 func (e Encoding) GroupIn(row []float32, group int) []float32 {

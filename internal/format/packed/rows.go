@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"executorch_go/internal/system/generic"
 	"executorch_go/internal/system/parallel"
 )
 
@@ -25,7 +26,7 @@ type Rows struct {
 // ReadAt implements io.ReaderAt, for a caller that stays within the rows that there are.
 func (r Rows) ReadAt(dst []byte, offset int64) (int, error) {
 	first := int(offset) / r.Length
-	count := (int(offset)+len(dst)+r.Length-1)/r.Length - first
+	count := generic.DivideUp(int(offset)+len(dst), r.Length) - first
 	threads := min(runtime.GOMAXPROCS(0), 1+len(dst)/bytesPerThread)
 	var failure atomic.Pointer[error]
 	err := parallel.Share(parallel.Goroutines(threads), count, func(own iter.Seq[int]) {
