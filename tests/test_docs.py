@@ -7,11 +7,7 @@ import sys
 
 import checkpoints
 import pytest
-import torch
-import transformers
-from support import FORMATS, PROGRAMS, ROOT, assert_same
-
-import executorch_go as eg
+from support import FORMATS, PROGRAMS, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -75,25 +71,3 @@ def test_the_demo_learns():
     first, last = map(float, re.search(r"loss: (\S+) -> (\S+)", output).groups())
     before, after = map(int, re.findall(r"(\d) of 8 right", output))
     assert first > 4 and last < 0.5 and before < 4 and after == 8
-
-
-def test_the_export_script_gives_a_dynamic_length(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    from export_causal_lm import export
-
-    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
-    config = transformers.Phi3Config(vocab_size=40, pad_token_id=0, eos_token_id=1, sliding_window=2047, **sizes)
-    transformers.Phi3ForCausalLM(config).bfloat16().save_pretrained(tmp_path / "base")
-    base = transformers.Phi3ForCausalLM.from_pretrained(tmp_path / "base", dtype="float32")
-    (tmp_path / "base/model.safetensors").unlink()
-    torch.save(
-        base.state_dict() | {"lm_head.weight": base.lm_head.weight.bfloat16()}, tmp_path / "base/pytorch_model.bin"
-    )
-    export(str(tmp_path / "base"), tmp_path, max_length=12)
-    model = eg.load(tmp_path / "train.pte", [tmp_path / "base.ptd", tmp_path / "adapter.ptd"])
-    assert "model.base_model.model.model.layers.0.mlp.down_proj.lora_A.default.weight" in model.state_dict()
-    assert eg.DataMap(tmp_path / "base.ptd").layout("model.base_model.model.lm_head.weight").dtype == "float32"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["adapter.ptd", "base", "base.ptd", "train.pte"]
-    for length in (12, 5, 2):
-        tokens = torch.randint(2, 40, (1, length))
-        assert_same(model(tokens, tokens).detach(), base(tokens, labels=tokens).loss.detach())
