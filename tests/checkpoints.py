@@ -97,5 +97,13 @@ def batch(lengths, side="right"):
     return {"input_ids": ids * mask, "attention_mask": mask.long(), "labels": ids.where(mask, -100)}
 
 
+def step(model, inputs):
+    """The loss, and then the gradients in the order of their names."""
+    model.zero_grad()
+    loss = model(**inputs).loss
+    loss.backward()
+    return [loss.detach(), *(gradient.clone() for _, gradient in sorted(gradients(model).items()))]
+
+
 def gradients(model):
     return {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}

@@ -107,3 +107,18 @@ def kept_graphs(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EXECUTORCH_GO_CACHE", str(request.config.cache.mkdir("exports")))
         yield
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The folder of a tiny Llama's export. Its checkpoint is tmp_path/base."""
+    import checkpoints
+
+    return checkpoints.export("llama", tmp_path)
+
+
+@pytest.fixture
+def model(run):
+    import checkpoints
+
+    return checkpoints.randomize(executorch_go.load(run))

@@ -1,6 +1,9 @@
 """What several test files share."""
 
+import collections
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -48,6 +51,30 @@ def make_old(paths):
     """On Windows, a save leaves what other saves wrote in the last minute alone."""
     for path in paths:
         os.utime(path, (1e9, 1e9))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def edit_json(path, **fields):
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def blocks(page, language):
+    """The code in a Markdown file."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def cli(*arguments):
+    from executorch_go._cli import main
+
+    return main(list(map(str, arguments)))
+
+
+def memory_bytes(field):
+    """A figure of this process, such as RssAnon."""
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def eager_phi3():
@@ -103,6 +130,30 @@ def replay(module, recorded):
             assert_same(actual, expected)
             if isinstance(actual, torch.Tensor):
                 actual.fill_(1)
+
+
+def steps_in(work, prefix="executorch_go::"):
+    """How often each kind of step ran."""
+    with torch.profiler.profile() as profile:
+        work()
+    return collections.Counter(e.name.removeprefix(prefix) for e in profile.events() if e.name.startswith(prefix))
+
+
+def declined_in(work):
+    """How often each kernel left its part of the work to PyTorch."""
+    return steps_in(work, "executorch_go::declined::")
+
+
+class Largest(torch.utils._python_dispatch.TorchDispatchMode):
+    """Notes the size of the largest floating-point tensor that is made."""
+
+    elements = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.is_floating_point():
+            self.elements = max(self.elements, result.untyped_storage().nbytes() // result.itemsize)
+        return result
 
 
 def data_of(program):

@@ -1,7 +1,6 @@
 """The model of an export's folder: its calls, adapters and as_peft."""
 
 import copy
-import json
 import pickle
 
 import checkpoints
@@ -9,19 +8,9 @@ import pytest
 import torch
 import transformers as hf
 from checkpoints import batch, randomize
-from support import assert_same, run_isolated
+from support import assert_same, edit_json, run_isolated
 
 import executorch_go as eg
-
-
-@pytest.fixture
-def run(tmp_path):
-    return checkpoints.export("llama", tmp_path)
-
-
-@pytest.fixture
-def model(run):
-    return randomize(eg.load(run))
 
 
 def test_ways_to_call(model):
@@ -104,8 +93,7 @@ def test_bad_calls(change, message, model):
 def test_another_alpha_is_rescaled(model, tmp_path):
     inputs = batch([9, 4])
     model.save_peft(tmp_path / "adapter")
-    config = tmp_path / "adapter/adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"lora_alpha": 4}))
+    edit_json(tmp_path / "adapter/adapter_config.json", lora_alpha=4)
     model.save(tmp_path / "same.ptd")
     eg.save_ptd(eg.load_ptd(tmp_path / "same.ptd") | {"__lora_alpha__": torch.tensor(4.0)}, tmp_path / "other.ptd")
 

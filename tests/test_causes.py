@@ -11,7 +11,7 @@ import torch
 from make_programs import Fn, R, infer
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import FORMATS, ROOT, data_of, eager_phi3, files, inputs, single_operator
+from support import FORMATS, ROOT, data_of, eager_phi3, files, inputs, memory_bytes, single_operator
 from torch import nn
 
 import executorch_go as eg
@@ -122,7 +122,7 @@ def test_released_golden_files_pass_and_stay_as_they_are(pytester):
 def test_a_passing_check_reads_only_what_the_call_does(check, tmp_path):
     def touched():
         read = int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
-        return read + 1024 * int(re.search(r"RssFile:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+        return read + memory_bytes("RssFile")
 
     table, rows = torch.zeros(2**16, 2**9), torch.tensor([3])
     arguments = [table, rows, -1, False, False]

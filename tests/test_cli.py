@@ -7,16 +7,11 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import FORMATS, files, linux_only, run_isolated
+from support import FORMATS, cli, files, linux_only, run_isolated
 
 import executorch_go as eg
-from executorch_go._cli import main
 
 PROGRAM, (ADAPTER, BASE) = files("phi3_lora_split")
-
-
-def cli(*arguments):
-    return main(list(map(str, arguments)))
 
 
 def test_inspect(capsys):

@@ -4,23 +4,17 @@ import array
 import gc
 import os
 import random
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import FORMATS, calls, files, linux_only, make_old, needs_links, replay, run_isolated
+from support import FORMATS, calls, files, linux_only, make_old, memory_bytes, needs_links, replay, run_isolated
 
 import executorch_go as eg
 from executorch_go._engine.delegates import executorch_runtime
 
 SAMPLE = random.Random(0).randbytes(200_001)
 LOADERS = [eg.MmapDataLoader, eg.FileDataLoader, lambda path: eg.BufferDataLoader(path.read_bytes())]
-
-
-def status_kib(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 @pytest.fixture
@@ -76,11 +70,11 @@ def test_programs_from_loaders(open_loader):
 def test_locking_copies_no_page(path):
     path.write_bytes(bytes(4 << 20))
     eg.MmapDataLoader(path, "advise").load(0, 4 << 20)
-    locked, private = status_kib("VmLck"), status_kib("RssAnon")
+    locked, private = memory_bytes("VmLck"), memory_bytes("RssAnon")
     view = eg.MmapDataLoader(path, eg.MmapMode.LOCK).load(0, 4 << 20)
-    assert status_kib("VmLck") - locked == 4096 and status_kib("RssAnon") - private < 2048
+    assert memory_bytes("VmLck") - locked == 4 << 20 and memory_bytes("RssAnon") - private < 2 << 20
     del view
-    assert status_kib("VmLck") == locked
+    assert memory_bytes("VmLck") == locked
 
 
 @linux_only
@@ -211,10 +205,10 @@ def test_writes_to_results_reach_nothing(size, path):
 
 @linux_only
 def test_loading_is_lazy_and_saving_streams(path):
-    before = status_kib("RssAnon")
+    before = memory_bytes("RssAnon")
     eg.save_ptd({"wide": torch.arange(1024.0).expand(32 * 1024, 1024)}, path)
     wide = eg.load_ptd(path)["wide"]
-    assert wide[:, 5].sum() == 5 * 32 * 1024 and status_kib("RssAnon") - before < 40 * 1024
+    assert wide[:, 5].sum() == 5 * 32 * 1024 and memory_bytes("RssAnon") - before < 40 << 20
 
 
 def test_saving_over_a_loaded_file(tmp_path):

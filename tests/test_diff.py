@@ -12,7 +12,7 @@ import pytest
 import torch
 from make_programs import Fn, R, infer
 from safetensors.torch import save_file
-from support import FORMATS, PROGRAMS, files, inputs, run_isolated
+from support import FORMATS, PROGRAMS, edit_json, files, inputs, run_isolated
 from torch import nn
 
 import executorch_go as eg
@@ -202,7 +202,7 @@ def test_an_export_and_its_trained_adapter(tmp_path):
 def test_two_checkpoints_with_other_settings(tmp_path):
     old = checkpoints.write("llama", tmp_path / "old")
     config = shutil.copytree(old, tmp_path / "new") / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"rms_norm_eps": 0.5}))
+    edit_json(config, rms_norm_eps=0.5)
     assert re.fullmatch(r"settings\n  rms_norm_eps went from \S+ to 0.5", str(eg.diff(old, config.parent)))
 
 

@@ -7,13 +7,9 @@ import sys
 
 import checkpoints
 import pytest
-from support import FORMATS, PROGRAMS, ROOT
+from support import FORMATS, PROGRAMS, ROOT, blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 WITH_TESTS = ROOT / "docs/tools.md"

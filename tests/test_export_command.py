@@ -15,7 +15,7 @@ import torch
 import transformers as hf
 from checkpoints import BOUNDS, SIZES, TOKENS, batch
 from safetensors.torch import load_file, save_file
-from support import FORMATS, run_isolated
+from support import FORMATS, contents, edit_json, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -25,11 +25,6 @@ from executorch_go._hf.export.cache import CachedProgram
 from executorch_go._hf.models.adapted import adapt
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.options import Options
-
-
-@pytest.fixture
-def run(tmp_path):
-    return checkpoints.export("llama", tmp_path)
 
 
 @pytest.fixture
@@ -50,10 +45,6 @@ def traces(monkeypatch):
 def loss_of(model):
     torch.manual_seed(0)
     return model(**batch([6, 4])).loss.item()
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
@@ -123,8 +114,7 @@ def test_the_graph_is_not_reused_after_a_change(change, run, base, tmp_path, tra
     traces()
     weights = {key: value.clone() for key, value in load_file(base / "model.safetensors").items()}
     if change == "config":
-        config = json.loads((base / "config.json").read_text())
-        (base / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
+        edit_json(base / "config.json", rms_norm_eps=0.1)
     elif change == "stored dtype":
         weights["model.norm.weight"] = weights["model.norm.weight"].half()
     elif change == "keys":
@@ -222,11 +212,7 @@ def llama_with(edit):
 
 
 def with_config(**fields):
-    def edit(folder):
-        config = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps(config | fields))
-
-    return llama_with(edit)
+    return llama_with(lambda folder: edit_json(folder / "config.json", **fields))
 
 
 UP = "model.layers.0.mlp.up_proj.weight"
@@ -352,10 +338,6 @@ def test_a_wrong_base(run, tmp_path):
     (tmp_path / "edited/export.json").write_text("{}")
     with pytest.warns(UserWarning, match=r"in 'rms_norm_eps' in config\.json"):
         eg.load(run, tmp_path / "edited")
-
-
-def edit_json(path, **fields):
-    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
 def change_one_element(base):

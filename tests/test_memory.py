@@ -5,7 +5,6 @@ import pickle
 import platform
 import random
 import re
-from pathlib import Path
 
 import decoders
 import make_decoders
@@ -13,7 +12,7 @@ import pytest
 import torch
 from decoders import batch, load, step, summary
 from make_programs import Fn, R, infer
-from support import check_export, files, linux_only, run_isolated
+from support import check_export, files, linux_only, memory_bytes, run_isolated
 
 import executorch_go as eg
 from executorch_go._engine.kernels import noise
@@ -160,14 +159,12 @@ def test_a_bad_limit_is_refused(limit, message):
 
 
 def measured_under(limit):
-    """In MiB: a limit that is one of the plan's own figures, the peak of three calls under it, and what they leave."""
+    """A limit that is one of the plan's own figures, the peak of three calls under it, and what they leave."""
     output = run_isolated(
         """
-        import pathlib, re, tempfile, torch, decoders, make_decoders, executorch_go as eg
+        import pathlib, tempfile, torch, decoders, make_decoders, executorch_go as eg
         from executorch_go import load
-
-        def mebibytes(field):
-            return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
+        from support import memory_bytes
 
         folder, program = pathlib.Path(tempfile.mkdtemp()), decoders.FOLDER / "many_rows.pte"
         decoders.eager("many_rows", folder)
@@ -175,11 +172,11 @@ def measured_under(limit):
         style = make_decoders.STYLES["many_rows"]
         ids = torch.randint(make_decoders.WORDS, (style.max_batch, make_decoders.MAX_LENGTH))
         pathlib.Path("/proc/self/clear_refs").write_text("5")
-        before = mebibytes("RssAnon")
+        before = memory_bytes("RssAnon")
         model = load(program, folder / "weights.ptd", memory_limit=limit)
         for _ in range(3):
             model(ids, ids, ids).backward()
-        print(limit / 2**20, mebibytes("VmHWM") - mebibytes("RssFile") - before, mebibytes("RssAnon") - before)
+        print(limit, memory_bytes("VmHWM") - memory_bytes("RssFile") - before, memory_bytes("RssAnon") - before)
         """,
         limit,
     )
@@ -207,20 +204,18 @@ def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_p
     decoders.needs_kernels()
     output = run_isolated(
         """
-        import pathlib, re, torch, decoders, executorch_go as eg
+        import pathlib, torch, decoders, executorch_go as eg
         from executorch_go import load
-
-        def anonymous_bytes():
-            return int(re.search(r"RssAnon:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) * 1024
+        from support import memory_bytes
 
         folder, program = pathlib.Path(sys.argv[1]), decoders.FOLDER / "many_rows.pte"
         decoders.eager("many_rows", folder)
-        limit, before = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"], anonymous_bytes()
+        limit, before = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"], memory_bytes("RssAnon")
         model = load(program, folder / "weights.ptd", memory_limit=limit)
         for shape in [(256, 160), (12, 160), (200, 9), (3, 5)]:
             ids = torch.randint(100, shape)
             model(ids, ids, ids).backward()
-            print((anonymous_bytes() - before) / limit)
+            print((memory_bytes("RssAnon") - before) / limit)
         """,
         tmp_path,
     )
@@ -235,18 +230,16 @@ def test_a_limit_bounds_onednns_caches_though_they_are_in_use(tmp_path, monkeypa
         monkeypatch.delenv(name, raising=False)
     output = run_isolated(
         """
-        import pathlib, random, re, torch, decoders
-
-        def anonymous_bytes():
-            return int(re.search(r"RssAnon:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) * 1024
+        import pathlib, random, torch, decoders
+        from support import memory_bytes
 
         def growth_over(lengths):
-            before = anonymous_bytes()
+            before = memory_bytes("RssAnon")
             for length in lengths:
                 # Unlike torch.mm, this reaches oneDNN on a processor without bfloat16 instructions too.
                 y = torch.ops.mkldnn._linear_pointwise(torch.ones(length, 70), torch.ones(70, 70), None, "none", [], "")
                 assert y.eq(70).all()
-            return (anonymous_bytes() - before) / len(lengths)
+            return (memory_bytes("RssAnon") - before) / len(lengths)
 
         folder = pathlib.Path(sys.argv[1])
         decoders.eager("usual", folder)
@@ -284,16 +277,13 @@ def test_an_output_is_not_made_in_the_arena(monkeypatch):
 
 @linux_only
 def test_a_traceback_does_not_keep_the_arenas_pages():
-    def anonymous_mebibytes():
-        return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
     def work():
         arena.empty([2**26], torch.uint8).fill_(1)
-        raise KeyboardInterrupt(anonymous_mebibytes())
+        raise KeyboardInterrupt(memory_bytes("RssAnon"))
 
     with pytest.raises(KeyboardInterrupt) as kept:
         arena.Pool().run(2**26, work)
-    assert anonymous_mebibytes() < kept.value.args[0] - 48
+    assert memory_bytes("RssAnon") < kept.value.args[0] - (48 << 20)
 
 
 @linux_only

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from make_programs import Fn, R, exir, infer, loose, train
-from support import ROOT, assert_same, calls, data_of, eager_phi3, files, inputs
+from support import ROOT, assert_same, calls, data_of, eager_phi3, files, inputs, steps_in
 from torch import nn
 from torch.export import export
 from torch.export.experimental import _export_forward_backward
@@ -86,9 +86,9 @@ def test_no_grad_skips_the_backward_pass(monkeypatch):
     monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
     model, counts = eg.load(*files(PHI3)), []
     for mode in (torch.enable_grad, torch.no_grad):
-        with mode(), torch.profiler.profile() as profile:
-            assert_same(model(*inputs(PHI3)).detach(), calls(PHI3)[0]["outputs"][0])
-        counts.append(sum(event.name == "executorch_go::mm.out" for event in profile.events()))
+        with mode():
+            steps = steps_in(lambda: assert_same(model(*inputs(PHI3)).detach(), calls(PHI3)[0]["outputs"][0]))
+        counts.append(steps["mm.out"])
     assert counts == [40, 17]
 
 

@@ -1,10 +1,9 @@
-import collections
 import random
 
 import decoders
 import pytest
 import torch
-from support import FORMATS, files, inputs
+from support import FORMATS, declined_in, files, inputs
 
 import executorch_go as eg
 from executorch_go._engine.kernels import native
@@ -50,13 +49,6 @@ def test_anomaly_detection_names_the_first_nan():
         with pytest.raises(eg.Error, match=rf"instruction \d+ \(aten::mm.out\): it made a NaN.*{name}"):
             model(*given)
     assert model(*given).isnan()
-
-
-def declined_in(work):
-    with torch.profiler.profile() as profile:
-        work()
-    prefix = "executorch_go::declined::"
-    return collections.Counter(e.name.removeprefix(prefix) for e in profile.events() if e.name.startswith(prefix))
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from checkpoints import batch, gradients, randomize
+from checkpoints import batch, randomize, step
 from packing import dequantized
 from safetensors.torch import load_file, save_file
 from support import FORMATS, assert_same
@@ -23,10 +23,9 @@ from executorch_go._cli import main
 
 
 @pytest.fixture
-def run(tmp_path):
-    folder = checkpoints.export("llama", tmp_path)
-    eg.quantize(folder, progress=False)
-    return folder
+def run(run):
+    eg.quantize(run, progress=False)
+    return run
 
 
 def twin_on_dequantized(model, base, folder):
@@ -42,13 +41,6 @@ def twin_on_dequantized(model, base, folder):
         folder / "dequantized", dtype="float32", attn_implementation="eager"
     )
     return peft.PeftModel.from_pretrained(eager, folder / "adapter", is_trainable=True).eval()
-
-
-def step(model, inputs):
-    model.zero_grad()
-    loss = model(**inputs).loss
-    loss.backward()
-    return [loss.detach(), *(gradient.clone() for _, gradient in sorted(gradients(model).items()))]
 
 
 @pytest.mark.parametrize("name", checkpoints.CONFIGS)

@@ -11,17 +11,12 @@ import pytest
 import torch
 from checkpoints import BOUNDS, batch, randomize
 from safetensors.torch import load_file, save_file
-from support import files
+from support import contents, files
 
 import executorch_go as eg
 from executorch_go._cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*base is quantized")
-
-
-@pytest.fixture
-def run(tmp_path):
-    return checkpoints.export("llama", tmp_path)
 
 
 def saved(model, folder):
@@ -109,7 +104,7 @@ def test_another_rank_is_named_once_with_the_remedy(run, tmp_path):
 def test_a_save_that_fails_after_the_weights_leaves_the_old_folder(run, tmp_path):
     model, folder = randomize(eg.load(run)), tmp_path / "adapter"
     model.save_peft(folder)
-    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    before = contents(folder)
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     try:
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
@@ -118,7 +113,7 @@ def test_a_save_that_fails_after_the_weights_leaves_the_old_folder(run, tmp_path
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    assert contents(folder) == before
 
 
 def test_an_adapter_may_have_the_checkpoints_own_module_paths(tmp_path):

@@ -8,16 +8,11 @@ import torch
 from make_programs import Fn, R, infer
 from packing import DTYPES, PREFIX, by_torchao, dequantized, levels_and_scales, pack, product_files, stored_blobs
 from safetensors.torch import load_file, save_file
-from support import FORMATS, files, inputs, run_isolated
+from support import FORMATS, cli, files, inputs, run_isolated
 
 import executorch_go as eg
-from executorch_go._cli import main
 
 PROGRAM, (ADAPTER, BASE) = files("phi3_lora_split")
-
-
-def cli(*arguments):
-    return main(list(map(str, arguments)))
 
 
 def hard_weight(rows, columns, dtype):

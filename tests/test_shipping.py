@@ -17,7 +17,7 @@ import transformers as hf
 from checkpoints import WORDS, peft_twin, randomize
 from packing import by_torchao
 from shipped_tokenizers import llama_tokenizer
-from support import FORMATS, assert_same, run_isolated
+from support import FORMATS, assert_same, contents, edit_json, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -99,10 +99,6 @@ def on_executorch(result, folder):
     return torch.cat([module.forward([TEXT[:, at], at])[0] for at in torch.arange(16).split([7] + [1] * 9)], dim=1)
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
 @torch.no_grad()
 def by_peft(model, folder):
     return peft_twin(model, folder / "peft")(input_ids=TEXT).logits
@@ -173,8 +169,7 @@ def test_swapping_and_saving_adapters(shipped, tmp_path):
     with pytest.raises(eg.Error, match="would lose"):
         model.save(result.base, target=result.program)
 
-    config = tmp_path / "peft/adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"lora_alpha": 4}))
+    edit_json(tmp_path / "peft/adapter_config.json", lora_alpha=4)
     for each in (model, device):
         with pytest.warns(UserWarning, match="rescaled"):
             each.load_adapter(tmp_path / "peft")

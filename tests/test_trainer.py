@@ -9,21 +9,11 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from checkpoints import batch, peft_twin, randomize
+from checkpoints import batch, peft_twin
 from safetensors.torch import load_file
 from support import FORMATS, assert_same
 
 import executorch_go as eg
-
-
-@pytest.fixture
-def run(tmp_path):
-    return checkpoints.export("llama", tmp_path)
-
-
-@pytest.fixture
-def model(run):
-    return randomize(eg.load(run))
 
 
 def rows(count):
