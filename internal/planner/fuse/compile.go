@@ -133,12 +133,25 @@ func (c *compiler) valueOf(operand, over *ir.Value) rows.Value {
 			c.isInside[operand.Node] = true
 			operand = source
 		}
+		if operand.IsDynamic() && isScattered(operand) {
+			operand = c.cursor.Add(ir.Dense, "", operand.Tensor.DType, operand.Shape(), operand)
+		}
 	case ir.One:
 		declared.Role = rows.OneRow
 	default:
 		operand = c.cursor.Expand(operand, append(leadingSizes(over), ir.Size{Fixed: int64(width)}))
 	}
 	return c.Load(c.operand(operand, declared), operand.Tensor.DType)
+}
+
+// isScattered reports whether the elements of each row lie apart, as in a convolution's result that is transposed.
+// The kernel would decline many such rows. Elementwise operators keep the layout of their first operand.
+func isScattered(value *ir.Value) bool {
+	for value.Maker(ir.Convert) != nil || value.Maker(ir.Operator) != nil && value.Node.Op().Shape == ops.Broadcast {
+		value = value.Node.Arg(0)
+	}
+	order := match.Permutation(value.Node)
+	return len(order) > 0 && int(order[len(order)-1]) != len(order)-1
 }
 
 func (c *compiler) operand(value *ir.Value, declared rows.Tensor) int {
