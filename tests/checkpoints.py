@@ -74,10 +74,10 @@ def export(name, folder, **options):
     return eg.export(base, folder / "run", **(BOUNDS | OPTIONS[name] | options))
 
 
-def randomize(model):
+def randomize(model, std=0.2):
     """With the first values, half the gradients are zero."""
     for parameter in model.parameters():
-        parameter.detach().normal_(std=0.2)
+        parameter.detach().normal_(std=std)
     return model
 
 

@@ -144,18 +144,6 @@ def declined_in(work):
     return steps_in(work, "executorch_go::declined::")
 
 
-class Largest(torch.utils._python_dispatch.TorchDispatchMode):
-    """Notes the size of the largest floating-point tensor that is made."""
-
-    elements = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        if isinstance(result, torch.Tensor) and result.is_floating_point():
-            self.elements = max(self.elements, result.untyped_storage().nbytes() // result.itemsize)
-        return result
-
-
 def data_of(program):
     return [bytes(data) for data in program._tensor_data.values()]
 

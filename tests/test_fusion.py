@@ -9,7 +9,7 @@ import torch
 from decoders import batch, error_of, load, needs_kernels, random_batch, step, summary
 from make_decoders import STYLES
 from make_programs import Fn, R, infer, train, write
-from support import Largest, check_export, files, run_isolated, steps_in
+from support import check_export, files, run_isolated, steps_in
 
 import executorch_go as eg
 from executorch_go import _planning
@@ -99,6 +99,15 @@ def test_attention_is_fused_and_near_misses_are_tiled(name):
 @pytest.mark.parametrize("plan", ["fused", "tiled"])
 @pytest.mark.parametrize("name", STYLES)
 def test_no_step_makes_all_scores_or_all_logits(name, plan, tmp_path):
+    class Largest(torch.utils._python_dispatch.TorchDispatchMode):
+        elements = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and result.is_floating_point():
+                self.elements = max(self.elements, result.untyped_storage().nbytes() // result.itemsize)
+            return result
+
     style = STYLES[name]
     decoders.eager(name, tmp_path)
     model, inputs = load(name, tmp_path, plan), batch(random.Random(0))
