@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import hashlib
 import importlib.metadata
 import os
@@ -16,7 +17,8 @@ import executorch_go.testing
 
 # ExecuTorch's exporter runs the flatc that its wheel installs beside Python.
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-
+# Importing and tracing make millions of objects, and by default the collector takes a quarter of their time.
+gc.set_threshold(50_000)
 
 EXPORTER = {"accelerate", "executorch", "peft", "torchao", "transformers"}
 
@@ -68,6 +70,11 @@ def pytest_configure(config):
     stored = Path(__file__).parent / "data/exports"
     if stored.exists() and not hasattr(config, "workerinput"):
         shutil.copytree(stored, config.cache.mkdir("exports"), dirs_exist_ok=True)
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk all of torch, transformers and ExecuTorch."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

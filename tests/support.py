@@ -2,11 +2,13 @@
 
 import collections
 import json
+import multiprocessing
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -222,8 +224,11 @@ def single_operator(name, arguments, results, *, constant=False, external=None):
     return bytes(serialize_pte_binary(PTEFile(program)))
 
 
-def run_isolated(code, *arguments, timeout=300):
-    """Runs code that could crash or hang in a process of its own, with caps on time and memory."""
+def run_isolated(code, *arguments, fresh=False, timeout=300):
+    """Runs code that could crash or hang in a process of its own, with caps on time and memory. Gives what it prints.
+
+    Importing torch takes seconds, so unless the process must be `fresh`, it is forked from one that has done just that.
+    """
     prelude = f"""
 import sys
 if sys.platform == "linux":
@@ -231,10 +236,34 @@ if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
 sys.path[:0] = {[str(ROOT / "tests"), str(ROOT / "tools")]!r}
 """
-    command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+    argv = [prelude + textwrap.dedent(code), *map(str, arguments)]
+    if fresh or sys.platform != "linux":
+        done = subprocess.run([sys.executable, "-c", *argv], capture_output=True, text=True, timeout=timeout)
+    else:
+        done = run_forked(argv, timeout)
     assert done.returncode == 0, f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}"
     return done.stdout
+
+
+def run_forked(argv, timeout):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "torch"])
+    with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+        process = context.Process(target=run_as_main, args=(argv, dict(os.environ), stdout.name, stderr.name))
+        process.start()
+        process.join(timeout)
+        process.kill()
+        process.join()
+        return subprocess.CompletedProcess(argv, process.exitcode, stdout.read(), stderr.read())
+
+
+def run_as_main(argv, environment, stdout, stderr):
+    os.dup2(os.open(stdout, os.O_WRONLY), 1)
+    os.dup2(os.open(stderr, os.O_WRONLY), 2)
+    os.environ.clear()
+    os.environ.update(environment)
+    source, *sys.argv[1:] = argv
+    exec(source, {"__name__": "__main__"})
 
 
 def without_gradients(model, *given):

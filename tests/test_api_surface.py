@@ -113,6 +113,7 @@ def test_metadata_reads_the_same(name):
             assert facts(got.input_tensor_meta(position)) == facts(want.input_tensor_meta(position))
 
 
+@pytest.mark.slow
 def test_the_wheels_own_tests_pass_under_install(tmp_path):
     root = Path(importlib.util.find_spec("executorch").submodule_search_locations[0])
     patterns = [

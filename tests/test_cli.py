@@ -50,6 +50,7 @@ def test_inspect_reads_no_weights(tmp_path):
         """,
         path,
         BASE,
+        fresh=True,
     )
 
 
@@ -103,6 +104,7 @@ def test_it_starts_without_torch(tmp_path):
         assert "torch" not in sys.modules
         """,
         *(PROGRAM, BASE, ADAPTER, tmp_path / "out.safetensors"),
+        fresh=True,
     )
 
 

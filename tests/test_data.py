@@ -316,4 +316,5 @@ def test_torch_and_go_wait_until_needed(path):
         """,
         path,
         FORMATS / "embedded_1.4.pte",
+        fresh=True,
     )

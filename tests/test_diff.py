@@ -291,4 +291,5 @@ def test_it_streams_and_needs_no_torch(tmp_path):
         assert int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) < 150 * 1024
         """,
         *(tmp_path / "old.ptd", tmp_path / "new.ptd", FOLDER, program.parent),
+        fresh=True,
     )

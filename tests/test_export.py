@@ -1,16 +1,20 @@
 """What `export` makes: right values, and a program that ExecuTorch trains."""
 
 import json
+import multiprocessing
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 
 import checkpoints
 import pytest
 import torch
 from checkpoints import CONFIGS, batch, gradients, peft_twin, randomize
-from support import ROOT, assert_same, run_isolated
+from executorch.extension.pybindings.portable_lib import _load_for_executorch
+from executorch.extension.training.pybindings._training_lib import get_sgd_optimizer
+from executorch.extension.training.pybindings._training_module import TrainingModule
+from support import ROOT, assert_same, cli
 
 import executorch_go as eg
-from executorch_go import _cli
 
 BATCHES = [([16, 3, 9, 16], "right"), ([7, 12, 2], "left"), ([2], "right"), ([11], "right")]
 
@@ -25,23 +29,22 @@ def assert_follows(model, twin, inputs):
     torch.testing.assert_close(gradients(model), gradients(twin), rtol=1e-3, atol=1e-5)
 
 
+def three_steps(program, data, inputs):
+    # A forked child has none of OpenMP's threads.
+    torch.set_num_threads(1)
+    module, losses = TrainingModule(_load_for_executorch(str(program), str(data))), []
+    for _ in range(3):
+        losses.append(module.forward_backward("forward", list(map(torch.tensor, inputs)))[0].item())
+        get_sgd_optimizer(module.named_parameters(), 0.1).step(module.named_gradients())
+    return losses
+
+
 def trained_by_executorch(run, tmp_path, inputs):
     """In a process of its own, since the runtime aborts on what it cannot do."""
-    assert _cli.main(["convert", str(run), str(tmp_path / "all.ptd")]) == 0
-    torch.save(list(inputs.values()), tmp_path / "inputs.pt")
-    code = """
-        import torch
-        from executorch.extension.pybindings.portable_lib import _load_for_executorch
-        from executorch.extension.training.pybindings._training_lib import get_sgd_optimizer
-        from executorch.extension.training.pybindings._training_module import TrainingModule
-
-        program, folder = sys.argv[1:]
-        module = TrainingModule(_load_for_executorch(program, f"{folder}/all.ptd"))
-        for _ in range(3):
-            print(module.forward_backward("forward", torch.load(f"{folder}/inputs.pt"))[0].item())
-            get_sgd_optimizer(module.named_parameters(), 0.1).step(module.named_gradients())
-    """
-    return [float(line) for line in run_isolated(code, run / "train.pte", tmp_path).split()]
+    assert cli("convert", run, tmp_path / "all.ptd") == 0
+    rows = [each.tolist() for each in inputs.values()]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(three_steps, run / "train.pte", tmp_path / "all.ptd", rows).result()
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -22,6 +22,7 @@ def checkout(tmp_path):
     return shutil.copytree(ROOT, tmp_path / "checkout", ignore=ignored)
 
 
+@pytest.mark.slow
 def test_the_wheel(checkout, tmp_path):
     subprocess.run([sys.executable, "-m", "build", checkout, "--outdir", tmp_path], check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*-cp3*-*.whl")

@@ -2,9 +2,11 @@
 
 import subprocess
 
+import pytest
 from support import FORMATS, run_isolated
 
 
+@pytest.mark.slow
 def test_thousands_of_interrupts(tmp_path):
     run_isolated("import interrupt; interrupt.main(sys.argv[1], 500)", tmp_path)
 
@@ -62,7 +64,8 @@ def test_loading_changes_nothing_process_wide():
         load(*support.files("phi3_lora_split"))
         sys.setprofile(None)
         assert settings() == before and collector_on == {True}
-        """
+        """,
+        fresh=True,
     )
 
 
@@ -94,6 +97,7 @@ def test_a_low_memory_limit_is_an_error():
                 assert os.waitpid(child, 0)[1] == 0, (field, spare_mib)
         """,
         FORMATS / "embedded_1.4.pte",
+        fresh=True,
     )
     assert set(output.split()) == {"ran", "RLIMIT_AS", "RLIMIT_DATA"}
 
@@ -116,4 +120,5 @@ def test_a_preloaded_openmp_runtime_is_found_since_torch_uses_it(tmp_path, monke
         assert native.openmp() == ctypes.cast(preloaded.GOMP_parallel, ctypes.c_void_p).value
         """,
         library,
+        fresh=True,
     )

@@ -256,6 +256,7 @@ def test_it_streams_without_torch(tmp_path):
         """,
         *product_files(tmp_path, R(1, 4096), weight),
         tmp_path / "packed.ptd",
+        fresh=True,
     )
     growth, imported_torch = json.loads(output)
     assert growth < weight.nbytes / 5 and not imported_torch

@@ -7,7 +7,7 @@ import pytest
 import torch
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from make_programs import Fn, R, T, infer
-from support import check_export
+from support import replay
 
 import executorch_go as eg
 
@@ -88,21 +88,31 @@ def random_program(seed, **config):
     return infer(model, *runs, run_reinplace_pass=seed % 2 == 1, **options, **config)
 
 
+@pytest.fixture
+def check(kept_export):
+    def run(seed, remove_view_copy=True):
+        name = f"random-{seed}-{remove_view_copy}"
+        folder = kept_export(name, lambda: random_program(seed, remove_view_copy=remove_view_copy))
+        replay(eg._load_for_executorch(folder / "model.pte"), torch.load(folder / "calls.pt"))
+
+    return run
+
+
 # Every seed below this is known to run.
 KNOWN_SEEDS = 25
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EXECUTORCH_GO_SEEDS", 12))))
-def test_matches_eager(seed):
+def test_matches_eager(seed, check):
     try:
-        check_export(random_program(seed))
+        check(seed)
     except eg.Error as failure:
         # The exporter's in-place pass can lose the base of a view. The remedy that the error names must then work.
         assert seed >= KNOWN_SEEDS and seed % 2 == 1 and "remove_view_copy=False" in str(failure)
-        check_export(random_program(seed, remove_view_copy=False))
+        check(seed, remove_view_copy=False)
 
 
-def test_a_lost_view_is_refused_and_its_remedy_works():
+def test_a_lost_view_is_refused_and_its_remedy_works(check):
     with pytest.raises(eg.Error, match=r"memory that nothing wrote.*remove_view_copy=False"):
-        check_export(random_program(25))
-    check_export(random_program(25, remove_view_copy=False))
+        check(25)
+    check(25, remove_view_copy=False)

@@ -19,6 +19,7 @@ from executorch_go._native import go
 PHI3 = "phi3_lora_split"
 
 
+@pytest.mark.slow
 def test_damaged_files():
     results, refusals = run_isolated("import mutate; mutate.main(0, 150)", timeout=600).split()[-2:]
     assert int(results) > 500 and int(refusals) > 500
@@ -209,6 +210,7 @@ def test_a_child_may_start_go_if_its_parent_has_not():
     )
 
 
+@pytest.mark.slow
 def test_nothing_leaks():
     run_isolated(
         """

@@ -109,6 +109,7 @@ def test_golden_files_of_the_first_release_keep_their_names(test, stem, tmp_path
     assert golden_names.stem_for(neighbours[0], neighbours, tmp_path) == stem
 
 
+@pytest.mark.slow
 def test_pytest_6(pytester, request):
     site = request.config.cache.mkdir("pytest-6")
     if not (site / "pytest").exists():
