@@ -3,8 +3,10 @@ PYTHON ?= python3
 CACHE ?= $(HOME)/.cache/executorch_go
 VENV := $(CACHE)/venv
 BIN := $(VENV)/bin
-# Idle OpenMP threads would otherwise spin on the core that the other worker needs.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2
+# Idle OpenMP threads would otherwise spin on the core that the other worker needs. Without bytecode, each process
+# that a test starts would compile the package again.
+PYTEST_IN = OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest -n 2 --dist worksteal
+PYTEST := $(call PYTEST_IN,$(VENV))
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
@@ -14,30 +16,36 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-newest test-torch test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench notebook generate schemas reference programs exports dev
+.PHONY: demo test test-slow test-newest test-torch test-torch-newest test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench notebook generate schemas reference programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
 
 test: dev
+	go test ./...
+	$(PYTEST) -m 'not slow'
+
+test-slow: dev
 	go test -race ./...
-	$(PYTEST)
+	$(PYTEST) -m slow
 
 # Its ExecuTorch needs another torch, so it has an environment of its own. One build of the extension serves both.
 NEWEST := $(CACHE)/venv-newest
 test-newest: build/installed
 	test -d $(NEWEST) || $(PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements-newest.txt
-	PYTHONPATH=python $(NEWEST)/bin/python -m pytest -n 2 $(addprefix tests/test_,api_surface.py delegates.py export_shortcuts.py llm_operators.py newer_api.py) \
+	PYTHONPATH=python $(call PYTEST_IN,$(NEWEST)) $(addprefix tests/test_,api_surface.py delegates.py export_shortcuts.py llm_operators.py newer_api.py) \
 		'tests/test_shipping.py::test_each_architecture_follows_peft[llama]'
 
 # The oldest release that pyproject.toml allows, and the newest. `make test-torch-2.9.1` tries any other.
-test-torch: test-torch-2.6.0 test-torch-2.16.0
+test-torch: test-torch-2.6.0 test-torch-newest
+test-torch-newest: test-torch-2.16.0
 
-test-torch-%:
+# The development build serves here too, with the metadata that it left in python/.
+test-torch-%: build/installed
 	test -d $(CACHE)/torch-$* || $(PYTHON) -m venv $(CACHE)/torch-$*
-	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* build pytest pytest-xdist safetensors .
-	OMP_WAIT_POLICY=passive $(CACHE)/torch-$*/bin/python -m pytest -n 2 --without-exporter
+	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* msgspec numpy pytest pytest-xdist safetensors tabulate tqdm
+	PATH=$$PATH:$(BIN) PYTHONPATH=$(CURDIR)/python $(call PYTEST_IN,$(CACHE)/torch-$*) -m 'not slow' --without-exporter
 
 # What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.
 PORTABLE := --without-exporter $(patsubst %,tests/test_%.py,programs training data saving fusion packed_products quantize cli)
@@ -125,7 +133,7 @@ programs: dev
 # A large export is quick to make, and is not stored.
 exports: dev
 	rm -rf tests/data/exports .pytest_cache/d/exports
-	$(PYTEST)
+	$(PYTEST) -m 'not slow'
 	cp -r .pytest_cache/d/exports tests/data
 	find tests/data/exports -size +500k -exec dirname {} + | xargs rm -rf
 
