@@ -247,7 +247,10 @@ sys.path[:0] = {[str(ROOT / "tests"), str(ROOT / "tools")]!r}
 
 def run_forked(argv, timeout):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "torch"])
+    # The first backward pass would import the last two.
+    context.set_forkserver_preload(
+        ["pytest", "torch", "torch.distributed.tensor", "torch.fx.experimental.symbolic_shapes"]
+    )
     with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
         process = context.Process(target=run_as_main, args=(argv, dict(os.environ), stdout.name, stderr.name))
         process.start()
