@@ -340,9 +340,9 @@ func Identify(arg0 int64) (string, error) {
 	})
 }
 
-func OpenShelf(arg0 int64) (string, error) {
+func NewPlannerList(arg0 int64) (string, error) {
 	return answer(func() (any, error) {
-		api{}.OpenShelf(handle(arg0))
+		api{}.NewPlannerList(handle(arg0))
 		return nil, nil
 	})
 }
@@ -353,7 +353,7 @@ func FitMemory(arg0 int64, arg1 string) (string, error) {
 		if err != nil {
 			return nil, err
 		}
-		return api{}.FitMemory(handles.Get[*shelf](arg0), arg1Value), nil
+		return api{}.FitMemory(handles.Get[*plannerList](arg0), arg1Value), nil
 	})
 }
 

@@ -109,8 +109,8 @@ func (api) LoadInto(origin *source, offset int64, address uintptr, size int64) e
 
 type formatMessage struct {
 	// Extension is empty for a format that is none of ours.
-	Extension string `json:"extension"`
-	Words     string `json:"words"`
+	Extension   string `json:"extension"`
+	Description string `json:"description"`
 	// IsLegacy is true of a .ptd from release 0.6, which ExecuTorch now misreads.
 	IsLegacy bool `json:"is_legacy"`
 }
@@ -122,7 +122,7 @@ const rootReach = 1 << 16
 func (api) Identify(origin *source) (formatMessage, error) {
 	file := loader.Whole(origin)
 	kind, _, err := container.Identify(file)
-	format := formatMessage{Extension: kind.Extension(), Words: string(kind)}
+	format := formatMessage{Extension: kind.Extension(), Description: string(kind)}
 	if kind == container.NamedData {
 		err = container.Decode(file, uint64(min(file.Size, rootReach)), func(data []byte) error {
 			format.IsLegacy = verify.RootHasSlot(data, schema.LegacySegmentsSlot)

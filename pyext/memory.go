@@ -13,30 +13,30 @@ import (
 	"executorch_go/internal/system/onednn"
 )
 
-// shelf keeps the memory planners of a program's plans behind one handle.
-type shelf struct {
+// plannerList keeps the memory planners of a program's plans behind one handle.
+type plannerList struct {
 	mutex    sync.Mutex
 	planners []*memory.Planner
 }
 
-func (s *shelf) add(planner *memory.Planner) (number int) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	s.planners = append(s.planners, planner)
-	return len(s.planners) - 1
+func (l *plannerList) add(planner *memory.Planner) (number int) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.planners = append(l.planners, planner)
+	return len(l.planners) - 1
 }
 
-func (s *shelf) get(number int) *memory.Planner {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	return s.planners[number]
+func (l *plannerList) get(number int) *memory.Planner {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.planners[number]
 }
 
-// OpenShelf makes a place for memory planners, which requests for plans then name.
-func (api) OpenShelf(into handle) { into.hold(&shelf{}) }
+// NewPlannerList makes an empty list, to which each request for a plan adds its memory planner.
+func (api) NewPlannerList(into handle) { into.hold(&plannerList{}) }
 
 type memoryMessage struct {
-	// Planner is its number on the shelf.
+	// Planner is its number in the list.
 	Planner int `json:"planner"`
 	// Largest is the plan's own schedule for the largest inputs.
 	Largest     memory.Schedule `json:"largest"`
@@ -55,7 +55,7 @@ type fitRequest struct {
 }
 
 // FitMemory schedules a call within a limit, or as near to it as can be.
-func (api) FitMemory(planners *shelf, request fitRequest) memory.Schedule {
+func (api) FitMemory(planners *plannerList, request fitRequest) memory.Schedule {
 	planner := planners.get(request.Planner)
 	fitted := planner.Fit(request.Shapes, request.Threads, request.Limit)
 	// Memory is then short, and Go would keep what the search has freed for minutes.

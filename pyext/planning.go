@@ -45,8 +45,8 @@ type runnerOptions struct {
 	Plain   bool `json:"plain"`
 	// LargeBytes is the size from which a tensor is worth planning for.
 	LargeBytes int64 `json:"large_bytes"`
-	// Shelf is the handle that keeps the memory planners. It is 0 if none is wanted.
-	Shelf int64 `json:"shelf"`
+	// Planners is the handle of a plannerList, or 0 if no memory planner is wanted.
+	Planners int64 `json:"planners"`
 }
 
 // A tile on the CPU should stay in its last cache. On a GPU it must be large enough to hide the cost of launching.
@@ -101,14 +101,14 @@ func (o runnerOptions) planner(plan *schedule.Plan) *memory.Planner {
 	return memory.New(plan, memory.Options{PooledBytes: o.LargeBytes})
 }
 
-// shelve returns nil if the runner wants no planner.
-func (o runnerOptions) shelve(plan *schedule.Plan) *memoryMessage {
-	if o.Shelf == 0 {
+// addPlanner returns nil if the runner wants no planner.
+func (o runnerOptions) addPlanner(plan *schedule.Plan) *memoryMessage {
+	if o.Planners == 0 {
 		return nil
 	}
 	planner := o.planner(plan)
 	return &memoryMessage{
-		Planner:     handles.Get[*shelf](o.Shelf).add(planner),
+		Planner:     handles.Get[*plannerList](o.Planners).add(planner),
 		Largest:     planner.Fit(nil, o.Threads, math.MaxInt64),
 		HeldBytes:   planner.HeldBytes,
 		WeightBytes: planner.WeightBytes,

@@ -84,7 +84,7 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 		Setup:        describeAll(plan, plan.Setup),
 		Static:       plan.Static,
 		Presumed:     presumedShapes(plan.Graph),
-		Memory:       request.Runner.shelve(plan),
+		Memory:       request.Runner.addPlanner(plan),
 	}
 	for number, slot := range plan.Slots {
 		if slot.IsTemporary() || slot.Value.Origin == ir.Literal {

@@ -62,7 +62,7 @@ def test_verify_checks_the_plan_that_runs(monkeypatch, tmp_path):
     requests = []
 
     def plan(program, data, request, original=go.plan):
-        requests.append(replace(request, runner=replace(request.runner, shelf=0)))
+        requests.append(replace(request, runner=replace(request.runner, planners=0)))
         return original(program, data, request)
 
     monkeypatch.setattr(go, "plan", plan)

@@ -191,7 +191,7 @@ def inspect(path: StrPath) -> Report:
         entries = read_entries(sources)
         report["keys"] = [_key(name, entry) for name, entry in entries.items()]
     else:
-        raise Error(f"cannot inspect {sources[0].name!r}: it is {kind.words}", Code.INVALID_PROGRAM)
+        raise Error(f"cannot inspect {sources[0].name!r}: it is {kind.description}", Code.INVALID_PROGRAM)
     return report
 
 

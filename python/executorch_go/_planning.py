@@ -33,7 +33,7 @@ def options_with(writes: dict[str, tuple[int, ...]], device_type: str = "cpu") -
         unfused=False,
         plain=os.environ.get(PASSES_SWITCH) == "0",
         large_bytes=LARGE_BYTES,
-        shelf=0,
+        planners=0,
     )
 
 

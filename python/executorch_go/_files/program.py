@@ -103,7 +103,7 @@ class Program:
         for source in self.data:
             form = source.identify()
             if form.extension != "ptd" or form.is_legacy:
-                words = "a .ptd from release 0.6" if form.is_legacy else form.words
+                words = "a .ptd from release 0.6" if form.is_legacy else form.description
                 reasons.append(f"{source.name!r} is {words}")
         sources = [entry.range.source for entry in self.entries().values()]
         packed = dict.fromkeys(source.name for source in sources if isinstance(source, PackedSource))

@@ -208,9 +208,9 @@ def identify(origin: Handle) -> messages.Format:
     return reply
 
 
-def open_shelf(into: Handle) -> None:
-    """OpenShelf makes a place for memory planners, which requests for plans then name."""
-    call("pyext_OpenShelf", into.number)
+def new_planner_list(into: Handle) -> None:
+    """NewPlannerList makes an empty list, to which each request for a plan adds its memory planner."""
+    call("pyext_NewPlannerList", into.number)
 
 
 def fit_memory(planners: Handle, request: messages.FitRequest) -> messages.Schedule:

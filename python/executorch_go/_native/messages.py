@@ -458,7 +458,7 @@ class File(Message, frozen=True):
 class Format(Message, frozen=True):
     # Extension is empty for a format that is none of ours.
     extension: str
-    words: str
+    description: str
     # IsLegacy is true of a .ptd from release 0.6, which ExecuTorch now misreads.
     is_legacy: bool
 
@@ -500,8 +500,8 @@ class RunnerOptions(Message, frozen=True):
     plain: bool
     # LargeBytes is the size from which a tensor is worth planning for.
     large_bytes: int
-    # Shelf is the handle that keeps the memory planners. It is 0 if none is wanted.
-    shelf: int
+    # Planners is the handle of a plannerList, or 0 if no memory planner is wanted.
+    planners: int
 
 
 class Member(Message, frozen=True):
@@ -608,7 +608,7 @@ class PresumedShape(Message, frozen=True):
 
 
 class Memory(Message, frozen=True):
-    # Planner is its number on the shelf.
+    # Planner is its number in the list.
     planner: int
     # Largest is the plan's own schedule for the largest inputs.
     largest: Schedule

@@ -65,11 +65,11 @@ class Budget:
     _latest: "ClassVar[weakref.ref[Schedule] | None]" = None
 
     def __init__(
-        self, memory: messages.Memory, shelf: runtime.Handle, blocks: list[Block], where: str, device: torch.device
+        self, memory: messages.Memory, planners: runtime.Handle, blocks: list[Block], where: str, device: torch.device
     ) -> None:
         self._device = device
         self._memory = memory
-        self._shelf = shelf
+        self._planners = planners
         self._where = where
         self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
         self._known: dict[object, Schedule] = {}
@@ -151,7 +151,7 @@ class Budget:
 
     def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int) -> Schedule:
         request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit)
-        fitted = go.fit_memory(self._shelf, request)
+        fitted = go.fit_memory(self._planners, request)
         blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
         return Schedule(blocks, fitted.peak, fitted.pooled, limit, is_slowed=bool(fitted.steps))
 

@@ -19,7 +19,7 @@ from executorch_go._native.runtime import Handle
 
 
 class BoundPlan:
-    def __init__(self, program: Program, plan: messages.Plan, device: torch.device, shelf: Handle) -> None:
+    def __init__(self, program: Program, plan: messages.Plan, device: torch.device, planners: Handle) -> None:
         self.method = program.methods[plan.method]
         self.where = program.where(self.method)
         self.sources = program.sources
@@ -42,7 +42,7 @@ class BoundPlan:
         # A slot table that holds only the literals.
         self.literals: Sequence[Any] = binder.table
         assert plan.memory is not None
-        self.budget = Budget(plan.memory, shelf, self.blocks, self.where, device)
+        self.budget = Budget(plan.memory, planners, self.blocks, self.where, device)
 
     def suits(self, inputs: Sequence[Any]) -> bool:
         """Whether checked inputs are as the plan presumes. A negative size stands for one length that is not 0."""
@@ -61,7 +61,7 @@ class Plans:
     def __init__(self, program: Program, unfused: bool) -> None:
         self._program = program
         self._unfused = unfused
-        self._shelf: Handle | None = None
+        self._planners: Handle | None = None
         self._model: messages.Model | None = None
         self._bound: dict[tuple[str, messages.Variant, torch.device], BoundPlan] = {}
 
@@ -72,12 +72,12 @@ class Plans:
         return Plans, (self._program, self._unfused)
 
     def _options(self, methods: Sequence[messages.Method], device: torch.device) -> messages.RunnerOptions:
-        if self._shelf is None:
-            shelf = Handle()
-            go.open_shelf(shelf)
-            self._shelf = shelf
+        if self._planners is None:
+            planners = Handle()
+            go.new_planner_list(planners)
+            self._planners = planners
         options = _planning.options_for(methods, device.type)
-        return msgspec.structs.replace(options, unfused=self._unfused, shelf=self._shelf.number)
+        return msgspec.structs.replace(options, unfused=self._unfused, planners=self._planners.number)
 
     def as_model(self, device: torch.device) -> messages.Model:
         """Plans all methods as those of one model, which share their weights. It must come before any `get`."""
@@ -94,8 +94,8 @@ class Plans:
         return self._model
 
     def _bind(self, plan: messages.Plan, device: torch.device) -> None:
-        assert self._shelf is not None
-        self._bound[plan.method, plan.variant, device] = BoundPlan(self._program, plan, device, self._shelf)
+        assert self._planners is not None
+        self._bound[plan.method, plan.variant, device] = BoundPlan(self._program, plan, device, self._planners)
 
     def get(self, method: messages.Method, variant: messages.Variant, device: torch.device) -> BoundPlan:
         key = (method.name, variant, device)
