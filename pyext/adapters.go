@@ -71,7 +71,7 @@ func (api) AdapterMetadata(data *datamap.Map) map[string]string {
 
 // SupersededFiles lists what a Trainer's checkpoint must lose when it becomes a PEFT folder.
 func (api) SupersededFiles(folder []byte) []string {
-	return append([]string{}, weights.SupersededIn(string(folder))...)
+	return weights.SupersededIn(string(folder))
 }
 
 type peftFolder struct {

@@ -6,6 +6,7 @@
 //   - Objects stay behind handles, because gopy's wrapper classes enter Go from their finalizers, which hangs in a
 //     forked child. A parameter that is a pointer or an interface receives the object behind a handle.
 //   - A struct becomes a class of the same name, capitalized and without any "Message". An embedded one is its base.
+//   - A slice is a list, or a tuple if it has omitempty. A nil slice or map arrives empty.
 //   - A field has a default if it has omitempty, and may be None if it is a pointer. A py tag overrides its type.
 //   - A reply may be None if it is named orNil.
 //   - A type with constants becomes a Literal or an IntEnum. An interface is left as raw JSON.
@@ -75,7 +76,7 @@ func answer[Reply any](work func() (Reply, error)) (string, error) {
 		if err != nil {
 			return nil, err
 		}
-		return json.Marshal(reply)
+		return marshal(reply)
 	})
 	if err != nil {
 		return "", fmt.Errorf("%d|%s", int(fault.CodeOf(err)), strings.ToValidUTF8(err.Error(), "\uFFFD"))

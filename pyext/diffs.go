@@ -65,8 +65,7 @@ func itemsOf(messages []itemMessage) (items []datamap.Item, err error) {
 
 // SettingsAt reads those of an export, a PEFT adapter or a checkpoint.
 func (api) SettingsAt(path []byte) ([]outline.Fact, error) {
-	facts, err := diff.SettingsAt(string(path))
-	return append([]outline.Fact{}, facts...), err
+	return diff.SettingsAt(string(path))
 }
 
 // NewRecording makes a job that puts a subject's record into a store's metadata.

@@ -18,7 +18,7 @@ type memberMessage struct {
 	Trainable bool          `json:"trainable"`
 	Aliases   []string      `json:"aliases,omitempty"`
 	Keys      []weights.Key `json:"keys"`
-	Start     *rangeMessage `json:"start"`
+	Start     *rangeMessage `json:"start,omitempty"`
 }
 
 func describeMember(member *weights.Member) memberMessage {

@@ -33,7 +33,7 @@ type planMessage struct {
 	Static    bool              `json:"static"`
 	// Presumed is empty if the plan suits any call.
 	Presumed []presumedShape `json:"presumed,omitempty"`
-	Memory   *memoryMessage  `json:"memory"`
+	Memory   *memoryMessage  `json:"memory,omitempty"`
 }
 
 // presumedShape has the sizes that an input must have. Each negative one is the same length wherever it appears, and not 0.
@@ -52,7 +52,7 @@ type constantMessage struct {
 	Name   string        `json:"name"`
 	Layout tensor.Layout `json:"layout"`
 	// Start is absent for an empty tensor, and for state that starts as zeros.
-	Start *rangeMessage `json:"start"`
+	Start *rangeMessage `json:"start,omitempty"`
 }
 
 // variableMessage is filled anew for each call: with a parameter, a buffer, or one of those in place of a constant.

@@ -59,9 +59,9 @@ type Signature struct {
 	// Positional has the inputs that come before the named ones, if there are such.
 	Positional []*Tree `json:"positional,omitempty"`
 	// Keywords is a Dict of the other inputs. It is nil if there are none.
-	Keywords *Tree `json:"keywords"`
+	Keywords *Tree `json:"keywords,omitempty"`
 	// Results nests the last of the user's outputs, which follow any mutated inputs. It is nil if it has no names.
-	Results *Tree `json:"results"`
+	Results *Tree `json:"results,omitempty"`
 }
 
 // SignatureOf leaves out what does not fit the method.

@@ -509,8 +509,8 @@ class Member(Message, frozen=True):
     layout: TensorLayout
     trainable: bool
     keys: list[str]
-    start: Range | None
     aliases: tuple[str, ...] = ()
+    start: Range | None = None
 
 
 class TrainingMode(Message, frozen=True):
@@ -590,7 +590,7 @@ class Constant(Message, frozen=True):
     name: str
     layout: TensorLayout
     # Start is absent for an empty tensor, and for state that starts as zeros.
-    start: Range | None
+    start: Range | None = None
 
 
 class Variable(Constant, frozen=True, kw_only=True):
@@ -623,11 +623,11 @@ class Plan(Steps, frozen=True, kw_only=True):
     variant: Variant
     setup: list[Step]
     static: bool
-    memory: Memory | None
     constants: tuple[Constant, ...] = ()
     variables: tuple[Variable, ...] = ()
     # Presumed is empty if the plan suits any call.
     presumed: tuple[PresumedShape, ...] = ()
+    memory: Memory | None = None
 
 
 class Model(Message, frozen=True):
@@ -718,12 +718,12 @@ class Tree(Message, frozen=True):
 
 class Signature(Message, frozen=True):
     """Signature is the names that a method has."""
-    # Keywords is a Dict of the other inputs. It is nil if there are none.
-    keywords: Tree | None
-    # Results nests the last of the user's outputs, which follow any mutated inputs. It is nil if it has no names.
-    results: Tree | None
     # Positional has the inputs that come before the named ones, if there are such.
     positional: tuple[Tree, ...] = ()
+    # Keywords is a Dict of the other inputs. It is nil if there are none.
+    keywords: Tree | None = None
+    # Results nests the last of the user's outputs, which follow any mutated inputs. It is nil if it has no names.
+    results: Tree | None = None
 
 
 class Blob(Message, frozen=True):
