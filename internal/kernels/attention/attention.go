@@ -33,7 +33,7 @@ type Kernel struct {
 	Scale kernels.Number `json:"scale"`
 	Cap   kernels.Number `json:"cap"`
 	// Masks are applied to the scores in order.
-	Masks []Mask `json:"masks"`
+	Masks []Mask `json:"masks,omitempty"`
 
 	// These ask for gradients, which are then the results in this order.
 	Queries bool `json:"queries"`

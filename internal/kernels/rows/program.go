@@ -19,7 +19,7 @@ type Program struct {
 	Tensors []Tensor `json:"tensors"`
 	// Registers has the width of each.
 	Registers []int            `json:"registers"`
-	Numbers   []kernels.Number `json:"numbers"`
+	Numbers   []kernels.Number `json:"numbers,omitempty"`
 	Steps     []Step           `json:"steps"`
 }
 
