@@ -231,13 +231,27 @@ func ReadExport(arg0 string) (string, error) {
 	})
 }
 
-func CompareBase(arg0 string) (string, error) {
+func FindBase(arg0 string, arg1 bool) (string, error) {
 	return answer(func() (any, error) {
-		arg0Value, err := decode[compareRequest](arg0)
+		arg0Value, err := decode[[]byte](arg0)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.CompareBase(arg0Value)
+		return api{}.FindBase(arg0Value, arg1)
+	})
+}
+
+func CompareBase(arg0 string, arg1 string) (string, error) {
+	return answer(func() (any, error) {
+		arg0Value, err := decode[[]byte](arg0)
+		if err != nil {
+			return nil, err
+		}
+		arg1Value, err := decode[[][]byte](arg1)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.CompareBase(arg0Value, arg1Value)
 	})
 }
 

@@ -2,6 +2,7 @@ package pyext
 
 import (
 	"cmp"
+
 	"executorch_go/internal/format/checkpoint"
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/weights"
@@ -18,8 +19,6 @@ func (api) CheckpointFiles(path []byte) ([][]byte, error) {
 
 type exportMessage struct {
 	Settings export.Settings `json:"settings"`
-	// Base is absent if the checkpoint is in none of the places that the record gives.
-	Base []byte `json:"base,omitempty"`
 	// PackedBase is absent unless the base is quantized. If that file is gone, it says where it was.
 	PackedBase []byte `json:"packed_base,omitempty"`
 }
@@ -41,9 +40,6 @@ func (api) ReadExport(folder []byte) (orNil *exportMessage, _ error) {
 	}
 	message := &exportMessage{Settings: record.Settings}
 	message.Settings.Base.Name = cmp.Or(record.Base.HubName, record.Base.Path)
-	if base, found := record.FindBase(string(folder)); found {
-		message.Base = []byte(base)
-	}
 	if record.PackedBase != nil {
 		path, _ := record.PackedBase.Find(string(folder))
 		message.PackedBase = []byte(path)
@@ -51,18 +47,25 @@ func (api) ReadExport(folder []byte) (orNil *exportMessage, _ error) {
 	return message, nil
 }
 
-type compareRequest struct {
-	Folder []byte   `json:"folder"`
-	Data   [][]byte `json:"data"`
+// FindBase compares the base that an export's record names, or with unpacked its checkpoint, if that is at hand.
+func (api) FindBase(folder []byte, unpacked bool) (orNil *export.Comparison, _ error) {
+	record, err := export.Read(string(folder))
+	if err != nil {
+		return nil, err
+	}
+	if record.PackedBase != nil && !unpacked {
+		return record.FindPackedBase(string(folder))
+	}
+	return record.FindBase(string(folder)), nil
 }
 
 // CompareBase says how some files differ from the base that an export was made with.
-func (api) CompareBase(request compareRequest) (export.Comparison, error) {
-	record, err := export.Read(string(request.Folder))
+func (api) CompareBase(folder []byte, data [][]byte) (*export.Comparison, error) {
+	record, err := export.Read(string(folder))
 	if err != nil {
-		return export.Comparison{}, err
+		return nil, err
 	}
-	return record.Compare(generic.Map(request.Data, func(path []byte) string { return string(path) })), nil
+	return record.Compare(generic.Map(data, func(path []byte) string { return string(path) })), nil
 }
 
 // RequireReplaceable fails if exporting to a folder would lose something.

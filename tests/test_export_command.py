@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import checkpoints
 import huggingface_hub
@@ -15,7 +16,7 @@ import torch
 import transformers as hf
 from checkpoints import BOUNDS, SIZES, TOKENS, batch
 from safetensors.torch import load_file, save_file
-from support import FORMATS, contents, edit_json, run_isolated
+from support import FORMATS, contents, edit_json, linux_only, run_isolated
 
 import executorch_go as eg
 from executorch_go._cli import main
@@ -325,6 +326,25 @@ def test_a_copy_prefers_its_own_base_to_a_changed_one(tmp_path):
     shutil.copytree(tmp_path / "project", tmp_path / "backup")
     checkpoints.write("llama", tmp_path / "project/base", seed=1)
     assert loss_of(eg.load(tmp_path / "backup/run")) == expected
+
+
+@linux_only
+def test_a_copied_base_is_read_once(run, tmp_path):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    def read_by(*data):
+        before = bytes_read()
+        eg.DataMap(data)
+        return bytes_read() - before
+
+    copy = shutil.copytree(tmp_path / "base", tmp_path / "copy/base")
+    once = pytest.approx(sum(weight.nbytes for weight in eg.load_ptd(copy).values()), rel=0.25)
+    untouched = read_by(run)
+    assert read_by(run, copy) - untouched == once
+    # Both of the places that the record gives then hold a copy.
+    shutil.copytree(copy, tmp_path / "base", dirs_exist_ok=True)
+    assert read_by(shutil.copytree(run, tmp_path / "copy/run")) - untouched == once
 
 
 def test_a_wrong_base(run, tmp_path):

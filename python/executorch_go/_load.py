@@ -78,7 +78,7 @@ def _open_export(export: ExportFolder, given: Sequence[object]) -> tuple[Program
         program = open_program(export.program, [*export.own_data, *base.data])
         program.check_data(program.methods.values())
     except Error as failure:
-        is_no_base = given and not export.compare(given).found
+        is_no_base = given and not base.has_keys
         advice = "\nIts data must be that checkpoint. Trained weights go to load_adapter" if is_no_base else ""
         origin = f"{export.path!r} was exported from {export.settings.base.name!r}"
         raise Error(f"{origin}, and {failure}{advice}", failure.code) from None

@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"executorch_go/fault"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/paths"
 )
 
@@ -19,6 +21,17 @@ func (p *PackedBase) Find(folder string) (path string, found bool) {
 		return near, true
 	}
 	return p.Path, paths.Exists(p.Path)
+}
+
+// FindPackedBase is FindBase for a record that has one.
+func (r *Record) FindPackedBase(folder string) (*Comparison, error) {
+	path, found := r.PackedBase.Find(folder)
+	if !found {
+		return nil, fault.AccessFailed.Errorf("the export %s was quantized, and its packed base is no longer at %s. "+
+			"Quantize it again, or remove packed_base from %s to use the checkpoint",
+			system.Quote(folder), system.Quote(path), system.Quote(paths.In(folder, RecordFile)))
+	}
+	return r.compareAt(path), nil
 }
 
 // WithPackedBase is the text of the record once it names such a file. Both paths must be absolute and free of links.
@@ -37,7 +50,7 @@ func (r *Record) keepPackedBase(folder string) {
 	if err != nil || earlier.PackedBase == nil {
 		return
 	}
-	if path, found := earlier.PackedBase.Find(folder); found && r.isBase(path) {
+	if path, found := earlier.PackedBase.Find(folder); found && r.compareAt(path).isSame() {
 		r.Version, r.PackedBase = packedVersion, earlier.PackedBase
 	}
 }

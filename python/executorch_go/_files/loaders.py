@@ -207,8 +207,8 @@ def _without_exports(items: list[object]) -> list[object]:
         export = export_at(item)
         if export:
             before, after = items[:position], _without_exports(items[position + 1 :])
-            if export.compare(before + after).found:
-                return export.data_over(before + after)
+            if (before or after) and export.base_or(before + after).has_keys:
+                return [*export.own_data, *before, *after]
             return [*before, *export.data_over([]), *after]
     return items
 

@@ -140,9 +140,15 @@ def read_export(folder: bytes) -> messages.Export | None:
     return reply
 
 
-def compare_base(request: messages.CompareRequest) -> messages.BaseComparison:
+def find_base(folder: bytes, unpacked: bool) -> messages.BaseComparison | None:
+    """FindBase compares the base that an export's record names, or with unpacked its checkpoint, if that is at hand."""
+    reply: messages.BaseComparison | None = decode(call("pyext_FindBase", encode(folder), unpacked), type=messages.BaseComparison | None)
+    return reply
+
+
+def compare_base(folder: bytes, data: list[bytes]) -> messages.BaseComparison:
     """CompareBase says how some files differ from the base that an export was made with."""
-    reply: messages.BaseComparison = decode(call("pyext_CompareBase", encode(request)), type=messages.BaseComparison)
+    reply: messages.BaseComparison = decode(call("pyext_CompareBase", encode(folder), encode(data)), type=messages.BaseComparison)
     return reply
 
 

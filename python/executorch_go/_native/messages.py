@@ -14,16 +14,17 @@ from executorch_go._native.runtime import Message as Message
 
 
 class BaseComparison(Message, frozen=True):
-    """Comparison says how some data differs from the base that an export was made with."""
-    # Found counts the keys of the base that the data has, and Keys lists those of them with other values.
-    found: int
+    """Comparison says how some data differs from the base that an export was made with. Making one may read all of the data."""
+    # HasKeys means any of those of the base.
+    has_keys: bool
+    # Changes names the weights and the fields of config.json that have other values. It is empty if none has.
+    changes: str
     # Checksum stands for all weights as they are now. It is empty if the data lacks some, or the record has none.
     checksum: str
+    # Path is the data, if that was looked for and not given.
+    path: bytes | None = None
     # Folder is the checkpoint that the data is or lies in. It is empty if there is none.
     folder: bytes | None = None
-    keys: tuple[str, ...] = ()
-    # Fields are those of config.json that differ.
-    fields: tuple[str, ...] = ()
 
 
 class Timing(Message, frozen=True):
@@ -414,15 +415,8 @@ class PublishDraftRequest(Message, frozen=True):
 
 class Export(Message, frozen=True):
     settings: ExportSettings
-    # Base is absent if the checkpoint is in none of the places that the record gives.
-    base: bytes | None = None
     # PackedBase is absent unless the base is quantized. If that file is gone, it says where it was.
     packed_base: bytes | None = None
-
-
-class CompareRequest(Message, frozen=True):
-    folder: bytes
-    data: list[bytes]
 
 
 class PublishRequest(Message, frozen=True):
