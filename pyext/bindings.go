@@ -427,29 +427,25 @@ func OpenPacked(arg0 int64, arg1 string) (string, error) {
 	})
 }
 
-func PlanQuantizing(arg0 int64, arg1 int64, arg2 int64, arg3 int64, arg4 string) (string, error) {
+func NewQuantizing(arg0 int64, arg1 int64, arg2 int64, arg3 string, arg4 string, arg5 string, arg6 string) (string, error) {
 	return answer(func() (any, error) {
-		arg4Value, err := decode[quantize.Options](arg4)
+		arg3Value, err := decode[quantize.Options](arg3)
 		if err != nil {
 			return nil, err
 		}
-		return nil, api{}.PlanQuantizing(handle(arg0), handle(arg1), handles.Get[*program.Program](arg2), handles.Get[*datamap.Map](arg3), arg4Value)
-	})
-}
-
-func ReportQuantizing(arg0 int64) (string, error) {
-	return answer(func() (any, error) {
-		return api{}.ReportQuantizing(handles.Get[*quantize.Job](arg0)), nil
-	})
-}
-
-func RecordWithPackedBase(arg0 string) (string, error) {
-	return answer(func() (any, error) {
-		arg0Value, err := decode[packedBaseRequest](arg0)
+		arg4Value, err := decode[[]byte](arg4)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.RecordWithPackedBase(arg0Value)
+		arg5Value, err := decode[[]byte](arg5)
+		if err != nil {
+			return nil, err
+		}
+		arg6Value, err := decode[[]byte](arg6)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.NewQuantizing(handle(arg0), handles.Get[*program.Program](arg1), handles.Get[*datamap.Map](arg2), arg3Value, arg4Value, arg5Value, arg6Value)
 	})
 }
 
@@ -515,13 +511,22 @@ func StoreAdd(arg0 int64, arg1 string) (string, error) {
 	})
 }
 
-func NewSave(arg0 int64, arg1 int64, arg2 string) (string, error) {
+func NewSave(arg0 int64, arg1 int64, arg2 string, arg3 string, arg4 string) (string, error) {
 	return answer(func() (any, error) {
-		arg2Value, err := decode[saveRequest](arg2)
+		arg2Value, err := decode[[]byte](arg2)
 		if err != nil {
 			return nil, err
 		}
-		return nil, api{}.NewSave(handle(arg0), handles.Get[*datamap.Store](arg1), arg2Value)
+		arg3Value, err := decode[string](arg3)
+		if err != nil {
+			return nil, err
+		}
+		arg4Value, err := decode[map[string]string](arg4)
+		if err != nil {
+			return nil, err
+		}
+		api{}.NewSave(handle(arg0), handles.Get[*datamap.Store](arg1), arg2Value, arg3Value, arg4Value)
+		return nil, nil
 	})
 }
 

@@ -1,6 +1,8 @@
 package pyext
 
 import (
+	"context"
+
 	"executorch_go/datamap"
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/model/export"
@@ -42,30 +44,19 @@ func (api) OpenPacked(into handle, blob rangeMessage) (*packedMessage, error) {
 	}, nil
 }
 
-// PlanQuantizing makes a job, and the store that is to be saved for it.
-func (api) PlanQuantizing(into, intoStore handle, p *program.Program, data *datamap.Map, options quantize.Options) error {
+// NewQuantizing makes a job that writes a .ptd and gives a quantize.Report. It returns the bytes to write.
+// If folder is not empty, that export then uses the result, at realPath. Ctrl-C cannot come between the two.
+func (api) NewQuantizing(into handle, p *program.Program, data *datamap.Map, options quantize.Options, path, folder, realPath []byte) (int64, error) {
 	job, err := quantize.Plan(p, data, options)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	into.hold(job)
-	intoStore.hold(job.Store)
-	return nil
-}
-
-// ReportQuantizing gives a job's sizes and, once its store is saved, its errors.
-func (api) ReportQuantizing(job *quantize.Job) quantize.Report { return job.Report() }
-
-type packedBaseRequest struct {
-	Folder []byte `json:"folder"`
-	Path   []byte `json:"path"`
-}
-
-// RecordWithPackedBase gives the text that an export's record is to have.
-func (api) RecordWithPackedBase(request packedBaseRequest) (string, error) {
-	record, err := export.Read(string(request.Folder))
-	if err != nil {
-		return "", err
-	}
-	return record.WithPackedBase(string(request.Folder), string(request.Path))
+	holdJob(into, func(ctx context.Context, advance func(int64)) (quantize.Report, error) {
+		err := job.Save(ctx, string(path), func(written int) { advance(int64(written)) })
+		if err == nil && len(folder) > 0 {
+			err = export.NamePackedBase(string(folder), string(realPath))
+		}
+		return job.Report, err
+	})
+	return job.Report.BytesAfter, nil
 }

@@ -72,45 +72,23 @@ func stridedAt(address uintptr, layout tensor.Layout, strides []int64) tensor.St
 	return tensor.Strided{Layout: layout, Memory: memory, Origin: below, ByteStrides: strides}
 }
 
-type saveRequest struct {
-	Path []byte `json:"path"`
-	// Format is "ptd", "safetensors" or "folder".
-	Format   string            `json:"format"`
-	Metadata map[string]string `json:"metadata,omitempty"`
-	// Companion is written once the data is in place, when Ctrl-C can no longer part the two.
-	Companion *textFile `json:"companion"`
-}
-
-type textFile struct {
-	Path []byte `json:"path"`
-	Text string `json:"text"`
-}
-
-func (r saveRequest) run(ctx context.Context, store *datamap.Store, progress datamap.Progress) (paths []string, err error) {
-	switch path := string(r.Path); r.Format {
-	case "folder":
-		paths, err = store.SaveFolder(ctx, path, progress)
-	case "safetensors":
-		err = store.SaveSafetensors(ctx, path, progress)
-	default:
-		err = store.SavePTD(ctx, path, progress)
-	}
-	if err == nil && r.Companion != nil {
-		err = writeFile(string(r.Companion.Path), []byte(r.Companion.Text))
-	}
-	return paths, err
-}
-
-// NewSave makes a job. Its result has the names of what a save to a folder wrote.
-func (api) NewSave(into handle, store *datamap.Store, request saveRequest) error {
-	for name, text := range request.Metadata {
+// NewSave makes a job. The format is "ptd", "safetensors" or "folder", for which its result has the files' names.
+func (api) NewSave(into handle, store *datamap.Store, path []byte, format string, metadata map[string]string) {
+	for name, text := range metadata {
 		store.SetMetadata(name, text)
 	}
 	holdJob(into, func(ctx context.Context, advance func(int64)) ([]string, error) {
-		paths, err := request.run(ctx, store, func(written int) { advance(int64(written)) })
-		return generic.Map(paths, filepath.Base), err
+		progress := func(written int) { advance(int64(written)) }
+		switch format {
+		case "folder":
+			paths, err := store.SaveFolder(ctx, string(path), progress)
+			return generic.Map(paths, filepath.Base), err
+		case "safetensors":
+			return []string{}, store.SaveSafetensors(ctx, string(path), progress)
+		default:
+			return []string{}, store.SavePTD(ctx, string(path), progress)
+		}
 	})
-	return nil
 }
 
 func writeFile(path string, data []byte) error {

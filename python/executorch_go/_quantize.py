@@ -5,13 +5,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import store
 from executorch_go._files.exports import ExportFolder, export_at
 from executorch_go._files.loaders import DataPaths, items_of, sources_of, whole_number
 from executorch_go._files.program import Program, open_program
 from executorch_go._files.source import FileSource, StrPath, expanded, wire_path
-from executorch_go._native import go, messages
+from executorch_go._native import go, jobs, messages
 from executorch_go._native.runtime import Handle
 from executorch_go._text import byte_count
 
@@ -104,23 +106,13 @@ def quantize(
         raise Error("give --output (output=); only an export's folder has a place for the result")
     path = Path(expanded(program), f"base.int{options.bits}.ptd") if output is None else Path(expanded(output))
     _require_replaceable(path, opened, export, is_allowed=force)
+    folder = _writable_folder(export) if export else b""
 
-    job, to_save = Handle(opened), Handle(opened)
-    go.plan_quantizing(job, to_save, opened.handle, opened.data_map(), options)
-    planned = go.report_quantizing(job)
-    request = messages.SaveRequest(wire_path(path), "ptd", _new_record(export, path) if export else None)
-    with store.progress_bar(planned.packed.after + planned.copied.after, shown=progress) as advance:
-        store.run_save(to_save, request, advance)
-    report = go.report_quantizing(job)
-    return Quantized(
-        path=path,
-        packed_keys=report.packed.keys,
-        copied_keys=report.copied.keys,
-        bytes_before=report.packed.before + report.copied.before,
-        bytes_after=report.packed.after + report.copied.after,
-        worst_key=report.worst_key,
-        worst_error=report.worst_error,
-    )
+    job, real_path = Handle(opened), os.fsencode(os.path.realpath(path))
+    total = go.new_quantizing(job, opened.handle, opened.data_map(), options, wire_path(path), folder, real_path)
+    with store.progress_bar(total, shown=progress) as advance:
+        report = msgspec.json.decode(jobs.finish(job, advance), type=messages.QuantizeReport)
+    return Quantized(path, **msgspec.structs.asdict(report))
 
 
 def _open_export(export: ExportFolder, given: Sequence[object]) -> Program:
@@ -131,14 +123,14 @@ def _open_export(export: ExportFolder, given: Sequence[object]) -> Program:
     return Program(source, base)
 
 
-def _new_record(export: ExportFolder, path: Path) -> messages.TextFile:
+def _writable_folder(export: ExportFolder) -> bytes:
     if not os.access(export.path, os.W_OK):
         raise Error(
             f"{export.path!r} is read-only, so its loads would not use the result. Quantize a copy of it, or "
             f"{export.program!r} with the checkpoint as its data, and give that result to each load",
             Code.ACCESS_FAILED,
         )
-    return export.record_naming(path)
+    return os.fsencode(os.path.realpath(export.path))
 
 
 def _options(bits: int, group_size: int | None, algorithm: str, keep: str | Sequence[str]) -> messages.QuantizeOptions:

@@ -2,10 +2,10 @@ package export
 
 import (
 	"path/filepath"
-	"strings"
 
 	"executorch_go/fault"
 	"executorch_go/internal/system"
+	"executorch_go/internal/system/atomicfile"
 	"executorch_go/internal/system/paths"
 )
 
@@ -34,13 +34,15 @@ func (r *Record) FindPackedBase(folder string) (*Comparison, error) {
 	return r.compareAt(path), nil
 }
 
-// WithPackedBase is the text of the record once it names such a file. Both paths must be absolute and free of links.
-func (r Record) WithPackedBase(folder, path string) (string, error) {
-	r.Version = packedVersion
-	r.PackedBase = &PackedBase{Path: path, RelativePath: relativePath(folder, path)}
-	var text strings.Builder
-	err := r.write(&text)
-	return text.String(), err
+// NamePackedBase rewrites the record in a folder to name such a file. Both paths must be absolute and free of links.
+func NamePackedBase(folder, path string) error {
+	record, err := Read(folder)
+	if err != nil {
+		return err
+	}
+	record.Version = packedVersion
+	record.PackedBase = &PackedBase{Path: path, RelativePath: relativePath(folder, path)}
+	return atomicfile.Write(paths.In(folder, RecordFile), record.write)
 }
 
 // keepPackedBase takes over that of an earlier export of the same weights. Otherwise exporting again, as for another

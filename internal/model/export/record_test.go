@@ -26,7 +26,9 @@ func FuzzRecord(f *testing.F) {
 			t.Errorf("a configuration differs from itself in %q", changed)
 		}
 		// Quantizing writes a record again.
-		again, err := parse([]byte(fixtures.Must(record.WithPackedBase("/run", "/run/base.ptd"))))
+		var written bytes.Buffer
+		_ = record.write(&written)
+		again, err := parse(written.Bytes())
 		if err != nil || !reflect.DeepEqual(again.Settings, record.Settings) || !reflect.DeepEqual(again.Samples, record.Samples) {
 			t.Errorf("it was written as %+v: %v", again, err)
 		}

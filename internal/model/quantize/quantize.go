@@ -2,6 +2,8 @@
 package quantize
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	"executorch_go/datamap"
@@ -45,18 +47,23 @@ func (o Options) encodingOf(layout tensor.Layout) packed.Encoding {
 	return encoding
 }
 
-// Job is a store whose items are packed while it is saved.
+// Job packs weights while it saves them.
 type Job struct {
-	*datamap.Store
-	weights       []*weight
-	packed, other Sizes
+	store   *datamap.Store
+	weights []*weight
+	// Report has the errors only once the job is saved.
+	Report Report
 }
 
-// Sizes counts some keys, and their bytes before and after.
-type Sizes struct {
-	Keys   int   `json:"keys"`
-	Before int64 `json:"before"`
-	After  int64 `json:"after"`
+// Report says what a job does.
+type Report struct {
+	PackedKeys  int   `json:"packed_keys"`
+	CopiedKeys  int   `json:"copied_keys"`
+	BytesBefore int64 `json:"bytes_before"`
+	BytesAfter  int64 `json:"bytes_after"`
+	// WorstError is the largest, over the packed weights, of the norm of the change over that of the weight.
+	WorstError float64 `json:"worst_error"`
+	WorstKey   string  `json:"worst_key"`
 }
 
 // Plan takes every key of some data, which need not be all that the program reads.
@@ -66,7 +73,7 @@ func Plan(p *program.Program, data *datamap.Map, options Options) (*Job, error) 
 		return nil, err
 	}
 	job := &Job{}
-	if job.Store, err = datamap.NewStore(datamap.DefaultAlignment); err != nil {
+	if job.store, err = datamap.NewStore(datamap.DefaultAlignment); err != nil {
 		return nil, err
 	}
 	for _, entry := range data.Entries() {
@@ -79,6 +86,7 @@ func Plan(p *program.Program, data *datamap.Map, options Options) (*Job, error) 
 			"by or looks rows up in, other than those that are kept or packed already. Weights inside a .pte cannot be "+
 			"packed; export it with external_constants", system.Quote(p.File.Source.Name()))
 	}
+	job.Report.PackedKeys, job.Report.CopiedKeys = len(job.weights), len(data.Keys())-len(job.weights)
 	return job, nil
 }
 
@@ -113,7 +121,7 @@ func chosenKeys(p *program.Program, data *datamap.Map, options Options) (map[str
 }
 
 func (j *Job) add(entry datamap.Entry, isChosen bool, options Options) error {
-	item, before, sizes := entry.Item(), entry.Data.Size, &j.other
+	item, before := entry.Item(), entry.Data.Size
 	if already := packed.At(entry.Data); already != nil {
 		item = datamap.Item{Key: packed.KeyPrefix + entry.Key, Data: already.Blob, Size: already.Blob.Size}
 		before = item.Size
@@ -123,31 +131,19 @@ func (j *Job) add(entry datamap.Entry, isChosen bool, options Options) error {
 			return err
 		}
 		j.weights = append(j.weights, w)
-		item, sizes = w.item(), &j.packed
+		item = w.item()
 	}
-	sizes.Keys++
-	sizes.Before += before
-	sizes.After += item.Size
-	return j.Add(item)
+	j.Report.BytesBefore += before
+	j.Report.BytesAfter += item.Size
+	return j.store.Add(item)
 }
 
-// Report says what a job does.
-type Report struct {
-	Packed Sizes `json:"packed"`
-	Copied Sizes `json:"copied"`
-	// WorstError is the largest, over the packed weights, of the norm of the change over that of the weight.
-	// It is known once the job is saved.
-	WorstError float64 `json:"worst_error"`
-	WorstKey   string  `json:"worst_key"`
-}
-
-// Report must not be called during a save.
-func (j *Job) Report() Report {
-	report := Report{Packed: j.packed, Copied: j.other}
-	for position, w := range j.weights {
-		if relative := w.relativeError(); position == 0 || relative > report.WorstError {
-			report.WorstError, report.WorstKey = relative, w.entry.Key
-		}
+// Save writes a .ptd.
+func (j *Job) Save(ctx context.Context, path string, progress datamap.Progress) error {
+	if err := j.store.SavePTD(ctx, path, progress); err != nil {
+		return err
 	}
-	return report
+	worst := slices.MaxFunc(j.weights, func(a, b *weight) int { return cmp.Compare(a.relativeError(), b.relativeError()) })
+	j.Report.WorstError, j.Report.WorstKey = worst.relativeError(), worst.entry.Key
+	return nil
 }

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from executorch_go._caller import stacklevel_of_user
 from executorch_go._errors import Code, Error
 from executorch_go._files import hub
-from executorch_go._files.source import StrPath, expanded, wire_path
+from executorch_go._files.source import expanded, wire_path
 from executorch_go._native import go, messages
 
 
@@ -80,15 +80,6 @@ class ExportFolder:
         paths = [wire_path(item) for item in data if isinstance(item, str | os.PathLike)]
         return go.compare_base(wire_path(self.path), paths)
 
-    def record_naming(self, packed_base: StrPath) -> messages.TextFile:
-        folder, path = (os.fsencode(os.path.realpath(each)) for each in (self.path, packed_base))
-        text = go.record_with_packed_base(messages.PackedBaseRequest(folder, path))
-        return messages.TextFile(os.fsencode(self._record), text)
-
-    @property
-    def _record(self) -> str:
-        return os.path.join(self.path, go.tables().export_files.record)
-
     def _fetch_base(self) -> str:
         base = self.settings.base
         cause = ""
@@ -97,10 +88,11 @@ class ExportFolder:
                 return hub.fetch_checkpoint(base.hub_name, base.revision)
             except Error as failure:
                 cause = f", and {failure}"
+        record = os.path.join(self.path, go.tables().export_files.record)
         raise Error(
             f"the export {self.path!r} keeps its frozen weights in a checkpoint that is no longer at {base.path!r}"
             f"{cause}. Give its folder as the data, as in executorch_go.load({self.path!r}, 'path/to/checkpoint'), "
-            f"or set base.path in {self._record!r}",
+            f"or set base.path in {record!r}",
             Code.ACCESS_FAILED,
         )
 

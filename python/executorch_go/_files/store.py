@@ -156,19 +156,11 @@ class NamedDataStore:
     def _save(
         self, path: StrPath, form: str, progress: jobs.Progress | None = None, metadata: dict[str, str] | None = None
     ) -> Sequence[str]:
-        request = messages.SaveRequest(wire_path(path), form, companion=None, metadata=metadata or {})
         with self._lock.get():
             self._check_unmoved(*self._values)
-            return run_save(self._handle, request, progress, reading=self)
-
-
-def run_save(
-    store: Handle, request: messages.SaveRequest, progress: jobs.Progress | None, *, reading: object = None
-) -> Sequence[str]:
-    """`reading` keeps alive whatever memory the store reads. Returns the names of the files in a folder."""
-    saving = Handle(store, reading)
-    go.new_save(saving, store, request)
-    return msgspec.json.decode(jobs.finish(saving, progress), type=list[str])
+            saving = Handle(self)
+            go.new_save(saving, self._handle, wire_path(path), form, metadata or {})
+            return msgspec.json.decode(jobs.finish(saving, progress), type=list[str])
 
 
 @contextlib.contextmanager

@@ -261,20 +261,10 @@ def open_packed(into: Handle, blob: messages.Range) -> messages.Packed:
     return reply
 
 
-def plan_quantizing(into: Handle, into_store: Handle, p: Handle, data: Handle, options: messages.QuantizeOptions) -> None:
-    """PlanQuantizing makes a job, and the store that is to be saved for it."""
-    call("pyext_PlanQuantizing", into.number, into_store.number, p.number, data.number, encode(options))
-
-
-def report_quantizing(job: Handle) -> messages.QuantizeReport:
-    """ReportQuantizing gives a job's sizes and, once its store is saved, its errors."""
-    reply: messages.QuantizeReport = decode(call("pyext_ReportQuantizing", job.number), type=messages.QuantizeReport)
-    return reply
-
-
-def record_with_packed_base(request: messages.PackedBaseRequest) -> str:
-    """RecordWithPackedBase gives the text that an export's record is to have."""
-    reply: str = decode(call("pyext_RecordWithPackedBase", encode(request)), type=str)
+def new_quantizing(into: Handle, p: Handle, data: Handle, options: messages.QuantizeOptions, path: bytes, folder: bytes, real_path: bytes) -> int:
+    """NewQuantizing makes a job that writes a .ptd and gives a quantize.Report. It returns the bytes to write.
+    If folder is not empty, that export then uses the result, at realPath. Ctrl-C cannot come between the two."""
+    reply: int = decode(call("pyext_NewQuantizing", into.number, p.number, data.number, encode(options), encode(path), encode(folder), encode(real_path)), type=int)
     return reply
 
 
@@ -317,9 +307,9 @@ def store_add(store: Handle, given: messages.Item) -> None:
     call("pyext_StoreAdd", store.number, encode(given))
 
 
-def new_save(into: Handle, store: Handle, request: messages.SaveRequest) -> None:
-    """NewSave makes a job. Its result has the names of what a save to a folder wrote."""
-    call("pyext_NewSave", into.number, store.number, encode(request))
+def new_save(into: Handle, store: Handle, path: bytes, format: str, metadata: dict[str, str]) -> None:
+    """NewSave makes a job. The format is \"ptd\", \"safetensors\" or \"folder\", for which its result has the files' names."""
+    call("pyext_NewSave", into.number, store.number, encode(path), encode(format), encode(metadata))
 
 
 def write_file(path: bytes, address: int, size: int) -> None:

@@ -116,19 +116,13 @@ class QuantizeOptions(Message, frozen=True):
     keep: list[str]
 
 
-class Sizes(Message, frozen=True):
-    """Sizes counts some keys, and their bytes before and after."""
-    keys: int
-    before: int
-    after: int
-
-
 class QuantizeReport(Message, frozen=True):
     """Report says what a job does."""
-    packed: Sizes
-    copied: Sizes
+    packed_keys: int
+    copied_keys: int
+    bytes_before: int
+    bytes_after: int
     # WorstError is the largest, over the packed weights, of the norm of the change over that of the weight.
-    # It is known once the job is saved.
     worst_error: float
     worst_key: str
 
@@ -662,11 +656,6 @@ class Packed(Message, frozen=True):
     scales: Stored
 
 
-class PackedBaseRequest(Message, frozen=True):
-    folder: bytes
-    path: bytes
-
-
 class PlanRequest(Message, frozen=True):
     runner: RunnerOptions
     method: int
@@ -778,20 +767,6 @@ class Program(Message, frozen=True):
     delegated: bool
     cases: list[BundledCase]
     methods: tuple[Method, ...] = ()
-
-
-class TextFile(Message, frozen=True):
-    path: bytes
-    text: str
-
-
-class SaveRequest(Message, frozen=True):
-    path: bytes
-    # Format is "ptd", "safetensors" or "folder".
-    format: str
-    # Companion is written once the data is in place, when Ctrl-C can no longer part the two.
-    companion: TextFile | None
-    metadata: dict[str, str] = {}
 
 
 class Dtype(Message, frozen=True):
