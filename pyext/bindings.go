@@ -6,6 +6,7 @@ package pyext
 
 import (
 	"executorch_go/datamap"
+	"executorch_go/internal/diff"
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/quantize"
@@ -151,13 +152,17 @@ func NewRecording(arg0 int64, arg1 int64, arg2 string) (string, error) {
 	})
 }
 
-func NewDiff(arg0 int64, arg1 int64, arg2 string) (string, error) {
+func NewDiff(arg0 int64, arg1 int64, arg2 string, arg3 string) (string, error) {
 	return answer(func() (any, error) {
-		arg2Value, err := decode[diffRequest](arg2)
+		arg2Value, err := decode[subjectMessage](arg2)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.NewDiff(handle(arg0), handle(arg1), arg2Value)
+		arg3Value, err := decode[subjectMessage](arg3)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.NewDiff(handle(arg0), handle(arg1), arg2Value, arg3Value)
 	})
 }
 
@@ -171,13 +176,39 @@ func StepPairs(arg0 int64, arg1 string) (string, error) {
 	})
 }
 
-func FindParting(arg0 int64, arg1 string) (string, error) {
+func FindParting(arg0 int64, arg1 string, arg2 string, arg3 float64, arg4 bool) (string, error) {
 	return answer(func() (any, error) {
-		arg1Value, err := decode[partingRequest](arg1)
+		arg1Value, err := decode[string](arg1)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.FindParting(handles.Get[*comparison](arg0), arg1Value), nil
+		arg2Value, err := decode[diff.Distances](arg2)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.FindParting(handles.Get[*comparison](arg0), arg1Value, arg2Value, arg3, arg4), nil
+	})
+}
+
+func FindingsText(arg0 string) (string, error) {
+	return answer(func() (any, error) {
+		arg0Value, err := decode[diff.Findings](arg0)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.FindingsText(arg0Value), nil
+	})
+}
+
+func CausesSinceGolden(arg0 int64) (string, error) {
+	return answer(func() (any, error) {
+		return api{}.CausesSinceGolden(handles.Get[*comparison](arg0)), nil
+	})
+}
+
+func CausesAgainstEager(arg0 int64) (string, error) {
+	return answer(func() (any, error) {
+		return api{}.CausesAgainstEager(handles.Get[*comparison](arg0)), nil
 	})
 }
 
@@ -407,13 +438,17 @@ func LoadModel(arg0 int64, arg1 int64, arg2 string) (string, error) {
 	})
 }
 
-func Rename(arg0 string) (string, error) {
+func Rename(arg0 string, arg1 string) (string, error) {
 	return answer(func() (any, error) {
-		arg0Value, err := decode[renamingRequest](arg0)
+		arg0Value, err := decode[[]string](arg0)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.Rename(arg0Value)
+		arg1Value, err := decode[[]string](arg1)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.Rename(arg0Value, arg1Value)
 	})
 }
 

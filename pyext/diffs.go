@@ -82,21 +82,16 @@ func (api) NewRecording(into handle, golden *datamap.Store, subject subjectMessa
 	return nil
 }
 
-type diffRequest struct {
-	Old subjectMessage `json:"old"`
-	New subjectMessage `json:"new"`
-}
-
 // comparison is filled in by a job.
 type comparison struct{ *diff.Comparison }
 
 // NewDiff makes a job that gives a diff.Report, and a comparison for later questions. It returns the bytes to go through.
-func (api) NewDiff(into, intoComparison handle, request diffRequest) (total int64, err error) {
-	before, err := request.Old.open()
+func (api) NewDiff(into, intoComparison handle, oldSide, newSide subjectMessage) (total int64, err error) {
+	before, err := oldSide.open()
 	if err != nil {
 		return 0, err
 	}
-	after, err := request.New.open()
+	after, err := newSide.open()
 	if err != nil {
 		return 0, err
 	}
@@ -121,14 +116,20 @@ func (api) StepPairs(compared *comparison, method string) []diff.StepPair {
 	return compared.StepPairs(method)
 }
 
-type partingRequest struct {
-	Method string           `json:"method"`
-	Gaps   map[int]diff.Gap `json:"gaps"`
-	// OutputsDiffer means beyond their tolerances.
-	OutputsDiffer bool `json:"outputs_differ"`
+// FindParting returns nil if no step differs. outputsDiffer means beyond their tolerances.
+func (api) FindParting(compared *comparison, method string, distances diff.Distances, rounding float64, outputsDiffer bool) (orNil *diff.Parting) {
+	return compared.FindParting(method, distances, rounding, outputsDiffer)
 }
 
-// FindParting returns nil if no step differs.
-func (api) FindParting(compared *comparison, request partingRequest) (orNil *diff.Parting) {
-	return compared.FindParting(request.Method, request.Gaps, request.OutputsDiffer)
+// FindingsText has a line for each difference.
+func (api) FindingsText(findings diff.Findings) string { return findings.String() }
+
+// CausesSinceGolden gives the lines that open the failure of a test against a golden file.
+func (api) CausesSinceGolden(compared *comparison) []string {
+	return compared.Report.CausesSinceGolden()
+}
+
+// CausesAgainstEager does so for a test against an eager module.
+func (api) CausesAgainstEager(compared *comparison) []string {
+	return compared.Report.CausesAgainstEager()
 }

@@ -108,22 +108,19 @@ func requestsFor(p *program.Program, options runnerOptions, varying []string) (r
 	return requests
 }
 
-type renamingRequest struct {
-	Names   []string `json:"names"`
-	Targets []string `json:"targets"`
-}
-
-// renamingMessage has the target for each name, or else the names that have none.
-type renamingMessage struct {
-	Renamed   []string `json:"renamed,omitempty"`
-	Unmatched []string `json:"unmatched,omitempty"`
-}
-
-// Rename matches names that differ by the attribute of a wrapper.
-func (api) Rename(request renamingRequest) (renamingMessage, error) {
-	renaming, err := weights.FindRenaming(request.Names, request.Targets)
-	if renaming == nil {
-		return renamingMessage{Unmatched: weights.Unmatched(request.Names, request.Targets)}, err
+// Rename gives each name its target, which differs by the attribute of a wrapper. It leaves out those that have none.
+func (api) Rename(names, targets []string) (map[string]string, error) {
+	renaming, err := weights.FindRenaming(names, targets)
+	if renaming == nil && err == nil {
+		unmatched := weights.Unmatched(names, targets)
+		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(unmatched, name) })
+		renaming, err = weights.FindRenaming(names, targets)
 	}
-	return renamingMessage{Renamed: generic.Map(request.Names, renaming.Apply)}, nil
+	renamed := map[string]string{}
+	if renaming != nil {
+		for _, name := range names {
+			renamed[name] = renaming.Apply(name)
+		}
+	}
+	return renamed, err
 }

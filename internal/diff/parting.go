@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"math"
 	"slices"
 	"strings"
 
@@ -25,15 +26,9 @@ func (c *Comparison) StepPairs(method string) []StepPair {
 	return pairs
 }
 
-// Gap is how the results of a pair of steps compared in a run.
-type Gap int
-
-// The gaps.
-const (
-	NoGap Gap = iota
-	RoundingGap
-	RealGap
-)
+// Distances has the relative change of each step's results in a run, by the new method's instructions. Any may be
+// missing. JSON has no infinity, so it is math.MaxFloat64 if the shapes differ, or the old result was all zeros.
+type Distances map[int]float64
 
 // Parting is the first step whose results differ.
 type Parting struct {
@@ -42,21 +37,25 @@ type Parting struct {
 	OldInstruction int `json:"old_instruction"`
 	// After has the steps of only one side that lead to it, if there are such.
 	After []StepChange `json:"after"`
+	// Relative is its distance, if that is known and finite.
+	Relative *float64 `json:"relative_change"`
 }
 
-// FindParting takes the gaps by the new method's instructions. Any may be missing. It returns nil if it finds none.
+// FindParting takes the greatest distance that rounding may explain. It returns nil if it finds no step.
 //
 // Graphs that differ a little also differ in rounding, and in steps that come to the same in the end. So it prefers
 // a step whose difference reaches an output, and is beyond rounding unless a number or a weight of the step changed.
-func (c *Comparison) FindParting(method string, gaps map[int]Gap, outputsDiffer bool) *Parting {
+func (c *Comparison) FindParting(method string, distances Distances, rounding float64, outputsDiffer bool) *Parting {
 	m := c.methods[method]
-	gapAt := func(position int) Gap { return gaps[m.new.Steps[position].Instruction] }
+	distanceAt := func(position int) float64 { return distances[m.new.Steps[position].Instruction] }
 	hasChanged := c.changedSteps(m)
-	reachesReally, reaches := m.reaching(gaps, RealGap), m.reaching(gaps, RoundingGap)
+	reachesReally, reaches := m.reaching(distances, rounding), m.reaching(distances, 0)
 	preferences := []func(position int) bool{func(at int) bool { return hasChanged[at] }}
 	if outputsDiffer {
 		preferences = []func(position int) bool{
-			func(at int) bool { return gapAt(at) == RealGap && reachesReally[at] || hasChanged[at] && reaches[at] },
+			func(at int) bool {
+				return distanceAt(at) > rounding && reachesReally[at] || hasChanged[at] && reaches[at]
+			},
 			func(at int) bool { return reaches[at] },
 			// A write through a view can lead to an output unseen.
 			func(int) bool { return true },
@@ -64,13 +63,13 @@ func (c *Comparison) FindParting(method string, gaps map[int]Gap, outputsDiffer 
 	}
 	for _, suits := range preferences {
 		for position, partner := range m.oldOf {
-			if partner != unpaired && gapAt(position) != NoGap && suits(position) {
-				return m.partingAt(partner, position)
+			if partner != unpaired && distanceAt(position) > 0 && suits(position) {
+				return m.partingAt(partner, position, distances)
 			}
 		}
 	}
 	// No pair of steps follows those that were added or dropped at the very end.
-	if atEnd := m.partingAt(len(m.old.Steps)-1, len(m.new.Steps)-1); outputsDiffer && len(atEnd.After) > 0 {
+	if atEnd := m.partingAt(len(m.old.Steps)-1, len(m.new.Steps)-1, distances); outputsDiffer && len(atEnd.After) > 0 {
 		atEnd.Weight = atEnd.After[0].First.Weight
 		return atEnd
 	}
@@ -93,12 +92,12 @@ func (c *Comparison) changedSteps(m *methodComparison) []bool {
 	return changed
 }
 
-// reaching marks the steps from which a path leads to an output, with no gap on it that is known to be smaller.
-func (m *methodComparison) reaching(gaps map[int]Gap, least Gap) []bool {
+// reaching marks the steps from which a path leads to an output, on which no distance is known to be negligible.
+func (m *methodComparison) reaching(distances Distances, negligible float64) []bool {
 	reaches := make([]bool, len(m.new.Steps))
 	reaches[len(reaches)-1] = true
 	for position, step := range slices.Backward(m.new.Steps) {
-		if gap, isKnown := gaps[step.Instruction]; isKnown && gap < least {
+		if distance, isKnown := distances[step.Instruction]; isKnown && distance <= negligible {
 			reaches[position] = false
 		}
 		for _, operand := range step.Operands {
@@ -110,8 +109,11 @@ func (m *methodComparison) reaching(gaps map[int]Gap, least Gap) []bool {
 	return reaches
 }
 
-func (m *methodComparison) partingAt(oldAt, newAt int) *Parting {
+func (m *methodComparison) partingAt(oldAt, newAt int, distances Distances) *Parting {
 	parting := &Parting{Place: m.newPlace(newAt), OldInstruction: m.old.Steps[oldAt].Instruction, After: []StepChange{}}
+	if distance, isKnown := distances[parting.Instruction]; isKnown && distance < math.MaxFloat64 {
+		parting.Relative = &distance
+	}
 	if position, found := unpairedSource(m.new, m.oldOf, newAt); found {
 		parting.After = append(parting.After, StepChange{Change: Added, Count: 1, First: m.newPlace(position)})
 	}

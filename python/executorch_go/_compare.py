@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from executorch_go._text import percent, shaped, worst_of
+from executorch_go._text import shaped
 
 # The relative tolerance, and the absolute one as a share of the expected scale.
 _TOLERANCES = {
@@ -18,6 +18,7 @@ _TOLERANCES = {
     torch.float16: (5e-3, 5e-3),
     torch.bfloat16: (5e-2, 5e-2),
 }
+_MISMATCHES_SHOWN = 5
 
 
 def _scale(expected: Tensor) -> float:
@@ -73,7 +74,7 @@ def mismatches(
         text = difference(value, expected[name], rtol, atol) if name in expected else "not expected"
         if text:
             relative = _relative_change(value, expected.get(name))
-            overall = f"; {percent(relative)} in all" if relative < math.inf else ""
+            overall = f"; {_percent(relative)} in all" if relative < math.inf else ""
             found.append(Mismatch(name, relative, text + overall))
     return sorted(found, key=lambda mismatch: -mismatch.relative)
 
@@ -91,6 +92,13 @@ def _relative_change(actual: object, expected: object) -> float:
     return float(((got - want)[differs].norm() / want[counts].norm()).nan_to_num(math.inf, math.inf))
 
 
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
 def summary(found: Sequence[Mismatch], total: int, other: str) -> list[str]:
-    lines = worst_of([f"{mismatch.name!r}: {mismatch.text}" for mismatch in found])
-    return [f"{len(found)} of {total} results differ from {other}, the most changed first:", *lines]
+    lines = [f"{len(found)} of {total} results differ from {other}, the most changed first:"]
+    lines += [f"  {mismatch.name!r}: {mismatch.text}" for mismatch in found[:_MISMATCHES_SHOWN]]
+    if len(found) > _MISMATCHES_SHOWN:
+        lines.append(f"  and {len(found) - _MISMATCHES_SHOWN} more")
+    return lines

@@ -25,17 +25,3 @@ def mebibytes(count: int) -> str:
 
 def byte_count(count: int) -> str:
     return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"
-
-
-def worst_of(ranked: Sequence[str], shown: int = 5) -> list[str]:
-    """The first few lines, indented, and a count of the rest."""
-    rest = [f"and {len(ranked) - shown} more"] if len(ranked) > shown else []
-    return [f"  {line}" for line in [*ranked[:shown], *rest]]

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from executorch_go._compare import mismatches, summary
 from executorch_go._compat import bundled
+from executorch_go._diff import comparison
 from executorch_go._engine.session import Session
 from executorch_go._engine.steps.modes import keeping_grad_mode
 from executorch_go._errors import Code, Error
@@ -17,8 +18,7 @@ from executorch_go._files.loaders import DataPaths, source_of, sources_of
 from executorch_go._files.memory import BytesLike
 from executorch_go._files.program import Program
 from executorch_go._files.source import StrPath
-from executorch_go._native import go, messages
-from executorch_go._regression import causes
+from executorch_go._native import go
 from executorch_go._text import printable, quoted
 from executorch_go._torch_private import tree_leaves, tree_structure, tree_unflatten, was_written
 from executorch_go._trial import Runnable, as_list, results_of, session_of, with_fixed_seed
@@ -68,10 +68,10 @@ def assert_matches_eager(
     after = [x.clone() if isinstance(x, Tensor) else x for x in before]
 
     named = dict(module.named_parameters(remove_duplicate=False))
-    renaming = go.rename(messages.RenamingRequest(list(declared.parameters), list(named)))
-    if renaming.unmatched:
-        raise AssertionError(f"the eager module has no parameters {quoted(renaming.unmatched)}")
-    parameters = [named[name] for name in renaming.renamed]
+    renamed = go.rename(declared.parameters, list(named))
+    if unmatched := [name for name in declared.parameters if name not in renamed]:
+        raise AssertionError(f"the eager module has no parameters {quoted(unmatched)}")
+    parameters = [named[renamed[name]] for name in declared.parameters]
     frozen = [name for name, p in zip(declared.parameters, parameters, strict=True) if not p.requires_grad]
     if frozen:
         raise AssertionError(f"the program trains {quoted(frozen)}, which the eager module has frozen")
@@ -102,10 +102,21 @@ def assert_matches_eager(
         lines = summary(found, len(actual | expected), "the eager module's")
         weights = named | dict(module.named_buffers(remove_duplicate=False))
         try:
-            lines[:0] = causes.against_eager(session, method, weights)
+            lines[:0] = _causes(session, method, weights)
         except Error as failure:
             lines.append(f"Their weights could not be compared: {failure}.")
         raise AssertionError("\n".join(lines))
+
+
+def _causes(session: Session, name: str, eager: Mapping[str, Tensor]) -> Sequence[str]:
+    """Compares the weights that the program names with the eager module's."""
+    program = session.program
+    method = program.method(name)
+    names = list(dict.fromkeys([*method.parameters, *(value.name for value in method.attributes if value.constant)]))
+    theirs = {ours: eager[other] for ours, other in go.rename(names, list(eager)).items()}
+    old = comparison.with_tensors(comparison.of_data([]), live=theirs, inputs={})
+    new = comparison.with_tensors(comparison.of_program(program, method), live=session.live_weights(name), inputs={})
+    return go.causes_against_eager(comparison.compare(old, new).handle)
 
 
 @dataclasses.dataclass(frozen=True)

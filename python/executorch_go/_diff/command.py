@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 
 from executorch_go._diff import comparison
-from executorch_go._diff.differences import Differences, Findings
+from executorch_go._diff.differences import Differences
 from executorch_go._diff.folders import files_of
 from executorch_go._errors import BadTypeError, Error
 from executorch_go._files.loaders import DataPaths, items_of, sources_of
 from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, Source, StrPath, expanded, wire_path
 from executorch_go._native import go
-from executorch_go._native.messages import Fact
+from executorch_go._native.messages import Fact, Findings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,8 +92,8 @@ def diff(
         run = running.run_both(before.program, after.program, compared.handle, method, inputs)
     _warn_of_absent_keys(before, after)
     report = compared.report
-    findings = Findings(before.name, after.name, report.settings, report.methods, report.keys, run)
-    return Differences(msgspec.to_builtins(findings))
+    findings = Findings(report.settings, report.methods, report.keys, run)
+    return Differences(old=before.name, new=after.name, **msgspec.to_builtins(findings))
 
 
 def _open(path: StrPath, data: list[object], opened: dict[str, Source]) -> _Side:

@@ -9,7 +9,7 @@ from executorch_go._files import datamap, store
 from executorch_go._files.program import Program
 from executorch_go._files.source import Source
 from executorch_go._native import go, jobs, messages
-from executorch_go._native.messages import DiffRequest, Fact, Method, Report
+from executorch_go._native.messages import Fact, Method, Report
 from executorch_go._native.runtime import Handle
 
 
@@ -51,6 +51,6 @@ class Comparison:
 
 def compare(old: Subject, new: Subject, *, shows_progress: bool = False) -> Comparison:
     job, handle = Handle(old, new), Handle(old, new)
-    total = go.new_diff(job, handle, DiffRequest(old.message, new.message))
+    total = go.new_diff(job, handle, old.message, new.message)
     with store.progress_bar(total, shown=shows_progress, fleeting=True) as advance:
         return Comparison(msgspec.json.decode(jobs.finish(job, advance), type=Report), handle)

@@ -1,41 +1,11 @@
 """What `diff` returns."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from executorch_go._diff import sentences
-from executorch_go._native.messages import FactChange, MethodChange, Parting, TensorChange
-from executorch_go._text import counted, percent, worst_of
-
-
-class FirstStep(Parting, frozen=True):
-    # None if the shapes differ, or the old result was all zeros.
-    relative_change: float | None
-
-
-class OutputChange(msgspec.Struct, frozen=True):
-    name: str
-    relative_change: float | None
-    description: str
-
-
-class Run(msgspec.Struct, frozen=True):
-    method: str
-    # False for programs with delegates, whose runtime shows none.
-    steps_were_seen: bool
-    first_step: FirstStep | None
-    outputs: list[OutputChange]
-
-
-class Findings(msgspec.Struct, frozen=True):
-    old: str
-    new: str
-    settings: list[FactChange]
-    methods: list[MethodChange]
-    keys: list[TensorChange]
-    run: Run | None
+from executorch_go._native import go
+from executorch_go._native.messages import Findings
 
 
 class Differences(dict[str, Any]):
@@ -56,32 +26,9 @@ class Differences(dict[str, Any]):
         return any([self["settings"], self["methods"], self["keys"], run.get("first_step"), run.get("outputs")])
 
     def __repr__(self) -> str:
-        sections = _sections(msgspec.convert(dict(self), Findings)) if self else ()
-        return "\n".join("\n  ".join([title, *lines]) for title, lines in sections if lines) or "no differences"
+        found = {part: self[part] for part in Findings.__struct_fields__}
+        return go.findings_text(msgspec.convert(found, Findings)) if self else "no differences"
 
     def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
         """IPython would show the plain dict."""
         printer.text(repr(self))
-
-
-def _sections(found: Findings) -> Iterator[tuple[str, list[str]]]:
-    if found.run:
-        yield f"running {found.run.method!r}", _of_run(found.run)
-    yield "settings", [sentences.of_fact(change) for change in found.settings]
-    for method in found.methods:
-        yield f"method {method.name!r}", [*sentences.of_method(method), *map(sentences.of_count, method.operators)]
-    yield "keys", list(sentences.of_tensors(found.keys))
-
-
-def _of_run(run: Run) -> list[str]:
-    lines = []
-    if step := run.first_step:
-        amount = "" if step.relative_change is None else f", by about {percent(step.relative_change)}"
-        lines.append(f"they part at {sentences.of_place(step)}{amount}")
-        lines += [f"just before that, {sentences.of_steps(change)}" for change in step.after]
-    elif not run.steps_were_seen:
-        lines.append("ExecuTorch's runtime shows no steps of a program with delegates")
-    if not run.outputs:
-        return [*lines, "all results agree within the usual tolerances"]
-    outputs = [f"{output.name!r}: {output.description}" for output in run.outputs]
-    return [*lines, f"they differ in {counted(len(outputs), 'result')}, the most changed first:", *worst_of(outputs)]

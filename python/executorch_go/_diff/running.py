@@ -2,15 +2,14 @@
 
 import math
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
 import torch
 
 from executorch_go._compare import mismatches
 from executorch_go._diff import sketches
-from executorch_go._diff.differences import FirstStep, OutputChange, Run
 from executorch_go._diff.sketches import Sketcher
 from executorch_go._engine.session import Session
 from executorch_go._errors import Error
@@ -18,7 +17,7 @@ from executorch_go._files.datamap import read_entries
 from executorch_go._files.program import Program
 from executorch_go._model import keywords
 from executorch_go._native import go
-from executorch_go._native.messages import Gap, Method, PartingRequest, StepPair
+from executorch_go._native.messages import Method, OutputChange, Run, StepPair
 from executorch_go._native.runtime import Handle
 from executorch_go._native.values import literal_of
 from executorch_go._text import quoted
@@ -31,14 +30,9 @@ def run_both(old: Program, new: Program, comparison: Handle, method: str, inputs
     expected = _results(old, method, inputs, before)
     actual = _results(new, method, inputs, after)
     outputs = [OutputChange(each.name, _finite(each.relative), each.text) for each in mismatches(actual, expected)]
-    changes = _changes_by_step(before, after, go.step_pairs(comparison, method))
+    distances = _distances(before, after, go.step_pairs(comparison, method))
     rounding = max(before.rounding(), after.rounding())
-    gaps = {instruction: _gap(change, rounding) for instruction, change in changes.items()}
-    parting = go.find_parting(comparison, PartingRequest(method, gaps, outputs_differ=bool(outputs)))
-    first_step = None
-    if parting:
-        change = changes.get(parting.instruction, math.inf)
-        first_step = FirstStep(**msgspec.structs.asdict(parting), relative_change=_finite(change))
+    first_step = go.find_parting(comparison, method, distances, rounding, outputs_differ=bool(outputs))
     return Run(method, steps_were_seen=not (old.delegated or new.delegated), first_step=first_step, outputs=outputs)
 
 
@@ -74,17 +68,11 @@ def _with_defaults(inputs: Mapping[str, Any], method: Method) -> Mapping[str, An
     return {name: value for name, value in defaults.items() if name in names} | dict(inputs, input_ids=ids)
 
 
-def _changes_by_step(before: Sketcher, after: Sketcher, pairs: list[StepPair]) -> dict[int, float]:
+def _distances(before: Sketcher, after: Sketcher, pairs: Sequence[StepPair]) -> dict[int, float]:
     """By the new instructions. A view, or a step that a pass has dropped, has no sketch."""
     old, new = before.by_instruction, after.by_instruction
     seen = [pair for pair in pairs if old.get(pair.old) and new.get(pair.new)]
-    return {pair.new: sketches.relative_change(old[pair.old], new[pair.new]) for pair in seen}
-
-
-def _gap(change: float, rounding: float) -> Gap:
-    if change > rounding:
-        return Gap.REAL_GAP
-    return Gap.ROUNDING_GAP if change else Gap.NO_GAP
+    return {pair.new: min(sketches.relative_change(old[pair.old], new[pair.new]), sys.float_info.max) for pair in seen}
 
 
 def _finite(number: float) -> float | None:

@@ -94,9 +94,9 @@ def new_recording(into: Handle, golden: Handle, subject: messages.Subject) -> No
     call("pyext_NewRecording", into.number, golden.number, encode(subject))
 
 
-def new_diff(into: Handle, into_comparison: Handle, request: messages.DiffRequest) -> int:
+def new_diff(into: Handle, into_comparison: Handle, old_side: messages.Subject, new_side: messages.Subject) -> int:
     """NewDiff makes a job that gives a diff.Report, and a comparison for later questions. It returns the bytes to go through."""
-    reply: int = decode(call("pyext_NewDiff", into.number, into_comparison.number, encode(request)), type=int)
+    reply: int = decode(call("pyext_NewDiff", into.number, into_comparison.number, encode(old_side), encode(new_side)), type=int)
     return reply
 
 
@@ -106,9 +106,27 @@ def step_pairs(compared: Handle, method: str) -> list[messages.StepPair]:
     return reply
 
 
-def find_parting(compared: Handle, request: messages.PartingRequest) -> messages.Parting | None:
-    """FindParting returns nil if no step differs."""
-    reply: messages.Parting | None = decode(call("pyext_FindParting", compared.number, encode(request)), type=messages.Parting | None)
+def find_parting(compared: Handle, method: str, distances: dict[int, float], rounding: float, outputs_differ: bool) -> messages.Parting | None:
+    """FindParting returns nil if no step differs. outputsDiffer means beyond their tolerances."""
+    reply: messages.Parting | None = decode(call("pyext_FindParting", compared.number, encode(method), encode(distances), rounding, outputs_differ), type=messages.Parting | None)
+    return reply
+
+
+def findings_text(findings: messages.Findings) -> str:
+    """FindingsText has a line for each difference."""
+    reply: str = decode(call("pyext_FindingsText", encode(findings)), type=str)
+    return reply
+
+
+def causes_since_golden(compared: Handle) -> list[str]:
+    """CausesSinceGolden gives the lines that open the failure of a test against a golden file."""
+    reply: list[str] = decode(call("pyext_CausesSinceGolden", compared.number), type=list[str])
+    return reply
+
+
+def causes_against_eager(compared: Handle) -> list[str]:
+    """CausesAgainstEager does so for a test against an eager module."""
+    reply: list[str] = decode(call("pyext_CausesAgainstEager", compared.number), type=list[str])
     return reply
 
 
@@ -249,9 +267,9 @@ def load_model(p: Handle, data: Handle, options: messages.RunnerOptions) -> mess
     return reply
 
 
-def rename(request: messages.RenamingRequest) -> messages.Renaming:
-    """Rename matches names that differ by the attribute of a wrapper."""
-    reply: messages.Renaming = decode(call("pyext_Rename", encode(request)), type=messages.Renaming)
+def rename(names: list[str], targets: list[str]) -> dict[str, str]:
+    """Rename gives each name its target, which differs by the attribute of a wrapper. It leaves out those that have none."""
+    reply: dict[str, str] = decode(call("pyext_Rename", encode(names), encode(targets)), type=dict[str, str])
     return reply
 
 

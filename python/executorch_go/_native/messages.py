@@ -3,7 +3,6 @@
 # ruff: noqa: E501, RUF012
 """A class for each Go type that crosses the border."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -370,29 +369,10 @@ class Subject(Message, frozen=True):
     is_golden: bool = False
 
 
-class DiffRequest(Message, frozen=True):
-    old: Subject
-    new: Subject
-
-
 class StepPair(Message, frozen=True):
     """StepPair is the instructions of two steps that belong together."""
     old: int
     new: int
-
-
-class Gap(enum.IntEnum):
-    """Gap is how the results of a pair of steps compared in a run."""
-    NO_GAP = 0
-    REAL_GAP = 2
-    ROUNDING_GAP = 1
-
-
-class PartingRequest(Message, frozen=True):
-    method: str
-    gaps: dict[int, Gap]
-    # OutputsDiffer means beyond their tolerances.
-    outputs_differ: bool
 
 
 class Parting(Place, frozen=True, kw_only=True):
@@ -400,6 +380,33 @@ class Parting(Place, frozen=True, kw_only=True):
     old_instruction: int
     # After has the steps of only one side that lead to it, if there are such.
     after: list[StepChange]
+    # Relative is its distance, if that is known and finite.
+    relative_change: float | None
+
+
+class OutputChange(Message, frozen=True):
+    """OutputChange is a result that differs beyond its tolerance."""
+    name: str
+    relative_change: float | None
+    description: str
+
+
+class Run(Message, frozen=True):
+    """Run is how the calls of a method differed."""
+    method: str
+    # StepsWereSeen is false for programs with delegates, whose runtime shows none.
+    steps_were_seen: bool
+    first_step: Parting | None
+    outputs: list[OutputChange]
+
+
+class Findings(Message, frozen=True):
+    """Findings is what `executorch-go diff` reports."""
+    settings: list[FactChange]
+    methods: list[MethodChange]
+    keys: list[TensorChange]
+    # Run is nil unless both programs were run.
+    run: Run | None
 
 
 class PublishDraftRequest(Message, frozen=True):
@@ -627,17 +634,6 @@ class Model(Message, frozen=True):
     blind: tuple[str, ...] = ()
     varying: tuple[str, ...] = ()
     plans: tuple[Plan, ...] = ()
-
-
-class RenamingRequest(Message, frozen=True):
-    names: list[str]
-    targets: list[str]
-
-
-class Renaming(Message, frozen=True):
-    """renamingMessage has the target for each name, or else the names that have none."""
-    renamed: tuple[str, ...] = ()
-    unmatched: tuple[str, ...] = ()
 
 
 class Stored(Message, frozen=True):

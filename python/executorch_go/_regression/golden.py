@@ -20,7 +20,7 @@ from executorch_go._files.source import FileSource
 from executorch_go._native import go, jobs
 from executorch_go._native.messages import Fact
 from executorch_go._native.runtime import Handle
-from executorch_go._regression import causes, isolated
+from executorch_go._regression import isolated
 from executorch_go._text import quoted
 from executorch_go._torch_private import tree_leaves
 
@@ -91,6 +91,6 @@ def problems(outcome: Outcome, path: Path, rtol: float | None, atol: float | Non
     lines = _compare.summary(found, len(actual | expected), f"those in {str(path)!r}")
     try:
         recorded = comparison.of_data([source], is_golden=True)
-        return [*causes.since_golden(comparison.compare(recorded, outcome.subject()).report), *lines]
+        return [*go.causes_since_golden(comparison.compare(recorded, outcome.subject()).handle), *lines]
     except Error as failure:
         return [*lines, f"The golden file cannot tell the cause: {failure}."]
