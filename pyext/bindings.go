@@ -26,27 +26,35 @@ func LocateAdapter(arg0 string) (string, error) {
 	})
 }
 
-func FitAdapter(arg0 int64, arg1 int64, arg2 int64, arg3 string, arg4 string) (string, error) {
+func FitAdapter(arg0 int64, arg1 int64, arg2 int64, arg3 string, arg4 string, arg5 string, arg6 bool) (string, error) {
 	return answer(func() (any, error) {
 		arg3Value, err := decode[recordText](arg3)
 		if err != nil {
 			return nil, err
 		}
-		arg4Value, err := decode[adapterRequest](arg4)
+		arg4Value, err := decode[[]byte](arg4)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.FitAdapter(handles.Get[*program.Program](arg0), handles.Get[*datamap.Map](arg1), handles.Get[*datamap.Map](arg2), arg3Value, arg4Value)
+		arg5Value, err := decode[weights.Base](arg5)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.FitAdapter(handles.Get[*program.Program](arg0), handles.Get[*datamap.Map](arg1), handles.Get[*datamap.Map](arg2), arg3Value, arg4Value, arg5Value, arg6)
 	})
 }
 
-func BaseMismatch(arg0 string) (string, error) {
+func BaseMismatch(arg0 string, arg1 string) (string, error) {
 	return answer(func() (any, error) {
-		arg0Value, err := decode[basesRequest](arg0)
+		arg0Value, err := decode[weights.Base](arg0)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.BaseMismatch(arg0Value), nil
+		arg1Value, err := decode[weights.Base](arg1)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.BaseMismatch(arg0Value, arg1Value), nil
 	})
 }
 

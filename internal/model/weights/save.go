@@ -18,17 +18,17 @@ import (
 
 // SaveRequest is what a user asks Model.save for.
 type SaveRequest struct {
-	Path string
+	Path []byte `json:"path"`
 	// Trained lists the parameters, and any constants that an adapter has replaced.
-	Trained []Named
+	Trained []Named `json:"trained"`
 	// Complete asks for Others too, which are the rest of the model's data.
-	Complete bool
-	Others   []Named
+	Complete bool    `json:"complete"`
+	Others   []Named `json:"others"`
 	// Target is another export of the model, whose keys are to be used. It may be nil.
-	Target *program.Program
+	Target *program.Program `json:"-"`
 	// Alpha is the lora_alpha that the weights were trained with, or 0 if that is not known.
-	Alpha float64
-	Base  Base
+	Alpha float64 `json:"alpha"`
+	Base  Base    `json:"base"`
 }
 
 // PlanSave chooses what to write and under which keys, and refuses to write over what the model needs.
@@ -54,7 +54,7 @@ func (r *Record) PlanSave(request SaveRequest) (*Transfers, error) {
 	if request.Alpha != 0 {
 		delete(precious, AlphaKey)
 	}
-	return &Transfers{Weights: transfers, Metadata: request.Base.asMetadata()}, refuseToDestroy(request.Path, precious)
+	return &Transfers{Weights: transfers, Metadata: request.Base.asMetadata()}, refuseToDestroy(string(request.Path), precious)
 }
 
 // pool is what there is to save. A later entry replaces an earlier one of its name.

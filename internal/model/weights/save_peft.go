@@ -27,7 +27,9 @@ type PEFTRequest struct {
 // PEFTFolder says what to write.
 type PEFTFolder struct {
 	Transfers
-	Config string `json:"config"`
+	Config      string `json:"config"`
+	WeightsFile string `json:"weights_file"`
+	ConfigFile  string `json:"config_file"`
 }
 
 // PlanPEFT works out a folder that PEFT loads as the same model, or says why there can be none.
@@ -61,7 +63,7 @@ func (r *Record) PlanPEFT(request PEFTRequest) (*PEFTFolder, error) {
 		return nil, fault.NotSupported.Errorf("PEFT would not load this as the same model:\n%s", strings.Join(problems, "\n"))
 	}
 
-	folder := &PEFTFolder{Config: string(text)}
+	folder := &PEFTFolder{Config: string(text), WeightsFile: PEFTWeights, ConfigFile: PEFTConfig}
 	folder.Metadata = request.Base.asMetadata()
 	folder.Warnings = comparison.Warnings
 	if len(request.Base.Packing) > 0 {

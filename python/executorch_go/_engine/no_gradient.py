@@ -60,6 +60,7 @@ def joined(outputs: list[Any], tracked: Sequence[Tensor], where: str) -> Any:
 
 def joined_to_weights(outputs: list[Any], trained: Sequence[Tensor], where: str) -> Any:
     """For a method that is no joint graph. The outputs keep any history that they have."""
+    refuse_transforms(where)
     tracked = [*requiring_gradients(outputs), *trained]
     return _Refuse.apply(partial(_refusal_of_weights, where), outputs, *tracked)  # type: ignore[no-untyped-call]
 

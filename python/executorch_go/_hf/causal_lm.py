@@ -179,7 +179,7 @@ class CausalLM(Model):
                     "save_pretrained saves the model's own weights; give this state dict to load_state_dict first"
                 )
         superseded = go.superseded_files(wire_path(save_directory))
-        self._write_peft(save_directory, self._known_peft_config(), remove=superseded)
+        self._saver().save_peft(save_directory, self._known_peft_config(), remove=superseded)
 
     def load_adapter(
         self, path: StrPath, adapter_name: str = _ADAPTER_NAME, *, is_trainable: bool = True, other_base: bool = False

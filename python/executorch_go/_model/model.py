@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from executorch_go._engine import no_gradient
 from executorch_go._engine.plans.support import require_kernels
 from executorch_go._engine.plans.weights import initial_value
 from executorch_go._engine.session import Session
 from executorch_go._engine.steps.modes import keeping_grad_mode, outside_inference_mode, uncompiled
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import tensors
-from executorch_go._files.datamap import Entry
-from executorch_go._files.loaders import Closing, source_of
+from executorch_go._files.loaders import Closing
 from executorch_go._files.memory import BytesLike
-from executorch_go._files.program import Program, attribute_named
-from executorch_go._files.source import StrPath, expanded
-from executorch_go._model import autograd, keywords, members, provenance, transfers
-from executorch_go._native import go, messages
+from executorch_go._files.source import StrPath
+from executorch_go._model import keywords, members, provenance, transfers
+from executorch_go._model.calls import Caller
+from executorch_go._native import go
 from executorch_go._native.values import in_words
 from executorch_go._text import printable
 
@@ -53,7 +51,7 @@ class Model(nn.Module, Closing):
     def __init__(self, session: Session, loss_index: int) -> None:
         super().__init__()
         self._session = session
-        self._loss_index = loss_index
+        self._caller = Caller(session, loss_index, self._trains_without_dropout)
         # Saving needs this after the files are closed or changed.
         self._described = session.as_model()
         self._snapshot: members.Snapshot | None = None
@@ -100,42 +98,10 @@ class Model(nn.Module, Closing):
         weights.lend(snapshot.by_key)
         return snapshot.by_name
 
-    def _held(self, chosen: Callable[[messages.Member], object]) -> Mapping[str, Tensor]:
-        """The tensors that the modules now hold for some members, on any device. It works after `close`."""
-        return members.Snapshot(self, filter(chosen, self._described.members)).by_name
-
     def _prepare(self) -> None:
         with self._session.lock:
             self._lend_members()
-            self._ready_runners()
-
-    def _ready_runners(self) -> None:
-        """Readies all that a call may need, so that calls work in a forked child."""
-        for method in self._session.program.user_methods():
-            for user_outputs_only in {False, method.trains}:
-                self._session.runner(method.name, variant=messages.Variant(user_outputs_only))
-                with_gradients = method.trains and not user_outputs_only
-                if self._described.training_modes[method.name].dropout and self._can_stop_dropout(with_gradients):
-                    self._session.runner(method.name, variant=messages.Variant(user_outputs_only, without_dropout=True))
-
-    def _can_stop_dropout(self, with_gradients: bool) -> bool:
-        return not self._session.program.delegated and (self._trains_without_dropout or not with_gradients)
-
-    def _leaves_out_dropout(self, method: messages.Method, with_gradients: bool) -> bool:
-        """Refuses a call in evaluation mode that would compute as in training."""
-        if self.training:
-            return False
-        mode = self._described.training_modes[method.name]
-        if mode.fixed or (mode.dropout and not self._can_stop_dropout(with_gradients)):
-            step = mode.fixed or "has dropout"
-            helps = not mode.fixed and self._can_stop_dropout(with_gradients=False)
-            remedy = "Call it under torch.no_grad()" if helps else "Export it in evaluation mode too"
-            raise Error(
-                f"{self._session.program.where(method)} {step}, which eval() cannot turn off in this call. "
-                f"{remedy}, or call train() if that step is meant to run",
-                Code.NOT_SUPPORTED,
-            )
-        return mode.dropout
+            self._caller.ready_runners()
 
     def train(self, mode: bool = True) -> "Self":
         """Sets training or evaluation mode, which turns dropout on or off.
@@ -202,56 +168,10 @@ class Model(nn.Module, Closing):
             method = program.method(name)
             if named is not None:
                 inputs = keywords.flat_inputs(method, inputs, named, program.where(method))
-            current = self._lend_members()
-            if name in self._described.blind:
-                self._require_untrained(method, current)
-            parameters = [current[parameter] for parameter in method.parameters]
-            if no_gradient.requiring_gradients(parameters):
-                outputs = self._run_with_gradients(method, inputs, parameters)
-            else:
-                outputs = self._run_without_gradients(method, inputs, current)
+            outputs = self._caller.call(method, inputs, self._lend_members(), training=self.training)
         if named is not None and method.signature.results:
             return keywords.named_outputs(method.signature.results, outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def _require_untrained(self, method: messages.Method, current: Mapping[str, Tensor]) -> None:
-        program = self._session.usable_program()
-        for member in self._described.members:
-            now = current[member.name]
-            if (
-                member.trainable
-                and not now.is_meta
-                and not torch.equal(now.cpu(), initial_value(member, program.sources))
-            ):
-                raise Error(
-                    f"{program.where(method)} names none of the trained weights, so it would run on the initial ones. "
-                    "Export it with external_constants to share them, or call it on a fresh load for the initial model",
-                    Code.NOT_SUPPORTED,
-                )
-
-    def _run_with_gradients(self, method: messages.Method, inputs: Sequence[Any], parameters: list[Tensor]) -> Any:
-        where = self._session.program.where(method)
-        no_gradient.refuse_transforms(where)
-        variant = messages.Variant(without_dropout=self._leaves_out_dropout(method, with_gradients=True))
-        outputs = self._session.run(
-            method.name, inputs, uncopied_from=method.first_parameter, variant=variant, wide_gradients=True
-        )
-        return autograd.differentiable(autograd.JointCall(method, where, self._loss_index), outputs, parameters)
-
-    def _run_without_gradients(
-        self, method: messages.Method, inputs: Sequence[Any], current: Mapping[str, Tensor]
-    ) -> Any:
-        variant = messages.Variant(method.trains, self._leaves_out_dropout(method, with_gradients=False))
-        outputs = self._session.run(method.name, inputs, variant=variant)
-        if method.trains or not no_gradient.requiring_gradients(current.values()):
-            return outputs
-        read = self._session.runner(method.name).state.all
-        trained = [each for each in no_gradient.requiring_gradients(read) if each.is_leaf]
-        if not trained:
-            return outputs
-        where = self._session.program.where(method)
-        no_gradient.refuse_transforms(where)
-        return no_gradient.joined_to_weights(outputs, trained, where)
 
     def _replicate_for_data_parallel(self) -> "Self":
         raise Error(
@@ -343,12 +263,12 @@ class Model(nn.Module, Closing):
             UserWarning: If the adapter has another LoRA scale than the program, and its `lora_B` weights are rescaled
                 to make up for that.
         """
-        expanded(path)
         with self._session.lock:
             program = self._session.usable_program()
             self._describe_again()
-            base = None if other_base else self._provenance.base
-            fitted = transfers.read_adapter(program, self._described.record, path, base)
+            fitted = transfers.read_adapter(
+                program, self._described.record, path, self._provenance.base, bool(other_base)
+            )
             names = [member.name for member in self._described.members if member.name in fitted]
             for_members = {name: fitted.pop(name) for name in names}
             with outside_inference_mode():
@@ -356,10 +276,10 @@ class Model(nn.Module, Closing):
             self._set_weights(for_members, constants)
 
     def _set_weights(self, for_members: Mapping[str, Tensor], adapter: Mapping[str, Tensor]) -> None:
-        held = self._held(lambda member: member.name in for_members)
+        held = members.Snapshot(self, (each for each in self._described.members if each.name in for_members)).by_name
         targets = [held[name].detach() for name in for_members]
         self._session.weights.set_adapter(adapter, targets, list(for_members.values()))
-        self._ready_runners()
+        self._caller.ready_runners()
 
     def save(self, path: StrPath, *, complete: bool = False, target: StrPath | BytesLike | None = None) -> None:
         """Writes the trainable weights, and any adapter that was loaded, as a `.ptd` file.
@@ -378,18 +298,10 @@ class Model(nn.Module, Closing):
                 if the path holds a program, or a data file with keys that the model needs and the new file would lack.
                 With `complete`, the model must be open and its files unchanged.
         """
-        expanded(path)
-        with self._session.lock:
-            # These need no file, so they can be saved after one was overwritten.
-            trained = {**self._held(lambda member: member.trainable), **self._session.weights.adapter}
-            others: dict[str, Tensor | Entry] | None = None
-            if complete:
-                others = dict(self._session.usable_program().entries())
-                held = self._held(lambda member: member.aliases)
-                others |= {alias: held[member.name] for member in self._described.members for alias in member.aliases}
-            other_export = None if target is None else Program(source_of(target))
-            alpha, base = self._provenance.alpha, self._provenance.base
-            transfers.save(self._described.record, path, trained, others, other_export, alpha=alpha, base=base)
+        self._saver().save(path, complete, target)
+
+    def _saver(self) -> transfers.Saver:
+        return transfers.Saver(self, self._session, self._described, self._provenance)
 
     def _known_peft_config(self) -> dict[str, Any]:
         """What an export or a shipped program recorded of its adapter."""
@@ -418,7 +330,6 @@ class Model(nn.Module, Closing):
         Warns:
             UserWarning: If the weights are rescaled to suit the configuration, or the base is quantized.
         """
-        expanded(folder)
         known = self._known_peft_config()
         if "base_model_name_or_path" in config:
             known.pop("revision", None)
@@ -429,38 +340,7 @@ class Model(nn.Module, Closing):
             raise Error(f"lora_alpha must be the positive number that the model was exported with, not {lora_alpha!r}")
         if not isinstance(submodule, str):
             raise BadTypeError(f"submodule must be a str, not {type_name(submodule)}")
-        self._write_peft(folder, known | config | {"lora_alpha": lora_alpha}, submodule=submodule)
-
-    def _write_peft(
-        self, folder: StrPath, options: Mapping[str, Any], *, submodule: str = "", remove: Sequence[str] = ()
-    ) -> None:
-        with self._session.lock:
-            adapter = self._session.weights.adapter
-            by_name = {member.name: member for member in self._described.members}
-
-            def weight_named(name: str) -> Tensor:
-                if name in by_name:
-                    return members.Snapshot(self, [by_name[name]]).by_name[name]
-                return adapter[name] if name in adapter else self._frozen_weight(name)
-
-            transfers.save_peft(
-                self._described.record,
-                folder,
-                adapter,
-                weight_named,
-                submodule=submodule,
-                options=options,
-                base=self._provenance.base,
-                remove=remove,
-            )
-
-    def _frozen_weight(self, name: str) -> Tensor:
-        program = self._session.usable_program()
-        declared = attribute_named(program.main_method(), name)
-        assert declared is not None
-        entry = program.entry_of(declared)
-        assert entry is not None
-        return entry.tensor()
+        self._saver().save_peft(folder, known | config | {"lora_alpha": lora_alpha}, submodule=submodule)
 
     def as_peft(self) -> Any:
         """Always raises, since only a `CausalLM` knows the checkpoint that a PEFT model needs. Use `save_peft`.

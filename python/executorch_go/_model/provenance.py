@@ -38,4 +38,4 @@ class Provenance:
 
 def base_mismatch(now: messages.Base, trained_on: messages.Base) -> str:
     """It does not enter Go for the same base, so that works in a forked child."""
-    return "" if now == trained_on else go.base_mismatch(messages.BasesRequest(now, trained_on))
+    return "" if now == trained_on else go.base_mismatch(now, trained_on)

@@ -13,21 +13,21 @@ from executorch_go._native.products import multiply as multiply
 from executorch_go._native.runtime import Handle, call, encode
 
 
-def locate_adapter(path: bytes) -> messages.AdapterFiles:
-    """LocateAdapter finds the files of an adapter."""
-    reply: messages.AdapterFiles = decode(call("pyext_LocateAdapter", encode(path)), type=messages.AdapterFiles)
+def locate_adapter(path: bytes) -> bytes:
+    """LocateAdapter finds the file with an adapter's weights."""
+    reply: bytes = decode(call("pyext_LocateAdapter", encode(path)), type=bytes)
     return reply
 
 
-def fit_adapter(p: Handle, data: Handle, adapter_data: Handle, record: str, request: messages.AdapterRequest) -> messages.Transfers:
-    """FitAdapter says where in a program the weights in a map go."""
-    reply: messages.Transfers = decode(call("pyext_FitAdapter", p.number, data.number, adapter_data.number, encode(record), encode(request)), type=messages.Transfers)
+def fit_adapter(p: Handle, data: Handle, found: Handle, record: str, path: bytes, base: messages.Base, other_base: bool) -> messages.Transfers:
+    """FitAdapter says where in a program the weights go that were found for a path."""
+    reply: messages.Transfers = decode(call("pyext_FitAdapter", p.number, data.number, found.number, encode(record), encode(path), encode(base), other_base), type=messages.Transfers)
     return reply
 
 
-def base_mismatch(request: messages.BasesRequest) -> str:
+def base_mismatch(now: messages.Base, trained_on: messages.Base) -> str:
     """BaseMismatch says how a base differs from the one that some weights were trained on, or \"\"."""
-    reply: str = decode(call("pyext_BaseMismatch", encode(request)), type=str)
+    reply: str = decode(call("pyext_BaseMismatch", encode(now), encode(trained_on)), type=str)
     return reply
 
 
@@ -43,9 +43,9 @@ def superseded_files(folder: bytes) -> list[str]:
     return reply
 
 
-def plan_peft(record: str, request: messages.PEFTRequest) -> messages.PeftFolder:
+def plan_peft(record: str, request: messages.PEFTRequest) -> messages.PEFTFolder:
     """PlanPEFT says what save_peft must write."""
-    reply: messages.PeftFolder = decode(call("pyext_PlanPEFT", encode(record), encode(request)), type=messages.PeftFolder)
+    reply: messages.PEFTFolder = decode(call("pyext_PlanPEFT", encode(record), encode(request)), type=messages.PEFTFolder)
     return reply
 
 

@@ -239,13 +239,6 @@ class TileSettings(Message, frozen=True):
     most_rows: int
 
 
-class AdapterFiles(Message, frozen=True):
-    # Path is what the user gave. Config is empty unless the adapter is PEFT's.
-    path: bytes
-    weights: bytes
-    config: bytes
-
-
 class Base(Message, frozen=True):
     """Base tells which frozen weights an adapter was trained on. docs/adapters.md has the format."""
     # Name and Checksum are known of an export's checkpoint. Packing does not change the checksum.
@@ -256,12 +249,6 @@ class Base(Message, frozen=True):
     # Digests has one for each group of matrices with the same layout, of the values that the model computes with.
     # Programs of one model differ in their names, and may in their dtypes or by a head. Such groups are not compared.
     digests: dict[str, str] = {}
-
-
-class AdapterRequest(Message, frozen=True):
-    files: AdapterFiles
-    # Base is absent if the adapter may have been trained on any.
-    base: Base | None
 
 
 class Transfer(Message, frozen=True):
@@ -283,11 +270,6 @@ class Transfers(Message, frozen=True):
     metadata: dict[str, str] = {}
 
 
-class BasesRequest(Message, frozen=True):
-    now: Base
-    trained_on: Base
-
-
 class Named(Message, frozen=True):
     """Named is a tensor, or a blob if it has no layout."""
     name: str
@@ -307,22 +289,26 @@ class PEFTRequest(Message, frozen=True):
 class PEFTFolder(Transfers, frozen=True, kw_only=True):
     """PEFTFolder says what to write."""
     config: str
-
-
-class PeftFolder(PEFTFolder, frozen=True, kw_only=True):
     weights_file: str
     config_file: str
 
 
-class ModelSaveRequest(Message, frozen=True):
+class SaveRequest(Message, frozen=True):
+    """SaveRequest is what a user asks Model.save for."""
     path: bytes
+    # Trained lists the parameters, and any constants that an adapter has replaced.
     trained: list[Named]
+    # Complete asks for Others too, which are the rest of the model's data.
     complete: bool
     others: list[Named]
-    # Target is a program's handle, or absent.
-    target: int | None
+    # Alpha is the lora_alpha that the weights were trained with, or 0 if that is not known.
     alpha: float
     base: Base
+
+
+class ModelSaveRequest(SaveRequest, frozen=True, kw_only=True):
+    # Target is a program's handle, or absent.
+    target: int | None
 
 
 class Range(Message, frozen=True):
