@@ -8,8 +8,9 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import executorch_go
 from executorch_go import _inspect, _quantize, _verify
@@ -26,6 +27,11 @@ from executorch_go._hf.ship.request import USUAL_PROMPT
 from executorch_go._native import go
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of a command's function. Those that were not given keep its defaults."""
+    return {name: value for name, value in vars(args).items() if name not in ("command", "json") and value is not None}
 
 
 def _run_inspect(args: argparse.Namespace) -> int:
@@ -53,9 +59,8 @@ def _run_verify(args: argparse.Namespace) -> int:
 
 
 def _run_diff(args: argparse.Namespace) -> int:
-    options = {name: value for name, value in vars(args).items() if name not in ("run", "json")}
     with warnings.catch_warnings(record=True) as caught:
-        found = diff(**options, progress=sys.stderr.isatty())
+        found = diff(**_options(args), progress=sys.stderr.isatty())
     for warning in caught:
         print(f"executorch-go: {warning.message}", file=sys.stderr)
     if args.json or found:
@@ -73,31 +78,17 @@ def _run_convert(args: argparse.Namespace) -> int:
 
 
 def _run_quantize(args: argparse.Namespace) -> int:
-    print(_quantize.quantize(**{name: value for name, value in vars(args).items() if name != "run"}))
+    print(_quantize.quantize(**_options(args)))
     return 0
 
 
 def _run_ship(args: argparse.Namespace) -> int:
-    print(
-        ship(
-            args.export,
-            args.adapter,
-            args.folder,
-            bits=args.bits,
-            max_length=args.max_length,
-            tokenizer=args.tokenizer,
-            single_file=args.single_file,
-            prompt=args.prompt,
-            other_base=args.other_base,
-            force=args.force,
-            progress=args.progress,
-        )
-    )
+    print(ship(**_options(args)))
     return 0
 
 
 def _run_export(args: argparse.Namespace) -> int:
-    given = {name: value for name, value in vars(args).items() if name != "run" and value is not None}
+    given = _options(args)
     if args.target_modules:
         given["target_modules"] = " ".join(args.target_modules).replace(",", " ").split()
     export(**given)
@@ -106,7 +97,6 @@ def _run_export(args: argparse.Namespace) -> int:
 
 
 def _add_export_options(parser: argparse.ArgumentParser) -> None:
-    """Those that are not given are None, and keep the defaults of `export`."""
     usual = export.__kwdefaults__ or {}
     parser.add_argument("model", help="a name on the Hugging Face hub, or a checkpoint's folder")
     parser.add_argument("folder", help="the folder to write")
@@ -160,7 +150,7 @@ def _add_quantize_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_ship_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("export", help="the folder of the export that was trained")
+    parser.add_argument("run", metavar="export", help="the folder of the export that was trained")
     parser.add_argument("adapter", help="a PEFT folder, a checkpoint of Trainer, or a file that save wrote")
     parser.add_argument("folder", help="the folder to write, or one that has this export's program already")
     parser.add_argument("--bits", type=int, choices=[4, 8, 32], help="of the base's weights (default: as in training)")
@@ -203,31 +193,27 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {executorch_go.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    exporting = commands.add_parser("export", help="make a model to train from a Hugging Face checkpoint")
-    _add_export_options(exporting)
-    exporting.set_defaults(run=_run_export)
+    def command(name: str, run: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary)
+        added.set_defaults(command=run)
+        return added
 
-    quantizing = commands.add_parser("quantize", help="pack a program's frozen weights into 4 or 8 bits")
-    _add_quantize_options(quantizing)
-    quantizing.set_defaults(run=_run_quantize)
+    _add_export_options(command("export", _run_export, "make a model to train from a Hugging Face checkpoint"))
+    _add_quantize_options(command("quantize", _run_quantize, "pack a program's frozen weights into 4 or 8 bits"))
+    _add_ship_options(
+        command("ship", _run_ship, "write a trained model as the files that ExecuTorch's LLM runner takes")
+    )
 
-    shipping = commands.add_parser("ship", help="write a trained model as the files that ExecuTorch's LLM runner takes")
-    _add_ship_options(shipping)
-    shipping.set_defaults(run=_run_ship)
-
-    inspect = commands.add_parser("inspect", help="describe a program, a data file, a checkpoint or an export")
+    inspect = command("inspect", _run_inspect, "describe a program, a data file, a checkpoint or an export")
     inspect.add_argument("file")
     form = inspect.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print data instead of tables")
     form.add_argument("--plan", action="store_true", help="print the steps that a program's methods run")
     inspect.add_argument("--method", metavar="NAME", help="with --plan, print only this method")
-    inspect.set_defaults(run=_run_inspect)
 
-    comparing = commands.add_parser("diff", help="list what differs, and exit with 0, 1 or 2 as diff(1) does")
-    _add_diff_options(comparing)
-    comparing.set_defaults(run=_run_diff)
+    _add_diff_options(command("diff", _run_diff, "list what differs, and exit with 0, 1 or 2 as diff(1) does"))
 
-    verify = commands.add_parser("verify", help="exit with 0 if a program and its data load together, and else with 1")
+    verify = command("verify", _run_verify, "exit with 0 if a program and its data load together, and else with 1")
     verify.add_argument("program")
     verify.add_argument("data", nargs="*")
     verify.add_argument(
@@ -236,30 +222,26 @@ def _parser() -> argparse.ArgumentParser:
         default="executorch_go",
         help="whose operators and formats to check against (default: executorch_go)",
     )
-    verify.set_defaults(run=_run_verify)
 
-    convert = commands.add_parser(
-        "convert", help="convert, merge or expand data files, checkpoints and an export's data"
-    )
+    convert = command("convert", _run_convert, "convert, merge or expand data files, checkpoints and an export's data")
     convert.add_argument("inputs", nargs="+", metavar="input")
     convert.add_argument("output", type=_output_path, help="its ending chooses the format")
     convert.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")
-    convert.set_defaults(run=_run_convert)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(arguments)
-    if args.run is _run_inspect and args.method is not None and not args.plan:
+    if args.command is _run_inspect and args.method is not None and not args.plan:
         parser.error("--method needs --plan")
     # For diff, 1 means that the files differ.
-    trouble = 2 if args.run is _run_diff else 1
+    trouble = 2 if args.command is _run_diff else 1
     try:
         # `convert *.ptd` would otherwise write over the last file.
-        if args.run is _run_convert and args.output.exists() and not args.force:
+        if args.command is _run_convert and args.output.exists() and not args.force:
             raise Error(f"{str(args.output)!r} exists; pass --force to replace it")
-        return int(args.run(args))
+        return int(args.command(args))
     except Error as failure:
         print(f"executorch-go: {failure}", file=sys.stderr)
         return trouble
