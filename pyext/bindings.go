@@ -230,13 +230,17 @@ func NewDraft(arg0 int64, arg1 string) (string, error) {
 	})
 }
 
-func PublishDraft(arg0 int64, arg1 string) (string, error) {
+func PublishDraft(arg0 int64, arg1 string, arg2 string) (string, error) {
 	return answer(func() (any, error) {
-		arg1Value, err := decode[publishDraftRequest](arg1)
+		arg1Value, err := decode[string](arg1)
 		if err != nil {
 			return nil, err
 		}
-		return nil, api{}.PublishDraft(handles.Get[*atomicfile.Draft](arg0), arg1Value)
+		arg2Value, err := decode[[]string](arg2)
+		if err != nil {
+			return nil, err
+		}
+		return nil, api{}.PublishDraft(handles.Get[*atomicfile.Draft](arg0), arg1Value, arg2Value)
 	})
 }
 

@@ -14,14 +14,9 @@ func (api) NewDraft(into handle, folder []byte) ([]byte, error) {
 	return []byte(draft.Path()), nil
 }
 
-type publishDraftRequest struct {
-	Last   string   `json:"last"`
-	Remove []string `json:"remove"`
-}
-
 // PublishDraft moves a draft's files to their folder.
-func (api) PublishDraft(draft *atomicfile.Draft, request publishDraftRequest) error {
-	return draft.Publish(request.Last, request.Remove...)
+func (api) PublishDraft(draft *atomicfile.Draft, last string, remove []string) error {
+	return draft.Publish(last, remove...)
 }
 
 // RecoverFolder undoes what a killed PublishDraft did.

@@ -68,7 +68,7 @@ def assert_matches_eager(
     after = [x.clone() if isinstance(x, Tensor) else x for x in before]
 
     named = dict(module.named_parameters(remove_duplicate=False))
-    renamed = go.rename(declared.parameters, list(named))
+    renamed = go.rename(list(declared.parameters), list(named))
     if unmatched := [name for name in declared.parameters if name not in renamed]:
         raise AssertionError(f"the eager module has no parameters {quoted(unmatched)}")
     parameters = [named[renamed[name]] for name in declared.parameters]

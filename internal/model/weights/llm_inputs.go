@@ -31,25 +31,17 @@ func CachesOf(method *program.Method) (caches []Cache) {
 	seen := map[Cache]bool{}
 	// The file gives a computed number as 0.
 	isComputed := map[int]bool{}
-	for _, instruction := range method.Instructions {
-		args := instruction.Args
-		if instruction.Call != program.CallKernel || len(args) == 0 {
+	for _, step := range Steps(method) {
+		if input, isKnown := firstOf[step.Args[0]]; isKnown && keepsFirstElement(step, isComputed) {
+			firstOf[step.ResultIndex()] = input
+		}
+		isComputed[step.ResultIndex()] = true
+		places, writes := cacheWriters[step.Operator]
+		declared := step.Arg(places.cache).Tensor
+		if !writes || len(step.Args) <= places.start || declared == nil || len(declared.Sizes) < 2 {
 			continue
 		}
-		result := args[len(args)-1]
-		if input, isKnown := firstOf[args[0]]; isKnown && keepsFirstElement(method, instruction, isComputed) {
-			firstOf[result] = input
-		}
-		isComputed[result] = true
-		places, writes := cacheWriters[instruction.Operator]
-		if !writes || len(args) <= places.start {
-			continue
-		}
-		declared := method.Values[args[places.cache]].Tensor
-		if declared == nil || len(declared.Sizes) < 2 {
-			continue
-		}
-		input, isKnown := firstOf[args[places.start]]
+		input, isKnown := firstOf[step.Args[places.start]]
 		if cache := (Cache{Length: declared.Sizes[1], Input: input}); isKnown && !seen[cache] {
 			seen[cache] = true
 			caches = append(caches, cache)
@@ -72,17 +64,13 @@ func inputPositions(method *program.Method) map[int]int {
 	return positions
 }
 
-func keepsFirstElement(method *program.Method, instruction program.Instruction, isComputed map[int]bool) bool {
-	if instruction.Operator == ops.Select {
+func keepsFirstElement(step Step, isComputed map[int]bool) bool {
+	if step.Operator == ops.Select {
 		const indexAt = 2
-		if len(instruction.Args) <= indexAt || isComputed[instruction.Args[indexAt]] {
-			return false
-		}
-		index, isNumber := method.Values[instruction.Args[indexAt]].Literal.(int64)
-		return isNumber && index == 0
+		return step.Arg(indexAt).Literal == int64(0) && !isComputed[step.Args[indexAt]]
 	}
-	form := ops.Lookup(instruction.Operator).Form
-	return instruction.Operator == "aten::_local_scalar_dense" || slices.Contains([]ops.Form{ops.Reshape, ops.Regroup}, form)
+	form := ops.Lookup(step.Operator).Form
+	return step.Operator == "aten::_local_scalar_dense" || slices.Contains([]ops.Form{ops.Reshape, ops.Regroup}, form)
 }
 
 // Lookup is a quantized table whose rows an input chooses. ExecuTorch's kernels for those check no index.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from executorch_go._errors import Error
 from executorch_go._files.source import StrPath, expanded, wire_path
-from executorch_go._native import go, messages
+from executorch_go._native import go
 from executorch_go._native.runtime import Handle
 
 
@@ -21,7 +21,7 @@ class Draft:
 
     def publish(self, *, last: str = "", remove: Sequence[str] = ()) -> None:
         """`last` is a file that every reader needs. The folder lacks it while old files lie beside new ones."""
-        go.publish_draft(self.handle, messages.PublishDraftRequest(last, list(remove)))
+        go.publish_draft(self.handle, last, list(remove))
 
     def __enter__(self) -> "Draft":
         return self

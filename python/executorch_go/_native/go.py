@@ -136,9 +136,9 @@ def new_draft(into: Handle, folder: bytes) -> bytes:
     return reply
 
 
-def publish_draft(draft: Handle, request: messages.PublishDraftRequest) -> None:
+def publish_draft(draft: Handle, last: str, remove: list[str]) -> None:
     """PublishDraft moves a draft's files to their folder."""
-    call("pyext_PublishDraft", draft.number, encode(request))
+    call("pyext_PublishDraft", draft.number, encode(last), encode(remove))
 
 
 def recover_folder(folder: bytes) -> None:

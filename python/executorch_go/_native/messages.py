@@ -395,11 +395,6 @@ class Findings(Message, frozen=True):
     run: Run | None
 
 
-class PublishDraftRequest(Message, frozen=True):
-    last: str
-    remove: list[str]
-
-
 class Export(Message, frozen=True):
     settings: ExportSettings
     # PackedBase is absent unless the base is quantized. If that file is gone, it says where it was.
