@@ -140,6 +140,22 @@ func DataLoadInto(arg0 int64, arg1 string, arg2 uintptr, arg3 int64) (string, er
 	})
 }
 
+func OpenSubject(arg0 int64, arg1 int64, arg2 string) (string, error) {
+	return answer(func() (any, error) {
+		arg2Value, err := decode[subjectMessage](arg2)
+		if err != nil {
+			return nil, err
+		}
+		return nil, api{}.OpenSubject(handle(arg0), handles.Get[*datamap.Map](arg1), arg2Value)
+	})
+}
+
+func OpenRecorded(arg0 int64, arg1 int64) (string, error) {
+	return answer(func() (any, error) {
+		return nil, api{}.OpenRecorded(handle(arg0), handles.Get[*datamap.Map](arg1))
+	})
+}
+
 func SettingsAt(arg0 string) (string, error) {
 	return answer(func() (any, error) {
 		arg0Value, err := decode[[]byte](arg0)
@@ -150,27 +166,16 @@ func SettingsAt(arg0 string) (string, error) {
 	})
 }
 
-func NewRecording(arg0 int64, arg1 int64, arg2 string) (string, error) {
+func NewRecording(arg0 int64, arg1 int64, arg2 int64) (string, error) {
 	return answer(func() (any, error) {
-		arg2Value, err := decode[subjectMessage](arg2)
-		if err != nil {
-			return nil, err
-		}
-		return nil, api{}.NewRecording(handle(arg0), handles.Get[*datamap.Store](arg1), arg2Value)
+		api{}.NewRecording(handle(arg0), handles.Get[*datamap.Store](arg1), handles.Get[*diff.Subject](arg2))
+		return nil, nil
 	})
 }
 
-func NewDiff(arg0 int64, arg1 int64, arg2 string, arg3 string) (string, error) {
+func NewDiff(arg0 int64, arg1 int64, arg2 int64, arg3 int64) (string, error) {
 	return answer(func() (any, error) {
-		arg2Value, err := decode[subjectMessage](arg2)
-		if err != nil {
-			return nil, err
-		}
-		arg3Value, err := decode[subjectMessage](arg3)
-		if err != nil {
-			return nil, err
-		}
-		return api{}.NewDiff(handle(arg0), handle(arg1), arg2Value, arg3Value)
+		return api{}.NewDiff(handle(arg0), handle(arg1), handles.Get[*diff.Subject](arg2), handles.Get[*diff.Subject](arg3)), nil
 	})
 }
 

@@ -13,27 +13,18 @@ import (
 	"executorch_go/pyext/internal/handles"
 )
 
-// subjectMessage is one side of a comparison. Program and Data are handles, and Method is a number.
+// subjectMessage is one side of a comparison. Program is a handle, and Method a number.
 type subjectMessage struct {
-	Data    int64          `json:"data"`
-	Program *int64         `json:"program,omitempty"`
-	Method  *int           `json:"method,omitempty"`
-	Live    []itemMessage  `json:"live,omitempty"`
-	Inputs  []itemMessage  `json:"inputs,omitempty"`
-	Facts   []outline.Fact `json:"facts,omitempty"`
-	// IsGolden means that the data is a golden file, whose record is the subject.
-	IsGolden bool `json:"is_golden,omitempty"`
+	Program *int64         `json:"program"`
+	Method  *int           `json:"method"`
+	Live    []itemMessage  `json:"live"`
+	Inputs  []itemMessage  `json:"inputs"`
+	Facts   []outline.Fact `json:"facts"`
 }
 
-func (m subjectMessage) open() (*diff.Subject, error) {
-	sources := diff.Sources{Data: handles.Get[*datamap.Map](m.Data)}
-	if m.IsGolden {
-		record := sources.Data.Metadata(diff.RecordKey)
-		if record == "" {
-			return nil, fault.NotFound.Errorf("it has no record of its inputs, program and weights")
-		}
-		return diff.Recorded(record)
-	}
+// OpenSubject reads the graphs of one side of a comparison.
+func (api) OpenSubject(into handle, data *datamap.Map, m subjectMessage) error {
+	sources := diff.Sources{Data: data}
 	if m.Program != nil {
 		sources.Program = handles.Get[*program.Program](*m.Program)
 	}
@@ -45,11 +36,23 @@ func (m subjectMessage) open() (*diff.Subject, error) {
 	sources.Live = live
 	subject, err := diff.Open(sources)
 	if err := errors.Join(liveErr, inputErr, err); err != nil {
-		return nil, err
+		return err
 	}
 	subject.Inputs = generic.Map(inputs, diff.TensorOf)
 	subject.Settings = m.Facts
-	return subject, nil
+	into.hold(subject)
+	return nil
+}
+
+// OpenRecorded makes a subject of the record in a golden file.
+func (api) OpenRecorded(into handle, golden *datamap.Map) error {
+	record := golden.Metadata(diff.RecordKey)
+	if record == "" {
+		return fault.NotFound.Errorf("it has no record of its inputs, program and weights")
+	}
+	subject, err := diff.Recorded(record)
+	into.hold(subject)
+	return err
 }
 
 func itemsOf(messages []itemMessage) (items []datamap.Item, err error) {
@@ -69,32 +72,19 @@ func (api) SettingsAt(path []byte) ([]outline.Fact, error) {
 }
 
 // NewRecording makes a job that puts a subject's record into a store's metadata.
-func (api) NewRecording(into handle, golden *datamap.Store, subject subjectMessage) error {
-	opened, err := subject.open()
-	if err != nil {
-		return err
-	}
+func (api) NewRecording(into handle, golden *datamap.Store, subject *diff.Subject) {
 	holdJob(into, func(ctx context.Context, advance func(int64)) (nothing, error) {
-		record, err := diff.Record(diff.Work{Context: ctx, Advance: advance}, opened)
+		record, err := diff.Record(diff.Work{Context: ctx, Advance: advance}, subject)
 		golden.SetMetadata(diff.RecordKey, record)
 		return nil, err
 	})
-	return nil
 }
 
 // comparison is filled in by a job.
 type comparison struct{ *diff.Comparison }
 
 // NewDiff makes a job that gives a diff.Report, and a comparison for later questions. It returns the bytes to go through.
-func (api) NewDiff(into, intoComparison handle, oldSide, newSide subjectMessage) (total int64, err error) {
-	before, err := oldSide.open()
-	if err != nil {
-		return 0, err
-	}
-	after, err := newSide.open()
-	if err != nil {
-		return 0, err
-	}
+func (api) NewDiff(into, intoComparison handle, before, after *diff.Subject) (total int64) {
 	held := &comparison{}
 	intoComparison.hold(held)
 	holdJob(into, func(ctx context.Context, advance func(int64)) (*diff.Report, error) {
@@ -108,7 +98,7 @@ func (api) NewDiff(into, intoComparison handle, oldSide, newSide subjectMessage)
 	for _, weight := range after.Weights {
 		total += weight.Size
 	}
-	return total, nil
+	return total
 }
 
 // StepPairs lists the steps of a method that belong together.

@@ -114,8 +114,7 @@ def _causes(session: Session, name: str, eager: Mapping[str, Tensor]) -> Sequenc
     method = program.method(name)
     names = list(dict.fromkeys([*method.parameters, *(value.name for value in method.attributes if value.constant)]))
     theirs = {ours: eager[other] for ours, other in go.rename(names, list(eager)).items()}
-    old = comparison.with_tensors(comparison.of_data([]), live=theirs, inputs={})
-    new = comparison.with_tensors(comparison.of_program(program, method), live=session.live_weights(name), inputs={})
+    old, new = comparison.subject([], live=theirs), comparison.subject(program, method, live=session.live_weights(name))
     return go.causes_against_eager(comparison.compare(old, new).handle)
 
 

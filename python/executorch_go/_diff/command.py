@@ -26,12 +26,6 @@ class _Side:
     data: list[Source]
     settings: Sequence[Fact]
 
-    def subject(self, *, with_settings: bool) -> comparison.Subject:
-        facts = self.settings if with_settings else ()
-        if self.program:
-            return comparison.of_program(self.program, facts=facts)
-        return comparison.of_data(self.data, facts=facts)
-
 
 def diff(
     old: StrPath,
@@ -83,7 +77,10 @@ def diff(
         raise BadTypeError(f"inputs need programs to run, and {before.name!r} is only data")
 
     with_settings = bool(before.settings and after.settings)
-    subjects = [side.subject(with_settings=with_settings) for side in (before, after)]
+    subjects = [
+        comparison.subject(side.program or side.data, facts=side.settings if with_settings else ())
+        for side in (before, after)
+    ]
     compared = comparison.compare(*subjects, shows_progress=progress)
     run = None
     if inputs is not None and before.program and after.program:

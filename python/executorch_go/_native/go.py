@@ -83,20 +83,30 @@ def data_load_into(data: Handle, key: str, address: int, size: int) -> None:
     call("pyext_DataLoadInto", data.number, encode(key), address, size)
 
 
+def open_subject(into: Handle, data: Handle, m: messages.Subject) -> None:
+    """OpenSubject reads the graphs of one side of a comparison."""
+    call("pyext_OpenSubject", into.number, data.number, encode(m))
+
+
+def open_recorded(into: Handle, golden: Handle) -> None:
+    """OpenRecorded makes a subject of the record in a golden file."""
+    call("pyext_OpenRecorded", into.number, golden.number)
+
+
 def settings_at(path: bytes) -> list[messages.Fact]:
     """SettingsAt reads those of an export, a PEFT adapter or a checkpoint."""
     reply: list[messages.Fact] = decode(call("pyext_SettingsAt", encode(path)), type=list[messages.Fact])
     return reply
 
 
-def new_recording(into: Handle, golden: Handle, subject: messages.Subject) -> None:
+def new_recording(into: Handle, golden: Handle, subject: Handle) -> None:
     """NewRecording makes a job that puts a subject's record into a store's metadata."""
-    call("pyext_NewRecording", into.number, golden.number, encode(subject))
+    call("pyext_NewRecording", into.number, golden.number, subject.number)
 
 
-def new_diff(into: Handle, into_comparison: Handle, old_side: messages.Subject, new_side: messages.Subject) -> int:
+def new_diff(into: Handle, into_comparison: Handle, before: Handle, after: Handle) -> int:
     """NewDiff makes a job that gives a diff.Report, and a comparison for later questions. It returns the bytes to go through."""
-    reply: int = decode(call("pyext_NewDiff", into.number, into_comparison.number, encode(old_side), encode(new_side)), type=int)
+    reply: int = decode(call("pyext_NewDiff", into.number, into_comparison.number, before.number, after.number), type=int)
     return reply
 
 

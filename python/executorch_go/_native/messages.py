@@ -325,12 +325,6 @@ class Entry(Message, frozen=True):
     range: Range
 
 
-class Fact(Message, frozen=True):
-    """Fact is one line of a signature, such as what \"input 0\" is."""
-    what: str
-    text: str
-
-
 class Item(Message, frozen=True):
     """itemMessage is an entry of a file, or else Size bytes of Python's memory, with ByteStrides if it has a layout."""
     key: str
@@ -343,16 +337,19 @@ class Item(Message, frozen=True):
     tag: str = ""
 
 
+class Fact(Message, frozen=True):
+    """Fact is one line of a signature, such as what \"input 0\" is."""
+    what: str
+    text: str
+
+
 class Subject(Message, frozen=True):
-    """subjectMessage is one side of a comparison. Program and Data are handles, and Method is a number."""
-    data: int
-    program: int | None = None
-    method: int | None = None
-    live: tuple[Item, ...] = ()
-    inputs: tuple[Item, ...] = ()
-    facts: tuple[Fact, ...] = ()
-    # IsGolden means that the data is a golden file, whose record is the subject.
-    is_golden: bool = False
+    """subjectMessage is one side of a comparison. Program is a handle, and Method a number."""
+    program: int | None
+    method: int | None
+    live: list[Item]
+    inputs: list[Item]
+    facts: list[Fact]
 
 
 class StepPair(Message, frozen=True):

@@ -14,7 +14,7 @@ from executorch_go._diff import comparison
 from executorch_go._engine.session import Session
 from executorch_go._errors import BadValueError, Error
 from executorch_go._files import store
-from executorch_go._files.datamap import read_entries
+from executorch_go._files.datamap import open_map, read_entries
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.source import FileSource
 from executorch_go._native import go, jobs
@@ -38,7 +38,7 @@ class Outcome:
     inputs: list[Any]
     runtime: str
 
-    def subject(self) -> comparison.Subject:
+    def subject(self) -> Handle:
         program = self.session.program
         facts = [
             Fact("the runtime", f"{self.runtime} {importlib.metadata.version(self.runtime)}"),
@@ -46,8 +46,10 @@ class Outcome:
             Fact("the device", self.session.weights.device.type),
         ]
         given = self.session.check_inputs(self.method, self.inputs)
-        return comparison.with_tensors(
-            comparison.of_program(program, program.method(self.method), facts=facts),
+        return comparison.subject(
+            program,
+            program.method(self.method),
+            facts=facts,
             live=self.session.live_weights(self.method),
             inputs={f"input.{position}": _as_tensor(value) for position, value in enumerate(given)},
         )
@@ -74,7 +76,7 @@ def write(outcome: Outcome, path: Path) -> None:
     golden = store.store_of({name: _as_tensor(value) for name, value in outcome.results.items()})
     subject = outcome.subject()
     recording = Handle(subject, golden)
-    go.new_recording(recording, golden._handle, subject.message)
+    go.new_recording(recording, golden._handle, subject)
     jobs.finish(recording)
     store.make_folder(path.parent)
     golden._save(path, "safetensors")
@@ -90,7 +92,8 @@ def problems(outcome: Outcome, path: Path, rtol: float | None, atol: float | Non
         return []
     lines = _compare.summary(found, len(actual | expected), f"those in {str(path)!r}")
     try:
-        recorded = comparison.of_data([source], is_golden=True)
+        recorded = Handle()
+        go.open_recorded(recorded, open_map([source]))
         return [*go.causes_since_golden(comparison.compare(recorded, outcome.subject()).handle), *lines]
     except Error as failure:
         return [*lines, f"The golden file cannot tell the cause: {failure}."]

@@ -57,8 +57,10 @@ def _ask_a_child(request: dict[str, object], where: str) -> Any:
 def _replaced(session: Session, name: str) -> dict[str, Tensor]:
     """The weights of a loaded module that are no longer those of its files."""
     program, live = session.program, session.live_weights(name)
-    stored = comparison.of_program(program, program.method(name))
-    report = comparison.compare(stored, comparison.with_tensors(stored, live=live, inputs={})).report
+    method = program.method(name)
+    report = comparison.compare(
+        comparison.subject(program, method), comparison.subject(program, method, live=live)
+    ).report
     inside = [change.key for change in report.keys if change.key not in program.entries()]
     if inside:
         raise Error(
