@@ -402,6 +402,12 @@ func Identify(arg0 int64) (string, error) {
 	})
 }
 
+func WhyUnreadable(arg0 int64) (string, error) {
+	return answer(func() (any, error) {
+		return api{}.WhyUnreadable(handles.Get[*source](arg0))
+	})
+}
+
 func NewPlannerList(arg0 int64) (string, error) {
 	return answer(func() (any, error) {
 		api{}.NewPlannerList(handle(arg0))

@@ -1,6 +1,9 @@
 package pyext
 
 import (
+	"slices"
+
+	"executorch_go/datamap"
 	"executorch_go/internal/format/container"
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/format/schema"
@@ -111,23 +114,34 @@ type formatMessage struct {
 	// Extension is empty for a format that is none of ours.
 	Extension   string `json:"extension"`
 	Description string `json:"description"`
-	// IsLegacy is true of a .ptd from release 0.6, which ExecuTorch now misreads.
-	IsLegacy bool `json:"is_legacy"`
+}
+
+// Identify says what a file is.
+func (api) Identify(file *source) (formatMessage, error) {
+	kind, _, err := container.Identify(loader.Whole(file))
+	return formatMessage{Extension: kind.Extension(), Description: string(kind)}, err
 }
 
 // rootReach is how far into a FlatBuffer its root may lie. Writers put that first.
 const rootReach = 1 << 16
 
-// Identify says what a file is.
-func (api) Identify(origin *source) (formatMessage, error) {
-	file := loader.Whole(origin)
-	kind, _, err := container.Identify(file)
-	format := formatMessage{Extension: kind.Extension(), Description: string(kind)}
-	if kind == container.NamedData {
-		err = container.Decode(file, uint64(min(file.Size, rootReach)), func(data []byte) error {
-			format.IsLegacy = verify.RootHasSlot(data, schema.LegacySegmentsSlot)
-			return nil
-		})
+// WhyUnreadable says why ExecuTorch's runtime cannot take a data file as it is, in words that follow its name, or "".
+func (api) WhyUnreadable(file *source) (reason string, err error) {
+	data, err := datamap.OpenAny(file)
+	if err != nil {
+		return "", err
 	}
-	return format, err
+	if kind, _, err := container.Identify(loader.Whole(file)); kind != container.NamedData {
+		return "is " + string(kind), err
+	}
+	if slices.ContainsFunc(data.Entries(), func(entry datamap.Entry) bool { return packed.At(entry.Data) != nil }) {
+		return "has packed weights", nil
+	}
+	err = container.Decode(loader.Whole(file), uint64(min(file.Size(), rootReach)), func(start []byte) error {
+		if verify.RootHasSlot(start, schema.LegacySegmentsSlot) {
+			reason = "is a .ptd from release 0.6"
+		}
+		return nil
+	})
+	return reason, err
 }

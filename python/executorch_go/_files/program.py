@@ -7,7 +7,7 @@ from typing import Any
 from executorch_go._errors import Code, Error
 from executorch_go._files import datamap
 from executorch_go._files.loaders import source_of, sources_of, with_export
-from executorch_go._files.source import PackedSource, Source, Sources
+from executorch_go._files.source import Source, Sources
 from executorch_go._native import go, messages
 from executorch_go._native.messages import Method, Value
 from executorch_go._native.runtime import Handle
@@ -99,15 +99,7 @@ class Program:
 
     def unreadable_data(self) -> list[str]:
         """Why ExecuTorch's runtime cannot take the data files as they are."""
-        reasons = []
-        for source in self.data:
-            form = source.identify()
-            if form.extension != "ptd" or form.is_legacy:
-                words = "a .ptd from release 0.6" if form.is_legacy else form.description
-                reasons.append(f"{source.name!r} is {words}")
-        sources = [entry.range.source for entry in self.entries().values()]
-        packed = dict.fromkeys(source.name for source in sources if isinstance(source, PackedSource))
-        return [*reasons, *(f"{name!r} has packed weights" for name in packed)]
+        return [f"{source.name!r} {reason}" for source in self.data if (reason := go.why_unreadable(source.handle))]
 
     def check_data(self, methods: Iterable[Method]) -> None:
         """Raises one error with every key that is missing or does not fit."""

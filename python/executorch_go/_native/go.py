@@ -236,9 +236,15 @@ def load_into(origin: Handle, offset: int, address: int, size: int) -> None:
     call("pyext_LoadInto", origin.number, offset, address, size)
 
 
-def identify(origin: Handle) -> messages.Format:
+def identify(file: Handle) -> messages.Format:
     """Identify says what a file is."""
-    reply: messages.Format = decode(call("pyext_Identify", origin.number), type=messages.Format)
+    reply: messages.Format = decode(call("pyext_Identify", file.number), type=messages.Format)
+    return reply
+
+
+def why_unreadable(file: Handle) -> str:
+    """WhyUnreadable says why ExecuTorch's runtime cannot take a data file as it is, in words that follow its name, or \"\"."""
+    reply: str = decode(call("pyext_WhyUnreadable", file.number), type=str)
     return reply
 
 

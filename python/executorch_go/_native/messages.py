@@ -3,6 +3,7 @@
 # ruff: noqa: E501, RUF012
 """A class for each Go type that crosses the border."""
 
+import enum
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -432,8 +433,6 @@ class Format(Message, frozen=True):
     # Extension is empty for a format that is none of ours.
     extension: str
     description: str
-    # IsLegacy is true of a .ptd from release 0.6, which ExecuTorch now misreads.
-    is_legacy: bool
 
 
 class FitRequest(Message, frozen=True):
