@@ -9,7 +9,7 @@
 //   - A slice is a list, or a tuple if it has omitempty. A nil slice or map arrives empty.
 //   - A field has a default if it has omitempty, and may be None if it is a pointer. A py tag overrides its type.
 //   - A reply may be None if it is named orNil.
-//   - A type with constants becomes a Literal or an IntEnum. An interface is left as raw JSON.
+//   - A type with constants becomes a Literal. An interface is left as raw JSON.
 //   - A path is a []byte, since it need not be UTF-8.
 package pyext
 

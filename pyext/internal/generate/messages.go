@@ -14,7 +14,6 @@ const messagesHead = `# %s
 # ruff: noqa: E501, RUF012
 """A class for each Go type that crosses the border."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -115,15 +114,11 @@ func (g *generator) class(t *types.Named) string {
 }
 
 func (g *generator) enumeration(name string, t *types.Named) string {
-	var values, members []string
+	var values []string
 	for _, constant := range constantsOf(t) {
 		values = append(values, constant.Val().ExactString())
-		members = append(members, fmt.Sprintf("    %s = %s\n", strings.ToUpper(snakeCase(constant.Name())), constant.Val()))
 	}
-	if t.Underlying().String() == "string" {
-		return fmt.Sprintf("%s%s = Literal[%s]\n", hashed("", g.comment(t.Obj())), name, strings.Join(values, ", "))
-	}
-	return fmt.Sprintf("class %s(enum.IntEnum):\n%s%s", name, docstring(g.comment(t.Obj())), strings.Join(members, ""))
+	return fmt.Sprintf("%s%s = Literal[%s]\n", hashed("", g.comment(t.Obj())), name, strings.Join(values, ", "))
 }
 
 func (g *generator) structClass(name string, comment []string, fields *types.Struct) string {

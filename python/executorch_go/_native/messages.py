@@ -3,7 +3,6 @@
 # ruff: noqa: E501, RUF012
 """A class for each Go type that crosses the border."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, Literal
 
