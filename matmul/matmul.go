@@ -1,9 +1,17 @@
-// Package matmul multiplies a few rows by a large weight, which it reads in place. Sums are float32,
+// Package matmul multiplies rows by a large weight, which it never copies whole. Sums are float32,
 // and are taken in an order that depends on the shapes and the processor, never on the threads.
 package matmul
 
 import (
+	"strings"
+	"unsafe"
+
 	"executorch_go/fault"
+	"executorch_go/internal/kernels"
+	"executorch_go/internal/kernels/product"
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system"
+	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
 
@@ -14,69 +22,54 @@ type Weight struct {
 	Rows, Columns int
 }
 
-// tileKernel is one assembly routine. See internal/generate for a and b. Strides are in bytes.
-type tileKernel func(x *float32, w *byte, wStride, depth int, y *float32, yStride int, a, b uintptr)
+// Team calls work once on each of its threads, at the same time, and returns when all calls have.
+type Team func(work func())
 
-type instructionSet struct {
-	name  string
-	lanes int
-	// dot and sweep hold a kernel for each number of rows, from 1.
-	dot, sweep map[tensor.DType][]tileKernel
-}
+// Goroutines is a Team of the calling goroutine and enough new ones.
+func Goroutines(threads int) Team { return parallel.Goroutines(threads) }
 
-var active = func() *instructionSet {
-	if sets := supported(); len(sets) > 0 {
-		return sets[0]
-	}
-	return nil
-}()
-
-// InstructionSet names the kernels in use. It is empty if this processor has none.
+// InstructionSet names the assembly in use, as "AVX2" or "AVX512". It is empty where plain Go computes.
 func InstructionSet() string {
-	if active == nil {
-		return ""
+	if isa := system.ThisProcessor.ISA; isa != system.Portable {
+		return strings.ToUpper(isa.String())
 	}
-	return active.name
+	return ""
 }
 
 // MultiplyTransposed sets y to x·wᵀ. Both are dense, with the given number of rows.
 func MultiplyTransposed(y, x []float32, rows int, w Weight, team Team) error {
-	return multiply(active, y, x, rows, w, true, team)
+	return multiply(y, x, rows, w.tensor([]int{w.Columns, w.Rows}, []int{1, w.Columns}), team)
 }
 
 // Multiply sets y to x·w.
 func Multiply(y, x []float32, rows int, w Weight, team Team) error {
-	return multiply(active, y, x, rows, w, false, team)
+	return multiply(y, x, rows, w.tensor([]int{w.Rows, w.Columns}, []int{w.Columns, 1}), team)
 }
 
-// product is y = x·w, where x has rows × depth elements and y has rows × width.
-type product struct {
-	y, x               []float32
-	w                  Weight
-	rows, depth, width int
-	lanes              int
-	team               Team
-	kernels            []tileKernel
+func (w Weight) tensor(sizes, strides []int) kernels.Tensor {
+	return kernels.Tensor{Data: w.Data, DType: w.DType, Sizes: sizes, Strides: strides}
 }
 
-func multiply(set *instructionSet, y, x []float32, rows int, w Weight, transposed bool, team Team) error {
-	if set == nil || set.dot[w.DType] == nil {
-		return fault.NotSupported.Errorf("no kernel for %v on this processor", w.DType)
+func matrixOf(values []float32, rows, columns int) kernels.Tensor {
+	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(tensor.Float32.Size()))
+	return kernels.Tensor{Data: data, DType: tensor.Float32, Sizes: []int{rows, columns}, Strides: []int{columns, 1}}
+}
+
+func multiply(y, x []float32, rows int, w kernels.Tensor, team Team) error {
+	if system.ErrUnknownISA != nil {
+		return system.ErrUnknownISA
 	}
-	p := product{y: y, x: x, w: w, rows: rows, depth: w.Rows, width: w.Columns, lanes: set.lanes, team: team}
-	if transposed {
-		p.depth, p.width = p.width, p.depth
+	if !vector.Converts(w.DType) {
+		return fault.NotSupported.Errorf("no kernel for %v", w.DType)
 	}
-	if min(rows, w.Rows, w.Columns) < 0 || len(x) != rows*p.depth || len(y) != rows*p.width || len(w.Data) != w.Rows*w.stride() {
-		return fault.InvalidArgument.Errorf("the operands do not form a product of %d×%d by %d×%d", rows, p.depth, p.depth, p.width)
+	depth, width := w.Size(-2), w.Size(-1)
+	if min(rows, depth, width) < 0 || len(x) != rows*depth || len(y) != rows*width || len(w.Data) != depth*width*int(w.DType.Size()) {
+		return fault.InvalidArgument.Errorf("the operands do not form a product of %d×%d by %d×%d", rows, depth, depth, width)
 	}
-	if clear(y); len(y) == 0 || p.depth == 0 {
+	if len(y) == 0 || depth == 0 {
+		clear(y)
 		return nil
 	}
-	if transposed {
-		p.kernels = set.dot[w.DType]
-		return p.dots()
-	}
-	p.kernels = set.sweep[w.DType]
-	return p.sweeps()
+	kernel := product.Kernel{Choice: product.WithoutATen}
+	return kernel.Run([]kernels.Tensor{matrixOf(x, rows, depth), w, matrixOf(y, rows, width)}, team)
 }

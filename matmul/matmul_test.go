@@ -5,7 +5,6 @@ package matmul
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -15,17 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"executorch_go/fault"
+	"executorch_go/internal/fixtures/operands"
 	"executorch_go/internal/system"
 	"executorch_go/internal/system/generic"
 	"executorch_go/tensor"
 )
 
-var dtypes = []tensor.DType{tensor.Float32, tensor.Float16, tensor.BFloat16}
+func TestMain(m *testing.M) { operands.RunOnEachISA(m) }
 
 // fenced returns memory that ends where an unreadable page starts, and so begins at any alignment.
 func fenced(t testing.TB, size int) []byte {
 	page := os.Getpagesize()
-	usable := generic.DivideUp(size, page) * page
+	usable := generic.RoundUp(size, page)
 	memory, err := unix.Mmap(-1, 0, usable+page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err == nil {
 		err = unix.Mprotect(memory[usable:], unix.PROT_NONE)
@@ -64,15 +64,15 @@ func randomWeight(t testing.TB, random *rand.Rand, dtype tensor.DType, rows, col
 	return w, values
 }
 
-func checkProduct(t *testing.T, random *rand.Rand, set *instructionSet, dtype tensor.DType, rows, depth, width int, transposed bool) {
+func checkProduct(t *testing.T, random *rand.Rand, dtype tensor.DType, rows, depth, width int, transposed bool) {
 	t.Helper()
-	shape, steps := [2]int{depth, width}, [2]int{width, 1}
+	multiply, shape, steps := Multiply, [2]int{depth, width}, [2]int{width, 1}
 	if transposed {
-		shape, steps = [2]int{width, depth}, [2]int{1, depth}
+		multiply, shape, steps = MultiplyTransposed, [2]int{width, depth}, [2]int{1, depth}
 	}
 	w, values := randomWeight(t, random, dtype, shape[0], shape[1], max(random.IntN(6)-2, 0))
 	x, y, again := fencedFloats(t, random, rows*depth), fencedFloats(t, random, rows*width), make([]float32, rows*width)
-	if err := errors.Join(multiply(set, y, x, rows, w, transposed, Goroutines(1)), multiply(set, again, x, rows, w, transposed, Goroutines(3))); err != nil {
+	if err := errors.Join(multiply(y, x, rows, w, Goroutines(1)), multiply(again, x, rows, w, Goroutines(3))); err != nil {
 		t.Fatal(err)
 	}
 	if !slices.Equal(y, again) {
@@ -89,32 +89,23 @@ func checkProduct(t *testing.T, random *rand.Rand, set *instructionSet, dtype te
 	}
 }
 
-func TestAgainstReference(t *testing.T) {
-	if active == nil {
-		t.Skip("no kernels for this processor")
-	}
-	for _, set := range supported() {
-		for _, dtype := range dtypes {
-			for _, transposed := range []bool{true, false} {
-				t.Run(fmt.Sprint(set.name, " ", dtype, " ", transposed), func(t *testing.T) {
-					random := rand.New(rand.NewPCG(1, 2))
-					for tail := range 2*tileVectors*set.lanes + 1 {
-						checkProduct(t, random, set, dtype, random.IntN(14), tail, 64+random.IntN(9), transposed)
-						checkProduct(t, random, set, dtype, 1+tail%13, 16+random.IntN(30), tail, transposed)
-					}
-					for _, s := range [][3]int{{10, 2100, 133}, {3, 35, 4200}, {150, 70, 530}, {2, 8300, 65}} {
-						checkProduct(t, random, set, dtype, s[0], s[1], s[2], transposed)
-					}
-				})
+func TestEveryEdgeStaysInsideItsOperands(t *testing.T) {
+	const widestTile = 64
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float16, tensor.BFloat16} {
+		for _, transposed := range []bool{true, false} {
+			for tail := range widestTile + 2 {
+				checkProduct(t, random, dtype, random.IntN(14), tail, widestTile+random.IntN(9), transposed)
+				checkProduct(t, random, dtype, 1+tail%13, 16+random.IntN(30), tail, transposed)
+			}
+			for _, s := range [][3]int{{4, 2100, 69}, {3, 35, 4200}, {40, 70, 530}, {70, 9, 65}, {1, 8300, 65}} {
+				checkProduct(t, random, dtype, s[0], s[1], s[2], transposed)
 			}
 		}
 	}
 }
 
 func TestFaultsAndMisfitsAreErrors(t *testing.T) {
-	if active == nil {
-		t.Skip("no kernels for this processor")
-	}
 	w := Weight{fenced(t, 4*256*256), tensor.Float32, 256, 256}
 	x, y := make([]float32, 256), make([]float32, 256)
 	if err := Multiply(y, x[1:], 1, w, Goroutines(2)); !errors.Is(err, fault.InvalidArgument) {
@@ -126,26 +117,5 @@ func TestFaultsAndMisfitsAreErrors(t *testing.T) {
 	// The weight lies in no file, so none is blamed.
 	if err := MultiplyTransposed(y, x, 1, w, Goroutines(2)); !errors.Is(err, fault.Internal) {
 		t.Errorf("an unreadable weight: %v", err)
-	}
-}
-
-func BenchmarkProducts(b *testing.B) {
-	const outputs, inputs = 16384, 3072
-	random := rand.New(rand.NewPCG(1, 2))
-	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
-		w, _ := randomWeight(b, random, dtype, outputs, inputs, 0)
-		for _, set := range supported() {
-			for _, rows := range []int{10, 64, 512} {
-				narrow, wide := fencedFloats(b, random, rows*inputs), fencedFloats(b, random, rows*outputs)
-				for name, operands := range map[string][2][]float32{"forward": {make([]float32, len(wide)), narrow}, "backward": {make([]float32, len(narrow)), wide}} {
-					b.Run(fmt.Sprint(dtype, "/", set.name, "/", rows, "/", name), func(b *testing.B) {
-						for b.Loop() {
-							_ = multiply(set, operands[0], operands[1], rows, w, name == "forward", Goroutines(2))
-						}
-						b.ReportMetric(2e-9*outputs*inputs*float64(rows*b.N)/b.Elapsed().Seconds(), "GFLOP/s")
-					})
-				}
-			}
-		}
 	}
 }

@@ -5,7 +5,6 @@ package plan
 
 import (
 	"executorch_go/internal/planner/lower"
-	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/schedule"
 	"executorch_go/program"
 	"executorch_go/tensor"
@@ -146,15 +145,4 @@ func Lower(method *program.Method, options Options) (*Plan, error) {
 		return nil, err
 	}
 	return planOf(scheduled, method), nil
-}
-
-// Builtin lists the operators that lower to steps of other kinds, so that a runner needs no kernel for them.
-func Builtin() []string {
-	var names []string
-	for _, name := range ops.Common() {
-		if !ops.Lookup(name).NeedsKernel() {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -14,6 +14,7 @@ import (
 	"executorch_go/internal/system/atomicfile"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
+	"executorch_go/tensor"
 )
 
 func LocateAdapter(arg0 string) (string, error) {
@@ -340,6 +341,32 @@ func CheckExport(arg0 int64, arg1 string, arg2 string) (string, error) {
 func AwaitJob(arg0 int64, arg1 int64) (string, error) {
 	return answer(func() (any, error) {
 		return api{}.AwaitJob(handles.Get[*job](arg0), arg1)
+	})
+}
+
+func CapISA(arg0 string) (string, error) {
+	return answer(func() (any, error) {
+		arg0Value, err := decode[string](arg0)
+		if err != nil {
+			return nil, err
+		}
+		return nil, api{}.CapISA(arg0Value)
+	})
+}
+
+func InstructionSet() (string, error) {
+	return answer(func() (any, error) {
+		return api{}.InstructionSet(), nil
+	})
+}
+
+func ChoosePackedProduct(arg0 string) (string, error) {
+	return answer(func() (any, error) {
+		arg0Value, err := decode[tensor.DType](arg0)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.ChoosePackedProduct(arg0Value), nil
 	})
 }
 

@@ -25,6 +25,7 @@ import (
 	"executorch_go/internal/diff"
 	"executorch_go/internal/format/etdump"
 	"executorch_go/internal/kernels"
+	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/quantize"
 	"executorch_go/internal/planner/memory"
@@ -51,6 +52,9 @@ type classes struct {
 	ExportSettings  export.Settings
 	KernelCall      kernels.Call
 	OneDNNControls  onednn.Controls
+	PackedSettings  product.Packed
+	ProductChoice   product.Choice
+	ProductSettings product.Kernel
 	QuantizeOptions quantize.Options
 	QuantizeReport  quantize.Report
 	Report          diff.Report

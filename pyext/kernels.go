@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/kernels/chain"
 	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/kernels/rows"
+	"executorch_go/internal/kernels/vector"
 	"executorch_go/internal/system"
 	"executorch_go/pyext/internal/openmp"
 	"executorch_go/tensor"
@@ -19,9 +20,28 @@ var newKernel = map[string]func() kernels.Runner{
 	attention.Name:        func() kernels.Runner { return &attention.Kernel{} },
 	chain.Name:            func() kernels.Runner { return &chain.Chain{} },
 	product.Name:          func() kernels.Runner { return &product.Kernel{} },
-	product.PackedName:    func() kernels.Runner { return &product.Packed{} },
 	product.ExpansionName: func() kernels.Runner { return &product.Expansion{} },
 	rows.Name:             func() kernels.Runner { return &rows.Program{} },
+}
+
+// CapISA is Python's first call, since Go sees only the environment that the process began with.
+func (api) CapISA(name string) error {
+	err := system.CapISA(name)
+	vector.Use(system.ThisProcessor.ISA)
+	return err
+}
+
+// InstructionSet names the one that plans use our kernels with. It is empty if they use none.
+func (api) InstructionSet() string {
+	if !system.ThisProcessor.RunsKernels {
+		return ""
+	}
+	return system.ThisProcessor.ISA.String()
+}
+
+// ChoosePackedProduct is for a product outside any plan.
+func (api) ChoosePackedProduct(dtype tensor.DType) product.Choice {
+	return product.Choose(system.ThisProcessor, product.Factors{DType: dtype, IsPacked: true})
 }
 
 // OpenKernel makes a kernel of the settings that a plan has for it.

@@ -5,7 +5,6 @@ import (
 
 	"executorch_go/datamap"
 	"executorch_go/internal/format/packed"
-	"executorch_go/internal/kernels/vector"
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/lower"
@@ -13,6 +12,7 @@ import (
 	"executorch_go/internal/planner/passes"
 	"executorch_go/internal/planner/schedule"
 	"executorch_go/internal/planner/tiling"
+	"executorch_go/internal/system"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 )
@@ -59,12 +59,11 @@ func (r planRequest) runner(data *datamap.Map) passes.Runner {
 	if options.OnCPU {
 		tiles = tiling.Options{Elements: options.LargeBytes * tileElementsOnCPU, ReadsOnHost: true}
 	}
-	hasKernels := options.OnCPU && options.Kernels
 	runner := passes.Runner{
 		ChecksPresumptions: !r.Variant.General && !options.Unfused,
 		RunsInner:          !options.Unfused,
-		Products:           hasKernels,
-		Fusions:            hasKernels && vector.Available(),
+		HasKernels:         options.OnCPU && options.Kernels,
+		Processor:          system.ThisProcessor,
 		DrawsMasks:         options.OnCPU && !options.Unfused,
 		TakesWideGradients: true,
 		Tiles:              tiles,
@@ -96,9 +95,9 @@ func (r planRequest) plan(p *program.Program, data *datamap.Map) (*schedule.Plan
 
 func (o runnerOptions) planner(plan *schedule.Plan) *memory.Planner {
 	if !o.OnCPU {
-		return memory.New(plan, memory.Options{})
+		return memory.New(plan, memory.Options{Processor: system.ThisProcessor})
 	}
-	return memory.New(plan, memory.Options{PooledBytes: o.LargeBytes})
+	return memory.New(plan, memory.Options{PooledBytes: o.LargeBytes, Processor: system.ThisProcessor})
 }
 
 // addPlanner returns nil if the runner wants no planner.

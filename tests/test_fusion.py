@@ -2,6 +2,8 @@
 
 import os
 import random
+import subprocess
+import sys
 
 import decoders
 import pytest
@@ -84,6 +86,28 @@ def test_a_query_that_sees_nothing_gets_what_eager_gives_it(dtype, monkeypatch, 
                 # The loss is left out, since its terms cancel.
                 error = error_of(module(call["inputs"])[1:], call["outputs"][1:])
                 assert error < max(4 * torch.finfo(dtype).eps, 1e-5), plan
+
+
+def test_plain_go_runs_a_fused_plan_on_request(tmp_path):
+    run_isolated(
+        """
+        import os, pathlib, random, decoders
+        from executorch_go._native import go
+        os.environ["EXECUTORCH_GO_ISA"] = "Portable"
+        folder, name = pathlib.Path(sys.argv[1]), next(iter(decoders.STYLES))
+        eager, inputs = decoders.eager(name, folder), decoders.batch(random.Random(0))
+        assert go.instruction_set() == "portable" and decoders.summary(name)["fused"]["attention"]
+        results = decoders.step(decoders.load(name, folder), inputs)
+        assert decoders.error_of(results, decoders.step(eager, inputs)) < 1e-4
+        """,
+        tmp_path,
+    )
+
+
+def test_an_unknown_instruction_set_is_refused():
+    command = [sys.executable, "-m", "executorch_go", "inspect", "--plan", files("phi3_lora_split")[0]]
+    done = subprocess.run(command, env=os.environ | {"EXECUTORCH_GO_ISA": "sse2"}, capture_output=True, text=True)
+    assert done.returncode == 1 and "EXECUTORCH_GO_ISA is 'sse2', which is none of 'portable', 'avx2'" in done.stderr
 
 
 @pytest.mark.parametrize("name", STYLES)

@@ -16,6 +16,7 @@ from torch import nn
 from torch.export import Dim, export
 
 import executorch_go as eg
+from executorch_go._engine.kernels import native
 from executorch_go._native import go
 
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128 uint16 uint32"
@@ -322,17 +323,27 @@ def test_the_callers_modes_do_not_leak_in(context):
     assert_same(module.forward(given), first)
 
 
+@pytest.fixture
+def used(monkeypatch):
+    """Has an entry for each product that Go computed."""
+    taken, run = [], native.Kernel.run
+
+    def watched(kernel, tensors):
+        is_done = run(kernel, tensors)
+        taken.extend([kernel] if is_done and kernel._name == "product" else [])
+        return is_done
+
+    monkeypatch.setattr(native.Kernel, "run", watched)
+    return taken
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_large_products(dtype, monkeypatch):
+def test_large_products(dtype, used, monkeypatch):
     frozen = nn.Linear(1030, 1100).requires_grad_(False)
     model = Fn(lambda s, x: s.frozen(s.lora(x)).float().square().mean(), lora=nn.Linear(3, 1030), frozen=frozen).to(
         dtype
     )
     made = train(model, *[(R(n, 3).to(dtype),) for n in (70, 5)], dynamic=(({0: Dim("n", min=2, max=70)},),))
-    from executorch_go._engine.kernels import products
-
-    used, multiply = [], products.multiply
-    monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
     check_export(made)
     assert bool(used) == bool(go.instruction_set())
     used.clear()
@@ -343,17 +354,14 @@ def test_large_products(dtype, monkeypatch):
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("shape", [(2, 3, 1030), (1030,), (2, 40, 1030), (0, 1030)])
-def test_a_large_linear_that_the_export_preserved(shape, bias, monkeypatch):
-    from executorch_go._engine.kernels import products
-
+def test_a_large_linear_that_the_export_preserved(shape, bias, used):
     arguments = [R(shape), R(1100, 1030), R(1100) if bias else None]
     expected = F.linear(*arguments)
     module = eg._load_for_executorch_from_buffer(single_operator("aten::linear.out", arguments, [expected]))
-    used, multiply = [], products.multiply
-    monkeypatch.setattr(products, "multiply", lambda *operands: used.append(1) or multiply(*operands))
     assert_same(module(arguments[: 2 + bias]), [expected])
-    few_rows = 0 < expected.numel() // 1100 <= 64
-    assert bool(used) == (few_rows and bool(go.instruction_set()))
+    # Who takes more rows depends on the processor.
+    if (rows := expected.numel() // 1100) <= 64:
+        assert bool(used) == bool(rows and go.instruction_set())
 
 
 def test_writing_into_a_copy_of_overlapping_elements():

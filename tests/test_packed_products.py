@@ -26,7 +26,7 @@ def path(request, monkeypatch):
     ran, run = set(), native.Kernel.run
 
     def watched(kernel, tensors):
-        if (request.param == "go expands" and kernel._name == "packed_product") or not run(kernel, tensors):
+        if (request.param == "go expands" and kernel._name == "product") or not run(kernel, tensors):
             return False
         ran.add(kernel._name)
         return True
@@ -39,7 +39,7 @@ def path(request, monkeypatch):
     else:
         needs_kernels()
     yield
-    assert {"go": "packed_product" in ran, "go expands": "expansion" in ran, "portable": not ran}[request.param]
+    assert {"go": "product" in ran, "go expands": "expansion" in ran, "portable": not ran}[request.param]
 
 
 @pytest.mark.parametrize("transposed", [True, False])
@@ -68,7 +68,7 @@ def test_products(dtype, transposed, path, tmp_path):
 @pytest.mark.usefixtures("exporter")
 def test_the_profile_counts_a_product_that_go_declines(tmp_path, monkeypatch):
     needs_kernels()
-    x, weight = R(70, 256).bfloat16(), R(512, 256).bfloat16()
+    x, weight = R(70, 256), R(512, 256)
     program, base = product_files(tmp_path, x, weight)
     packed = eg.load(program, pack(program, base))
     (other := tmp_path / "other").mkdir()
@@ -78,7 +78,7 @@ def test_the_profile_counts_a_product_that_go_declines(tmp_path, monkeypatch):
         packed(x)
         torch.vmap(wide)(R(3, 2, 1024))
     declined = [event.name.rpartition("::")[2] for event in profile.events() if "::declined::" in event.name]
-    assert declined == ["packed_product", "expansion", "product"]
+    assert declined == ["product", "expansion", "product"]
 
 
 @pytest.mark.usefixtures("exporter")
@@ -96,7 +96,7 @@ def test_graphs_that_dequantize(path):
 
 def assert_expands_nothing(program, products):
     text = _inspect.plan_text(program, None)
-    assert text.count("kernel packed_product") == products and "mm.out" not in text
+    assert text.count("kernel product{int") == products and "mm.out" not in text
 
 
 def test_each_way_to_dequantize_is_found():

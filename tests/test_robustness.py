@@ -120,12 +120,12 @@ def test_a_fault_inside_our_kernels_is_an_error(wide_export, tmp_path):
     run_isolated(
         """
         import os, pytest, torch, executorch_go as eg
-        from executorch_go._engine.kernels import products
+        from executorch_go._engine.kernels import native
         eg.save_ptd({"w": torch.ones(1024, 1024)}, sys.argv[1])
         weight = eg.load_ptd(sys.argv[1])["w"]
         os.truncate(sys.argv[1], 0)
         with pytest.raises(eg.Error, match="changed since it was loaded"):
-            products.multiply(torch.ones(4, 1024), weight)
+            native.Kernel("product", b"{}").run((torch.ones(4, 1024), weight, torch.empty(4, 1024)))
         """,
         tmp_path / "w.ptd",
     )

@@ -37,6 +37,9 @@ func Narrow(stored []byte, values []float32, dtype tensor.DType) {
 	switch dtype {
 	case tensor.BFloat16:
 		for i, value := range values {
+			if math.IsNaN(float64(value)) {
+				value = float32(math.NaN())
+			}
 			binary.LittleEndian.PutUint16(stored[2*i:], uint16(nearestBFloat16(value)>>16))
 		}
 	case tensor.Float16:

@@ -15,6 +15,8 @@ import (
 	"executorch_go/tensor"
 )
 
+func TestMain(m *testing.M) { operands.RunOnEachISA(m) }
+
 const (
 	heads, queryCount, keyCount = 2, 70, 135
 	keyWidth, valueWidth        = 20, 9
@@ -131,7 +133,6 @@ func (p problem) run(team parallel.Team) []operands.Tensor {
 }
 
 func (p problem) check(t *testing.T, tolerance float64) {
-	operands.RequireKernels(t)
 	results := p.run(parallel.Alone)
 	weights, gradients := p.reference()
 	results[0].Expect(t, tolerance, func(head, query, i int) float64 {
@@ -171,7 +172,6 @@ func TestTheSumsOfAQueryThatSeesNothingAreRounded(t *testing.T) {
 }
 
 func TestSumsThatAllOverflowAreNotRounded(t *testing.T) {
-	operands.RequireKernels(t)
 	mask := maskOf(tensor.Float32, visibilities["left padding"], 0, -65504)
 	var results [][]operands.Tensor
 	for _, dtype := range []tensor.DType{tensor.Float16, tensor.Float32} {

@@ -1,117 +1,140 @@
 package product
 
 import (
-	"iter"
-
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
 	"executorch_go/internal/system/generic"
-	"executorch_go/internal/system/parallel"
-	"executorch_go/matmul"
 	"executorch_go/tensor"
 )
 
-// The names at the border of the kernels that read a packed matrix.
-const (
-	PackedName    = "packed_product"
-	ExpansionName = "expansion"
-)
-
-// Packing says how levels are stored. A kernel's first tensors are the levels, the scales and any zeros.
+// Packing says how levels are stored. Their matrix is given as the levels, the scales and any zeros.
 type Packing struct {
 	Bits  int `json:"bits"`
 	Group int `json:"group"`
 }
 
-// matrix fails unless the routines take those tensors, for a matrix of some extent.
-func (p Packing) matrix(tensors []kernels.Tensor, e vector.Extent) (m *vector.Packed, isUsable bool) {
-	encoding := packed.Encoding{Bits: p.Bits, Rows: e.Rows, Columns: e.Columns, Group: p.Group}
+// Packed describes a packed weight.
+type Packed struct {
+	Packing
+	// Rows and Columns are as it is stored, and Transposed means that x is multiplied by its transpose.
+	Rows       int64 `json:"rows"`
+	Columns    int64 `json:"columns"`
+	Transposed bool  `json:"transposed"`
+	// For ATen, Expansion expands about this many 16-bit elements at a time. PyTorch's kernels need several
+	// temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/kernels/packed.py.
+	PanelElements int64 `json:"panel_elements"`
+}
+
+func (p *Packed) String() string {
+	text := packed.Encoding{Bits: p.Bits, Group: p.Group, Columns: int(p.Columns)}.String()
+	if p.Transposed {
+		return text + ", transposed"
+	}
+	return text
+}
+
+func (p *Packed) panelBytes() int64 {
+	const mostBytesForAnElement = 16
+	return min(2*p.PanelElements, mostBytesForAnElement*p.Rows*p.Columns)
+}
+
+// matrix is nil unless the routines take those tensors, for a matrix of some extent.
+func (p Packing) matrix(tensors []kernels.Tensor, e vector.Extent) *vector.Packed {
 	isInBlocks := p.Group >= e.Columns || p.Group%packed.Block == 0
-	if !vector.Available() || !isInBlocks || e.Rows == 0 || e.Columns == 0 {
-		return nil, false
+	if !isInBlocks || e.Rows == 0 || e.Columns == 0 {
+		return nil
 	}
+	encoding := packed.Encoding{Bits: p.Bits, Rows: e.Rows, Columns: e.Columns, Group: p.Group}
 	levels, scales := tensors[0], tensors[1]
-	groups := vector.Extent{Rows: e.Rows, Columns: encoding.Groups()}
-	if !levels.HasMatrices(1, vector.Extent{Rows: e.Rows, Columns: encoding.LevelBytes()}) || levels.DType != tensor.Int8 ||
-		levels.Stride(-1) != 1 || !scales.HasMatrices(1, groups) || !vector.Converts(scales.DType) {
-		return nil, false
+	areLevels := levels.DType == tensor.Int8 && levels.HasMatrices(1, vector.Extent{Rows: e.Rows, Columns: encoding.LevelBytes()})
+	if !areLevels || levels.Stride(-1) != 1 || !isMatrix(scales, e.Rows, encoding.Groups()) {
+		return nil
 	}
-	m = &vector.Packed{Levels: levels.Matrix(0), Scales: scales.Matrix(0), Zeros: vector.NoZeros, Bits: p.Bits, Group: p.Group}
+	m := &vector.Packed{Levels: levels.Matrix(0), Scales: scales.Matrix(0), Zeros: vector.NoZeros, Bits: p.Bits, Group: p.Group}
 	for _, zeros := range tensors[2:] {
-		if !zeros.HasMatrices(1, groups) || zeros.DType != tensor.Float32 || p.Bits != 8 {
-			return nil, false
+		if !isMatrix(zeros, e.Rows, encoding.Groups()) || zeros.DType != tensor.Float32 || p.Bits != 8 {
+			return nil
 		}
 		m.Zeros = zeros.Matrix(0)
 	}
-	return m, true
+	return m
 }
 
-// Packed takes a packed matrix and then x, and gives the product of x with the matrix or its transpose.
-type Packed struct {
-	Packing
-	Transposed bool `json:"transposed"`
+type packedWeight struct {
+	*vector.Packed
+	isTransposed bool
 }
 
-// Run implements kernels.Runner. It leaves many rows to a processor's own 16-bit arithmetic, where it has that.
-func (p *Packed) Run(tensors []kernels.Tensor, team parallel.Team) error {
-	x, y := tensors[len(tensors)-2], tensors[len(tensors)-1]
-	f := factors{rows: x.Size(-2), depth: x.Size(-1), width: y.Size(-1)}
-	stored := vector.Extent{Rows: f.depth, Columns: f.width}
+func (p *Packed) weightOf(parts []kernels.Tensor, depth, width int) weight {
+	stored := vector.Extent{Rows: depth, Columns: width}
 	if p.Transposed {
-		stored = vector.Extent{Rows: f.width, Columns: f.depth}
+		stored = vector.Extent{Rows: width, Columns: depth}
 	}
-	m, isUsable := p.matrix(tensors[:len(tensors)-2], stored)
-	if !isUsable || !f.take(x, y) || f.rows > fewRows && hasFasterArithmetic(x.DType) {
-		return kernels.ErrMisfit
+	if m := p.matrix(parts, stored); m != nil {
+		return packedWeight{Packed: m, isTransposed: p.Transposed}
 	}
-	switch {
-	case f.rows <= fewRows && p.Transposed:
-		return f.inDots(m, team)
-	case f.rows <= fewRows:
-		return f.inSweeps(m, team)
-	case p.Transposed:
-		return f.inPanels(team, func(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent) {
-			turned := vector.Extent{Rows: e.Columns, Columns: e.Rows}
-			space.ExpandTransposed(panel, m, vector.Part{Row: column, Column: k, Extent: turned, Ahead: stripColumns})
-		})
-	default:
-		return f.inPanels(team, func(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent) {
-			space.Expand(panel, m, vector.Part{Row: k, Column: column, Extent: e, Ahead: rowsAhead})
-		})
-	}
+	return nil
 }
 
-func hasFasterArithmetic(dtype tensor.DType) bool {
-	const large = 4096
-	return dtype != tensor.Float32 && matmul.Choose(dtype, large, large, large, false) != matmul.Ours
+// A block of a packed matrix is expanded into the first cache, while that below it is prefetched.
+const expandedRows, expandedColumns = 16, 256
+
+func (m packedWeight) loadPanel(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent) {
+	if m.isTransposed {
+		turned := vector.Extent{Rows: e.Columns, Columns: e.Rows}
+		space.ExpandTransposed(panel, m.Packed, vector.Part{Row: column, Column: k, Extent: turned, Ahead: stripColumns})
+		return
+	}
+	space.Expand(panel, m.Packed, vector.Part{Row: k, Column: column, Extent: e, Ahead: expandedRows})
 }
 
-// Expansion takes a packed matrix, and gives its elements.
-type Expansion struct{ Packing }
-
-// A block of the matrix is expanded into the first cache, and stored from there.
-const expandedRows, expandedColumns, rowsAhead = 16, 256, 16
-
-// Run implements kernels.Runner.
-func (x *Expansion) Run(tensors []kernels.Tensor, team parallel.Team) error {
-	y := tensors[len(tensors)-1]
-	whole := vector.Extent{Rows: y.Size(-2), Columns: y.Size(-1)}
-	m, isUsable := x.matrix(tensors[:len(tensors)-1], whole)
-	if !isUsable || !y.HasMatrices(1, whole) || !vector.Converts(y.DType) {
-		return kernels.ErrMisfit
+func (m packedWeight) gemv(p *product) error {
+	shared := vector.NewSpace()
+	defer shared.Release()
+	x := p.paddedX(shared)
+	columns, add := expandedColumns, m.addAxpys
+	if m.isTransposed {
+		columns, add = stripColumns, m.addDots
 	}
-	return parallel.Share(team, generic.DivideUp(whole.Rows, expandedRows), func(own iter.Seq[int]) {
-		space := vector.NewSpace()
-		defer space.Release()
-		block := space.Rows(expandedRows, expandedColumns)
-		for task := range own {
-			part := vector.Part{Row: task * expandedRows, Ahead: rowsAhead}
-			for ; part.Column < whole.Columns; part.Column += expandedColumns {
-				part.Extent = vector.Extent{Rows: min(expandedRows, whole.Rows-part.Row), Columns: min(expandedColumns, whole.Columns-part.Column)}
-				space.Expand(block, m, part)
-				space.Store(y.Matrix(0).From(part.Row, part.Column), block, part.Extent)
-			}
-		}
+	room := vector.Extent{Rows: vector.DotRows(p.rows), Columns: columns}
+	return p.share(generic.DivideUp(p.width, columns), room, func(w *worker, task int) {
+		part := p.columns(task*columns, columns)
+		clear(w.sums.Data)
+		add(w, x, part)
+		w.finish(w.sums, part)
 	})
+}
+
+// paddedX is all of x as float32, with zeros up to whole blocks.
+func (p *product) paddedX(space *vector.Space) vector.Rows {
+	// A stride that is no power of two spreads the rows over the cache.
+	x := space.Zeros(vector.DotRows(p.rows), vector.InBlocks(p.depth)+vector.Lanes)
+	space.Load(x, p.x, vector.Extent{Rows: p.rows, Columns: p.depth})
+	// Loading may write anything into the padding.
+	for row := range p.rows {
+		clear(x.From(row, 0).Data[p.depth:x.Stride])
+	}
+	return x
+}
+
+// addDots multiplies by the transpose of the matrix, whose elements never leave the registers.
+func (m packedWeight) addDots(w *worker, x vector.Rows, part vector.Part) {
+	// This many numbers of x stay in the first cache while a task's rows pass over them.
+	const cachedOfX, ahead = 4096, 4
+	passes := generic.DivideUp(w.depth*min(w.rows, 4), cachedOfX)
+	depth := vector.InBlocks(generic.DivideUp(w.depth, passes))
+	for k := 0; k < w.depth; k += depth {
+		block := vector.Extent{Rows: part.Columns, Columns: min(depth, w.depth-k)}
+		w.space.AddPackedDots(w.sums, x.From(0, k), w.rows, m.Packed, vector.Part{Row: part.Column, Column: k, Extent: block, Ahead: ahead})
+	}
+}
+
+// addAxpys multiplies by the matrix as it is stored.
+func (m packedWeight) addAxpys(w *worker, x vector.Rows, part vector.Part) {
+	for k := 0; k < w.depth; k += expandedRows {
+		block := vector.Extent{Rows: min(expandedRows, w.depth-k), Columns: part.Columns}
+		m.loadPanel(w.space, w.staged, k, part.Column, block)
+		vector.AddProduct(w.sums, x.From(0, k).Factor(), w.staged, part.Extent, block.Rows)
+	}
 }

@@ -1,5 +1,6 @@
-// Package product multiplies many rows by a matrix. It copies a panel of that at a time into cache, as float32 and in
-// the order that it is read, so the matrix may have any strides and a 16-bit dtype, or be packed.
+// Package product is the one kernel for matrix products with a weight, and has the table of when it beats ATen.
+//
+// The weight may have any strides and a 16-bit dtype, or be packed. Sums are float32, and are rounded once.
 package product
 
 import (
@@ -7,130 +8,154 @@ import (
 
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
-	"executorch_go/internal/system/generic"
 	"executorch_go/internal/system/parallel"
 )
 
-// Name is the kernel's name at the border.
-const Name = "panels"
+// Name is the kernel's name in a plan.
+const Name = "product"
 
-const (
-	// A panel is depthAtOnce rows of up to mostStrips strips, each as wide as a tile of a product.
-	depthAtOnce, stripColumns, mostStrips = 256, 64, 4
-	// rowsAtOnce rows of the left factor pass over a panel together, and a task has up to mostRows.
-	rowsAtOnce, mostRows = 24, 528
-	// fewestTasks keeps some threads busy even with a small result.
-	fewestTasks = 6
-)
+// Kernel takes x, a weight and any bias, and gives x·weight + bias. The bias is broadcast.
+type Kernel struct {
+	Choice  Choice `json:"choice"`
+	HasBias bool   `json:"has_bias"`
+	// Packed is set if the weight is a packed matrix.
+	Packed *Packed `json:"packed"`
+}
 
-// ThreadBytes is the working memory of each thread.
-const ThreadBytes = 4 * (depthAtOnce + mostRows) * stripColumns * mostStrips
+func (k *Kernel) String() string {
+	if k.Packed != nil {
+		return k.Packed.String() + "; " + k.Choice.String()
+	}
+	return k.Choice.String()
+}
 
-// Kernel takes two matrices, and gives their product.
-type Kernel struct{}
+// Working is the memory that a product may need beside its result.
+func (k *Kernel) Working() (working kernels.Effort) {
+	if k.Packed != nil {
+		working.SharedBytes = k.Packed.panelBytes()
+	}
+	if k.Choice.Many == GEMM || k.Packed != nil {
+		working.ThreadBytes = gemmThreadBytes
+	}
+	return working
+}
 
 // Run implements kernels.Runner.
-func (*Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
-	x, w, y := tensors[0], tensors[1], tensors[2]
-	f := factors{rows: x.Size(-2), depth: x.Size(-1), width: w.Size(-1)}
-	if !f.take(x, y) || !w.HasMatrices(1, vector.Extent{Rows: f.depth, Columns: f.width}) || !vector.Converts(w.DType) {
+func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
+	x, y := tensors[0], tensors[len(tensors)-1]
+	p := &product{rows: x.Size(-2), depth: x.Size(-1), width: y.Size(-1), team: team}
+	if !isMatrix(x, p.rows, p.depth) || !isMatrix(y, p.rows, p.width) {
 		return kernels.ErrMisfit
 	}
-	right := w.Matrix(0)
-	return f.inPanels(team, func(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent) {
-		space.Load(panel, right.From(k, column), e)
-	})
+	p.x, p.y = x.Matrix(0), y.Matrix(0)
+
+	parts := tensors[1 : len(tensors)-1]
+	if last := len(parts) - 1; k.HasBias {
+		p.bias = broadcast(parts[last], p.rows, p.width)
+		parts = parts[:last]
+	}
+	p.weight = k.weightOf(parts, p.depth, p.width)
+	switch {
+	case p.weight == nil, k.HasBias && p.bias == nil:
+		return kernels.ErrMisfit
+	case k.Choice.For(int64(p.rows)) == GEMV:
+		return p.weight.gemv(p)
+	default:
+		return p.gemm()
+	}
 }
 
-// factors is a product y = x·w but for w.
-type factors struct {
+// weight is one format of the right factor.
+type weight interface {
+	// loadPanel sets a panel to the part that starts at row k and a column.
+	loadPanel(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent)
+	gemv(p *product) error
+}
+
+// weightOf is nil unless the tensors are a weight of that size.
+func (k *Kernel) weightOf(parts []kernels.Tensor, depth, width int) weight {
+	switch {
+	case k.Packed != nil:
+		return k.Packed.weightOf(parts, depth, width)
+	case isMatrix(parts[0], depth, width):
+		return denseWeight{parts[0].Matrix(0)}
+	default:
+		return nil
+	}
+}
+
+func isMatrix(t kernels.Tensor, rows, columns int) bool {
+	return t.HasMatrices(1, vector.Extent{Rows: rows, Columns: columns}) && vector.Converts(t.DType)
+}
+
+// broadcast is nil if a tensor cannot stand for a matrix of that size.
+func broadcast(t kernels.Tensor, rows, columns int) *vector.Stored {
+	if t.Size(-2) == 1 {
+		rows = 1
+	}
+	if t.Size(-1) == 1 {
+		columns = 1
+	}
+	if !isMatrix(t, rows, columns) {
+		return nil
+	}
+	repeated := t.Matrix(0)
+	if rows == 1 {
+		repeated.Stride = 0
+	}
+	if columns == 1 {
+		repeated.Step = 0
+	}
+	return &repeated
+}
+
+// product is one run: y = x·weight + bias.
+type product struct {
 	x, y               vector.Stored
+	weight             weight
+	bias               *vector.Stored
 	rows, depth, width int
+	team               parallel.Team
 }
 
-// take reports whether x and y are as the sizes say.
-func (f *factors) take(x, y kernels.Tensor) bool {
-	fits := func(t kernels.Tensor, columns int) bool {
-		return t.HasMatrices(1, vector.Extent{Rows: f.rows, Columns: columns}) && vector.Converts(t.DType)
-	}
-	if !fits(x, f.depth) || !fits(y, f.width) {
-		return false
-	}
-	f.x, f.y = x.Matrix(0), y.Matrix(0)
-	return true
+// worker is one thread's working memory.
+type worker struct {
+	*product
+	space *vector.Space
+	// staged holds a block of x, of the bias or of a packed weight, as float32.
+	staged vector.Rows
+	sums   vector.Rows
+	panel  [mostStrips]vector.Rows
 }
 
-// loadPanel sets a panel to the part of w that starts at row k and a column.
-type loadPanel func(space *vector.Space, panel vector.Rows, k, column int, e vector.Extent)
-
-func (f factors) inPanels(team parallel.Team, load loadPanel) error {
-	rows, width := f.rows, f.width
-	strips := generic.DivideUp(width, stripColumns)
-	across := generic.DivideUp(strips, mostStrips)
-	down := max(generic.DivideUp(rows, mostRows), min(generic.DivideUp(fewestTasks, across), generic.DivideUp(rows, mostRows/4)))
-	taskRows := generic.DivideUp(generic.DivideUp(rows, down), rowsAtOnce) * rowsAtOnce
-
-	return parallel.Share(team, across*down, func(own iter.Seq[int]) {
+// share runs numbered tasks, each with room for an extent of sums.
+func (p *product) share(tasks int, sums vector.Extent, run func(w *worker, task int)) error {
+	return parallel.Share(p.team, tasks, func(own iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
-		t := task{space: space, load: load, depth: f.depth, left: space.Rows(rowsAtOnce, depthAtOnce)}
+		w := &worker{product: p, space: space, staged: space.Rows(rowsAtOnce, depthAtOnce)}
 		for strip := range mostStrips {
-			t.panel[strip] = space.Rows(depthAtOnce, stripColumns)
+			w.panel[strip] = space.Rows(depthAtOnce, stripColumns)
 		}
 		// A stride that is no power of two spreads the rows over the cache.
-		t.sums = space.Rows(taskRows, mostStrips*stripColumns+vector.Lanes)
-		for number := range own {
-			row, part := number%down*taskRows, number/down
-			column, end := part*strips/across*stripColumns, min((part+1)*strips/across*stripColumns, width)
-			if row < rows {
-				e := vector.Extent{Rows: min(taskRows, rows-row), Columns: end - column}
-				t.run(f.x.From(row, 0), column, f.y.From(row, column), e)
-			}
+		w.sums = space.Rows(sums.Rows, sums.Columns+vector.Lanes)
+		for task := range own {
+			run(w, task)
 		}
 	})
 }
 
-type task struct {
-	space      *vector.Space
-	load       loadPanel
-	depth      int
-	left, sums vector.Rows
-	panel      [mostStrips]vector.Rows
+// finish adds the bias to the sums of a part of y, up to a panel wide, and stores them.
+func (w *worker) finish(sums vector.Rows, part vector.Part) {
+	for row := 0; w.bias != nil && row < part.Rows; row += rowsAtOnce {
+		block := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: part.Columns}
+		w.space.Load(w.staged, w.bias.From(part.Row+row, part.Column), block)
+		vector.Add.ByElement(sums.From(row, 0), sums.From(row, 0), w.staged, block)
+	}
+	w.space.Store(w.y.From(part.Row, part.Column), sums, part.Extent)
 }
 
-// run sets an extent of y, for the columns of w from one on.
-func (t *task) run(x vector.Stored, column int, y vector.Stored, e vector.Extent) {
-	// Whole vectors must not reach another task's columns.
-	if sums, isUsable := y.InPlace(e); isUsable && e.Columns%vector.Lanes == 0 {
-		t.multiply(x, column, sums, e)
-		return
-	}
-	t.multiply(x, column, t.sums, e)
-	t.space.Store(y, t.sums, e)
-}
-
-func (t *task) multiply(x vector.Stored, column int, sums vector.Rows, e vector.Extent) {
-	strips := generic.DivideUp(e.Columns, stripColumns)
-	columnsOf := func(strip int) int { return min(stripColumns, e.Columns-strip*stripColumns) }
-	multiply := vector.Product
-	evenDepth := vector.InBlocks(generic.DivideUp(t.depth, generic.DivideUp(t.depth, depthAtOnce)))
-	for k := 0; k < t.depth; k += evenDepth {
-		depth := min(evenDepth, t.depth-k)
-		for strip := range strips {
-			t.load(t.space, t.panel[strip], k, column+strip*stripColumns, vector.Extent{Rows: depth, Columns: columnsOf(strip)})
-		}
-		for row := 0; row < e.Rows; row += rowsAtOnce {
-			part := vector.Extent{Rows: min(rowsAtOnce, e.Rows-row), Columns: depth}
-			left, isUsable := x.From(row, k).InPlace(part)
-			if !isUsable {
-				left = t.left
-				t.space.Load(left, x.From(row, k), part)
-			}
-			for strip := range strips {
-				tile := vector.Extent{Rows: part.Rows, Columns: columnsOf(strip)}
-				multiply(sums.From(row, strip*stripColumns), left.Factor(), t.panel[strip], tile, depth)
-			}
-		}
-		multiply = vector.AddProduct
-	}
+// columns is all rows of y, in up to count columns from the first.
+func (p *product) columns(first, count int) vector.Part {
+	return vector.Part{Column: first, Extent: vector.Extent{Rows: p.rows, Columns: min(count, p.width-first)}}
 }

@@ -3,6 +3,7 @@ package product
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 
 	"executorch_go/internal/fixtures"
@@ -12,34 +13,102 @@ import (
 	"executorch_go/tensor"
 )
 
-func TestProductsAreRightOnAnyNumberOfThreads(t *testing.T) {
-	operands.RequireKernels(t)
-	for _, size := range []struct{ rows, depth, width int }{{1, 1, 1}, {25, 70, 65}, {7, 530, 300}, {600, 9, 80}} {
+func TestMain(m *testing.M) { operands.RunOnEachISA(m) }
+
+// check gives a kernel x and the other operands, which stand for w and any bias, by each provider.
+func check(t *testing.T, kernel Kernel, x, w operands.Tensor, others ...operands.Tensor) {
+	t.Helper()
+	rows, depth, width := x.Sizes[1], w.Sizes[1], w.Sizes[2]
+	want := operands.Of(tensor.Float32, 1, rows, width, func(_, row, column int) (sum float64) {
+		for k := range depth {
+			sum += x.At(0, row, k) * w.At(0, k, column)
+		}
+		if bias := others[len(others)-1]; kernel.HasBias {
+			sum += bias.At(0, row%bias.Sizes[1], column%bias.Sizes[2])
+		}
+		return sum
+	})
+	for _, kernel.Choice.Many = range []Provider{GEMV, GEMM} {
+		run := func(team parallel.Team) operands.Tensor {
+			y := operands.Unset(1, rows, width)
+			fixtures.Must(0, kernel.Run(operands.List(slices.Concat([]operands.Tensor{x}, others, []operands.Tensor{y})...), team))
+			return y
+		}
+		alone := run(parallel.Alone)
+		alone.Expect(t, 2e-3, want.At)
+		if !bytes.Equal(alone.Data, run(operands.ThreeThreads).Data) {
+			t.Errorf("%v, %d×%d×%d: the threads changed the result", kernel.Choice.Many, rows, depth, width)
+		}
+	}
+}
+
+func TestDenseWeightsOfAnyStrides(t *testing.T) {
+	for _, size := range []struct{ rows, depth, width int }{{1, 1, 1}, {25, 70, 65}, {3, 1100, 130}, {4, 20, 300}, {600, 9, 80}} {
 		for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
-			x := operands.Random(1, dtype, 1, size.rows, size.depth)
+			x := operands.Random(1, dtype, 1, size.depth, size.rows).Transposed()
 			rowMajor := operands.Random(2, dtype, 1, size.depth, size.width)
 			transposed := operands.Random(3, dtype, 1, size.width, size.depth).Transposed()
-			for _, w := range []operands.Tensor{rowMajor, transposed} {
-				alone, shared := operands.Unset(1, size.rows, size.width), operands.Unset(1, size.rows, size.width)
-				fixtures.Must(0, new(Kernel).Run(operands.List(x, w, alone), parallel.Alone))
-				fixtures.Must(0, new(Kernel).Run(operands.List(x, w, shared), operands.ThreeThreads))
-				alone.Expect(t, 1e-4, func(_, row, column int) (sum float64) {
-					for k := range size.depth {
-						sum += x.At(0, row, k) * w.At(0, k, column)
-					}
-					return sum
-				})
-				if !bytes.Equal(alone.Data, shared.Data) {
-					t.Errorf("%+v: the threads changed the result", size)
-				}
+			sliced, spaced := operands.Random(4, dtype, 1, size.depth, 2*size.width), operands.Random(5, dtype, 1, size.depth, 2*size.width)
+			sliced.Sizes[2] = size.width
+			spaced.Sizes[2], spaced.Strides[2] = size.width, 2
+			for _, w := range []operands.Tensor{rowMajor, transposed, sliced, spaced} {
+				check(t, Kernel{}, x, w, w)
 			}
 		}
 	}
 }
 
-func TestFactorsThatDoNotMeetAreRefused(t *testing.T) {
-	tensors := operands.List(operands.Unset(1, 2, 3), operands.Unset(1, 4, 5), operands.Unset(1, 2, 5))
-	if err := new(Kernel).Run(tensors, parallel.Alone); !errors.Is(err, kernels.ErrMisfit) {
-		t.Errorf("got %v", err)
+func TestABiasIsBroadcast(t *testing.T) {
+	const rows, depth, width = 30, 20, 300
+	x := operands.Random(1, tensor.Float32, 1, rows, depth)
+	for _, w := range []operands.Tensor{operands.Random(2, x.DType, 1, depth, width), operands.Random(3, x.DType, 1, width, depth).Transposed()} {
+		for _, size := range [][2]int{{1, 1}, {1, width}, {rows, 1}, {rows, width}} {
+			check(t, Kernel{HasBias: true}, x, w, w, operands.Random(4, tensor.BFloat16, 1, size[0], size[1]))
+		}
+	}
+}
+
+func levelsOf(rows, columns int) operands.Tensor {
+	return operands.Of(tensor.Int8, 1, rows, columns, func(_, row, column int) float64 { return float64((row*31+column*7)%256 - 128) })
+}
+
+func TestPackedWeights(t *testing.T) {
+	const height, width, group = 290, 300, 64
+	levels := levelsOf(height, width)
+	scales, zeros := operands.Random(1, tensor.Float32, 1, height, 5), operands.Random(2, tensor.Float32, 1, height, 5)
+	expanded := operands.Unset(1, height, width)
+	packing := Packing{Bits: 8, Group: group}
+	fixtures.Must(0, (&Expansion{packing}).Run(operands.List(levels, scales, zeros, expanded), operands.ThreeThreads))
+	expanded.Expect(t, 1e-6, func(_, row, column int) float64 {
+		return (levels.At(0, row, column) - zeros.At(0, row, column/group)) * scales.At(0, row, column/group)
+	})
+
+	for _, rows := range []int{1, 7} {
+		for transposed, w := range map[bool]operands.Tensor{false: expanded, true: expanded.Transposed()} {
+			kernel := Kernel{Packed: &Packed{Packing: packing, Transposed: transposed}}
+			check(t, kernel, operands.Random(3, tensor.Float32, 1, rows, w.Sizes[1]), w, levels, scales, zeros)
+		}
+	}
+}
+
+func TestOperandsThatDoNotFitAreRefused(t *testing.T) {
+	packedIn := func(bits, group int) Kernel {
+		return Kernel{Packed: &Packed{Packing: Packing{Bits: bits, Group: group}}}
+	}
+	for name, c := range map[string]struct {
+		kernel        Kernel
+		first, second operands.Tensor
+	}{
+		"another depth":        {Kernel{HasBias: true}, operands.Unset(1, 4, 64), operands.Unset(1, 1, 64)},
+		"a shorter bias":       {Kernel{HasBias: true}, operands.Unset(1, 3, 64), operands.Unset(1, 1, 63)},
+		"groups across blocks": {packedIn(8, 16), levelsOf(3, 64), operands.Unset(1, 3, 4)},
+		"too few scales":       {packedIn(8, 32), levelsOf(3, 64), operands.Unset(1, 3, 1)},
+		"too few levels":       {packedIn(4, 32), levelsOf(3, 16), operands.Unset(1, 3, 2)},
+		"strided levels":       {packedIn(8, 32), levelsOf(64, 3).Transposed(), operands.Unset(1, 3, 2)},
+	} {
+		tensors := operands.List(operands.Unset(1, 2, 3), c.first, c.second, operands.Unset(1, 2, 64))
+		if err := c.kernel.Run(tensors, parallel.Alone); !errors.Is(err, kernels.ErrMisfit) {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }

@@ -17,6 +17,8 @@ import (
 	"executorch_go/tensor"
 )
 
+func TestMain(m *testing.M) { operands.RunOnEachISA(m) }
+
 // twin is a value of a program, and what it should be for a row of the input.
 type twin struct {
 	Value
@@ -61,7 +63,6 @@ func randomStep(b *Builder, chance *rand.Rand, x, y twin) twin {
 
 // Values share registers, so a mistake there shows only in some orders of steps.
 func TestRandomPrograms(t *testing.T) {
-	operands.RequireKernels(t)
 	// There are several blocks, since the last is never read in place.
 	const rows = 35
 	for seed := range uint64(200) {
@@ -99,7 +100,6 @@ func TestRandomPrograms(t *testing.T) {
 }
 
 func TestTotalsDoNotDependOnTheThreads(t *testing.T) {
-	operands.RequireKernels(t)
 	const rows, width, rank = 3000, 100, 3
 	x, down := operands.Random(1, tensor.Float32, 1, rows, width), operands.Random(2, tensor.Float32, 1, rank, width).Transposed()
 	b := NewBuilder()
@@ -130,7 +130,6 @@ func TestTotalsDoNotDependOnTheThreads(t *testing.T) {
 }
 
 func TestAPositionOutsideItsRowIsRefused(t *testing.T) {
-	operands.RequireKernels(t)
 	x := operands.Random(1, tensor.Float32, 1, 1, 5)
 	b := NewBuilder()
 	row := b.Load(b.AddTensor(Tensor{Role: EachRow, Width: 5}), x.DType)

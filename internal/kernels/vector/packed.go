@@ -6,19 +6,9 @@ import (
 
 	"executorch_go/internal/format/numbers"
 	"executorch_go/internal/format/packed"
+	"executorch_go/internal/system/generic"
 	"executorch_go/tensor"
 )
-
-// packedRoutine is assembly that goes through a packed matrix. See package generate.
-type packedRoutine func(y, x, levels, scales, zeros, tables *byte, yStride, xStride, levelStride, scaleStride, scaleStep,
-	zeroStride, zeroStep, leaps, firstBlocks, groupBlocks, blocks, rows, ahead int)
-
-type packing struct {
-	bits  int
-	dtype tensor.DType
-}
-
-type packedRoutines struct{ expand, dotOne, dotFour packedRoutine }
 
 // Packed is a matrix whose elements are (level - zero) × scale, rounded to the dtype of the scales.
 // Its parts start at a multiple of packed.Block columns, and rows of floats beside it are padded to that.
@@ -41,13 +31,16 @@ type Part struct {
 }
 
 // InBlocks rounds a number of columns up to whole blocks.
-func InBlocks(columns int) int { return (columns + packed.Block - 1) / packed.Block * packed.Block }
+func InBlocks(columns int) int { return generic.RoundUp(columns, packed.Block) }
 
 // NoZeros is the Zeros of a matrix that has none.
 var NoZeros = Stored{Data: make([]byte, floatBytes), DType: tensor.Float32}
 
 func (m *Packed) routines() packedRoutines {
-	return active.packed[packing{bits: m.Bits, dtype: m.Scales.DType}]
+	if m.Bits == 4 {
+		return active.floats[m.Scales.DType].int4
+	}
+	return active.floats[m.Scales.DType].int8
 }
 
 // Expand sets y to a part of a matrix.
@@ -68,18 +61,18 @@ func (s *Space) ExpandTransposed(y Rows, m *Packed, part Part) {
 
 const dotRows = 4
 
-// DotRows rounds a number of rows up to those that AddDots may work on.
-func DotRows(rows int) int { return (rows + dotRows - 1) / dotRows * dotRows }
+// DotRows rounds a number of rows up to those that AddPackedDots may work on.
+func DotRows(rows int) int { return generic.RoundUp(rows, dotRows) }
 
-// AddDots adds to y the product of some rows of x with the transpose of a part. The padding of x must be zeros.
+// AddPackedDots adds to y the product of some rows of x with the transpose of a part. The padding of x must be zeros.
 // Both need room for DotRows of those rows.
-func (s *Space) AddDots(y, x Rows, xRows int, m *Packed, part Part) {
+func (s *Space) AddPackedDots(y, x Rows, xRows int, m *Packed, part Part) {
 	routines := m.routines()
 	s.eachInBlocks(m, part, func(levels Stored, piece Part) {
 		for first := 0; first < xRows; first += dotRows {
-			dot, count := routines.dotFour, dotRows
+			dot, count := routines.dot4, dotRows
 			if xRows-first == 1 {
-				dot, count = routines.dotOne, 1
+				dot, count = routines.dot1, 1
 			}
 			target := y.From(first, piece.Row-part.Row).start(count, piece.Rows)
 			source := x.From(first, piece.Column-part.Column).start(count, piece.Columns)

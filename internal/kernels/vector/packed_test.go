@@ -10,7 +10,7 @@ import (
 	"executorch_go/tensor"
 )
 
-// example is a packed matrix, with its elements as the portable code works them out.
+// example is a packed matrix, with its elements as package packed works them out.
 type example struct {
 	Packed
 	packed.Encoding
@@ -45,14 +45,14 @@ func newExample(e packed.Encoding, levelAt func(row, column int) int, scaleAt fu
 
 func eachPacking(visit func(bits int, dtype tensor.DType)) {
 	for _, bits := range []int{4, 8} {
-		for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16} {
+		for _, dtype := range dtypes {
 			visit(bits, dtype)
 		}
 	}
 }
 
 func TestEveryLevelTimesEveryFractionIsRoundedAsTheDTypeDoes(t *testing.T) {
-	onEachSet(t, func(t *testing.T, s *Space) {
+	onEachISA(t, func(t *testing.T, s *Space) {
 		eachPacking(func(bits int, dtype tensor.DType) {
 			e := packed.Encoding{Bits: bits, DType: dtype, Rows: 2048, Columns: 256, Group: 256}
 			zero := float32(bits/8) * 127
@@ -71,7 +71,7 @@ func TestEveryLevelTimesEveryFractionIsRoundedAsTheDTypeDoes(t *testing.T) {
 }
 
 func TestPartsOfPackedMatrices(t *testing.T) {
-	onEachSet(t, func(t *testing.T, s *Space) {
+	onEachISA(t, func(t *testing.T, s *Space) {
 		eachPacking(func(bits int, dtype tensor.DType) {
 			for _, size := range []struct{ columns, group int }{{1, 1}, {32, 32}, {75, 32}, {300, 32}, {75, 75}, {230, 96}, {256, 128}} {
 				e := packed.Encoding{Bits: bits, DType: dtype, Rows: 70, Columns: size.columns, Group: size.group}
@@ -100,8 +100,8 @@ func checkPart(t *testing.T, s *Space, m *example, part Part) {
 	xRows := 5 + part.Column/packed.Block%2
 	x, y := s.Zeros(DotRows(xRows), InBlocks(part.Columns)), s.Zeros(DotRows(xRows), part.Rows)
 	each(Extent{Rows: xRows, Columns: part.Columns}, func(row, column int) { *x.At(row, column) = float32(rand.NormFloat64()) })
-	s.AddDots(y, x, xRows, &m.Packed, part)
-	s.AddDots(y, x, xRows, &m.Packed, part)
+	s.AddPackedDots(y, x, xRows, &m.Packed, part)
+	s.AddPackedDots(y, x, xRows, &m.Packed, part)
 	each(Extent{Rows: xRows, Columns: part.Rows}, func(xRow, row int) {
 		var sum float64
 		for column := range part.Columns {

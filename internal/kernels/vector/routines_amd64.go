@@ -5,376 +5,541 @@
 package vector
 
 //go:noescape
-func eachAddAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Add_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowAddAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Add_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachSubtractAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Subtract_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowSubtractAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Subtract_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachSubtractFromAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_SubtractFrom_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowSubtractFromAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_SubtractFrom_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachMultiplyAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Multiply_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowMultiplyAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Multiply_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachDivideAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Divide_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowDivideAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Divide_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachDivideIntoAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_DivideInto_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowDivideIntoAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_DivideInto_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachLargerAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowLargerAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachSecondAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rowSecondAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachExpAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func unary_Exp_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachSigmoidAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func unary_Sigmoid_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachTanhAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func unary_Tanh_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func eachSqrtAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func unary_Sqrt_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func sumAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func sum_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func largestAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func largest_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func fromFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func toFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func fromBFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func toBFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile1x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func tile1x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile2x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile2x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile3x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile3x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile4x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile4x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile5x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile5x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile6x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile6x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float32_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float32_axpy_0_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float32_dot_1_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float32_axpy_1_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float32_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float32_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_BFloat16_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_BFloat16_axpy_0_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_BFloat16_dot_1_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_BFloat16_axpy_1_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_BFloat16_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_BFloat16_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float16_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float16_axpy_0_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float16_dot_1_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float16_axpy_1_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func floats_Float16_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
 
 //go:noescape
-func eachAddAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func rowAddAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachSubtractAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float32_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowSubtractAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float32_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachSubtractFromAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowSubtractFromAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachMultiplyAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowMultiplyAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachDivideAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowDivideAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachDivideIntoAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float32_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowDivideIntoAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float32_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachLargerAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float32_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowLargerAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachSecondAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func rowSecondAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachExpAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachSigmoidAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachTanhAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 
 //go:noescape
-func eachSqrtAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Add_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func sumAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Add_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func largestAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Subtract_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func fromFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_Subtract_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func toFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_SubtractFrom_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func fromBFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byRow_SubtractFrom_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func toBFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func byElement_Multiply_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile1x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byRow_Multiply_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile1x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byElement_Divide_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile1x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byRow_Divide_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile1x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byElement_DivideInto_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile2x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byRow_DivideInto_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile2x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byElement_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile2x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byRow_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile2x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byElement_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile3x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func byRow_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile3x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func unary_Exp_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile3x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func unary_Sigmoid_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile3x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func unary_Tanh_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile4x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func unary_Sqrt_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile4x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func sum_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile4x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func largest_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile4x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile5x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile5x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func floats_Float16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile5x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func tile5x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func tile6x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile6x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile6x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func tile6x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func transposeEight(y *byte, a *byte, yStride int, aStride int, blocks int)
+func gemm_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func floats_Float32_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)

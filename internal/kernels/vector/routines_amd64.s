@@ -4,9 +4,9 @@
 
 #include "textflag.h"
 
-// func eachAddAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Add_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachAddAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_Add_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -35,9 +35,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowAddAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Add_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowAddAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_Add_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -66,9 +66,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSubtractAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Subtract_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachSubtractAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_Subtract_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -97,9 +97,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowSubtractAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Subtract_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowSubtractAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_Subtract_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -128,9 +128,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSubtractFromAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_SubtractFrom_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachSubtractFromAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_SubtractFrom_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -159,9 +159,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowSubtractFromAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_SubtractFrom_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowSubtractFromAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_SubtractFrom_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -190,9 +190,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachMultiplyAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Multiply_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachMultiplyAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_Multiply_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -221,9 +221,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowMultiplyAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Multiply_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowMultiplyAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_Multiply_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -252,9 +252,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachDivideAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Divide_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachDivideAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_Divide_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -283,9 +283,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowDivideAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Divide_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowDivideAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_Divide_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -314,9 +314,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachDivideIntoAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_DivideInto_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachDivideIntoAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_DivideInto_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -345,9 +345,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowDivideIntoAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_DivideInto_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowDivideIntoAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_DivideInto_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -376,9 +376,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachLargerAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachLargerAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_Larger_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -407,9 +407,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowLargerAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowLargerAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_Larger_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -438,9 +438,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSecondAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachSecondAVX2(SB), NOSPLIT, $0-64
+TEXT ·byElement_Second_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -469,9 +469,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowSecondAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rowSecondAVX2(SB), NOSPLIT, $0-64
+TEXT ·byRow_Second_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -500,9 +500,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachExpAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Exp_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2, FMA3
-TEXT ·eachExpAVX2(SB), NOSPLIT, $0-64
+TEXT ·unary_Exp_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0xc2ae999a, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Y0
@@ -751,9 +751,9 @@ DATA number3f800000<>+56(SB)/4, $0x3f800000
 DATA number3f800000<>+60(SB)/4, $0x3f800000
 GLOBL number3f800000<>(SB), RODATA|NOPTR, $64
 
-// func eachSigmoidAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Sigmoid_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2, FMA3
-TEXT ·eachSigmoidAVX2(SB), NOSPLIT, $0-64
+TEXT ·unary_Sigmoid_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0xc2ae999a, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Y0
@@ -828,9 +828,9 @@ DATA numberbf800000<>+56(SB)/4, $0xbf800000
 DATA numberbf800000<>+60(SB)/4, $0xbf800000
 GLOBL numberbf800000<>(SB), RODATA|NOPTR, $64
 
-// func eachTanhAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Tanh_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2, FMA3
-TEXT ·eachTanhAVX2(SB), NOSPLIT, $0-64
+TEXT ·unary_Tanh_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0xc2200000, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Y0
@@ -903,9 +903,9 @@ DATA number40000000<>+56(SB)/4, $0x40000000
 DATA number40000000<>+60(SB)/4, $0x40000000
 GLOBL number40000000<>(SB), RODATA|NOPTR, $64
 
-// func eachSqrtAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Sqrt_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·eachSqrtAVX2(SB), NOSPLIT, $0-64
+TEXT ·unary_Sqrt_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -933,9 +933,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func sumAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func sum_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2
-TEXT ·sumAVX2(SB), NOSPLIT, $0-64
+TEXT ·sum_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0x00000000, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Y0
@@ -974,9 +974,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func largestAVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func largest_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2
-TEXT ·largestAVX2(SB), NOSPLIT, $0-64
+TEXT ·largest_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0xff800000, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Y0
@@ -1015,67 +1015,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func fromFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, F16C
-TEXT ·fromFloat16AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	VCVTPH2PS (CX)(BX*2), Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func toFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, F16C
-TEXT ·toFloat16AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	VMOVUPS   (CX)(BX*4), Y0
-	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func fromBFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2
-TEXT ·fromBFloat16AVX2(SB), NOSPLIT, $0-64
+TEXT ·floats_BFloat16_widen_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -1103,9 +1045,67 @@ vector:
 	VZEROUPPER
 	RET
 
-// func toBFloat16AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, F16C
+TEXT ·floats_Float16_widen_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VCVTPH2PS (CX)(BX*2), Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, F16C
+TEXT ·floats_Float16_narrow_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VMOVUPS   (CX)(BX*4), Y0
+	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2
-TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-64
+TEXT ·floats_BFloat16_narrow_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0x00000001, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Y0
@@ -1150,9 +1150,82 @@ vector:
 	VZEROUPPER
 	RET
 
-// func tile1x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
+// Requires: AVX
+TEXT ·transpose_AVX2(SB), NOSPLIT, $0-40
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ yStride+16(FP), DX
+	MOVQ aStride+24(FP), BX
+	MOVQ blocks+32(FP), SI
+
+block:
+	MOVQ       CX, DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VUNPCKLPS  Y1, Y0, Y8
+	VUNPCKHPS  Y1, Y0, Y0
+	VUNPCKLPS  Y3, Y2, Y1
+	VUNPCKHPS  Y3, Y2, Y2
+	VUNPCKLPS  Y5, Y4, Y3
+	VUNPCKHPS  Y5, Y4, Y4
+	VUNPCKLPS  Y7, Y6, Y5
+	VUNPCKHPS  Y7, Y6, Y6
+	VUNPCKLPD  Y1, Y8, Y7
+	VUNPCKHPD  Y1, Y8, Y1
+	VUNPCKLPD  Y2, Y0, Y8
+	VUNPCKHPD  Y2, Y0, Y0
+	VUNPCKLPD  Y5, Y3, Y2
+	VUNPCKHPD  Y5, Y3, Y3
+	VUNPCKLPD  Y6, Y4, Y5
+	VUNPCKHPD  Y6, Y4, Y4
+	VPERM2F128 $0x20, Y2, Y7, Y6
+	VPERM2F128 $0x31, Y2, Y7, Y2
+	VPERM2F128 $0x20, Y5, Y8, Y7
+	VPERM2F128 $0x31, Y5, Y8, Y5
+	VPERM2F128 $0x20, Y3, Y1, Y8
+	VPERM2F128 $0x31, Y3, Y1, Y1
+	VPERM2F128 $0x20, Y4, Y0, Y3
+	VPERM2F128 $0x31, Y4, Y0, Y0
+	VMOVUPS    Y6, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y8, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y7, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y3, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y2, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y1, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y5, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y0, (AX)
+	ADDQ       DX, AX
+	ADDQ       $0x00000020, CX
+	DECQ       SI
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func gemm_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile1x1AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_0_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1192,9 +1265,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile1x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile1x2AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_0_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1240,9 +1313,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile2x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile2x1AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_1_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1291,9 +1364,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile2x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile2x2AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_1_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1353,9 +1426,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile3x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile3x1AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_2_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1413,9 +1486,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile3x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile3x2AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_2_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1489,9 +1562,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile4x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x1AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_3_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1558,9 +1631,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile4x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x2AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_3_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1648,9 +1721,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile5x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile5x1AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_4_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1726,9 +1799,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile5x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile5x2AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_4_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1830,9 +1903,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile6x1AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x1AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_5_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1917,9 +1990,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile6x2AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x2AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_5_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -2035,9 +2108,1359 @@ store:
 	VZEROUPPER
 	RET
 
-// func expandInt4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, FMA3, MMX+
+TEXT ·floats_Float32_dot_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y4
+	VMOVUPS      (CX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      (CX)(DX*1), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VMOVUPS      (R8), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VMOVUPS      (R8)(DX*1), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000020, AX
+	ADDQ         $0x00000020, CX
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000020, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y4
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y4, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y4
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y4
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y4, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_0_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, FMA3, MMX+
+TEXT ·floats_Float32_axpy_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Y4
+	VMOVUPS      (R11), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(R11), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VMOVUPS      64(R11), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VMOVUPS      96(R11), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000004, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_1_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, FMA3, MMX+
+TEXT ·floats_Float32_dot_1_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y8
+	VMOVUPS      32(AX), Y9
+	VMOVUPS      (CX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      (CX)(DX*1), Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	VMOVUPS      (R8), Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VMOVUPS      (R8)(DX*1), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000020, CX
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000020, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y8
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y8
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y8, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y8
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X8
+	VADDPS       X8, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y5, Y4, Y0
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y0
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VUNPCKHPD    Y6, Y4, Y0
+	VUNPCKLPD    Y6, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X0
+	VADDPS       X0, X4, X4
+	VADDPS       (AX), X4, X4
+	VMOVUPS      X4, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_1_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, FMA3, MMX+
+TEXT ·floats_Float32_axpy_1_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Y8
+	VBROADCASTSS 4(R10), Y9
+	VMOVUPS      (R11), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(R11), Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	VMOVUPS      64(R11), Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VMOVUPS      96(R11), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000008, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y4, Y4
+	VMOVUPS      Y4, (R10)
+	VADDPS       32(R10), Y5, Y5
+	VMOVUPS      Y5, 32(R10)
+	VADDPS       64(R10), Y6, Y6
+	VMOVUPS      Y6, 64(R10)
+	VADDPS       96(R10), Y7, Y7
+	VMOVUPS      Y7, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, FMA3, MMX+
+TEXT ·floats_Float32_dot_2_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y12
+	VMOVUPS      32(AX), Y13
+	VMOVUPS      64(AX), Y14
+	VMOVUPS      (CX), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      (CX)(DX*1), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (R8), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      (R8)(DX*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x00000060, AX
+	ADDQ         $0x00000020, CX
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000020, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y12
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y12, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y12
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y12, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y12
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y12, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X12
+	VADDPS       X12, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y5, Y4, Y0
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y0
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VUNPCKHPD    Y6, Y4, Y0
+	VUNPCKLPD    Y6, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X0
+	VADDPS       X0, X4, X4
+	VADDPS       (AX), X4, X4
+	VMOVUPS      X4, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y9, Y8, Y0
+	VUNPCKLPS    Y9, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VUNPCKHPS    Y11, Y10, Y0
+	VUNPCKLPS    Y11, Y10, Y10
+	VADDPS       Y0, Y10, Y10
+	VUNPCKHPD    Y10, Y8, Y0
+	VUNPCKLPD    Y10, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X0
+	VADDPS       X0, X8, X8
+	VADDPS       (AX), X8, X8
+	VMOVUPS      X8, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, FMA3, MMX+
+TEXT ·floats_Float32_axpy_2_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Y12
+	VBROADCASTSS 4(R10), Y13
+	VBROADCASTSS 8(R10), Y14
+	VMOVUPS      (R11), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(R11), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      64(R11), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      96(R11), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x0000000c, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y4, Y4
+	VMOVUPS      Y4, (R10)
+	VADDPS       32(R10), Y5, Y5
+	VMOVUPS      Y5, 32(R10)
+	VADDPS       64(R10), Y6, Y6
+	VMOVUPS      Y6, 64(R10)
+	VADDPS       96(R10), Y7, Y7
+	VMOVUPS      Y7, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y8, Y8
+	VMOVUPS      Y8, (R10)
+	VADDPS       32(R10), Y9, Y9
+	VMOVUPS      Y9, 32(R10)
+	VADDPS       64(R10), Y10, Y10
+	VMOVUPS      Y10, 64(R10)
+	VADDPS       96(R10), Y11, Y11
+	VMOVUPS      Y11, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_dot_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y4
+	VPMOVZXWD    (CX), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VPMOVZXWD    (CX)(DX*1), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VPMOVZXWD    (R8), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VPMOVZXWD    (R8)(DX*1), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000020, AX
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y4
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y4, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y4
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y4
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y4, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_0_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_axpy_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	VBROADCASTSS (R10), Y4
+	VPMOVZXWD    (R11), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VPMOVZXWD    16(R11), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VPMOVZXWD    32(R11), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VPMOVZXWD    48(R11), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000004, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_1_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_dot_1_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y8
+	VMOVUPS      32(AX), Y9
+	VPMOVZXWD    (CX), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VPMOVZXWD    (CX)(DX*1), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	VPMOVZXWD    (R8), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VPMOVZXWD    (R8)(DX*1), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y8
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y8
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y8, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y8
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X8
+	VADDPS       X8, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y5, Y4, Y0
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y0
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VUNPCKHPD    Y6, Y4, Y0
+	VUNPCKLPD    Y6, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X0
+	VADDPS       X0, X4, X4
+	VADDPS       (AX), X4, X4
+	VMOVUPS      X4, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_1_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_axpy_1_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	VBROADCASTSS (R10), Y8
+	VBROADCASTSS 4(R10), Y9
+	VPMOVZXWD    (R11), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VPMOVZXWD    16(R11), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	VPMOVZXWD    32(R11), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VPMOVZXWD    48(R11), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000008, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y4, Y4
+	VMOVUPS      Y4, (R10)
+	VADDPS       32(R10), Y5, Y5
+	VMOVUPS      Y5, 32(R10)
+	VADDPS       64(R10), Y6, Y6
+	VMOVUPS      Y6, 64(R10)
+	VADDPS       96(R10), Y7, Y7
+	VMOVUPS      Y7, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_dot_2_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y12
+	VMOVUPS      32(AX), Y13
+	VMOVUPS      64(AX), Y14
+	VPMOVZXWD    (CX), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VPMOVZXWD    (CX)(DX*1), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VPMOVZXWD    (R8), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VPMOVZXWD    (R8)(DX*1), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x00000060, AX
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y12
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y12, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y12
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y12, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y12
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y12, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X12
+	VADDPS       X12, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y5, Y4, Y0
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y0
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VUNPCKHPD    Y6, Y4, Y0
+	VUNPCKLPD    Y6, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X0
+	VADDPS       X0, X4, X4
+	VADDPS       (AX), X4, X4
+	VMOVUPS      X4, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y9, Y8, Y0
+	VUNPCKLPS    Y9, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VUNPCKHPS    Y11, Y10, Y0
+	VUNPCKLPS    Y11, Y10, Y10
+	VADDPS       Y0, Y10, Y10
+	VUNPCKHPD    Y10, Y8, Y0
+	VUNPCKLPD    Y10, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X0
+	VADDPS       X0, X8, X8
+	VADDPS       (AX), X8, X8
+	VMOVUPS      X8, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_axpy_2_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	VBROADCASTSS (R10), Y12
+	VBROADCASTSS 4(R10), Y13
+	VBROADCASTSS 8(R10), Y14
+	VPMOVZXWD    (R11), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VPMOVZXWD    16(R11), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VPMOVZXWD    32(R11), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VPMOVZXWD    48(R11), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x0000000c, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y4, Y4
+	VMOVUPS      Y4, (R10)
+	VADDPS       32(R10), Y5, Y5
+	VMOVUPS      Y5, 32(R10)
+	VADDPS       64(R10), Y6, Y6
+	VMOVUPS      Y6, 64(R10)
+	VADDPS       96(R10), Y7, Y7
+	VMOVUPS      Y7, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y8, Y8
+	VMOVUPS      Y8, (R10)
+	VADDPS       32(R10), Y9, Y9
+	VMOVUPS      Y9, 32(R10)
+	VADDPS       64(R10), Y10, Y10
+	VMOVUPS      Y10, 64(R10)
+	VADDPS       96(R10), Y11, Y11
+	VMOVUPS      Y11, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·floats_Float16_dot_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y4
+	VCVTPH2PS    (CX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    (CX)(DX*1), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VCVTPH2PS    (R8), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTPH2PS    (R8)(DX*1), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000020, AX
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y4
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y4, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y4
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y4
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y4, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_0_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·floats_Float16_axpy_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	VBROADCASTSS (R10), Y4
+	VCVTPH2PS    (R11), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(R11), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VCVTPH2PS    32(R11), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTPH2PS    48(R11), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $0x00000004, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_1_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·floats_Float16_dot_1_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y8
+	VMOVUPS      32(AX), Y9
+	VCVTPH2PS    (CX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    (CX)(DX*1), Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	VCVTPH2PS    (R8), Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VCVTPH2PS    (R8)(DX*1), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y8
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y8
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y8, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y8
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X8
+	VADDPS       X8, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y5, Y4, Y0
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y0
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VUNPCKHPD    Y6, Y4, Y0
+	VUNPCKLPD    Y6, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X0
+	VADDPS       X0, X4, X4
+	VADDPS       (AX), X4, X4
+	VMOVUPS      X4, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_1_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·floats_Float16_axpy_1_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	VBROADCASTSS (R10), Y8
+	VBROADCASTSS 4(R10), Y9
+	VCVTPH2PS    (R11), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(R11), Y10
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y5
+	VCVTPH2PS    32(R11), Y10
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y6
+	VCVTPH2PS    48(R11), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         $0x00000008, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y4, Y4
+	VMOVUPS      Y4, (R10)
+	VADDPS       32(R10), Y5, Y5
+	VMOVUPS      Y5, 32(R10)
+	VADDPS       64(R10), Y6, Y6
+	VMOVUPS      Y6, 64(R10)
+	VADDPS       96(R10), Y7, Y7
+	VMOVUPS      Y7, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·floats_Float16_dot_2_AVX2(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+step:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (DI)
+	VMOVUPS      (AX), Y12
+	VMOVUPS      32(AX), Y13
+	VMOVUPS      64(AX), Y14
+	VCVTPH2PS    (CX), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    (CX)(DX*1), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (R8), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    (R8)(DX*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x00000060, AX
+	ADDQ         $0x00000010, CX
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, DI
+	DECQ         BX
+	JNZ          step
+	MOVQ         y+32(FP), AX
+	MOVQ         yStride+40(FP), CX
+	VUNPCKHPS    Y1, Y0, Y12
+	VUNPCKLPS    Y1, Y0, Y0
+	VADDPS       Y12, Y0, Y0
+	VUNPCKHPS    Y3, Y2, Y12
+	VUNPCKLPS    Y3, Y2, Y2
+	VADDPS       Y12, Y2, Y2
+	VUNPCKHPD    Y2, Y0, Y12
+	VUNPCKLPD    Y2, Y0, Y0
+	VADDPS       Y12, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X12
+	VADDPS       X12, X0, X0
+	VADDPS       (AX), X0, X0
+	VMOVUPS      X0, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y5, Y4, Y0
+	VUNPCKLPS    Y5, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VUNPCKHPS    Y7, Y6, Y0
+	VUNPCKLPS    Y7, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VUNPCKHPD    Y6, Y4, Y0
+	VUNPCKLPD    Y6, Y4, Y4
+	VADDPS       Y0, Y4, Y4
+	VEXTRACTF128 $0x01, Y4, X0
+	VADDPS       X0, X4, X4
+	VADDPS       (AX), X4, X4
+	VMOVUPS      X4, (AX)
+	ADDQ         CX, AX
+	VUNPCKHPS    Y9, Y8, Y0
+	VUNPCKLPS    Y9, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VUNPCKHPS    Y11, Y10, Y0
+	VUNPCKLPS    Y11, Y10, Y10
+	VADDPS       Y0, Y10, Y10
+	VUNPCKHPD    Y10, Y8, Y0
+	VUNPCKLPD    Y10, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X0
+	VADDPS       X0, X8, X8
+	VADDPS       (AX), X8, X8
+	VMOVUPS      X8, (AX)
+	ADDQ         CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·floats_Float16_axpy_2_AVX2(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	VBROADCASTSS (R10), Y12
+	VBROADCASTSS 4(R10), Y13
+	VBROADCASTSS 8(R10), Y14
+	VCVTPH2PS    (R11), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(R11), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    32(R11), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    48(R11), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         $0x0000000c, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Y0, Y0
+	VMOVUPS      Y0, (R10)
+	VADDPS       32(R10), Y1, Y1
+	VMOVUPS      Y1, 32(R10)
+	VADDPS       64(R10), Y2, Y2
+	VMOVUPS      Y2, 64(R10)
+	VADDPS       96(R10), Y3, Y3
+	VMOVUPS      Y3, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y4, Y4
+	VMOVUPS      Y4, (R10)
+	VADDPS       32(R10), Y5, Y5
+	VMOVUPS      Y5, 32(R10)
+	VADDPS       64(R10), Y6, Y6
+	VMOVUPS      Y6, 64(R10)
+	VADDPS       96(R10), Y7, Y7
+	VMOVUPS      Y7, 96(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Y8, Y8
+	VMOVUPS      Y8, (R10)
+	VADDPS       32(R10), Y9, Y9
+	VMOVUPS      Y9, 32(R10)
+	VADDPS       64(R10), Y10, Y10
+	VMOVUPS      Y10, 64(R10)
+	VADDPS       96(R10), Y11, Y11
+	VMOVUPS      Y11, 96(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000080, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·expandInt4Float32AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int4_expand_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -2201,9 +3624,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int4Float32AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int4_dot1_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -2385,9 +3808,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int4Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int4Float32AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int4_dot4_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -2656,9 +4079,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·expandInt4BFloat16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int4_expand_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -2893,9 +4316,9 @@ DATA number47800000<>+56(SB)/4, $0x47800000
 DATA number47800000<>+60(SB)/4, $0x47800000
 GLOBL number47800000<>(SB), RODATA|NOPTR, $64
 
-// func dot1Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int4BFloat16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int4_dot1_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -3112,9 +4535,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int4BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int4BFloat16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int4_dot4_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -3418,9 +4841,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·expandInt4Float16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int4_expand_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -3655,9 +5078,9 @@ DATA number46000000<>+56(SB)/4, $0x46000000
 DATA number46000000<>+60(SB)/4, $0x46000000
 GLOBL number46000000<>(SB), RODATA|NOPTR, $64
 
-// func dot1Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot1Int4Float16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int4_dot1_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -3874,9 +5297,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int4Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot4Int4Float16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int4_dot4_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -4180,9 +5603,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·expandInt8Float32AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int8_expand_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -4253,9 +5676,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int8Float32AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int8_dot1_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -4344,9 +5767,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float32AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int8Float32AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int8_dot4_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -4474,9 +5897,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·expandInt8BFloat16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int8_expand_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -4554,9 +5977,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot1Int8BFloat16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int8_dot1_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -4652,9 +6075,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int8BFloat16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·dot4Int8BFloat16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int8_dot4_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -4789,9 +6212,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·expandInt8Float16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int8_expand_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -4869,9 +6292,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot1Int8Float16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int8_dot1_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -4967,9 +6390,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float16AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·dot4Int8Float16AVX2(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int8_dot4_AVX2(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -5104,9 +6527,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func eachAddAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Add_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachAddAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_Add_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5135,9 +6558,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowAddAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Add_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowAddAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_Add_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5166,9 +6589,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSubtractAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Subtract_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachSubtractAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_Subtract_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5197,9 +6620,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowSubtractAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Subtract_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowSubtractAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_Subtract_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5228,9 +6651,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSubtractFromAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_SubtractFrom_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachSubtractFromAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_SubtractFrom_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5259,9 +6682,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowSubtractFromAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_SubtractFrom_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowSubtractFromAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_SubtractFrom_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5290,9 +6713,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachMultiplyAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Multiply_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachMultiplyAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_Multiply_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5321,9 +6744,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowMultiplyAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Multiply_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowMultiplyAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_Multiply_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5352,9 +6775,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachDivideAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Divide_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachDivideAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_Divide_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5383,9 +6806,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowDivideAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Divide_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowDivideAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_Divide_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5414,9 +6837,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachDivideIntoAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_DivideInto_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachDivideIntoAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_DivideInto_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5445,9 +6868,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowDivideIntoAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_DivideInto_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowDivideIntoAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_DivideInto_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5476,9 +6899,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachLargerAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachLargerAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_Larger_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5507,9 +6930,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowLargerAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowLargerAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_Larger_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5538,9 +6961,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSecondAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byElement_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachSecondAVX512(SB), NOSPLIT, $0-64
+TEXT ·byElement_Second_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5569,9 +6992,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rowSecondAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func byRow_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rowSecondAVX512(SB), NOSPLIT, $0-64
+TEXT ·byRow_Second_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5600,9 +7023,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachExpAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Exp_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachExpAVX512(SB), NOSPLIT, $0-64
+TEXT ·unary_Exp_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0xc2ae999a, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Z0
@@ -5653,9 +7076,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSigmoidAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Sigmoid_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachSigmoidAVX512(SB), NOSPLIT, $0-64
+TEXT ·unary_Sigmoid_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0xc2ae999a, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Z0
@@ -5712,9 +7135,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachTanhAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Tanh_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachTanhAVX512(SB), NOSPLIT, $0-64
+TEXT ·unary_Tanh_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0xc2200000, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Z0
@@ -5769,9 +7192,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func eachSqrtAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func unary_Sqrt_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·eachSqrtAVX512(SB), NOSPLIT, $0-64
+TEXT ·unary_Sqrt_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5799,9 +7222,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func sumAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func sum_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sumAVX512(SB), NOSPLIT, $0-64
+TEXT ·sum_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0x00000000, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Z0
@@ -5842,9 +7265,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func largestAVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func largest_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·largestAVX512(SB), NOSPLIT, $0-64
+TEXT ·largest_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0xff800000, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Z0
@@ -5885,67 +7308,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func fromFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·fromFloat16AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	VCVTPH2PS (CX)(BX*2), Z0
-	VMOVUPS   Z0, (AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func toFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
-TEXT ·toFloat16AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	VMOVUPS   (CX)(BX*4), Z0
-	VCVTPS2PH $0x00, Z0, (AX)(BX*2)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func fromBFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
-TEXT ·fromBFloat16AVX512(SB), NOSPLIT, $0-64
+TEXT ·floats_BFloat16_widen_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
@@ -5973,9 +7338,67 @@ vector:
 	VZEROUPPER
 	RET
 
-// func toBFloat16AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·floats_Float16_widen_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VCVTPH2PS (CX)(BX*2), Z0
+	VMOVUPS   Z0, (AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·floats_Float16_narrow_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VMOVUPS   (CX)(BX*4), Z0
+	VCVTPS2PH $0x00, Z0, (AX)(BX*2)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-64
+TEXT ·floats_BFloat16_narrow_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0x00000001, AX
 	VMOVD        AX, X0
 	VBROADCASTSS X0, Z0
@@ -6018,9 +7441,82 @@ vector:
 	VZEROUPPER
 	RET
 
-// func tile1x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
+// Requires: AVX
+TEXT ·transpose_AVX512(SB), NOSPLIT, $0-40
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ yStride+16(FP), DX
+	MOVQ aStride+24(FP), BX
+	MOVQ blocks+32(FP), SI
+
+block:
+	MOVQ       CX, DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VUNPCKLPS  Y1, Y0, Y8
+	VUNPCKHPS  Y1, Y0, Y0
+	VUNPCKLPS  Y3, Y2, Y1
+	VUNPCKHPS  Y3, Y2, Y2
+	VUNPCKLPS  Y5, Y4, Y3
+	VUNPCKHPS  Y5, Y4, Y4
+	VUNPCKLPS  Y7, Y6, Y5
+	VUNPCKHPS  Y7, Y6, Y6
+	VUNPCKLPD  Y1, Y8, Y7
+	VUNPCKHPD  Y1, Y8, Y1
+	VUNPCKLPD  Y2, Y0, Y8
+	VUNPCKHPD  Y2, Y0, Y0
+	VUNPCKLPD  Y5, Y3, Y2
+	VUNPCKHPD  Y5, Y3, Y3
+	VUNPCKLPD  Y6, Y4, Y5
+	VUNPCKHPD  Y6, Y4, Y4
+	VPERM2F128 $0x20, Y2, Y7, Y6
+	VPERM2F128 $0x31, Y2, Y7, Y2
+	VPERM2F128 $0x20, Y5, Y8, Y7
+	VPERM2F128 $0x31, Y5, Y8, Y5
+	VPERM2F128 $0x20, Y3, Y1, Y8
+	VPERM2F128 $0x31, Y3, Y1, Y1
+	VPERM2F128 $0x20, Y4, Y0, Y3
+	VPERM2F128 $0x31, Y4, Y0, Y0
+	VMOVUPS    Y6, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y8, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y7, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y3, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y2, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y1, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y5, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Y0, (AX)
+	ADDQ       DX, AX
+	ADDQ       $0x00000020, CX
+	DECQ       SI
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func gemm_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x1AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_0_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6060,9 +7556,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile1x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x2AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_0_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6108,9 +7604,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile1x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x3AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_0_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6162,9 +7658,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile1x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x4AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_0_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6222,9 +7718,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile2x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x1AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_1_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6273,9 +7769,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile2x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x2AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_1_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6335,9 +7831,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile2x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x3AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_1_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6408,9 +7904,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile2x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x4AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_1_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6492,9 +7988,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile3x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile3x1AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_2_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6552,9 +8048,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile3x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile3x2AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_2_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6628,9 +8124,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile3x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile3x3AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_2_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6720,9 +8216,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile3x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile3x4AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_2_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6828,9 +8324,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile4x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x1AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_3_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6897,9 +8393,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile4x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x2AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_3_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -6987,9 +8483,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile4x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x3AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_3_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7098,9 +8594,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile4x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x4AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_3_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7230,9 +8726,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile5x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile5x1AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_4_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7308,9 +8804,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile5x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile5x2AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_4_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7412,9 +8908,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile5x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile5x3AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_4_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7542,9 +9038,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile5x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile5x4AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_4_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7698,9 +9194,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile6x1AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x1AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_5_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7785,9 +9281,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile6x2AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x2AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_5_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7903,9 +9399,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile6x3AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x3AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_5_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8052,9 +9548,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func tile6x4AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x4AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_5_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8232,9 +9728,3966 @@ store:
 	VZEROUPPER
 	RET
 
-// func expandInt4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float32_dot_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z4
+	VMOVUPS       (CX), Z5
+	VFMADD231PS   Z5, Z4, Z0
+	VMOVUPS       (CX)(DX*1), Z5
+	VFMADD231PS   Z5, Z4, Z1
+	VMOVUPS       (R8), Z5
+	VFMADD231PS   Z5, Z4, Z2
+	VMOVUPS       (R8)(DX*1), Z5
+	VFMADD231PS   Z5, Z4, Z3
+	ADDQ          $0x00000040, AX
+	ADDQ          $0x00000040, CX
+	ADDQ          $0x00000040, R8
+	ADDQ          $0x00000040, SI
+	ADDQ          $0x00000040, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z4
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z4, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z4
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z4, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z4
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z4, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_axpy_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	PREFETCHT1   128(R11)(R9*1)
+	PREFETCHT1   192(R11)(R9*1)
+	VBROADCASTSS (R10), Z4
+	VMOVUPS      (R11), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VMOVUPS      64(R11), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VMOVUPS      128(R11), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VMOVUPS      192(R11), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $0x00000004, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float32_dot_1_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z8
+	VMOVUPS       64(AX), Z9
+	VMOVUPS       (CX), Z10
+	VFMADD231PS   Z10, Z8, Z0
+	VFMADD231PS   Z10, Z9, Z4
+	VMOVUPS       (CX)(DX*1), Z10
+	VFMADD231PS   Z10, Z8, Z1
+	VFMADD231PS   Z10, Z9, Z5
+	VMOVUPS       (R8), Z10
+	VFMADD231PS   Z10, Z8, Z2
+	VFMADD231PS   Z10, Z9, Z6
+	VMOVUPS       (R8)(DX*1), Z10
+	VFMADD231PS   Z10, Z8, Z3
+	VFMADD231PS   Z10, Z9, Z7
+	ADDQ          $0x00000080, AX
+	ADDQ          $0x00000040, CX
+	ADDQ          $0x00000040, R8
+	ADDQ          $0x00000040, SI
+	ADDQ          $0x00000040, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z8
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z8, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z8
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z8, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z8
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z8, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y8
+	VADDPS        Y8, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X8
+	VADDPS        X8, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_axpy_1_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	PREFETCHT1   128(R11)(R9*1)
+	PREFETCHT1   192(R11)(R9*1)
+	VBROADCASTSS (R10), Z8
+	VBROADCASTSS 4(R10), Z9
+	VMOVUPS      (R11), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z4
+	VMOVUPS      64(R11), Z10
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z5
+	VMOVUPS      128(R11), Z10
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z6
+	VMOVUPS      192(R11), Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z7
+	ADDQ         $0x00000008, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float32_dot_2_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z12
+	VMOVUPS       64(AX), Z13
+	VMOVUPS       128(AX), Z14
+	VMOVUPS       (CX), Z15
+	VFMADD231PS   Z15, Z12, Z0
+	VFMADD231PS   Z15, Z13, Z4
+	VFMADD231PS   Z15, Z14, Z8
+	VMOVUPS       (CX)(DX*1), Z15
+	VFMADD231PS   Z15, Z12, Z1
+	VFMADD231PS   Z15, Z13, Z5
+	VFMADD231PS   Z15, Z14, Z9
+	VMOVUPS       (R8), Z15
+	VFMADD231PS   Z15, Z12, Z2
+	VFMADD231PS   Z15, Z13, Z6
+	VFMADD231PS   Z15, Z14, Z10
+	VMOVUPS       (R8)(DX*1), Z15
+	VFMADD231PS   Z15, Z12, Z3
+	VFMADD231PS   Z15, Z13, Z7
+	VFMADD231PS   Z15, Z14, Z11
+	ADDQ          $0x000000c0, AX
+	ADDQ          $0x00000040, CX
+	ADDQ          $0x00000040, R8
+	ADDQ          $0x00000040, SI
+	ADDQ          $0x00000040, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z12
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z12, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z12
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z12, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z12
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z12, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y12
+	VADDPS        Y12, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X12
+	VADDPS        X12, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_axpy_2_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	PREFETCHT1   128(R11)(R9*1)
+	PREFETCHT1   192(R11)(R9*1)
+	VBROADCASTSS (R10), Z12
+	VBROADCASTSS 4(R10), Z13
+	VBROADCASTSS 8(R10), Z14
+	VMOVUPS      (R11), Z15
+	VFMADD231PS  Z15, Z12, Z0
+	VFMADD231PS  Z15, Z13, Z4
+	VFMADD231PS  Z15, Z14, Z8
+	VMOVUPS      64(R11), Z15
+	VFMADD231PS  Z15, Z12, Z1
+	VFMADD231PS  Z15, Z13, Z5
+	VFMADD231PS  Z15, Z14, Z9
+	VMOVUPS      128(R11), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z14, Z10
+	VMOVUPS      192(R11), Z15
+	VFMADD231PS  Z15, Z12, Z3
+	VFMADD231PS  Z15, Z13, Z7
+	VFMADD231PS  Z15, Z14, Z11
+	ADDQ         $0x0000000c, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float32_dot_3_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z16
+	VMOVUPS       64(AX), Z17
+	VMOVUPS       128(AX), Z18
+	VMOVUPS       192(AX), Z19
+	VMOVUPS       (CX), Z20
+	VFMADD231PS   Z20, Z16, Z0
+	VFMADD231PS   Z20, Z17, Z4
+	VFMADD231PS   Z20, Z18, Z8
+	VFMADD231PS   Z20, Z19, Z12
+	VMOVUPS       (CX)(DX*1), Z20
+	VFMADD231PS   Z20, Z16, Z1
+	VFMADD231PS   Z20, Z17, Z5
+	VFMADD231PS   Z20, Z18, Z9
+	VFMADD231PS   Z20, Z19, Z13
+	VMOVUPS       (R8), Z20
+	VFMADD231PS   Z20, Z16, Z2
+	VFMADD231PS   Z20, Z17, Z6
+	VFMADD231PS   Z20, Z18, Z10
+	VFMADD231PS   Z20, Z19, Z14
+	VMOVUPS       (R8)(DX*1), Z20
+	VFMADD231PS   Z20, Z16, Z3
+	VFMADD231PS   Z20, Z17, Z7
+	VFMADD231PS   Z20, Z18, Z11
+	VFMADD231PS   Z20, Z19, Z15
+	ADDQ          $0x00000100, AX
+	ADDQ          $0x00000040, CX
+	ADDQ          $0x00000040, R8
+	ADDQ          $0x00000040, SI
+	ADDQ          $0x00000040, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z16
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z16, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z16
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z16, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z16
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z16, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y16
+	VADDPS        Y16, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X16
+	VADDPS        X16, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_axpy_3_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	PREFETCHT1   128(R11)(R9*1)
+	PREFETCHT1   192(R11)(R9*1)
+	VBROADCASTSS (R10), Z16
+	VBROADCASTSS 4(R10), Z17
+	VBROADCASTSS 8(R10), Z18
+	VBROADCASTSS 12(R10), Z19
+	VMOVUPS      (R11), Z20
+	VFMADD231PS  Z20, Z16, Z0
+	VFMADD231PS  Z20, Z17, Z4
+	VFMADD231PS  Z20, Z18, Z8
+	VFMADD231PS  Z20, Z19, Z12
+	VMOVUPS      64(R11), Z20
+	VFMADD231PS  Z20, Z16, Z1
+	VFMADD231PS  Z20, Z17, Z5
+	VFMADD231PS  Z20, Z18, Z9
+	VFMADD231PS  Z20, Z19, Z13
+	VMOVUPS      128(R11), Z20
+	VFMADD231PS  Z20, Z16, Z2
+	VFMADD231PS  Z20, Z17, Z6
+	VFMADD231PS  Z20, Z18, Z10
+	VFMADD231PS  Z20, Z19, Z14
+	VMOVUPS      192(R11), Z20
+	VFMADD231PS  Z20, Z16, Z3
+	VFMADD231PS  Z20, Z17, Z7
+	VFMADD231PS  Z20, Z18, Z11
+	VFMADD231PS  Z20, Z19, Z15
+	ADDQ         $0x00000010, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float32_dot_4_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z20
+	VMOVUPS       64(AX), Z21
+	VMOVUPS       128(AX), Z22
+	VMOVUPS       192(AX), Z23
+	VMOVUPS       256(AX), Z24
+	VMOVUPS       (CX), Z25
+	VFMADD231PS   Z25, Z20, Z0
+	VFMADD231PS   Z25, Z21, Z4
+	VFMADD231PS   Z25, Z22, Z8
+	VFMADD231PS   Z25, Z23, Z12
+	VFMADD231PS   Z25, Z24, Z16
+	VMOVUPS       (CX)(DX*1), Z25
+	VFMADD231PS   Z25, Z20, Z1
+	VFMADD231PS   Z25, Z21, Z5
+	VFMADD231PS   Z25, Z22, Z9
+	VFMADD231PS   Z25, Z23, Z13
+	VFMADD231PS   Z25, Z24, Z17
+	VMOVUPS       (R8), Z25
+	VFMADD231PS   Z25, Z20, Z2
+	VFMADD231PS   Z25, Z21, Z6
+	VFMADD231PS   Z25, Z22, Z10
+	VFMADD231PS   Z25, Z23, Z14
+	VFMADD231PS   Z25, Z24, Z18
+	VMOVUPS       (R8)(DX*1), Z25
+	VFMADD231PS   Z25, Z20, Z3
+	VFMADD231PS   Z25, Z21, Z7
+	VFMADD231PS   Z25, Z22, Z11
+	VFMADD231PS   Z25, Z23, Z15
+	VFMADD231PS   Z25, Z24, Z19
+	ADDQ          $0x00000140, AX
+	ADDQ          $0x00000040, CX
+	ADDQ          $0x00000040, R8
+	ADDQ          $0x00000040, SI
+	ADDQ          $0x00000040, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z20
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z20, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z20
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z20, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z20
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z20, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y20
+	VADDPS        Y20, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X20
+	VADDPS        X20, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z17, Z16, Z0
+	VUNPCKLPS     Z17, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VUNPCKHPS     Z19, Z18, Z0
+	VUNPCKLPS     Z19, Z18, Z18
+	VADDPS        Z0, Z18, Z18
+	VUNPCKHPD     Z18, Z16, Z0
+	VUNPCKLPD     Z18, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VEXTRACTF32X8 $0x01, Z16, Y0
+	VADDPS        Y0, Y16, Y16
+	VEXTRACTF32X4 $0x01, Y16, X0
+	VADDPS        X0, X16, X16
+	VADDPS        (AX), X16, X16
+	VMOVUPS       X16, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_axpy_4_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	PREFETCHT1   128(R11)(R9*1)
+	PREFETCHT1   192(R11)(R9*1)
+	VBROADCASTSS (R10), Z20
+	VBROADCASTSS 4(R10), Z21
+	VBROADCASTSS 8(R10), Z22
+	VBROADCASTSS 12(R10), Z23
+	VBROADCASTSS 16(R10), Z24
+	VMOVUPS      (R11), Z25
+	VFMADD231PS  Z25, Z20, Z0
+	VFMADD231PS  Z25, Z21, Z4
+	VFMADD231PS  Z25, Z22, Z8
+	VFMADD231PS  Z25, Z23, Z12
+	VFMADD231PS  Z25, Z24, Z16
+	VMOVUPS      64(R11), Z25
+	VFMADD231PS  Z25, Z20, Z1
+	VFMADD231PS  Z25, Z21, Z5
+	VFMADD231PS  Z25, Z22, Z9
+	VFMADD231PS  Z25, Z23, Z13
+	VFMADD231PS  Z25, Z24, Z17
+	VMOVUPS      128(R11), Z25
+	VFMADD231PS  Z25, Z20, Z2
+	VFMADD231PS  Z25, Z21, Z6
+	VFMADD231PS  Z25, Z22, Z10
+	VFMADD231PS  Z25, Z23, Z14
+	VFMADD231PS  Z25, Z24, Z18
+	VMOVUPS      192(R11), Z25
+	VFMADD231PS  Z25, Z20, Z3
+	VFMADD231PS  Z25, Z21, Z7
+	VFMADD231PS  Z25, Z22, Z11
+	VFMADD231PS  Z25, Z23, Z15
+	VFMADD231PS  Z25, Z24, Z19
+	ADDQ         $0x00000014, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z16, Z16
+	VMOVUPS      Z16, (R10)
+	VADDPS       64(R10), Z17, Z17
+	VMOVUPS      Z17, 64(R10)
+	VADDPS       128(R10), Z18, Z18
+	VMOVUPS      Z18, 128(R10)
+	VADDPS       192(R10), Z19, Z19
+	VMOVUPS      Z19, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float32_dot_5_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z24
+	VMOVUPS       64(AX), Z25
+	VMOVUPS       128(AX), Z26
+	VMOVUPS       192(AX), Z27
+	VMOVUPS       256(AX), Z28
+	VMOVUPS       320(AX), Z29
+	VMOVUPS       (CX), Z30
+	VFMADD231PS   Z30, Z24, Z0
+	VFMADD231PS   Z30, Z25, Z4
+	VFMADD231PS   Z30, Z26, Z8
+	VFMADD231PS   Z30, Z27, Z12
+	VFMADD231PS   Z30, Z28, Z16
+	VFMADD231PS   Z30, Z29, Z20
+	VMOVUPS       (CX)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z1
+	VFMADD231PS   Z30, Z25, Z5
+	VFMADD231PS   Z30, Z26, Z9
+	VFMADD231PS   Z30, Z27, Z13
+	VFMADD231PS   Z30, Z28, Z17
+	VFMADD231PS   Z30, Z29, Z21
+	VMOVUPS       (R8), Z30
+	VFMADD231PS   Z30, Z24, Z2
+	VFMADD231PS   Z30, Z25, Z6
+	VFMADD231PS   Z30, Z26, Z10
+	VFMADD231PS   Z30, Z27, Z14
+	VFMADD231PS   Z30, Z28, Z18
+	VFMADD231PS   Z30, Z29, Z22
+	VMOVUPS       (R8)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z3
+	VFMADD231PS   Z30, Z25, Z7
+	VFMADD231PS   Z30, Z26, Z11
+	VFMADD231PS   Z30, Z27, Z15
+	VFMADD231PS   Z30, Z28, Z19
+	VFMADD231PS   Z30, Z29, Z23
+	ADDQ          $0x00000180, AX
+	ADDQ          $0x00000040, CX
+	ADDQ          $0x00000040, R8
+	ADDQ          $0x00000040, SI
+	ADDQ          $0x00000040, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z24
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z24, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z24
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z24, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z24
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z24, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y24
+	VADDPS        Y24, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X24
+	VADDPS        X24, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z17, Z16, Z0
+	VUNPCKLPS     Z17, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VUNPCKHPS     Z19, Z18, Z0
+	VUNPCKLPS     Z19, Z18, Z18
+	VADDPS        Z0, Z18, Z18
+	VUNPCKHPD     Z18, Z16, Z0
+	VUNPCKLPD     Z18, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VEXTRACTF32X8 $0x01, Z16, Y0
+	VADDPS        Y0, Y16, Y16
+	VEXTRACTF32X4 $0x01, Y16, X0
+	VADDPS        X0, X16, X16
+	VADDPS        (AX), X16, X16
+	VMOVUPS       X16, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z21, Z20, Z0
+	VUNPCKLPS     Z21, Z20, Z20
+	VADDPS        Z0, Z20, Z20
+	VUNPCKHPS     Z23, Z22, Z0
+	VUNPCKLPS     Z23, Z22, Z22
+	VADDPS        Z0, Z22, Z22
+	VUNPCKHPD     Z22, Z20, Z0
+	VUNPCKLPD     Z22, Z20, Z20
+	VADDPS        Z0, Z20, Z20
+	VEXTRACTF32X8 $0x01, Z20, Y0
+	VADDPS        Y0, Y20, Y20
+	VEXTRACTF32X4 $0x01, Y20, X0
+	VADDPS        X0, X20, X20
+	VADDPS        (AX), X20, X20
+	VMOVUPS       X20, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float32_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_axpy_5_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	PREFETCHT1   128(R11)(R9*1)
+	PREFETCHT1   192(R11)(R9*1)
+	VBROADCASTSS (R10), Z24
+	VBROADCASTSS 4(R10), Z25
+	VBROADCASTSS 8(R10), Z26
+	VBROADCASTSS 12(R10), Z27
+	VBROADCASTSS 16(R10), Z28
+	VBROADCASTSS 20(R10), Z29
+	VMOVUPS      (R11), Z30
+	VFMADD231PS  Z30, Z24, Z0
+	VFMADD231PS  Z30, Z25, Z4
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z30, Z27, Z12
+	VFMADD231PS  Z30, Z28, Z16
+	VFMADD231PS  Z30, Z29, Z20
+	VMOVUPS      64(R11), Z30
+	VFMADD231PS  Z30, Z24, Z1
+	VFMADD231PS  Z30, Z25, Z5
+	VFMADD231PS  Z30, Z26, Z9
+	VFMADD231PS  Z30, Z27, Z13
+	VFMADD231PS  Z30, Z28, Z17
+	VFMADD231PS  Z30, Z29, Z21
+	VMOVUPS      128(R11), Z30
+	VFMADD231PS  Z30, Z24, Z2
+	VFMADD231PS  Z30, Z25, Z6
+	VFMADD231PS  Z30, Z26, Z10
+	VFMADD231PS  Z30, Z27, Z14
+	VFMADD231PS  Z30, Z28, Z18
+	VFMADD231PS  Z30, Z29, Z22
+	VMOVUPS      192(R11), Z30
+	VFMADD231PS  Z30, Z24, Z3
+	VFMADD231PS  Z30, Z25, Z7
+	VFMADD231PS  Z30, Z26, Z11
+	VFMADD231PS  Z30, Z27, Z15
+	VFMADD231PS  Z30, Z28, Z19
+	VFMADD231PS  Z30, Z29, Z23
+	ADDQ         $0x00000018, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z16, Z16
+	VMOVUPS      Z16, (R10)
+	VADDPS       64(R10), Z17, Z17
+	VMOVUPS      Z17, 64(R10)
+	VADDPS       128(R10), Z18, Z18
+	VMOVUPS      Z18, 128(R10)
+	VADDPS       192(R10), Z19, Z19
+	VMOVUPS      Z19, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z20, Z20
+	VMOVUPS      Z20, (R10)
+	VADDPS       64(R10), Z21, Z21
+	VMOVUPS      Z21, 64(R10)
+	VADDPS       128(R10), Z22, Z22
+	VMOVUPS      Z22, 128(R10)
+	VADDPS       192(R10), Z23, Z23
+	VMOVUPS      Z23, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_BFloat16_dot_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z4
+	VPMOVZXWD     (CX), Z5
+	VPSLLD        $0x10, Z5, Z5
+	VFMADD231PS   Z5, Z4, Z0
+	VPMOVZXWD     (CX)(DX*1), Z5
+	VPSLLD        $0x10, Z5, Z5
+	VFMADD231PS   Z5, Z4, Z1
+	VPMOVZXWD     (R8), Z5
+	VPSLLD        $0x10, Z5, Z5
+	VFMADD231PS   Z5, Z4, Z2
+	VPMOVZXWD     (R8)(DX*1), Z5
+	VPSLLD        $0x10, Z5, Z5
+	VFMADD231PS   Z5, Z4, Z3
+	ADDQ          $0x00000040, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z4
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z4, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z4
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z4, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z4
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z4, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_axpy_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z4
+	VPMOVZXWD    (R11), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    32(R11), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    64(R11), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VPMOVZXWD    96(R11), Z5
+	VPSLLD       $0x10, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $0x00000004, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_BFloat16_dot_1_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z8
+	VMOVUPS       64(AX), Z9
+	VPMOVZXWD     (CX), Z10
+	VPSLLD        $0x10, Z10, Z10
+	VFMADD231PS   Z10, Z8, Z0
+	VFMADD231PS   Z10, Z9, Z4
+	VPMOVZXWD     (CX)(DX*1), Z10
+	VPSLLD        $0x10, Z10, Z10
+	VFMADD231PS   Z10, Z8, Z1
+	VFMADD231PS   Z10, Z9, Z5
+	VPMOVZXWD     (R8), Z10
+	VPSLLD        $0x10, Z10, Z10
+	VFMADD231PS   Z10, Z8, Z2
+	VFMADD231PS   Z10, Z9, Z6
+	VPMOVZXWD     (R8)(DX*1), Z10
+	VPSLLD        $0x10, Z10, Z10
+	VFMADD231PS   Z10, Z8, Z3
+	VFMADD231PS   Z10, Z9, Z7
+	ADDQ          $0x00000080, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z8
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z8, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z8
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z8, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z8
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z8, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y8
+	VADDPS        Y8, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X8
+	VADDPS        X8, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_axpy_1_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z8
+	VBROADCASTSS 4(R10), Z9
+	VPMOVZXWD    (R11), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z4
+	VPMOVZXWD    32(R11), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z5
+	VPMOVZXWD    64(R11), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z6
+	VPMOVZXWD    96(R11), Z10
+	VPSLLD       $0x10, Z10, Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z7
+	ADDQ         $0x00000008, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_BFloat16_dot_2_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z12
+	VMOVUPS       64(AX), Z13
+	VMOVUPS       128(AX), Z14
+	VPMOVZXWD     (CX), Z15
+	VPSLLD        $0x10, Z15, Z15
+	VFMADD231PS   Z15, Z12, Z0
+	VFMADD231PS   Z15, Z13, Z4
+	VFMADD231PS   Z15, Z14, Z8
+	VPMOVZXWD     (CX)(DX*1), Z15
+	VPSLLD        $0x10, Z15, Z15
+	VFMADD231PS   Z15, Z12, Z1
+	VFMADD231PS   Z15, Z13, Z5
+	VFMADD231PS   Z15, Z14, Z9
+	VPMOVZXWD     (R8), Z15
+	VPSLLD        $0x10, Z15, Z15
+	VFMADD231PS   Z15, Z12, Z2
+	VFMADD231PS   Z15, Z13, Z6
+	VFMADD231PS   Z15, Z14, Z10
+	VPMOVZXWD     (R8)(DX*1), Z15
+	VPSLLD        $0x10, Z15, Z15
+	VFMADD231PS   Z15, Z12, Z3
+	VFMADD231PS   Z15, Z13, Z7
+	VFMADD231PS   Z15, Z14, Z11
+	ADDQ          $0x000000c0, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z12
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z12, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z12
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z12, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z12
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z12, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y12
+	VADDPS        Y12, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X12
+	VADDPS        X12, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_axpy_2_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z12
+	VBROADCASTSS 4(R10), Z13
+	VBROADCASTSS 8(R10), Z14
+	VPMOVZXWD    (R11), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z0
+	VFMADD231PS  Z15, Z13, Z4
+	VFMADD231PS  Z15, Z14, Z8
+	VPMOVZXWD    32(R11), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z1
+	VFMADD231PS  Z15, Z13, Z5
+	VFMADD231PS  Z15, Z14, Z9
+	VPMOVZXWD    64(R11), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z14, Z10
+	VPMOVZXWD    96(R11), Z15
+	VPSLLD       $0x10, Z15, Z15
+	VFMADD231PS  Z15, Z12, Z3
+	VFMADD231PS  Z15, Z13, Z7
+	VFMADD231PS  Z15, Z14, Z11
+	ADDQ         $0x0000000c, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_BFloat16_dot_3_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z16
+	VMOVUPS       64(AX), Z17
+	VMOVUPS       128(AX), Z18
+	VMOVUPS       192(AX), Z19
+	VPMOVZXWD     (CX), Z20
+	VPSLLD        $0x10, Z20, Z20
+	VFMADD231PS   Z20, Z16, Z0
+	VFMADD231PS   Z20, Z17, Z4
+	VFMADD231PS   Z20, Z18, Z8
+	VFMADD231PS   Z20, Z19, Z12
+	VPMOVZXWD     (CX)(DX*1), Z20
+	VPSLLD        $0x10, Z20, Z20
+	VFMADD231PS   Z20, Z16, Z1
+	VFMADD231PS   Z20, Z17, Z5
+	VFMADD231PS   Z20, Z18, Z9
+	VFMADD231PS   Z20, Z19, Z13
+	VPMOVZXWD     (R8), Z20
+	VPSLLD        $0x10, Z20, Z20
+	VFMADD231PS   Z20, Z16, Z2
+	VFMADD231PS   Z20, Z17, Z6
+	VFMADD231PS   Z20, Z18, Z10
+	VFMADD231PS   Z20, Z19, Z14
+	VPMOVZXWD     (R8)(DX*1), Z20
+	VPSLLD        $0x10, Z20, Z20
+	VFMADD231PS   Z20, Z16, Z3
+	VFMADD231PS   Z20, Z17, Z7
+	VFMADD231PS   Z20, Z18, Z11
+	VFMADD231PS   Z20, Z19, Z15
+	ADDQ          $0x00000100, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z16
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z16, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z16
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z16, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z16
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z16, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y16
+	VADDPS        Y16, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X16
+	VADDPS        X16, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_axpy_3_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z16
+	VBROADCASTSS 4(R10), Z17
+	VBROADCASTSS 8(R10), Z18
+	VBROADCASTSS 12(R10), Z19
+	VPMOVZXWD    (R11), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z20, Z16, Z0
+	VFMADD231PS  Z20, Z17, Z4
+	VFMADD231PS  Z20, Z18, Z8
+	VFMADD231PS  Z20, Z19, Z12
+	VPMOVZXWD    32(R11), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z20, Z16, Z1
+	VFMADD231PS  Z20, Z17, Z5
+	VFMADD231PS  Z20, Z18, Z9
+	VFMADD231PS  Z20, Z19, Z13
+	VPMOVZXWD    64(R11), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z20, Z16, Z2
+	VFMADD231PS  Z20, Z17, Z6
+	VFMADD231PS  Z20, Z18, Z10
+	VFMADD231PS  Z20, Z19, Z14
+	VPMOVZXWD    96(R11), Z20
+	VPSLLD       $0x10, Z20, Z20
+	VFMADD231PS  Z20, Z16, Z3
+	VFMADD231PS  Z20, Z17, Z7
+	VFMADD231PS  Z20, Z18, Z11
+	VFMADD231PS  Z20, Z19, Z15
+	ADDQ         $0x00000010, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_BFloat16_dot_4_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z20
+	VMOVUPS       64(AX), Z21
+	VMOVUPS       128(AX), Z22
+	VMOVUPS       192(AX), Z23
+	VMOVUPS       256(AX), Z24
+	VPMOVZXWD     (CX), Z25
+	VPSLLD        $0x10, Z25, Z25
+	VFMADD231PS   Z25, Z20, Z0
+	VFMADD231PS   Z25, Z21, Z4
+	VFMADD231PS   Z25, Z22, Z8
+	VFMADD231PS   Z25, Z23, Z12
+	VFMADD231PS   Z25, Z24, Z16
+	VPMOVZXWD     (CX)(DX*1), Z25
+	VPSLLD        $0x10, Z25, Z25
+	VFMADD231PS   Z25, Z20, Z1
+	VFMADD231PS   Z25, Z21, Z5
+	VFMADD231PS   Z25, Z22, Z9
+	VFMADD231PS   Z25, Z23, Z13
+	VFMADD231PS   Z25, Z24, Z17
+	VPMOVZXWD     (R8), Z25
+	VPSLLD        $0x10, Z25, Z25
+	VFMADD231PS   Z25, Z20, Z2
+	VFMADD231PS   Z25, Z21, Z6
+	VFMADD231PS   Z25, Z22, Z10
+	VFMADD231PS   Z25, Z23, Z14
+	VFMADD231PS   Z25, Z24, Z18
+	VPMOVZXWD     (R8)(DX*1), Z25
+	VPSLLD        $0x10, Z25, Z25
+	VFMADD231PS   Z25, Z20, Z3
+	VFMADD231PS   Z25, Z21, Z7
+	VFMADD231PS   Z25, Z22, Z11
+	VFMADD231PS   Z25, Z23, Z15
+	VFMADD231PS   Z25, Z24, Z19
+	ADDQ          $0x00000140, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z20
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z20, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z20
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z20, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z20
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z20, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y20
+	VADDPS        Y20, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X20
+	VADDPS        X20, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z17, Z16, Z0
+	VUNPCKLPS     Z17, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VUNPCKHPS     Z19, Z18, Z0
+	VUNPCKLPS     Z19, Z18, Z18
+	VADDPS        Z0, Z18, Z18
+	VUNPCKHPD     Z18, Z16, Z0
+	VUNPCKLPD     Z18, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VEXTRACTF32X8 $0x01, Z16, Y0
+	VADDPS        Y0, Y16, Y16
+	VEXTRACTF32X4 $0x01, Y16, X0
+	VADDPS        X0, X16, X16
+	VADDPS        (AX), X16, X16
+	VMOVUPS       X16, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_axpy_4_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z20
+	VBROADCASTSS 4(R10), Z21
+	VBROADCASTSS 8(R10), Z22
+	VBROADCASTSS 12(R10), Z23
+	VBROADCASTSS 16(R10), Z24
+	VPMOVZXWD    (R11), Z25
+	VPSLLD       $0x10, Z25, Z25
+	VFMADD231PS  Z25, Z20, Z0
+	VFMADD231PS  Z25, Z21, Z4
+	VFMADD231PS  Z25, Z22, Z8
+	VFMADD231PS  Z25, Z23, Z12
+	VFMADD231PS  Z25, Z24, Z16
+	VPMOVZXWD    32(R11), Z25
+	VPSLLD       $0x10, Z25, Z25
+	VFMADD231PS  Z25, Z20, Z1
+	VFMADD231PS  Z25, Z21, Z5
+	VFMADD231PS  Z25, Z22, Z9
+	VFMADD231PS  Z25, Z23, Z13
+	VFMADD231PS  Z25, Z24, Z17
+	VPMOVZXWD    64(R11), Z25
+	VPSLLD       $0x10, Z25, Z25
+	VFMADD231PS  Z25, Z20, Z2
+	VFMADD231PS  Z25, Z21, Z6
+	VFMADD231PS  Z25, Z22, Z10
+	VFMADD231PS  Z25, Z23, Z14
+	VFMADD231PS  Z25, Z24, Z18
+	VPMOVZXWD    96(R11), Z25
+	VPSLLD       $0x10, Z25, Z25
+	VFMADD231PS  Z25, Z20, Z3
+	VFMADD231PS  Z25, Z21, Z7
+	VFMADD231PS  Z25, Z22, Z11
+	VFMADD231PS  Z25, Z23, Z15
+	VFMADD231PS  Z25, Z24, Z19
+	ADDQ         $0x00000014, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z16, Z16
+	VMOVUPS      Z16, (R10)
+	VADDPS       64(R10), Z17, Z17
+	VMOVUPS      Z17, 64(R10)
+	VADDPS       128(R10), Z18, Z18
+	VMOVUPS      Z18, 128(R10)
+	VADDPS       192(R10), Z19, Z19
+	VMOVUPS      Z19, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_BFloat16_dot_5_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z24
+	VMOVUPS       64(AX), Z25
+	VMOVUPS       128(AX), Z26
+	VMOVUPS       192(AX), Z27
+	VMOVUPS       256(AX), Z28
+	VMOVUPS       320(AX), Z29
+	VPMOVZXWD     (CX), Z30
+	VPSLLD        $0x10, Z30, Z30
+	VFMADD231PS   Z30, Z24, Z0
+	VFMADD231PS   Z30, Z25, Z4
+	VFMADD231PS   Z30, Z26, Z8
+	VFMADD231PS   Z30, Z27, Z12
+	VFMADD231PS   Z30, Z28, Z16
+	VFMADD231PS   Z30, Z29, Z20
+	VPMOVZXWD     (CX)(DX*1), Z30
+	VPSLLD        $0x10, Z30, Z30
+	VFMADD231PS   Z30, Z24, Z1
+	VFMADD231PS   Z30, Z25, Z5
+	VFMADD231PS   Z30, Z26, Z9
+	VFMADD231PS   Z30, Z27, Z13
+	VFMADD231PS   Z30, Z28, Z17
+	VFMADD231PS   Z30, Z29, Z21
+	VPMOVZXWD     (R8), Z30
+	VPSLLD        $0x10, Z30, Z30
+	VFMADD231PS   Z30, Z24, Z2
+	VFMADD231PS   Z30, Z25, Z6
+	VFMADD231PS   Z30, Z26, Z10
+	VFMADD231PS   Z30, Z27, Z14
+	VFMADD231PS   Z30, Z28, Z18
+	VFMADD231PS   Z30, Z29, Z22
+	VPMOVZXWD     (R8)(DX*1), Z30
+	VPSLLD        $0x10, Z30, Z30
+	VFMADD231PS   Z30, Z24, Z3
+	VFMADD231PS   Z30, Z25, Z7
+	VFMADD231PS   Z30, Z26, Z11
+	VFMADD231PS   Z30, Z27, Z15
+	VFMADD231PS   Z30, Z28, Z19
+	VFMADD231PS   Z30, Z29, Z23
+	ADDQ          $0x00000180, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z24
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z24, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z24
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z24, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z24
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z24, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y24
+	VADDPS        Y24, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X24
+	VADDPS        X24, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z17, Z16, Z0
+	VUNPCKLPS     Z17, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VUNPCKHPS     Z19, Z18, Z0
+	VUNPCKLPS     Z19, Z18, Z18
+	VADDPS        Z0, Z18, Z18
+	VUNPCKHPD     Z18, Z16, Z0
+	VUNPCKLPD     Z18, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VEXTRACTF32X8 $0x01, Z16, Y0
+	VADDPS        Y0, Y16, Y16
+	VEXTRACTF32X4 $0x01, Y16, X0
+	VADDPS        X0, X16, X16
+	VADDPS        (AX), X16, X16
+	VMOVUPS       X16, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z21, Z20, Z0
+	VUNPCKLPS     Z21, Z20, Z20
+	VADDPS        Z0, Z20, Z20
+	VUNPCKHPS     Z23, Z22, Z0
+	VUNPCKLPS     Z23, Z22, Z22
+	VADDPS        Z0, Z22, Z22
+	VUNPCKHPD     Z22, Z20, Z0
+	VUNPCKLPD     Z22, Z20, Z20
+	VADDPS        Z0, Z20, Z20
+	VEXTRACTF32X8 $0x01, Z20, Y0
+	VADDPS        Y0, Y20, Y20
+	VEXTRACTF32X4 $0x01, Y20, X0
+	VADDPS        X0, X20, X20
+	VADDPS        (AX), X20, X20
+	VMOVUPS       X20, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_axpy_5_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z24
+	VBROADCASTSS 4(R10), Z25
+	VBROADCASTSS 8(R10), Z26
+	VBROADCASTSS 12(R10), Z27
+	VBROADCASTSS 16(R10), Z28
+	VBROADCASTSS 20(R10), Z29
+	VPMOVZXWD    (R11), Z30
+	VPSLLD       $0x10, Z30, Z30
+	VFMADD231PS  Z30, Z24, Z0
+	VFMADD231PS  Z30, Z25, Z4
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z30, Z27, Z12
+	VFMADD231PS  Z30, Z28, Z16
+	VFMADD231PS  Z30, Z29, Z20
+	VPMOVZXWD    32(R11), Z30
+	VPSLLD       $0x10, Z30, Z30
+	VFMADD231PS  Z30, Z24, Z1
+	VFMADD231PS  Z30, Z25, Z5
+	VFMADD231PS  Z30, Z26, Z9
+	VFMADD231PS  Z30, Z27, Z13
+	VFMADD231PS  Z30, Z28, Z17
+	VFMADD231PS  Z30, Z29, Z21
+	VPMOVZXWD    64(R11), Z30
+	VPSLLD       $0x10, Z30, Z30
+	VFMADD231PS  Z30, Z24, Z2
+	VFMADD231PS  Z30, Z25, Z6
+	VFMADD231PS  Z30, Z26, Z10
+	VFMADD231PS  Z30, Z27, Z14
+	VFMADD231PS  Z30, Z28, Z18
+	VFMADD231PS  Z30, Z29, Z22
+	VPMOVZXWD    96(R11), Z30
+	VPSLLD       $0x10, Z30, Z30
+	VFMADD231PS  Z30, Z24, Z3
+	VFMADD231PS  Z30, Z25, Z7
+	VFMADD231PS  Z30, Z26, Z11
+	VFMADD231PS  Z30, Z27, Z15
+	VFMADD231PS  Z30, Z28, Z19
+	VFMADD231PS  Z30, Z29, Z23
+	ADDQ         $0x00000018, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z16, Z16
+	VMOVUPS      Z16, (R10)
+	VADDPS       64(R10), Z17, Z17
+	VMOVUPS      Z17, 64(R10)
+	VADDPS       128(R10), Z18, Z18
+	VMOVUPS      Z18, 128(R10)
+	VADDPS       192(R10), Z19, Z19
+	VMOVUPS      Z19, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z20, Z20
+	VMOVUPS      Z20, (R10)
+	VADDPS       64(R10), Z21, Z21
+	VMOVUPS      Z21, 64(R10)
+	VADDPS       128(R10), Z22, Z22
+	VMOVUPS      Z22, 128(R10)
+	VADDPS       192(R10), Z23, Z23
+	VMOVUPS      Z23, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float16_dot_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z4
+	VCVTPH2PS     (CX), Z5
+	VFMADD231PS   Z5, Z4, Z0
+	VCVTPH2PS     (CX)(DX*1), Z5
+	VFMADD231PS   Z5, Z4, Z1
+	VCVTPH2PS     (R8), Z5
+	VFMADD231PS   Z5, Z4, Z2
+	VCVTPH2PS     (R8)(DX*1), Z5
+	VFMADD231PS   Z5, Z4, Z3
+	ADDQ          $0x00000040, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z4
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z4, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z4
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z4, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z4
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z4, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_axpy_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z4
+	VCVTPH2PS    (R11), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VCVTPH2PS    32(R11), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	VCVTPH2PS    64(R11), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTPH2PS    96(R11), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $0x00000004, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float16_dot_1_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z8
+	VMOVUPS       64(AX), Z9
+	VCVTPH2PS     (CX), Z10
+	VFMADD231PS   Z10, Z8, Z0
+	VFMADD231PS   Z10, Z9, Z4
+	VCVTPH2PS     (CX)(DX*1), Z10
+	VFMADD231PS   Z10, Z8, Z1
+	VFMADD231PS   Z10, Z9, Z5
+	VCVTPH2PS     (R8), Z10
+	VFMADD231PS   Z10, Z8, Z2
+	VFMADD231PS   Z10, Z9, Z6
+	VCVTPH2PS     (R8)(DX*1), Z10
+	VFMADD231PS   Z10, Z8, Z3
+	VFMADD231PS   Z10, Z9, Z7
+	ADDQ          $0x00000080, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z8
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z8, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z8
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z8, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z8
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z8, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y8
+	VADDPS        Y8, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X8
+	VADDPS        X8, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_axpy_1_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z8
+	VBROADCASTSS 4(R10), Z9
+	VCVTPH2PS    (R11), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z4
+	VCVTPH2PS    32(R11), Z10
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z5
+	VCVTPH2PS    64(R11), Z10
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z6
+	VCVTPH2PS    96(R11), Z10
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z7
+	ADDQ         $0x00000008, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float16_dot_2_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z12
+	VMOVUPS       64(AX), Z13
+	VMOVUPS       128(AX), Z14
+	VCVTPH2PS     (CX), Z15
+	VFMADD231PS   Z15, Z12, Z0
+	VFMADD231PS   Z15, Z13, Z4
+	VFMADD231PS   Z15, Z14, Z8
+	VCVTPH2PS     (CX)(DX*1), Z15
+	VFMADD231PS   Z15, Z12, Z1
+	VFMADD231PS   Z15, Z13, Z5
+	VFMADD231PS   Z15, Z14, Z9
+	VCVTPH2PS     (R8), Z15
+	VFMADD231PS   Z15, Z12, Z2
+	VFMADD231PS   Z15, Z13, Z6
+	VFMADD231PS   Z15, Z14, Z10
+	VCVTPH2PS     (R8)(DX*1), Z15
+	VFMADD231PS   Z15, Z12, Z3
+	VFMADD231PS   Z15, Z13, Z7
+	VFMADD231PS   Z15, Z14, Z11
+	ADDQ          $0x000000c0, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z12
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z12, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z12
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z12, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z12
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z12, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y12
+	VADDPS        Y12, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X12
+	VADDPS        X12, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_axpy_2_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z12
+	VBROADCASTSS 4(R10), Z13
+	VBROADCASTSS 8(R10), Z14
+	VCVTPH2PS    (R11), Z15
+	VFMADD231PS  Z15, Z12, Z0
+	VFMADD231PS  Z15, Z13, Z4
+	VFMADD231PS  Z15, Z14, Z8
+	VCVTPH2PS    32(R11), Z15
+	VFMADD231PS  Z15, Z12, Z1
+	VFMADD231PS  Z15, Z13, Z5
+	VFMADD231PS  Z15, Z14, Z9
+	VCVTPH2PS    64(R11), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z6
+	VFMADD231PS  Z15, Z14, Z10
+	VCVTPH2PS    96(R11), Z15
+	VFMADD231PS  Z15, Z12, Z3
+	VFMADD231PS  Z15, Z13, Z7
+	VFMADD231PS  Z15, Z14, Z11
+	ADDQ         $0x0000000c, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float16_dot_3_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z16
+	VMOVUPS       64(AX), Z17
+	VMOVUPS       128(AX), Z18
+	VMOVUPS       192(AX), Z19
+	VCVTPH2PS     (CX), Z20
+	VFMADD231PS   Z20, Z16, Z0
+	VFMADD231PS   Z20, Z17, Z4
+	VFMADD231PS   Z20, Z18, Z8
+	VFMADD231PS   Z20, Z19, Z12
+	VCVTPH2PS     (CX)(DX*1), Z20
+	VFMADD231PS   Z20, Z16, Z1
+	VFMADD231PS   Z20, Z17, Z5
+	VFMADD231PS   Z20, Z18, Z9
+	VFMADD231PS   Z20, Z19, Z13
+	VCVTPH2PS     (R8), Z20
+	VFMADD231PS   Z20, Z16, Z2
+	VFMADD231PS   Z20, Z17, Z6
+	VFMADD231PS   Z20, Z18, Z10
+	VFMADD231PS   Z20, Z19, Z14
+	VCVTPH2PS     (R8)(DX*1), Z20
+	VFMADD231PS   Z20, Z16, Z3
+	VFMADD231PS   Z20, Z17, Z7
+	VFMADD231PS   Z20, Z18, Z11
+	VFMADD231PS   Z20, Z19, Z15
+	ADDQ          $0x00000100, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z16
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z16, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z16
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z16, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z16
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z16, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y16
+	VADDPS        Y16, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X16
+	VADDPS        X16, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_axpy_3_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z16
+	VBROADCASTSS 4(R10), Z17
+	VBROADCASTSS 8(R10), Z18
+	VBROADCASTSS 12(R10), Z19
+	VCVTPH2PS    (R11), Z20
+	VFMADD231PS  Z20, Z16, Z0
+	VFMADD231PS  Z20, Z17, Z4
+	VFMADD231PS  Z20, Z18, Z8
+	VFMADD231PS  Z20, Z19, Z12
+	VCVTPH2PS    32(R11), Z20
+	VFMADD231PS  Z20, Z16, Z1
+	VFMADD231PS  Z20, Z17, Z5
+	VFMADD231PS  Z20, Z18, Z9
+	VFMADD231PS  Z20, Z19, Z13
+	VCVTPH2PS    64(R11), Z20
+	VFMADD231PS  Z20, Z16, Z2
+	VFMADD231PS  Z20, Z17, Z6
+	VFMADD231PS  Z20, Z18, Z10
+	VFMADD231PS  Z20, Z19, Z14
+	VCVTPH2PS    96(R11), Z20
+	VFMADD231PS  Z20, Z16, Z3
+	VFMADD231PS  Z20, Z17, Z7
+	VFMADD231PS  Z20, Z18, Z11
+	VFMADD231PS  Z20, Z19, Z15
+	ADDQ         $0x00000010, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float16_dot_4_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z20
+	VMOVUPS       64(AX), Z21
+	VMOVUPS       128(AX), Z22
+	VMOVUPS       192(AX), Z23
+	VMOVUPS       256(AX), Z24
+	VCVTPH2PS     (CX), Z25
+	VFMADD231PS   Z25, Z20, Z0
+	VFMADD231PS   Z25, Z21, Z4
+	VFMADD231PS   Z25, Z22, Z8
+	VFMADD231PS   Z25, Z23, Z12
+	VFMADD231PS   Z25, Z24, Z16
+	VCVTPH2PS     (CX)(DX*1), Z25
+	VFMADD231PS   Z25, Z20, Z1
+	VFMADD231PS   Z25, Z21, Z5
+	VFMADD231PS   Z25, Z22, Z9
+	VFMADD231PS   Z25, Z23, Z13
+	VFMADD231PS   Z25, Z24, Z17
+	VCVTPH2PS     (R8), Z25
+	VFMADD231PS   Z25, Z20, Z2
+	VFMADD231PS   Z25, Z21, Z6
+	VFMADD231PS   Z25, Z22, Z10
+	VFMADD231PS   Z25, Z23, Z14
+	VFMADD231PS   Z25, Z24, Z18
+	VCVTPH2PS     (R8)(DX*1), Z25
+	VFMADD231PS   Z25, Z20, Z3
+	VFMADD231PS   Z25, Z21, Z7
+	VFMADD231PS   Z25, Z22, Z11
+	VFMADD231PS   Z25, Z23, Z15
+	VFMADD231PS   Z25, Z24, Z19
+	ADDQ          $0x00000140, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z20
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z20, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z20
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z20, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z20
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z20, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y20
+	VADDPS        Y20, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X20
+	VADDPS        X20, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z17, Z16, Z0
+	VUNPCKLPS     Z17, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VUNPCKHPS     Z19, Z18, Z0
+	VUNPCKLPS     Z19, Z18, Z18
+	VADDPS        Z0, Z18, Z18
+	VUNPCKHPD     Z18, Z16, Z0
+	VUNPCKLPD     Z18, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VEXTRACTF32X8 $0x01, Z16, Y0
+	VADDPS        Y0, Y16, Y16
+	VEXTRACTF32X4 $0x01, Y16, X0
+	VADDPS        X0, X16, X16
+	VADDPS        (AX), X16, X16
+	VMOVUPS       X16, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_axpy_4_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z20
+	VBROADCASTSS 4(R10), Z21
+	VBROADCASTSS 8(R10), Z22
+	VBROADCASTSS 12(R10), Z23
+	VBROADCASTSS 16(R10), Z24
+	VCVTPH2PS    (R11), Z25
+	VFMADD231PS  Z25, Z20, Z0
+	VFMADD231PS  Z25, Z21, Z4
+	VFMADD231PS  Z25, Z22, Z8
+	VFMADD231PS  Z25, Z23, Z12
+	VFMADD231PS  Z25, Z24, Z16
+	VCVTPH2PS    32(R11), Z25
+	VFMADD231PS  Z25, Z20, Z1
+	VFMADD231PS  Z25, Z21, Z5
+	VFMADD231PS  Z25, Z22, Z9
+	VFMADD231PS  Z25, Z23, Z13
+	VFMADD231PS  Z25, Z24, Z17
+	VCVTPH2PS    64(R11), Z25
+	VFMADD231PS  Z25, Z20, Z2
+	VFMADD231PS  Z25, Z21, Z6
+	VFMADD231PS  Z25, Z22, Z10
+	VFMADD231PS  Z25, Z23, Z14
+	VFMADD231PS  Z25, Z24, Z18
+	VCVTPH2PS    96(R11), Z25
+	VFMADD231PS  Z25, Z20, Z3
+	VFMADD231PS  Z25, Z21, Z7
+	VFMADD231PS  Z25, Z22, Z11
+	VFMADD231PS  Z25, Z23, Z15
+	VFMADD231PS  Z25, Z24, Z19
+	ADDQ         $0x00000014, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z16, Z16
+	VMOVUPS      Z16, (R10)
+	VADDPS       64(R10), Z17, Z17
+	VMOVUPS      Z17, 64(R10)
+	VADDPS       128(R10), Z18, Z18
+	VMOVUPS      Z18, 128(R10)
+	VADDPS       192(R10), Z19, Z19
+	VMOVUPS      Z19, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
+TEXT ·floats_Float16_dot_5_AVX512(SB), NOSPLIT, $0-64
+	MOVQ   x+0(FP), AX
+	MOVQ   w+8(FP), CX
+	MOVQ   wStride+16(FP), DX
+	MOVQ   vectors+24(FP), BX
+	MOVQ   aheadA+48(FP), SI
+	MOVQ   aheadB+56(FP), DI
+	LEAQ   (CX)(DX*2), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+step:
+	PREFETCHT1    (SI)
+	PREFETCHT1    (DI)
+	VMOVUPS       (AX), Z24
+	VMOVUPS       64(AX), Z25
+	VMOVUPS       128(AX), Z26
+	VMOVUPS       192(AX), Z27
+	VMOVUPS       256(AX), Z28
+	VMOVUPS       320(AX), Z29
+	VCVTPH2PS     (CX), Z30
+	VFMADD231PS   Z30, Z24, Z0
+	VFMADD231PS   Z30, Z25, Z4
+	VFMADD231PS   Z30, Z26, Z8
+	VFMADD231PS   Z30, Z27, Z12
+	VFMADD231PS   Z30, Z28, Z16
+	VFMADD231PS   Z30, Z29, Z20
+	VCVTPH2PS     (CX)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z1
+	VFMADD231PS   Z30, Z25, Z5
+	VFMADD231PS   Z30, Z26, Z9
+	VFMADD231PS   Z30, Z27, Z13
+	VFMADD231PS   Z30, Z28, Z17
+	VFMADD231PS   Z30, Z29, Z21
+	VCVTPH2PS     (R8), Z30
+	VFMADD231PS   Z30, Z24, Z2
+	VFMADD231PS   Z30, Z25, Z6
+	VFMADD231PS   Z30, Z26, Z10
+	VFMADD231PS   Z30, Z27, Z14
+	VFMADD231PS   Z30, Z28, Z18
+	VFMADD231PS   Z30, Z29, Z22
+	VCVTPH2PS     (R8)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z3
+	VFMADD231PS   Z30, Z25, Z7
+	VFMADD231PS   Z30, Z26, Z11
+	VFMADD231PS   Z30, Z27, Z15
+	VFMADD231PS   Z30, Z28, Z19
+	VFMADD231PS   Z30, Z29, Z23
+	ADDQ          $0x00000180, AX
+	ADDQ          $0x00000020, CX
+	ADDQ          $0x00000020, R8
+	ADDQ          $0x00000020, SI
+	ADDQ          $0x00000020, DI
+	DECQ          BX
+	JNZ           step
+	MOVQ          y+32(FP), AX
+	MOVQ          yStride+40(FP), CX
+	VUNPCKHPS     Z1, Z0, Z24
+	VUNPCKLPS     Z1, Z0, Z0
+	VADDPS        Z24, Z0, Z0
+	VUNPCKHPS     Z3, Z2, Z24
+	VUNPCKLPS     Z3, Z2, Z2
+	VADDPS        Z24, Z2, Z2
+	VUNPCKHPD     Z2, Z0, Z24
+	VUNPCKLPD     Z2, Z0, Z0
+	VADDPS        Z24, Z0, Z0
+	VEXTRACTF32X8 $0x01, Z0, Y24
+	VADDPS        Y24, Y0, Y0
+	VEXTRACTF32X4 $0x01, Y0, X24
+	VADDPS        X24, X0, X0
+	VADDPS        (AX), X0, X0
+	VMOVUPS       X0, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z5, Z4, Z0
+	VUNPCKLPS     Z5, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VUNPCKHPS     Z7, Z6, Z0
+	VUNPCKLPS     Z7, Z6, Z6
+	VADDPS        Z0, Z6, Z6
+	VUNPCKHPD     Z6, Z4, Z0
+	VUNPCKLPD     Z6, Z4, Z4
+	VADDPS        Z0, Z4, Z4
+	VEXTRACTF32X8 $0x01, Z4, Y0
+	VADDPS        Y0, Y4, Y4
+	VEXTRACTF32X4 $0x01, Y4, X0
+	VADDPS        X0, X4, X4
+	VADDPS        (AX), X4, X4
+	VMOVUPS       X4, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z9, Z8, Z0
+	VUNPCKLPS     Z9, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VUNPCKHPS     Z11, Z10, Z0
+	VUNPCKLPS     Z11, Z10, Z10
+	VADDPS        Z0, Z10, Z10
+	VUNPCKHPD     Z10, Z8, Z0
+	VUNPCKLPD     Z10, Z8, Z8
+	VADDPS        Z0, Z8, Z8
+	VEXTRACTF32X8 $0x01, Z8, Y0
+	VADDPS        Y0, Y8, Y8
+	VEXTRACTF32X4 $0x01, Y8, X0
+	VADDPS        X0, X8, X8
+	VADDPS        (AX), X8, X8
+	VMOVUPS       X8, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z13, Z12, Z0
+	VUNPCKLPS     Z13, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VUNPCKHPS     Z15, Z14, Z0
+	VUNPCKLPS     Z15, Z14, Z14
+	VADDPS        Z0, Z14, Z14
+	VUNPCKHPD     Z14, Z12, Z0
+	VUNPCKLPD     Z14, Z12, Z12
+	VADDPS        Z0, Z12, Z12
+	VEXTRACTF32X8 $0x01, Z12, Y0
+	VADDPS        Y0, Y12, Y12
+	VEXTRACTF32X4 $0x01, Y12, X0
+	VADDPS        X0, X12, X12
+	VADDPS        (AX), X12, X12
+	VMOVUPS       X12, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z17, Z16, Z0
+	VUNPCKLPS     Z17, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VUNPCKHPS     Z19, Z18, Z0
+	VUNPCKLPS     Z19, Z18, Z18
+	VADDPS        Z0, Z18, Z18
+	VUNPCKHPD     Z18, Z16, Z0
+	VUNPCKLPD     Z18, Z16, Z16
+	VADDPS        Z0, Z16, Z16
+	VEXTRACTF32X8 $0x01, Z16, Y0
+	VADDPS        Y0, Y16, Y16
+	VEXTRACTF32X4 $0x01, Y16, X0
+	VADDPS        X0, X16, X16
+	VADDPS        (AX), X16, X16
+	VMOVUPS       X16, (AX)
+	ADDQ          CX, AX
+	VUNPCKHPS     Z21, Z20, Z0
+	VUNPCKLPS     Z21, Z20, Z20
+	VADDPS        Z0, Z20, Z20
+	VUNPCKHPS     Z23, Z22, Z0
+	VUNPCKLPS     Z23, Z22, Z22
+	VADDPS        Z0, Z22, Z22
+	VUNPCKHPD     Z22, Z20, Z0
+	VUNPCKLPD     Z22, Z20, Z20
+	VADDPS        Z0, Z20, Z20
+	VEXTRACTF32X8 $0x01, Z20, Y0
+	VADDPS        Y0, Y20, Y20
+	VEXTRACTF32X4 $0x01, Y20, X0
+	VADDPS        X0, X20, X20
+	VADDPS        (AX), X20, X20
+	VMOVUPS       X20, (AX)
+	ADDQ          CX, AX
+	VZEROUPPER
+	RET
+
+// func floats_Float16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_axpy_5_AVX512(SB), NOSPLIT, $0-64
+	MOVQ x+0(FP), AX
+	MOVQ w+8(FP), CX
+	MOVQ wStride+16(FP), DX
+	MOVQ depth+24(FP), BX
+	MOVQ y+32(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ tiles+48(FP), R8
+	MOVQ ahead+56(FP), R9
+
+tile:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   AX, R10
+	MOVQ   CX, R11
+	MOVQ   BX, R12
+
+step:
+	PREFETCHT1   (R11)(R9*1)
+	PREFETCHT1   64(R11)(R9*1)
+	VBROADCASTSS (R10), Z24
+	VBROADCASTSS 4(R10), Z25
+	VBROADCASTSS 8(R10), Z26
+	VBROADCASTSS 12(R10), Z27
+	VBROADCASTSS 16(R10), Z28
+	VBROADCASTSS 20(R10), Z29
+	VCVTPH2PS    (R11), Z30
+	VFMADD231PS  Z30, Z24, Z0
+	VFMADD231PS  Z30, Z25, Z4
+	VFMADD231PS  Z30, Z26, Z8
+	VFMADD231PS  Z30, Z27, Z12
+	VFMADD231PS  Z30, Z28, Z16
+	VFMADD231PS  Z30, Z29, Z20
+	VCVTPH2PS    32(R11), Z30
+	VFMADD231PS  Z30, Z24, Z1
+	VFMADD231PS  Z30, Z25, Z5
+	VFMADD231PS  Z30, Z26, Z9
+	VFMADD231PS  Z30, Z27, Z13
+	VFMADD231PS  Z30, Z28, Z17
+	VFMADD231PS  Z30, Z29, Z21
+	VCVTPH2PS    64(R11), Z30
+	VFMADD231PS  Z30, Z24, Z2
+	VFMADD231PS  Z30, Z25, Z6
+	VFMADD231PS  Z30, Z26, Z10
+	VFMADD231PS  Z30, Z27, Z14
+	VFMADD231PS  Z30, Z28, Z18
+	VFMADD231PS  Z30, Z29, Z22
+	VCVTPH2PS    96(R11), Z30
+	VFMADD231PS  Z30, Z24, Z3
+	VFMADD231PS  Z30, Z25, Z7
+	VFMADD231PS  Z30, Z26, Z11
+	VFMADD231PS  Z30, Z27, Z15
+	VFMADD231PS  Z30, Z28, Z19
+	VFMADD231PS  Z30, Z29, Z23
+	ADDQ         $0x00000018, R10
+	ADDQ         DX, R11
+	DECQ         R12
+	JNZ          step
+	MOVQ         SI, R10
+	VADDPS       (R10), Z0, Z0
+	VMOVUPS      Z0, (R10)
+	VADDPS       64(R10), Z1, Z1
+	VMOVUPS      Z1, 64(R10)
+	VADDPS       128(R10), Z2, Z2
+	VMOVUPS      Z2, 128(R10)
+	VADDPS       192(R10), Z3, Z3
+	VMOVUPS      Z3, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z4, Z4
+	VMOVUPS      Z4, (R10)
+	VADDPS       64(R10), Z5, Z5
+	VMOVUPS      Z5, 64(R10)
+	VADDPS       128(R10), Z6, Z6
+	VMOVUPS      Z6, 128(R10)
+	VADDPS       192(R10), Z7, Z7
+	VMOVUPS      Z7, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z8, Z8
+	VMOVUPS      Z8, (R10)
+	VADDPS       64(R10), Z9, Z9
+	VMOVUPS      Z9, 64(R10)
+	VADDPS       128(R10), Z10, Z10
+	VMOVUPS      Z10, 128(R10)
+	VADDPS       192(R10), Z11, Z11
+	VMOVUPS      Z11, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z12, Z12
+	VMOVUPS      Z12, (R10)
+	VADDPS       64(R10), Z13, Z13
+	VMOVUPS      Z13, 64(R10)
+	VADDPS       128(R10), Z14, Z14
+	VMOVUPS      Z14, 128(R10)
+	VADDPS       192(R10), Z15, Z15
+	VMOVUPS      Z15, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z16, Z16
+	VMOVUPS      Z16, (R10)
+	VADDPS       64(R10), Z17, Z17
+	VMOVUPS      Z17, 64(R10)
+	VADDPS       128(R10), Z18, Z18
+	VMOVUPS      Z18, 128(R10)
+	VADDPS       192(R10), Z19, Z19
+	VMOVUPS      Z19, 192(R10)
+	ADDQ         DI, R10
+	VADDPS       (R10), Z20, Z20
+	VMOVUPS      Z20, (R10)
+	VADDPS       64(R10), Z21, Z21
+	VMOVUPS      Z21, 64(R10)
+	VADDPS       128(R10), Z22, Z22
+	VMOVUPS      Z22, 128(R10)
+	VADDPS       192(R10), Z23, Z23
+	VMOVUPS      Z23, 192(R10)
+	ADDQ         DI, R10
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000100, SI
+	DECQ         R8
+	JNZ          tile
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandInt4Float32AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int4_expand_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -8334,9 +13787,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int4Float32AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int4_dot1_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -8456,9 +13909,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int4Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int4Float32AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int4_dot4_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -8641,9 +14094,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandInt4BFloat16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int4_expand_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -8748,9 +14201,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int4BFloat16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int4_dot1_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -8875,9 +14328,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int4BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int4BFloat16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int4_dot4_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -9065,9 +14518,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandInt4Float16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int4_expand_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -9172,9 +14625,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int4Float16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int4_dot1_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -9299,9 +14752,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int4Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int4Float16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int4_dot4_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -9489,9 +14942,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandInt8Float32AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int8_expand_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -9552,9 +15005,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int8Float32AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int8_dot1_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -9635,9 +15088,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float32AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float32_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int8Float32AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float32_int8_dot4_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -9757,9 +15210,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·expandInt8BFloat16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int8_expand_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -9825,9 +15278,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int8BFloat16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int8_dot1_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -9913,9 +15366,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int8BFloat16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_BFloat16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int8BFloat16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_BFloat16_int8_dot4_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -10040,9 +15493,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func expandInt8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·expandInt8Float16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int8_expand_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  ahead+144(FP), AX
 	MOVQ  levelStride+64(FP), CX
 	IMULQ AX, CX
@@ -10108,9 +15561,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot1Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·dot1Int8Float16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int8_dot1_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), AX
 	MOVQ  ahead+144(FP), AX
@@ -10196,9 +15649,9 @@ rowEnd:
 	VZEROUPPER
 	RET
 
-// func dot4Int8Float16AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·dot4Int8Float16AVX512(SB), NOSPLIT, $0-152
+TEXT ·floats_Float16_int8_dot4_AVX512(SB), NOSPLIT, $0-152
 	MOVQ  xStride+56(FP), AX
 	LEAQ  (AX)(AX*2), CX
 	MOVQ  ahead+144(FP), DX
@@ -10320,78 +15773,5 @@ rowEnd:
 	INCQ          DX
 	CMPQ          DX, rows+136(FP)
 	JLT           row
-	VZEROUPPER
-	RET
-
-// func transposeEight(y *byte, a *byte, yStride int, aStride int, blocks int)
-// Requires: AVX
-TEXT ·transposeEight(SB), NOSPLIT, $0-40
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ yStride+16(FP), DX
-	MOVQ aStride+24(FP), BX
-	MOVQ blocks+32(FP), SI
-
-block:
-	MOVQ       CX, DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VUNPCKLPS  Y1, Y0, Y8
-	VUNPCKHPS  Y1, Y0, Y0
-	VUNPCKLPS  Y3, Y2, Y1
-	VUNPCKHPS  Y3, Y2, Y2
-	VUNPCKLPS  Y5, Y4, Y3
-	VUNPCKHPS  Y5, Y4, Y4
-	VUNPCKLPS  Y7, Y6, Y5
-	VUNPCKHPS  Y7, Y6, Y6
-	VUNPCKLPD  Y1, Y8, Y7
-	VUNPCKHPD  Y1, Y8, Y1
-	VUNPCKLPD  Y2, Y0, Y8
-	VUNPCKHPD  Y2, Y0, Y0
-	VUNPCKLPD  Y5, Y3, Y2
-	VUNPCKHPD  Y5, Y3, Y3
-	VUNPCKLPD  Y6, Y4, Y5
-	VUNPCKHPD  Y6, Y4, Y4
-	VPERM2F128 $0x20, Y2, Y7, Y6
-	VPERM2F128 $0x31, Y2, Y7, Y2
-	VPERM2F128 $0x20, Y5, Y8, Y7
-	VPERM2F128 $0x31, Y5, Y8, Y5
-	VPERM2F128 $0x20, Y3, Y1, Y8
-	VPERM2F128 $0x31, Y3, Y1, Y1
-	VPERM2F128 $0x20, Y4, Y0, Y3
-	VPERM2F128 $0x31, Y4, Y0, Y0
-	VMOVUPS    Y6, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y8, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y7, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y3, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y2, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y1, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y5, (AX)
-	ADDQ       DX, AX
-	VMOVUPS    Y0, (AX)
-	ADDQ       DX, AX
-	ADDQ       $0x00000020, CX
-	DECQ       SI
-	JNZ        block
 	VZEROUPPER
 	RET

@@ -82,10 +82,7 @@ func (s *Space) transposeInParts(y Rows, e Extent, load func(staged Rows, row, c
 }
 
 func (s *Space) widen(y Rows, from Stored, e Extent) {
-	convert := active.fromBFloat16
-	if from.DType == tensor.Float16 {
-		convert = active.fromFloat16
-	}
+	convert := active.floats[from.DType].widen
 	widenWhole := func(y Rows, from Stored, rows, columns int) {
 		source := from.start(rows, columns)
 		convert(y.start(rows, columns), source, source, y.Stride*floatBytes, from.Stride*halfBytes, 0, rows, columns)
@@ -109,10 +106,7 @@ func (s *Space) Store(to Stored, a Rows, e Extent) {
 		Copy(to, a.asStored(), e)
 		return
 	}
-	convert := active.toBFloat16
-	if to.DType == tensor.Float16 {
-		convert = active.toFloat16
-	}
+	convert := active.floats[to.DType].narrow
 	narrowWhole := func(to Stored, a Rows, rows, columns int) {
 		source := a.start(rows, columns)
 		convert(to.start(rows, columns), source, source, to.Stride*halfBytes, a.Stride*floatBytes, 0, rows, columns)

@@ -2,110 +2,198 @@
 
 package vector
 
-import "executorch_go/tensor"
+import (
+	"executorch_go/internal/system"
+	"executorch_go/tensor"
+)
 
-var avx2 = instructionSet{
-	name:  "AVX2",
-	lanes: 8,
-	byElement: [...]routine{
-		Add:          eachAddAVX2,
-		Subtract:     eachSubtractAVX2,
-		SubtractFrom: eachSubtractFromAVX2,
-		Multiply:     eachMultiplyAVX2,
-		Divide:       eachDivideAVX2,
-		DivideInto:   eachDivideIntoAVX2,
-		Larger:       eachLargerAVX2,
-		Second:       eachSecondAVX2,
-	},
-	byRow: [...]routine{
-		Add:          rowAddAVX2,
-		Subtract:     rowSubtractAVX2,
-		SubtractFrom: rowSubtractFromAVX2,
-		Multiply:     rowMultiplyAVX2,
-		Divide:       rowDivideAVX2,
-		DivideInto:   rowDivideIntoAVX2,
-		Larger:       rowLargerAVX2,
-		Second:       rowSecondAVX2,
-	},
-	unary: [...]routine{
-		Exp:     eachExpAVX2,
-		Sigmoid: eachSigmoidAVX2,
-		Tanh:    eachTanhAVX2,
-		Sqrt:    eachSqrtAVX2,
-	},
-	sum:          sumAVX2,
-	largest:      largestAVX2,
-	fromFloat16:  fromFloat16AVX2,
-	toFloat16:    toFloat16AVX2,
-	fromBFloat16: fromBFloat16AVX2,
-	toBFloat16:   toBFloat16AVX2,
-	tiles: [][]tileRoutine{
-		{tile1x1AVX2, tile1x2AVX2},
-		{tile2x1AVX2, tile2x2AVX2},
-		{tile3x1AVX2, tile3x2AVX2},
-		{tile4x1AVX2, tile4x2AVX2},
-		{tile5x1AVX2, tile5x2AVX2},
-		{tile6x1AVX2, tile6x2AVX2},
-	},
-	packed: map[packing]packedRoutines{
-		{4, tensor.Float32}:  {expand: expandInt4Float32AVX2, dotOne: dot1Int4Float32AVX2, dotFour: dot4Int4Float32AVX2},
-		{4, tensor.BFloat16}: {expand: expandInt4BFloat16AVX2, dotOne: dot1Int4BFloat16AVX2, dotFour: dot4Int4BFloat16AVX2},
-		{4, tensor.Float16}:  {expand: expandInt4Float16AVX2, dotOne: dot1Int4Float16AVX2, dotFour: dot4Int4Float16AVX2},
-		{8, tensor.Float32}:  {expand: expandInt8Float32AVX2, dotOne: dot1Int8Float32AVX2, dotFour: dot4Int8Float32AVX2},
-		{8, tensor.BFloat16}: {expand: expandInt8BFloat16AVX2, dotOne: dot1Int8BFloat16AVX2, dotFour: dot4Int8BFloat16AVX2},
-		{8, tensor.Float16}:  {expand: expandInt8Float16AVX2, dotOne: dot1Int8Float16AVX2, dotFour: dot4Int8Float16AVX2},
-	},
-}
-
-var avx512 = instructionSet{
-	name:  "AVX512",
-	lanes: 16,
-	byElement: [...]routine{
-		Add:          eachAddAVX512,
-		Subtract:     eachSubtractAVX512,
-		SubtractFrom: eachSubtractFromAVX512,
-		Multiply:     eachMultiplyAVX512,
-		Divide:       eachDivideAVX512,
-		DivideInto:   eachDivideIntoAVX512,
-		Larger:       eachLargerAVX512,
-		Second:       eachSecondAVX512,
-	},
-	byRow: [...]routine{
-		Add:          rowAddAVX512,
-		Subtract:     rowSubtractAVX512,
-		SubtractFrom: rowSubtractFromAVX512,
-		Multiply:     rowMultiplyAVX512,
-		Divide:       rowDivideAVX512,
-		DivideInto:   rowDivideIntoAVX512,
-		Larger:       rowLargerAVX512,
-		Second:       rowSecondAVX512,
-	},
-	unary: [...]routine{
-		Exp:     eachExpAVX512,
-		Sigmoid: eachSigmoidAVX512,
-		Tanh:    eachTanhAVX512,
-		Sqrt:    eachSqrtAVX512,
-	},
-	sum:          sumAVX512,
-	largest:      largestAVX512,
-	fromFloat16:  fromFloat16AVX512,
-	toFloat16:    toFloat16AVX512,
-	fromBFloat16: fromBFloat16AVX512,
-	toBFloat16:   toBFloat16AVX512,
-	tiles: [][]tileRoutine{
-		{tile1x1AVX512, tile1x2AVX512, tile1x3AVX512, tile1x4AVX512},
-		{tile2x1AVX512, tile2x2AVX512, tile2x3AVX512, tile2x4AVX512},
-		{tile3x1AVX512, tile3x2AVX512, tile3x3AVX512, tile3x4AVX512},
-		{tile4x1AVX512, tile4x2AVX512, tile4x3AVX512, tile4x4AVX512},
-		{tile5x1AVX512, tile5x2AVX512, tile5x3AVX512, tile5x4AVX512},
-		{tile6x1AVX512, tile6x2AVX512, tile6x3AVX512, tile6x4AVX512},
-	},
-	packed: map[packing]packedRoutines{
-		{4, tensor.Float32}:  {expand: expandInt4Float32AVX512, dotOne: dot1Int4Float32AVX512, dotFour: dot4Int4Float32AVX512},
-		{4, tensor.BFloat16}: {expand: expandInt4BFloat16AVX512, dotOne: dot1Int4BFloat16AVX512, dotFour: dot4Int4BFloat16AVX512},
-		{4, tensor.Float16}:  {expand: expandInt4Float16AVX512, dotOne: dot1Int4Float16AVX512, dotFour: dot4Int4Float16AVX512},
-		{8, tensor.Float32}:  {expand: expandInt8Float32AVX512, dotOne: dot1Int8Float32AVX512, dotFour: dot4Int8Float32AVX512},
-		{8, tensor.BFloat16}: {expand: expandInt8BFloat16AVX512, dotOne: dot1Int8BFloat16AVX512, dotFour: dot4Int8BFloat16AVX512},
-		{8, tensor.Float16}:  {expand: expandInt8Float16AVX512, dotOne: dot1Int8Float16AVX512, dotFour: dot4Int8Float16AVX512},
-	},
+func addAssembly() {
+	tables[system.AVX2] = func() *table {
+		t := twins(geometry{lanes: 8, gemmVectors: 2, gemvRows: 3})
+		t.byElement[Add] = byElement_Add_AVX2
+		t.byRow[Add] = byRow_Add_AVX2
+		t.byElement[Subtract] = byElement_Subtract_AVX2
+		t.byRow[Subtract] = byRow_Subtract_AVX2
+		t.byElement[SubtractFrom] = byElement_SubtractFrom_AVX2
+		t.byRow[SubtractFrom] = byRow_SubtractFrom_AVX2
+		t.byElement[Multiply] = byElement_Multiply_AVX2
+		t.byRow[Multiply] = byRow_Multiply_AVX2
+		t.byElement[Divide] = byElement_Divide_AVX2
+		t.byRow[Divide] = byRow_Divide_AVX2
+		t.byElement[DivideInto] = byElement_DivideInto_AVX2
+		t.byRow[DivideInto] = byRow_DivideInto_AVX2
+		t.byElement[Larger] = byElement_Larger_AVX2
+		t.byRow[Larger] = byRow_Larger_AVX2
+		t.byElement[Second] = byElement_Second_AVX2
+		t.byRow[Second] = byRow_Second_AVX2
+		t.unary[Exp] = unary_Exp_AVX2
+		t.unary[Sigmoid] = unary_Sigmoid_AVX2
+		t.unary[Tanh] = unary_Tanh_AVX2
+		t.unary[Sqrt] = unary_Sqrt_AVX2
+		t.sum = sum_AVX2
+		t.largest = largest_AVX2
+		t.floats[tensor.BFloat16].widen = floats_BFloat16_widen_AVX2
+		t.floats[tensor.Float16].widen = floats_Float16_widen_AVX2
+		t.floats[tensor.Float16].narrow = floats_Float16_narrow_AVX2
+		t.floats[tensor.BFloat16].narrow = floats_BFloat16_narrow_AVX2
+		t.transpose = transpose_AVX2
+		t.gemm[0][0] = gemm_0_0_AVX2
+		t.gemm[0][1] = gemm_0_1_AVX2
+		t.gemm[1][0] = gemm_1_0_AVX2
+		t.gemm[1][1] = gemm_1_1_AVX2
+		t.gemm[2][0] = gemm_2_0_AVX2
+		t.gemm[2][1] = gemm_2_1_AVX2
+		t.gemm[3][0] = gemm_3_0_AVX2
+		t.gemm[3][1] = gemm_3_1_AVX2
+		t.gemm[4][0] = gemm_4_0_AVX2
+		t.gemm[4][1] = gemm_4_1_AVX2
+		t.gemm[5][0] = gemm_5_0_AVX2
+		t.gemm[5][1] = gemm_5_1_AVX2
+		t.floats[tensor.Float32].dot[0] = floats_Float32_dot_0_AVX2
+		t.floats[tensor.Float32].axpy[0] = floats_Float32_axpy_0_AVX2
+		t.floats[tensor.Float32].dot[1] = floats_Float32_dot_1_AVX2
+		t.floats[tensor.Float32].axpy[1] = floats_Float32_axpy_1_AVX2
+		t.floats[tensor.Float32].dot[2] = floats_Float32_dot_2_AVX2
+		t.floats[tensor.Float32].axpy[2] = floats_Float32_axpy_2_AVX2
+		t.floats[tensor.BFloat16].dot[0] = floats_BFloat16_dot_0_AVX2
+		t.floats[tensor.BFloat16].axpy[0] = floats_BFloat16_axpy_0_AVX2
+		t.floats[tensor.BFloat16].dot[1] = floats_BFloat16_dot_1_AVX2
+		t.floats[tensor.BFloat16].axpy[1] = floats_BFloat16_axpy_1_AVX2
+		t.floats[tensor.BFloat16].dot[2] = floats_BFloat16_dot_2_AVX2
+		t.floats[tensor.BFloat16].axpy[2] = floats_BFloat16_axpy_2_AVX2
+		t.floats[tensor.Float16].dot[0] = floats_Float16_dot_0_AVX2
+		t.floats[tensor.Float16].axpy[0] = floats_Float16_axpy_0_AVX2
+		t.floats[tensor.Float16].dot[1] = floats_Float16_dot_1_AVX2
+		t.floats[tensor.Float16].axpy[1] = floats_Float16_axpy_1_AVX2
+		t.floats[tensor.Float16].dot[2] = floats_Float16_dot_2_AVX2
+		t.floats[tensor.Float16].axpy[2] = floats_Float16_axpy_2_AVX2
+		t.floats[tensor.Float32].int4.expand = floats_Float32_int4_expand_AVX2
+		t.floats[tensor.Float32].int4.dot1 = floats_Float32_int4_dot1_AVX2
+		t.floats[tensor.Float32].int4.dot4 = floats_Float32_int4_dot4_AVX2
+		t.floats[tensor.BFloat16].int4.expand = floats_BFloat16_int4_expand_AVX2
+		t.floats[tensor.BFloat16].int4.dot1 = floats_BFloat16_int4_dot1_AVX2
+		t.floats[tensor.BFloat16].int4.dot4 = floats_BFloat16_int4_dot4_AVX2
+		t.floats[tensor.Float16].int4.expand = floats_Float16_int4_expand_AVX2
+		t.floats[tensor.Float16].int4.dot1 = floats_Float16_int4_dot1_AVX2
+		t.floats[tensor.Float16].int4.dot4 = floats_Float16_int4_dot4_AVX2
+		t.floats[tensor.Float32].int8.expand = floats_Float32_int8_expand_AVX2
+		t.floats[tensor.Float32].int8.dot1 = floats_Float32_int8_dot1_AVX2
+		t.floats[tensor.Float32].int8.dot4 = floats_Float32_int8_dot4_AVX2
+		t.floats[tensor.BFloat16].int8.expand = floats_BFloat16_int8_expand_AVX2
+		t.floats[tensor.BFloat16].int8.dot1 = floats_BFloat16_int8_dot1_AVX2
+		t.floats[tensor.BFloat16].int8.dot4 = floats_BFloat16_int8_dot4_AVX2
+		t.floats[tensor.Float16].int8.expand = floats_Float16_int8_expand_AVX2
+		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_AVX2
+		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_AVX2
+		return t
+	}
+	tables[system.AVX512] = func() *table {
+		t := twins(geometry{lanes: 16, gemmVectors: 4, gemvRows: 6})
+		t.byElement[Add] = byElement_Add_AVX512
+		t.byRow[Add] = byRow_Add_AVX512
+		t.byElement[Subtract] = byElement_Subtract_AVX512
+		t.byRow[Subtract] = byRow_Subtract_AVX512
+		t.byElement[SubtractFrom] = byElement_SubtractFrom_AVX512
+		t.byRow[SubtractFrom] = byRow_SubtractFrom_AVX512
+		t.byElement[Multiply] = byElement_Multiply_AVX512
+		t.byRow[Multiply] = byRow_Multiply_AVX512
+		t.byElement[Divide] = byElement_Divide_AVX512
+		t.byRow[Divide] = byRow_Divide_AVX512
+		t.byElement[DivideInto] = byElement_DivideInto_AVX512
+		t.byRow[DivideInto] = byRow_DivideInto_AVX512
+		t.byElement[Larger] = byElement_Larger_AVX512
+		t.byRow[Larger] = byRow_Larger_AVX512
+		t.byElement[Second] = byElement_Second_AVX512
+		t.byRow[Second] = byRow_Second_AVX512
+		t.unary[Exp] = unary_Exp_AVX512
+		t.unary[Sigmoid] = unary_Sigmoid_AVX512
+		t.unary[Tanh] = unary_Tanh_AVX512
+		t.unary[Sqrt] = unary_Sqrt_AVX512
+		t.sum = sum_AVX512
+		t.largest = largest_AVX512
+		t.floats[tensor.BFloat16].widen = floats_BFloat16_widen_AVX512
+		t.floats[tensor.Float16].widen = floats_Float16_widen_AVX512
+		t.floats[tensor.Float16].narrow = floats_Float16_narrow_AVX512
+		t.floats[tensor.BFloat16].narrow = floats_BFloat16_narrow_AVX512
+		t.transpose = transpose_AVX512
+		t.gemm[0][0] = gemm_0_0_AVX512
+		t.gemm[0][1] = gemm_0_1_AVX512
+		t.gemm[0][2] = gemm_0_2_AVX512
+		t.gemm[0][3] = gemm_0_3_AVX512
+		t.gemm[1][0] = gemm_1_0_AVX512
+		t.gemm[1][1] = gemm_1_1_AVX512
+		t.gemm[1][2] = gemm_1_2_AVX512
+		t.gemm[1][3] = gemm_1_3_AVX512
+		t.gemm[2][0] = gemm_2_0_AVX512
+		t.gemm[2][1] = gemm_2_1_AVX512
+		t.gemm[2][2] = gemm_2_2_AVX512
+		t.gemm[2][3] = gemm_2_3_AVX512
+		t.gemm[3][0] = gemm_3_0_AVX512
+		t.gemm[3][1] = gemm_3_1_AVX512
+		t.gemm[3][2] = gemm_3_2_AVX512
+		t.gemm[3][3] = gemm_3_3_AVX512
+		t.gemm[4][0] = gemm_4_0_AVX512
+		t.gemm[4][1] = gemm_4_1_AVX512
+		t.gemm[4][2] = gemm_4_2_AVX512
+		t.gemm[4][3] = gemm_4_3_AVX512
+		t.gemm[5][0] = gemm_5_0_AVX512
+		t.gemm[5][1] = gemm_5_1_AVX512
+		t.gemm[5][2] = gemm_5_2_AVX512
+		t.gemm[5][3] = gemm_5_3_AVX512
+		t.floats[tensor.Float32].dot[0] = floats_Float32_dot_0_AVX512
+		t.floats[tensor.Float32].axpy[0] = floats_Float32_axpy_0_AVX512
+		t.floats[tensor.Float32].dot[1] = floats_Float32_dot_1_AVX512
+		t.floats[tensor.Float32].axpy[1] = floats_Float32_axpy_1_AVX512
+		t.floats[tensor.Float32].dot[2] = floats_Float32_dot_2_AVX512
+		t.floats[tensor.Float32].axpy[2] = floats_Float32_axpy_2_AVX512
+		t.floats[tensor.Float32].dot[3] = floats_Float32_dot_3_AVX512
+		t.floats[tensor.Float32].axpy[3] = floats_Float32_axpy_3_AVX512
+		t.floats[tensor.Float32].dot[4] = floats_Float32_dot_4_AVX512
+		t.floats[tensor.Float32].axpy[4] = floats_Float32_axpy_4_AVX512
+		t.floats[tensor.Float32].dot[5] = floats_Float32_dot_5_AVX512
+		t.floats[tensor.Float32].axpy[5] = floats_Float32_axpy_5_AVX512
+		t.floats[tensor.BFloat16].dot[0] = floats_BFloat16_dot_0_AVX512
+		t.floats[tensor.BFloat16].axpy[0] = floats_BFloat16_axpy_0_AVX512
+		t.floats[tensor.BFloat16].dot[1] = floats_BFloat16_dot_1_AVX512
+		t.floats[tensor.BFloat16].axpy[1] = floats_BFloat16_axpy_1_AVX512
+		t.floats[tensor.BFloat16].dot[2] = floats_BFloat16_dot_2_AVX512
+		t.floats[tensor.BFloat16].axpy[2] = floats_BFloat16_axpy_2_AVX512
+		t.floats[tensor.BFloat16].dot[3] = floats_BFloat16_dot_3_AVX512
+		t.floats[tensor.BFloat16].axpy[3] = floats_BFloat16_axpy_3_AVX512
+		t.floats[tensor.BFloat16].dot[4] = floats_BFloat16_dot_4_AVX512
+		t.floats[tensor.BFloat16].axpy[4] = floats_BFloat16_axpy_4_AVX512
+		t.floats[tensor.BFloat16].dot[5] = floats_BFloat16_dot_5_AVX512
+		t.floats[tensor.BFloat16].axpy[5] = floats_BFloat16_axpy_5_AVX512
+		t.floats[tensor.Float16].dot[0] = floats_Float16_dot_0_AVX512
+		t.floats[tensor.Float16].axpy[0] = floats_Float16_axpy_0_AVX512
+		t.floats[tensor.Float16].dot[1] = floats_Float16_dot_1_AVX512
+		t.floats[tensor.Float16].axpy[1] = floats_Float16_axpy_1_AVX512
+		t.floats[tensor.Float16].dot[2] = floats_Float16_dot_2_AVX512
+		t.floats[tensor.Float16].axpy[2] = floats_Float16_axpy_2_AVX512
+		t.floats[tensor.Float16].dot[3] = floats_Float16_dot_3_AVX512
+		t.floats[tensor.Float16].axpy[3] = floats_Float16_axpy_3_AVX512
+		t.floats[tensor.Float16].dot[4] = floats_Float16_dot_4_AVX512
+		t.floats[tensor.Float16].axpy[4] = floats_Float16_axpy_4_AVX512
+		t.floats[tensor.Float16].dot[5] = floats_Float16_dot_5_AVX512
+		t.floats[tensor.Float16].axpy[5] = floats_Float16_axpy_5_AVX512
+		t.floats[tensor.Float32].int4.expand = floats_Float32_int4_expand_AVX512
+		t.floats[tensor.Float32].int4.dot1 = floats_Float32_int4_dot1_AVX512
+		t.floats[tensor.Float32].int4.dot4 = floats_Float32_int4_dot4_AVX512
+		t.floats[tensor.BFloat16].int4.expand = floats_BFloat16_int4_expand_AVX512
+		t.floats[tensor.BFloat16].int4.dot1 = floats_BFloat16_int4_dot1_AVX512
+		t.floats[tensor.BFloat16].int4.dot4 = floats_BFloat16_int4_dot4_AVX512
+		t.floats[tensor.Float16].int4.expand = floats_Float16_int4_expand_AVX512
+		t.floats[tensor.Float16].int4.dot1 = floats_Float16_int4_dot1_AVX512
+		t.floats[tensor.Float16].int4.dot4 = floats_Float16_int4_dot4_AVX512
+		t.floats[tensor.Float32].int8.expand = floats_Float32_int8_expand_AVX512
+		t.floats[tensor.Float32].int8.dot1 = floats_Float32_int8_dot1_AVX512
+		t.floats[tensor.Float32].int8.dot4 = floats_Float32_int8_dot4_AVX512
+		t.floats[tensor.BFloat16].int8.expand = floats_BFloat16_int8_expand_AVX512
+		t.floats[tensor.BFloat16].int8.dot1 = floats_BFloat16_int8_dot1_AVX512
+		t.floats[tensor.BFloat16].int8.dot4 = floats_BFloat16_int8_dot4_AVX512
+		t.floats[tensor.Float16].int8.expand = floats_Float16_int8_expand_AVX512
+		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_AVX512
+		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_AVX512
+		return t
+	}
 }

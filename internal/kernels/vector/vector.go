@@ -1,4 +1,5 @@
-// Package vector is arithmetic on rows of float32 numbers, from which the fused kernels are built.
+// Package vector is arithmetic on rows of float32 numbers, from which the kernels are built. Each routine is plain Go
+// in twins.go, and package generate writes the assembly that takes its place on a processor.
 //
 // Rows live in a Space, and are padded to whole vectors. An operation may write anything into the padding, and no
 // result depends on what that holds. Nor does one depend on the rows around it, so work can be split in any way.
@@ -7,6 +8,8 @@ package vector
 import (
 	"math"
 	"unsafe"
+
+	"executorch_go/internal/system/generic"
 )
 
 // Lanes is the length that rows are padded to a multiple of.
@@ -14,37 +17,8 @@ const Lanes = 16
 
 const floatBytes = 4
 
-// routine is assembly that goes through rows, and tileRoutine through a product's tile. See package generate.
-type (
-	routine     func(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
-	tileRoutine func(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool)
-)
-
-type instructionSet struct {
-	name             string
-	lanes            int
-	byElement, byRow [binaryCount]routine
-	unary            [unaryCount]routine
-	sum, largest     routine
-
-	fromFloat16, toFloat16, fromBFloat16, toBFloat16 routine
-	// tiles has a routine for each number of rows, and then of vectors, from 1.
-	tiles  [][]tileRoutine
-	packed map[packing]packedRoutines
-}
-
-var active = func() *instructionSet {
-	if sets := supported(); len(sets) > 0 {
-		return sets[0]
-	}
-	return nil
-}()
-
-// Available reports whether this processor has the routines. Nothing else here may be called if not.
-func Available() bool { return active != nil }
-
 // Padded rounds a number of columns up to whole vectors.
-func Padded(columns int) int { return (columns + Lanes - 1) / Lanes * Lanes }
+func Padded(columns int) int { return generic.RoundUp(columns, Lanes) }
 
 // Rows is a matrix whose rows start Stride numbers apart. With a Stride of 0, one row stands for all.
 type Rows struct {
@@ -114,7 +88,7 @@ func (op Binary) ByRow(y, a, b Rows, e Extent) { active.byRow[op].over(y, a, b, 
 // Unary is a function of one number.
 type Unary int
 
-// The functions. Each is right to a few units in the last place, except that Exp gives 0 for anything under 2e-38.
+// The functions. Each is right to a few units in the last place, except that Exp may give 0 for anything under 2e-38.
 const (
 	Exp Unary = iota
 	Sigmoid
@@ -131,7 +105,7 @@ const summedAtOnce = 1024
 
 // Sum sets the first number in each row of y to the sum of that row of a.
 func Sum(y, a Rows, e Extent) {
-	active.sum.reduce(y, a, e, 0, func(a, b float32) float32 { return a + b })
+	active.sum.reduce(y, a, e, 0, binaryTwins[Add])
 }
 
 // Largest is Sum for the largest number. It may pass over a NaN.

@@ -146,7 +146,7 @@ func (n *Node) IsView() bool { return n.Kind == Alias || n.Kind == Reshape }
 
 // Op is what planning knows of the node's operator, or of its kernel.
 func (n *Node) Op() ops.Op {
-	if op, isKnown := ops.Kernels[n.Kernel]; isKnown {
+	if op, isKnown := ops.Kernels[n.Kernel]; isKnown && n.Operator == "" {
 		return op
 	}
 	return ops.Lookup(n.Operator)

@@ -11,7 +11,7 @@ import (
 	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/passes"
 	"executorch_go/internal/planner/schedule"
-	"executorch_go/matmul"
+	"executorch_go/internal/system"
 	"executorch_go/tensor"
 )
 
@@ -128,17 +128,16 @@ func TestACallNearItsLimitIsTrimmedButRepeatsNothing(t *testing.T) {
 }
 
 func TestOneDNNsCachesCountWhereItGetsTheProducts(t *testing.T) {
-	defer func() { choose = matmul.Choose }()
-	peakWith := func(provider matmul.Provider, dtype tensor.DType) int64 {
-		choose = func(tensor.DType, int, int, int, bool) matmul.Provider { return provider }
+	peakWith := func(isNative bool, dtype tensor.DType) int64 {
 		var b methods.Builder
 		x, y := b.Input(b.Tensor(8, 8)), b.Tensor(8, 8)
 		b.Values[x].Tensor.DType, b.Values[y].Tensor.DType = dtype, dtype
 		b.Outputs = []int{x, b.Call(ops.MM, y, x, x)}
-		return plannerOf(&b).Fit(nil, 1, math.MaxInt64).Peak
+		plan := schedule.Of(fixtures.Must(lower.Method(&b.Method, lower.Options{})))
+		return New(plan, Options{Processor: system.Processor{RunsKernels: true, NativeBFloat16: isNative}}).Fit(nil, 1, math.MaxInt64).Peak
 	}
 	for dtype, more := range map[tensor.DType]int64{tensor.BFloat16: oneDNNBytes, tensor.Float32: 0} {
-		if got := peakWith(matmul.ATen, dtype) - peakWith(matmul.Ours, dtype); got != more {
+		if got := peakWith(true, dtype) - peakWith(false, dtype); got != more {
 			t.Errorf("%v takes %d more bytes", dtype, got)
 		}
 	}

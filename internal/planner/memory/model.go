@@ -5,10 +5,12 @@ import (
 	"slices"
 
 	"executorch_go/internal/kernels"
+	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/schedule"
 	"executorch_go/internal/planner/tiling"
+	"executorch_go/internal/system"
 	"executorch_go/internal/system/generic"
 )
 
@@ -16,6 +18,7 @@ import (
 type Options struct {
 	// PooledBytes is the size from which the result of a kernel comes from the runner's arena. It is 0 if there is none.
 	PooledBytes int64
+	Processor   system.Processor
 }
 
 // Planner holds what it needs of a plan, which is far less than the graph.
@@ -76,7 +79,7 @@ const (
 func New(plan *schedule.Plan, options Options) *Planner {
 	p := newPlanner(plan, options)
 	p.HeldBytes = runtimeBytes + bytesPerStep*int64(len(plan.Steps))
-	if slices.ContainsFunc(plan.Steps, func(s schedule.Step) bool { return reachesOneDNN(s.Node) }) {
+	if slices.ContainsFunc(plan.Steps, func(s schedule.Step) bool { return reachesOneDNN(s.Node, options.Processor) }) {
 		p.oneDNNBytes = oneDNNBytes
 	}
 	for position, output := range plan.Graph.Outputs {
@@ -150,7 +153,7 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 	switch settings := node.Settings.(type) {
 	case kernels.Call:
 		s.kernel = &settings
-	case interface{ Working() kernels.Effort }:
+	case *product.Kernel:
 		s.working = settings.Working()
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)

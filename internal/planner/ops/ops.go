@@ -4,6 +4,8 @@ package ops
 import (
 	"slices"
 	"strings"
+
+	"executorch_go/internal/kernels/product"
 )
 
 // Op describes an operator. The zero value suits one that computes new tensors, and of which nothing more is known.
@@ -160,7 +162,7 @@ type SizeRule struct {
 type Product struct {
 	// Left is the position of the first factor. The second follows it.
 	Left int
-	// Matrix is true for the products of two matrices, which the kernel "product" in _engine/kernels/products.py can stand in for.
+	// Matrix is true for the products of two matrices, which the kernel "product" can stand in for.
 	Matrix bool
 	// Transposed means that the second factor is given as its transpose.
 	Transposed bool
@@ -220,16 +222,14 @@ const (
 	NoiseKernel       = "noise"
 )
 
-// The kernels that read a quantized matrix as it is stored: to multiply by it, and to look rows up in it.
-const (
-	PackedProductKernel = "packed_product"
-	PackedRowsKernel    = "packed_rows"
-)
+// PackedRowsKernel looks rows up in a quantized matrix, as it is stored.
+const PackedRowsKernel = "packed_rows"
 
 // Kernels describes those that stand for no one operator, but that planning may treat as it does a common one.
+// A product has no operator if its weight is packed.
 var Kernels = map[string]Op{
-	PackedProductKernel: {IsCommon: true, Shape: Multiplied, Product: &Product{Packed: true}},
-	PackedRowsKernel:    {IsCommon: true},
+	product.Name:     {IsCommon: true, Shape: Multiplied, Product: &Product{Packed: true}},
+	PackedRowsKernel: {IsCommon: true},
 }
 
 // Lookup describes an operator by its full name, such as "aten::add.out". Any name has a description.

@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/planner/fuse"
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/tiling"
+	"executorch_go/internal/system"
 )
 
 // Runner says what the runner of a plan can do. With the zero value, a plan has only the file's own operators.
@@ -18,8 +19,9 @@ type Runner struct {
 	ChecksPresumptions bool
 	// RunsInner means that it can run inner graphs, and the operators that the fusions add.
 	RunsInner bool
-	// Products and Fusions mean that it has the kernels of package matmul and of package kernels. They need a CPU.
-	Products, Fusions bool
+	// HasKernels means that it can call those of package kernels, on Processor.
+	HasKernels bool
+	Processor  system.Processor
 	// DrawsMasks means that it has the kernels that stand for dropout, which follow PyTorch's on the CPU.
 	DrawsMasks bool
 	// TakesWideGradients means that a gradient which the file declares in float16 may be returned in float32.
@@ -34,6 +36,8 @@ type Runner struct {
 	// LargeBytes is the size from which a tensor is worth planning for.
 	LargeBytes int64
 }
+
+func (r Runner) fuses() bool { return r.RunsInner && r.HasKernels && r.Processor.RunsKernels }
 
 // Pass changes a graph in place, and leaves it valid.
 type Pass struct {
@@ -52,7 +56,7 @@ func For(runner Runner) (passes []Pass) {
 	}
 	// Each fusion leaves what it replaced, and views of its results, to this.
 	tidy := func(suits bool) { add(suits, "tidy", tidy) }
-	fuses := runner.RunsInner && runner.Fusions
+	fuses := runner.fuses()
 
 	// First, since others ask whether two sizes are the same.
 	add(true, "relate_sizes", func(graph *ir.Graph) { relateSizes(graph, runner) })
@@ -68,7 +72,7 @@ func For(runner Runner) (passes []Pass) {
 	// After weights are read as they are stored, so that each is converted at most once for a product.
 	widen := func(graph *ir.Graph) { widenGradients(graph, runner) }
 	passes = append(passes, Pass{Name: "widen_gradients", Run: widen, IsRequired: true})
-	add(runner.Products, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner.LargeBytes) })
+	add(runner.HasKernels, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner) })
 	add(true, "drop_dead_nodes", dropDeadNodes)
 
 	add(fuses, "fuse_attention", fuse.Attention)
@@ -117,7 +121,7 @@ func tile(graph *ir.Graph, runner Runner) {
 			continue
 		}
 		tidy(node.Inner)
-		if runner.Fusions {
+		if runner.fuses() {
 			fuse.Rows(node.Inner, runner.LargeBytes)
 			dropDeadNodes(node.Inner)
 		}

@@ -14,7 +14,7 @@ import (
 	"executorch_go/internal/planner/lower"
 	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/tiling"
-	"executorch_go/matmul"
+	"executorch_go/internal/system"
 	"executorch_go/program"
 	"executorch_go/tensor"
 )
@@ -181,13 +181,13 @@ var examples = map[string]func(b *methods.Builder){
 		b.Outputs = []int{loss, b.Call("aten::_to_copy.out", b.Tensor(2, 4), gradient), gradient}
 	},
 	"choose_products": func(b *methods.Builder) {
-		large, small, double := b.Weight("large", 1024, 512), b.Weight("small", 1024, 8), b.Weight("double", 1024, 512)
-		few, some := b.Input(b.Tensor(4, 1024)), b.Input(b.Dynamic(2, 100, 512))
+		large, small, double := b.Weight("large", 1024, 1024), b.Weight("small", 1024, 8), b.Weight("double", 1024, 512)
+		few, some := b.Input(b.Tensor(4, 1024)), b.Input(b.Dynamic(2, 100, 1024))
 		b.Declared(double).DType = tensor.Float64
 		narrow := b.Weight("narrow", 1024, 512)
 		b.Declared(narrow).DType = tensor.BFloat16
 		b.Outputs = []int{
-			b.Call("aten::mm.out", b.Tensor(4, 512), few, large),
+			b.Call("aten::mm.out", b.Tensor(4, 1024), few, large),
 			b.Call("aten::linear.out", b.Dynamic(2, 100, 1024), some, large, b.Add(program.Value{Kind: program.KindNull})),
 			b.Call("aten::mm.out", b.Tensor(4, 8), few, small),
 			b.Call("aten::mm.out", b.Tensor(4, 512), few, double),
@@ -246,13 +246,6 @@ func attend(b *methods.Builder, x, mask int, dim int64) int {
 	return b.Call(ops.BMM, b.Tensor(2, 6, 4), b.Call(ops.Softmax, b.Tensor(2, 6, 6), scores, b.Int(dim), b.Bool(false)), x)
 }
 
-func sameChoiceEverywhere(_ tensor.DType, rows, depth, width int, _ bool) matmul.Provider {
-	if rows > manyRows || min(depth, width) < fewestColumns {
-		return matmul.ATen
-	}
-	return matmul.Ours
-}
-
 func run(t *testing.T, pass Pass, graph *ir.Graph) {
 	t.Helper()
 	pass.Run(graph)
@@ -265,9 +258,9 @@ func run(t *testing.T, pass Pass, graph *ir.Graph) {
 var runner = Runner{
 	ChecksPresumptions: true,
 	RunsInner:          true,
-	Products:           true,
+	HasKernels:         true,
+	Processor:          system.Processor{ISA: system.AVX2, RunsKernels: true},
 	DrawsMasks:         true,
-	Fusions:            true,
 	Tiles:              tiling.Options{Elements: 1 << 18, ReadsOnHost: true},
 	LargeBytes:         1 << 20,
 	PanelElements:      1 << 18,
@@ -281,7 +274,6 @@ var runner = Runner{
 
 // Each pass gets its example as the passes before it leave that. A pass that runs again is shown once.
 func TestGoldenDumps(t *testing.T) {
-	choose = sameChoiceEverywhere
 	all := For(runner)
 	for position, pass := range all {
 		if pass.Name == "tidy" || slices.ContainsFunc(all[:position], func(p Pass) bool { return p.Name == pass.Name }) {

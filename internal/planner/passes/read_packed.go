@@ -4,8 +4,6 @@ import (
 	"slices"
 
 	"executorch_go/internal/format/numbers"
-	"executorch_go/internal/format/packed"
-	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
@@ -15,36 +13,11 @@ import (
 	"executorch_go/tensor"
 )
 
-// PackedSettings describe a kernel whose arguments are x or some indices, and then the levels, the scales and the zeros
-// of a matrix. The last two have a column for each group, and the zeros may be none.
-type PackedSettings struct {
-	product.Packed
-	Columns int64 `json:"columns"`
-	rows    int64
-	// Native allows the kernels in Go.
-	Native bool `json:"native"`
-	// Where they do not multiply, they expand about this many 16-bit elements at a time. PyTorch's kernels need several
-	// temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/kernels/packed.py.
-	PanelElements int64 `json:"panel_elements"`
-}
-
-// Working is the memory that a product may need beside its result.
-func (s PackedSettings) Working() kernels.Effort {
-	const mostBytesForAnElement = 16
-	panel := min(2*s.PanelElements, mostBytesForAnElement*s.rows*s.Columns)
-	return kernels.Effort{SharedBytes: panel, ThreadBytes: product.ThreadBytes}
-}
-
-func (s PackedSettings) String() string {
-	text := packed.Encoding{Bits: s.Bits, Group: s.Group, Columns: int(s.Columns)}.String()
-	if s.Transposed {
-		return text + ", transposed"
-	}
-	return text
-}
-
 // readPacked lets products and lookups read a quantized matrix as it is stored, whether a data file packs it or
 // the graph dequantizes it. Any other reader still gets it expanded.
+//
+// A kernel's arguments are x or some indices, and then the levels, the scales and the zeros of the matrix. The last
+// two have a column for each group, and the zeros may be none.
 func readPacked(graph *ir.Graph, runner Runner) {
 	r := packedReader{graph: graph, runner: runner, opened: map[*ir.Value]*quantized{}}
 	for node := range graph.Walk() {
@@ -114,7 +87,7 @@ func (r *packedReader) multiplied(node *ir.Node, left, right *ir.Value) *ir.Valu
 	}
 	cursor, shape := r.graph.Before(node), result.Shape()
 	slices.Reverse(shape[len(shape)-2:])
-	turned := cursor.Transpose(r.addKernel(node, ops.PackedProductKernel, cursor.Transpose(right), m.turned(), shape))
+	turned := cursor.Transpose(r.addKernel(node, product.Name, cursor.Transpose(right), m.turned(), shape))
 	// The result may be written to, which a view must not be.
 	return cursor.Add(ir.Copy, "", result.Tensor.DType, result.Shape(), turned)
 }
@@ -126,7 +99,7 @@ func (r *packedReader) timesRight(node *ir.Node, x *ir.Value, m *quantized) *ir.
 	if m.scalesEachColumn() && x.Tensor.DType == tensor.Float32 {
 		return r.withScalesApart(node, x, m)
 	}
-	return r.addKernel(node, ops.PackedProductKernel, x, m, node.Results[0].Shape())
+	return r.addKernel(node, product.Name, x, m, node.Results[0].Shape())
 }
 
 func (m *quantized) scalesEachColumn() bool {
@@ -142,9 +115,9 @@ func (r *packedReader) withScalesApart(node *ir.Node, x *ir.Value, m *quantized)
 	levels.packing.Group = int(m.columns)
 	if m.transposed {
 		scaled := cursor.Add(ir.Operator, ops.Mul, m.dtype, x.Shape(), x, scales)
-		return r.addKernel(node, ops.PackedProductKernel, scaled, &levels, shape)
+		return r.addKernel(node, product.Name, scaled, &levels, shape)
 	}
-	unscaled := r.addKernel(node, ops.PackedProductKernel, x, &levels, shape)
+	unscaled := r.addKernel(node, product.Name, x, &levels, shape)
 	return r.graph.Before(node).Add(ir.Operator, ops.Mul, m.dtype, shape, unscaled, scales)
 }
 
@@ -198,12 +171,11 @@ func (r *packedReader) addKernel(node *ir.Node, name string, first *ir.Value, m 
 	}
 	result := cursor.Add(ir.Kernel, "", node.Results[0].Tensor.DType, shape, first, levels, m.forEachGroup(cursor, m.scales, m.dtype), zeros)
 	result.Node.Kernel = name
-	result.Node.Settings = PackedSettings{
-		Packed:        product.Packed{Packing: m.packing, Transposed: m.transposed},
-		Columns:       m.columns,
-		rows:          m.rows,
-		Native:        r.runner.Products,
-		PanelElements: r.runner.PanelElements,
+	described := &product.Packed{Packing: m.packing, Rows: m.rows, Columns: m.columns, Transposed: m.transposed, PanelElements: r.runner.PanelElements}
+	result.Node.Settings = described
+	if name == product.Name {
+		// choose_products decides, once the dtype is final.
+		result.Node.Settings = &product.Kernel{Choice: product.OnlyATen, Packed: described}
 	}
 	return result
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
@@ -87,7 +88,7 @@ func (w *widener) visit(node *ir.Node) {
 		if w.isWidened[node.Arg(0)] || w.isWidened[node.Results[0]] {
 			w.conversions = append(w.conversions, node)
 		}
-	case node.Kernel == ops.PackedProductKernel:
+	case node.Kernel == product.Name:
 		// The other arguments are the matrix, as it is stored.
 		node.SetArg(0, w.widened(node.Arg(0), node))
 		w.widen(node.Results...)

@@ -13,6 +13,7 @@ import (
 	"executorch_go/internal/planner/passes"
 	"executorch_go/internal/planner/schedule"
 	"executorch_go/internal/planner/tiling"
+	"executorch_go/internal/system"
 	"executorch_go/loader"
 	"executorch_go/program"
 )
@@ -21,9 +22,9 @@ import (
 var able = passes.Runner{
 	ChecksPresumptions: true,
 	RunsInner:          true,
-	Products:           true,
+	HasKernels:         true,
+	Processor:          system.Processor{ISA: system.AVX2, RunsKernels: true},
 	DrawsMasks:         true,
-	Fusions:            true,
 	Tiles:              tiling.Options{Elements: 16, ReadsOnHost: true},
 	LargeBytes:         2,
 }
@@ -31,7 +32,7 @@ var able = passes.Runner{
 // checkStages accepts a refusal, or a graph that is valid after lowering and after every pass, for any runner.
 func checkStages(t *testing.T, method *program.Method, options lower.Options) {
 	withoutKernels := able
-	withoutKernels.Fusions = false
+	withoutKernels.Processor = system.Processor{}
 	withoutKernels.Packed = quantize.Options{Bits: 4, Group: 32}.AsIfPacked
 	for _, runner := range []passes.Runner{{}, withoutKernels, able} {
 		checkStagesFor(t, method, options, runner)

@@ -29,8 +29,6 @@ import functools
 from msgspec.json import decode
 
 from executorch_go._native import messages
-from executorch_go._native.products import instruction_set as instruction_set
-from executorch_go._native.products import multiply as multiply
 from executorch_go._native.runtime import Handle, call, encode
 `
 

@@ -2,7 +2,7 @@
 
 package openmp
 
-import "executorch_go/matmul"
+import "executorch_go/internal/system/parallel"
 
 // Team lets the module be vetted for other platforms without their C compilers. The extension always has cgo.
-func Team(_ uintptr, threads int) matmul.Team { return matmul.Goroutines(threads) }
+func Team(_ uintptr, threads int) parallel.Team { return parallel.Goroutines(threads) }

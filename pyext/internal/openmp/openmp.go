@@ -11,13 +11,13 @@ import "C"
 import (
 	"runtime/cgo"
 
-	"executorch_go/matmul"
+	"executorch_go/internal/system/parallel"
 )
 
 // Team starts each parallel region through the address of an OpenMP runtime's entry. Without one, it uses goroutines.
-func Team(entry uintptr, threads int) matmul.Team {
+func Team(entry uintptr, threads int) parallel.Team {
 	if entry == 0 {
-		return matmul.Goroutines(threads)
+		return parallel.Goroutines(threads)
 	}
 	return func(work func()) {
 		handle := cgo.NewHandle(work)

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from executorch_go import _planning, _torch_private
-from executorch_go._engine.kernels import packed
+from executorch_go._engine.kernels import native, packed, products
 from executorch_go._engine.steps.modes import outside_inference_mode
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._files.datamap import Entry
 from executorch_go._files.source import PackedSource
+from executorch_go._native import go
+from executorch_go._native.messages import PackedSettings, ProductChoice, ProductSettings
 from executorch_go._torch_private import tree_map_only
 
 aten = torch.ops.aten
@@ -21,8 +23,9 @@ _ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__
 
 
 @functools.cache
-def _product(settings: packed.Settings) -> packed.Product:
-    return packed.Product(settings, {}, handed_out=True)
+def _product(settings: PackedSettings, dtype: torch.dtype, *, in_go: bool) -> products.Product:
+    choice = go.choose_packed_product(tensors.name_of(dtype)) if in_go else ProductChoice(0, few="aten", many="aten")
+    return products.Product(ProductSettings(choice, has_bias=False, packed=settings), native.Shared(), handed_out=True)
 
 
 def _unchangeable() -> Error:
@@ -101,11 +104,16 @@ class PackedTensor(Tensor):
 
     def _times(self, x: Tensor) -> Tensor:
         matrix = self.matrix
-        native = _planning.allows_kernels()
-        settings = packed.Settings(
-            matrix.bits, matrix.group, self.is_transposed, matrix.columns, native, _PANEL_ELEMENTS
+        settings = PackedSettings(
+            bits=matrix.bits,
+            group=matrix.group,
+            rows=len(matrix.levels),
+            columns=matrix.columns,
+            transposed=self.is_transposed,
+            panel_elements=_PANEL_ELEMENTS,
         )
-        return _product(settings)(x, matrix)
+        in_go = _planning.allows_kernels() and x.is_cpu and native.is_usable()
+        return _product(settings, x.dtype, in_go=in_go).times_packed(x, matrix)
 
     __torch_function__ = _torch_private.disabled_torch_function  # type: ignore[assignment]
 

@@ -8,8 +8,6 @@ import functools
 from msgspec.json import decode
 
 from executorch_go._native import messages
-from executorch_go._native.products import instruction_set as instruction_set
-from executorch_go._native.products import multiply as multiply
 from executorch_go._native.runtime import Handle, call, encode
 
 
@@ -199,6 +197,23 @@ def check_export(p: Handle, record: str, settings: messages.ExportSettings) -> m
 def await_job(j: Handle, milliseconds: int) -> messages.Progress:
     """AwaitJob waits for up to some milliseconds, and says how far a job is."""
     reply: messages.Progress = decode(call("pyext_AwaitJob", j.number, milliseconds), type=messages.Progress)
+    return reply
+
+
+def cap_isa(name: str) -> None:
+    """CapISA is Python's first call, since Go sees only the environment that the process began with."""
+    call("pyext_CapISA", encode(name))
+
+
+def instruction_set() -> str:
+    """InstructionSet names the one that plans use our kernels with. It is empty if they use none."""
+    reply: str = decode(call("pyext_InstructionSet"), type=str)
+    return reply
+
+
+def choose_packed_product(dtype: str) -> messages.ProductChoice:
+    """ChoosePackedProduct is for a product outside any plan."""
+    reply: messages.ProductChoice = decode(call("pyext_ChoosePackedProduct", encode(dtype)), type=messages.ProductChoice)
     return reply
 
 

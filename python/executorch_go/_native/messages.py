@@ -105,6 +105,42 @@ class OneDNNControls(Message, frozen=True):
     guards: tuple[int, ...] = ()
 
 
+class Packing(Message, frozen=True):
+    """Packing says how levels are stored. Their matrix is given as the levels, the scales and any zeros."""
+    bits: int
+    group: int
+
+
+class PackedSettings(Packing, frozen=True, kw_only=True):
+    """Packed describes a packed weight."""
+    # Rows and Columns are as it is stored, and Transposed means that x is multiplied by its transpose.
+    rows: int
+    columns: int
+    transposed: bool
+    # For ATen, Expansion expands about this many 16-bit elements at a time. PyTorch's kernels need several
+    # temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/kernels/packed.py.
+    panel_elements: int
+
+
+# Provider is who computes a product.
+Provider = Literal["aten", "gemm", "gemv"]
+
+
+class ProductChoice(Message, frozen=True):
+    """Choice says who computes a product of up to FewRows rows, and who one of more."""
+    few_rows: int
+    few: Provider
+    many: Provider
+
+
+class ProductSettings(Message, frozen=True):
+    """Kernel takes x, a weight and any bias, and gives x·weight + bias. The bias is broadcast."""
+    choice: ProductChoice
+    has_bias: bool
+    # Packed is set if the weight is a packed matrix.
+    packed: PackedSettings | None
+
+
 class QuantizeOptions(Message, frozen=True):
     """Options say how weights are packed."""
     bits: int

@@ -37,13 +37,18 @@ def _start() -> None:
 @functools.cache
 def _extension() -> dict[str, Callable[..., str]]:
     """Its import starts Go."""
-    return vars(importlib.import_module("executorch_go._pyext"))
+    functions = vars(importlib.import_module("executorch_go._pyext"))
+    _invoke(functions["pyext_CapISA"], encode(os.environ.get("EXECUTORCH_GO_ISA", "")))
+    return functions
 
 
 def call(name: str, *arguments: object) -> str:
     """Returns the reply as JSON."""
     _start()
-    function = _extension()[name]
+    return _invoke(_extension()[name], *arguments)
+
+
+def _invoke(function: Callable[..., str], *arguments: object) -> str:
     try:
         return function(*arguments)
     except RuntimeError as failure:

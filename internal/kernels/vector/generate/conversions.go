@@ -1,44 +1,59 @@
 package main
 
 import (
-	"fmt"
-	"io"
-
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
-
-	"executorch_go/internal/kernels/assembly"
 )
 
 const halfBytes = 2
 
+// floatType is a dtype that routines read.
+type floatType struct {
+	name  string
+	bytes int
+	// lostBits is how many fewer it has than a float32.
+	lostBits int
+}
+
+var (
+	float32Type  = floatType{name: "Float32", bytes: floatBytes}
+	bfloat16Type = floatType{name: "BFloat16", bytes: halfBytes, lostBits: 16}
+	float16Type  = floatType{name: "Float16", bytes: halfBytes, lostBits: 13}
+	floatTypes   = []floatType{float32Type, bfloat16Type, float16Type}
+)
+
+// place names one of the type's routines in the table.
+func (t floatType) place(routine string) string { return "floats[tensor." + t.name + "]." + routine }
+
+func (s isa) widen(from operand.Mem, t floatType) reg.VecVirtual {
+	widened := s.vector()
+	switch t {
+	case bfloat16Type:
+		asm.VPMOVZXWD(from, widened)
+		asm.VPSLLD(operand.U8(16), widened, widened)
+	case float16Type:
+		asm.VCVTPH2PS(from, widened)
+	default:
+		asm.VMOVUPS(from, widened)
+	}
+	return widened
+}
+
 // conversions write a to y in another type.
-func (s isa) conversions(table io.Writer) {
-	begin := func(name string) { _, _ = fmt.Fprintf(table, "%s: %s,\n", name, s.begin(name, gridSignature)) }
+func (s isa) conversions() {
+	for _, t := range []floatType{bfloat16Type, float16Type} {
+		s.begin(t.place("widen"), gridSignature)
+		s.loop(nil, func(g grid) { asm.VMOVUPS(s.widen(g.at(g.a, halfBytes), t), g.at(g.y, floatBytes)) }, nil)
+	}
 
-	begin("fromFloat16")
-	s.loop(nil, func(g grid) {
-		x := s.vector()
-		asm.VCVTPH2PS(g.at(g.a, halfBytes), x)
-		asm.VMOVUPS(x, g.at(g.y, floatBytes))
-	}, nil)
-
-	begin("toFloat16")
+	s.begin(float16Type.place("narrow"), gridSignature)
 	const toNearestEven = 0
 	s.loop(nil, func(g grid) {
 		asm.VCVTPS2PH(operand.U8(toNearestEven), s.load(g.at(g.a, floatBytes)), g.at(g.y, halfBytes))
 	}, nil)
 
-	begin("fromBFloat16")
-	s.loop(nil, func(g grid) {
-		x := s.vector()
-		asm.VPMOVZXWD(g.at(g.a, halfBytes), x)
-		asm.VPSLLD(operand.U8(16), x, x)
-		asm.VMOVUPS(x, g.at(g.y, floatBytes))
-	}, nil)
-
-	begin("toBFloat16")
+	s.begin(bfloat16Type.place("narrow"), gridSignature)
 	one, underHalf, nan := s.bits(1), s.bits(0x7fff), s.bits(0x7fc0)
 	s.loop(nil, func(g grid) {
 		x, rounded := s.load(g.at(g.a, floatBytes)), s.vector()
@@ -76,16 +91,15 @@ func (s isa) storeLowHalves(x reg.VecVirtual, to operand.Mem) {
 	asm.VMOVDQU(upper, to)
 }
 
-// transposeEight writes eight rows of a as eight columns of y, in the given number of square blocks.
-func transposeEight() {
+// transpose writes eight rows of a as eight columns of y, in the given number of square blocks.
+func (s isa) transpose() {
 	const side = 8
-	asm.TEXT("transposeEight", asm.NOSPLIT, "func(y, a *byte, yStride, aStride, blocks int)")
-	asm.Pragma("noescape")
-	y := assembly.Argument("y")
-	a := assembly.Argument("a")
-	yStride := assembly.Argument("yStride")
-	aStride := assembly.Argument("aStride")
-	blocks := assembly.Argument("blocks")
+	s.begin("transpose", "func(y, a *byte, yStride, aStride, blocks int)")
+	y := argument("y")
+	a := argument("a")
+	yStride := argument("yStride")
+	aStride := argument("aStride")
+	blocks := argument("blocks")
 
 	asm.Label("block")
 	source := asm.GP64()
@@ -93,7 +107,7 @@ func transposeEight() {
 	var rows [side]reg.VecVirtual
 	for row := range rows {
 		rows[row] = asm.YMM()
-		asm.VMOVUPS(assembly.At(source, 0), rows[row])
+		asm.VMOVUPS(at(source, 0), rows[row])
 		asm.ADDQ(aStride, source)
 	}
 	// Each round interleaves pairs of rows, in units twice as long as those of the round before.
@@ -118,10 +132,10 @@ func transposeEight() {
 		mix(row, row+4, halves(0x20), halves(0x31))
 	}
 	for _, row := range []int{0, 2, 1, 3, 4, 6, 5, 7} {
-		asm.VMOVUPS(rows[row], assembly.At(y, 0))
+		asm.VMOVUPS(rows[row], at(y, 0))
 		asm.ADDQ(yStride, y)
 	}
-	asm.ADDQ(operand.U32(side*floatBytes), a)
-	assembly.RepeatWhile(blocks, "block")
+	advance(a, side*floatBytes)
+	repeatWhile(blocks, "block")
 	end()
 }

@@ -2,14 +2,11 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math"
 
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
-
-	"executorch_go/internal/kernels/assembly"
 )
 
 // gridSignature is that of every routine that works through rows. Strides are in bytes.
@@ -26,11 +23,11 @@ func (g grid) at(base reg.Register, elementBytes uint8) operand.Mem {
 
 // loop calls first and last once for each row, if they are not nil, and each once for each vector in it.
 func (s isa) loop(first, each, last func(grid)) {
-	g := grid{y: assembly.Argument("y"), a: assembly.Argument("a"), b: assembly.Argument("b"), column: asm.GP64()}
-	yStride := assembly.Argument("yStride")
-	aStride := assembly.Argument("aStride")
-	bStride := assembly.Argument("bStride")
-	rows, columns := assembly.Argument("rows"), assembly.Argument("columns")
+	g := grid{y: argument("y"), a: argument("a"), b: argument("b"), column: asm.GP64()}
+	yStride := argument("yStride")
+	aStride := argument("aStride")
+	bStride := argument("bStride")
+	rows, columns := argument("rows"), argument("columns")
 
 	asm.Label("row")
 	if first != nil {
@@ -39,7 +36,7 @@ func (s isa) loop(first, each, last func(grid)) {
 	asm.XORQ(g.column, g.column)
 	asm.Label("vector")
 	each(g)
-	asm.ADDQ(operand.U32(s.lanes), g.column)
+	advance(g.column, s.lanes)
 	asm.CMPQ(g.column, columns)
 	asm.JLT(operand.LabelRef("vector"))
 	if last != nil {
@@ -48,7 +45,7 @@ func (s isa) loop(first, each, last func(grid)) {
 	asm.ADDQ(yStride, g.y)
 	asm.ADDQ(aStride, g.a)
 	asm.ADDQ(bStride, g.b)
-	assembly.RepeatWhile(rows, "row")
+	repeatWhile(rows, "row")
 	end()
 }
 
@@ -67,26 +64,23 @@ var binaryOperations = []struct {
 	{"Second", func(_, b, y operand.Op) { asm.VMOVUPS(b, y) }},
 }
 
-func (s isa) binaryOperations(table io.Writer) {
-	var byElement, byRow string
+func (s isa) binaryOperations() {
 	for _, operation := range binaryOperations {
 		apply := func(g grid, b reg.VecVirtual) {
 			a := s.load(g.at(g.a, floatBytes))
 			operation.apply(a, b, a)
 			asm.VMOVUPS(a, g.at(g.y, floatBytes))
 		}
-		byElement += operation.name + ": " + s.begin("each"+operation.name, gridSignature) + ",\n"
+		s.begin("byElement["+operation.name+"]", gridSignature)
 		s.loop(nil, func(g grid) { apply(g, s.load(g.at(g.b, floatBytes))) }, nil)
 
-		byRow += operation.name + ": " + s.begin("row"+operation.name, gridSignature) + ",\n"
+		s.begin("byRow["+operation.name+"]", gridSignature)
 		b := s.vector()
-		s.loop(func(g grid) { asm.VBROADCASTSS(assembly.At(g.b, 0), b) }, func(g grid) { apply(g, b) }, nil)
+		s.loop(func(g grid) { asm.VBROADCASTSS(at(g.b, 0), b) }, func(g grid) { apply(g, b) }, nil)
 	}
-	_, _ = fmt.Fprintf(table, "byElement: [...]routine{\n%s},\nbyRow: [...]routine{\n%s},\n", byElement, byRow)
 }
 
-func (s isa) unaryOperations(table io.Writer) {
-	var entries string
+func (s isa) unaryOperations() {
 	for _, operation := range []struct {
 		name string
 		// prepare loads constants, and returns what changes a vector in place.
@@ -97,7 +91,7 @@ func (s isa) unaryOperations(table io.Writer) {
 		{"Tanh", s.tanh},
 		{"Sqrt", func() func(reg.VecVirtual) { return func(x reg.VecVirtual) { asm.VSQRTPS(x, x) } }},
 	} {
-		entries += operation.name + ": " + s.begin("each"+operation.name, gridSignature) + ",\n"
+		s.begin("unary["+operation.name+"]", gridSignature)
 		apply := operation.prepare()
 		s.loop(nil, func(g grid) {
 			x := s.load(g.at(g.a, floatBytes))
@@ -105,7 +99,6 @@ func (s isa) unaryOperations(table io.Writer) {
 			asm.VMOVUPS(x, g.at(g.y, floatBytes))
 		}, nil)
 	}
-	_, _ = fmt.Fprintf(table, "unary: [...]routine{\n%s},\n", entries)
 }
 
 // constants keeps numbers in memory, as whole vectors, since AVX2 has too few registers for them.
@@ -186,18 +179,18 @@ func (s isa) tanh() func(x reg.VecVirtual) {
 }
 
 // reductions combine each row of a with the number in y.
-func (s isa) reductions(table io.Writer) {
+func (s isa) reductions() {
 	for _, reduction := range []struct {
 		name    string
 		start   float64
 		combine func(...operand.Op)
 	}{{"sum", 0, asm.VADDPS}, {"largest", math.Inf(-1), asm.VMAXPS}} {
-		_, _ = fmt.Fprintf(table, "%s: %s,\n", reduction.name, s.begin(reduction.name, gridSignature))
+		s.begin(reduction.name, gridSignature)
 		start, total := s.number(reduction.start), s.vector()
 		s.loop(
 			func(grid) { asm.VMOVUPS(start, total) },
 			func(g grid) { reduction.combine(g.at(g.a, floatBytes), total, total) },
-			func(g grid) { s.foldInto(assembly.At(g.y, 0), total, reduction.combine) })
+			func(g grid) { s.foldInto(at(g.y, 0), total, reduction.combine) })
 	}
 }
 

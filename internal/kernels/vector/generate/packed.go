@@ -2,14 +2,11 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math"
 
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
-
-	"executorch_go/internal/kernels/assembly"
 )
 
 const (
@@ -23,71 +20,54 @@ const (
 		"zeroStride, zeroStep, leaps, firstBlocks, groupBlocks, blocks, rows, ahead int)"
 )
 
-// scaleType is the dtype of scales, which their products with levels are rounded to.
-type scaleType struct {
-	name  string
-	bytes int
-	// lostBits is how many fewer it has than a float32.
-	lostBits int
-}
-
-var scaleTypes = []scaleType{
-	{name: "Float32", bytes: 4},
-	{name: "BFloat16", bytes: 2, lostBits: 16},
-	{name: "Float16", bytes: 2, lostBits: 13},
-}
-
 // packed writes the routines for one kind of matrix.
 type packed struct {
 	isa
-	bits      int
-	scaleType scaleType
+	bits int
+	// scaleType is also what the products of levels and scales are rounded to.
+	scaleType floatType
 }
 
-func (s isa) packedRoutines(table io.Writer) {
-	var entries string
+func (s isa) packedRoutines() {
 	for _, bits := range []int{4, 8} {
-		for _, scaleType := range scaleTypes {
+		for _, scaleType := range floatTypes {
 			p := packed{isa: s, bits: bits, scaleType: scaleType}
-			entries += fmt.Sprintf("{%d, tensor.%s}: {expand: %s, dotOne: %s, dotFour: %s},\n", bits, scaleType.name, p.expand(), p.dot(1), p.dot(4))
+			p.expand()
+			p.dot(1)
+			p.dot(4)
 		}
 	}
-	_, _ = fmt.Fprintf(table, "packed: map[packing]packedRoutines{\n%s},\n", entries)
 }
 
-func (p packed) beginRoutine(name string) string {
-	return p.begin(fmt.Sprintf("%sInt%d%s", name, p.bits, p.scaleType.name), packedSignature)
+func (p packed) beginRoutine(name string) {
+	p.begin(p.scaleType.place(fmt.Sprintf("int%d.%s", p.bits, name)), packedSignature)
 }
 
 // expand writes the elements to rows of y.
-func (p packed) expand() string {
-	name := p.beginRoutine("expand")
+func (p packed) expand() {
+	p.beginRoutine("expand")
 	p.walk(
 		func(row reg.Register) reg.Register { return inRow("y", "yStride", row) },
 		func(y reg.Register, vector int, elements reg.VecVirtual) {
-			asm.VMOVUPS(elements, assembly.At(y, vector*p.lanes*floatBytes))
+			asm.VMOVUPS(elements, at(y, vector*p.lanes*floatBytes))
 		},
 		func(reg.Register) {})
-	return name
 }
 
 // dot adds the product of each row of the matrix with one or four rows of x to y, which has a row for each of x's.
-func (p packed) dot(xRows int) string {
-	name := p.beginRoutine(fmt.Sprint("dot", xRows))
+func (p packed) dot(xRows int) {
+	p.beginRoutine(fmt.Sprint("dot", xRows))
 	// A single sum would make each step wait for the one before.
-	sums := make([]reg.VecVirtual, 4)
-	xStride, threeStrides := assembly.Argument("xStride"), asm.GP64()
+	var sums []reg.VecVirtual
+	xStride, threeStrides := argument("xStride"), asm.GP64()
 	asm.LEAQ(operand.Mem{Base: xStride, Index: xStride, Scale: 2}, threeStrides)
 	p.walk(
 		func(reg.Register) reg.Register {
-			for i := range sums {
-				sums[i] = p.vector()
-				asm.VXORPS(sums[i], sums[i], sums[i])
-			}
-			return assembly.Argument("x")
+			sums = p.zeros(1, 4)[0]
+			return argument("x")
 		},
 		func(x reg.Register, vector int, elements reg.VecVirtual) {
-			first := assembly.At(x, vector*p.lanes*floatBytes)
+			first := at(x, vector*p.lanes*floatBytes)
 			places := []operand.Mem{first, first.Idx(xStride, 1), first.Idx(xStride, 2), first.Idx(threeStrides, 1)}
 			for xRow, place := range places[:xRows] {
 				asm.VFMADD231PS(place, elements, sums[(vector*xRows+xRow)%len(sums)])
@@ -97,13 +77,12 @@ func (p packed) dot(xRows int) string {
 			for _, other := range sums[xRows:] {
 				asm.VADDPS(other, sums[0], sums[0])
 			}
-			y := assembly.Argument("y")
+			y := argument("y")
 			for _, sum := range sums[:xRows] {
-				p.foldInto(assembly.At(y, 0).Idx(row, floatBytes), sum, asm.VADDPS)
+				p.foldInto(at(y, 0).Idx(row, floatBytes), sum, asm.VADDPS)
 				asm.ADDQ(stacked("yStride"), y)
 			}
 		})
-	return name
 }
 
 // stacked is an argument where it lies, which spares a register.
@@ -116,7 +95,7 @@ func stacked(name string) operand.Mem {
 }
 
 func times(count reg.Register, stride string) reg.Register {
-	product := assembly.Argument(stride)
+	product := argument(stride)
 	asm.IMULQ(count, product)
 	return product
 }
@@ -130,7 +109,7 @@ func inRow(base, stride string, row reg.Register) reg.Register {
 // walk goes through rows, groups and blocks. first gives the address of a row's floats, which each is then given
 // with every vector of a block.
 func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Register, int, reg.VecVirtual), last func(row reg.Register)) {
-	row, ahead := asm.GP64(), assembly.Argument("ahead")
+	row, ahead := asm.GP64(), argument("ahead")
 	levelsAhead, scalesAhead := times(ahead, "levelStride"), times(ahead, "scaleStride")
 	startGroup := p.decoder()
 	asm.XORQ(row, row)
@@ -142,35 +121,35 @@ func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Re
 	if p.bits == 8 {
 		zeros = inRow("zeros", "zeroStride", row)
 	}
-	prefetchLevels := func() { asm.PREFETCHT0(assembly.At(levels, 0).Idx(levelsAhead, 1)) }
-	prefetchScales := func() { asm.PREFETCHT0(assembly.At(scales, 0).Idx(scalesAhead, 1)) }
-	advance := func(blocks int) {
-		asm.ADDQ(operand.U32(blocks*block*p.bits/8), levels)
-		asm.ADDQ(operand.U32(blocks*block*floatBytes), floats)
+	prefetchLevels := func() { asm.PREFETCHT0(at(levels, 0).Idx(levelsAhead, 1)) }
+	prefetchScales := func() { asm.PREFETCHT0(at(scales, 0).Idx(scalesAhead, 1)) }
+	skip := func(blocks int) {
+		advance(levels, blocks*block*p.bits/8)
+		advance(floats, blocks*block*floatBytes)
 	}
 	if p.bits == 4 {
-		leaps := assembly.Argument("leaps")
+		leaps := argument("leaps")
 		jumpIfZero(leaps, "leapt")
 		asm.Label("leap")
 		prefetchLevels()
 		prefetchScales()
 		for number := range leap {
-			decode := startGroup(assembly.At(scales, number*p.scaleType.bytes), assembly.At(zeros, 0))
-			decode(assembly.At(levels, number*block/2), func(vector int, elements reg.VecVirtual) {
+			decode := startGroup(at(scales, number*p.scaleType.bytes), at(zeros, 0))
+			decode(at(levels, number*block/2), func(vector int, elements reg.VecVirtual) {
 				each(floats, number*block/p.lanes+vector, elements)
 			})
 		}
-		advance(leap)
-		asm.ADDQ(operand.U32(leap*p.scaleType.bytes), scales)
-		assembly.RepeatWhile(leaps, "leap")
+		skip(leap)
+		advance(scales, leap*p.scaleType.bytes)
+		repeatWhile(leaps, "leap")
 		asm.Label("leapt")
 	}
-	leftInGroup, leftInRow := assembly.Argument("firstBlocks"), assembly.Argument("blocks")
+	leftInGroup, leftInRow := argument("firstBlocks"), argument("blocks")
 	jumpIfZero(leftInRow, "rowEnd")
 
 	asm.Label("group")
 	prefetchScales()
-	decode := startGroup(assembly.At(scales, 0), assembly.At(zeros, 0))
+	decode := startGroup(at(scales, 0), at(zeros, 0))
 	asm.ADDQ(stacked("scaleStep"), scales)
 	if p.bits == 8 {
 		asm.ADDQ(stacked("zeroStep"), zeros)
@@ -178,11 +157,11 @@ func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Re
 
 	asm.Label("block")
 	prefetchLevels()
-	decode(assembly.At(levels, 0), func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
-	advance(1)
+	decode(at(levels, 0), func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
+	skip(1)
 	asm.DECQ(leftInRow)
 	asm.JZ(operand.LabelRef("rowEnd"))
-	assembly.RepeatWhile(leftInGroup, "block")
+	repeatWhile(leftInGroup, "block")
 	asm.MOVQ(stacked("groupBlocks"), leftInGroup)
 	asm.JMP(operand.LabelRef("group"))
 
@@ -201,11 +180,11 @@ func jumpIfZero(count reg.Register, label string) {
 
 func (p packed) loadScale(from operand.Mem) reg.VecVirtual {
 	scale := p.vector()
-	switch p.scaleType.name {
-	case "BFloat16":
+	switch p.scaleType {
+	case bfloat16Type:
 		asm.VPBROADCASTW(from, scale)
 		asm.VPSLLD(operand.U8(16), scale, scale)
-	case "Float16":
+	case float16Type:
 		half := scale.AsX()
 		if p.lanes == 16 {
 			half = scale.AsY()
@@ -293,17 +272,17 @@ func (p packed) decodeNibbles(scale, _ operand.Mem) blockDecoder {
 // every 16-bit scale, and for a float32 scale of 1.
 func (p packed) nibbleTable() groupStarter {
 	const tableShift = 6
-	tables := assembly.Argument("tables")
+	tables := argument("tables")
 	return func(scale, _ operand.Mem) blockDecoder {
 		var table reg.VecVirtual
 		if p.scaleType.bytes == floatBytes {
 			table = p.loadScale(scale)
-			asm.VMULPS(assembly.At(tables, 0), table, table)
+			asm.VMULPS(at(tables, 0), table, table)
 		} else {
 			offset := asm.GP64()
 			asm.MOVWQZX(scale, offset)
 			asm.SHLQ(operand.U8(tableShift), offset)
-			table = p.load(assembly.At(tables, 0).Idx(offset, 1))
+			table = p.load(at(tables, 0).Idx(offset, 1))
 		}
 		return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
 			nibbles, low := p.vector(), p.vector()

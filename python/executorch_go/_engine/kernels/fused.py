@@ -16,12 +16,10 @@ from executorch_go._native.messages import KernelCall, Step
 
 
 class Fused(WithInnerPlan):
-    def __init__(self, step: Step, inner: InnerPlan, kernels: dict[bytes, native.Kernel]) -> None:
-        """`kernels` is shared by the steps of a plan, whose layers are all alike."""
+    def __init__(self, step: Step, inner: InnerPlan, kernels: native.Shared) -> None:
         super().__init__(inner)
         call = msgspec.json.decode(step.settings, type=KernelCall)
-        settings = bytes(call.kernel)
-        self._kernel = kernels.setdefault(settings, native.Kernel(step.kernel, settings))
+        self._kernel = kernels[step.kernel, bytes(call.kernel)]
         self._name = step.kernel
         self._operands = call.operands
         self._spread = step.spread

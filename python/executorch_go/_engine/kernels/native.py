@@ -77,3 +77,10 @@ class Kernel:
             return False
         packed = array.array("q", words)
         return go.run_kernel(self._handle, *packed.buffer_info(), team(), torch.get_num_threads())
+
+
+class Shared(dict[tuple[str, bytes], Kernel]):
+    """Kernels by their name and settings. The steps of a plan share them, since its layers are all alike."""
+
+    def __missing__(self, key: tuple[str, bytes]) -> Kernel:
+        return self.setdefault(key, Kernel(*key))

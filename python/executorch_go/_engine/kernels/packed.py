@@ -1,4 +1,4 @@
-"""The kernels that read a quantized matrix as it is stored. The pass read_packed describes their arguments."""
+"""A quantized matrix as it is stored, and how ATen multiplies by one or looks rows up in it."""
 
 import dataclasses
 import functools
@@ -10,24 +10,13 @@ import torch
 from torch import Tensor
 
 from executorch_go._engine.kernels import native
-from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import fallbacks
-from executorch_go._files import tensors
-from executorch_go._native.messages import Message, Step
+from executorch_go._native.messages import PackedSettings, Step
 
 # This many 4-bit levels lie together: the first half in low nibbles, and the rest in high ones.
 _BLOCK = 32
 # Expanding by PyTorch's kernels takes up to 16 bytes an element, where the plan allows for 2.
 _PORTABLE_SHARE = 8
-
-
-class Settings(Message, frozen=True):
-    bits: int
-    group: int
-    transposed: bool
-    columns: int
-    native: bool
-    panel_elements: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,43 +81,22 @@ def _padded(count: int, step: int) -> int:
     return count + -count % step
 
 
-class Product:
-    """x times a matrix, or its transpose. No more than a panel of that is ever expanded."""
+class Panels:
+    """Multiplies x by a matrix or its transpose with ATen. No more than a panel of that is ever expanded."""
 
-    def __init__(self, settings: Settings, kernels: dict[bytes, native.Kernel], handed_out: bool) -> None:
+    def __init__(self, settings: PackedSettings, kernels: native.Shared, *, may_use_go: bool) -> None:
         self._settings = settings
-        self._handed_out = handed_out
-        text = msgspec.json.encode(settings)
-        self._multiply, self._expand = (
-            kernels.setdefault(name.encode() + text, native.Kernel(name, text))
-            for name in ("packed_product", "expansion")
-        )
+        self._expand = kernels["expansion", msgspec.json.encode(settings)]
+        self._may_use_go = may_use_go
+        self.depth, self.width = settings.rows, settings.columns
+        if settings.transposed:
+            self.depth, self.width = self.width, self.depth
 
-    def __call__(self, x: Tensor, matrix: Matrix) -> Tensor:
-        depth, width = len(matrix.levels), matrix.columns
-        if self._settings.transposed:
-            depth, width = width, depth
-        if x.shape[-1] != depth:
-            raise ValueError(f"rows of {x.shape[-1]} elements cannot be multiplied by a matrix of {depth} x {width}")
-        rows = x.reshape(-1, depth)
-        is_for_go = self._settings.native and x.is_cpu
-        in_go = is_for_go and native.is_usable()
-        shape = (len(rows), width)
-        y = (
-            arena.empty(shape, x.dtype, handed_out=self._handed_out)
-            if in_go or arena.is_open()
-            else rows.new_empty(shape)
-        )
-        if not (in_go and self._multiply.run((*matrix.for_go(), rows, y))):
-            if is_for_go:
-                fallbacks.count("packed_product")
-            self._in_panels(y, rows, matrix, in_go)
-        return y.view(*x.shape[:-1], width)
-
-    def _in_panels(self, y: Tensor, x: Tensor, matrix: Matrix, in_go: bool) -> None:
-        """Each panel gives some whole columns of the result, so that is rounded only once."""
-        transposed, (depth, width) = self._settings.transposed, (x.shape[1], y.shape[1])
+    def multiply(self, y: Tensor, x: Tensor, matrix: Matrix) -> None:
+        """Each panel gives some whole columns of y, so that is rounded only once."""
+        transposed, depth, width = self._settings.transposed, self.depth, self.width
         elements = self._settings.panel_elements
+        in_go = self._may_use_go and native.is_usable()
         keeps_groups = _BLOCK if transposed else matrix.column_step
         in_go = in_go and depth * keeps_groups <= max(elements, depth * _BLOCK) and self._go_expands(matrix, x.dtype)
         panels = -(-depth * width * (1 if in_go else _PORTABLE_SHARE) // elements)
@@ -160,16 +128,15 @@ class Product:
         return part.expanded().to(dtype)
 
 
-def kernel_for(step: Step, kernels: dict[bytes, native.Kernel]) -> Callable[..., Tensor]:
-    settings = msgspec.json.decode(step.settings, type=Settings)
-    dtype = tensors.dtype_named(step.dtypes[0])
-
-    def look_up(indices: Tensor, matrix: Matrix) -> Tensor:
-        return matrix.rows_at(indices).to(dtype)
-
-    work = Product(settings, kernels, bool(step.handed_out)) if step.kernel == "packed_product" else look_up
+def with_matrix(work: Callable[[Tensor, Matrix], Tensor], settings: PackedSettings) -> Callable[..., Tensor]:
+    """Gives a function of a step's arguments, as the pass read_packed lists them."""
 
     def call(first: Tensor, levels: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
         return work(first, Matrix(levels, scales, zeros, settings.bits, settings.group, settings.columns))
 
     return call
+
+
+def lookup_for(step: Step) -> Callable[..., Tensor]:
+    settings = msgspec.json.decode(step.settings, type=PackedSettings)
+    return with_matrix(lambda indices, matrix: matrix.rows_at(indices), settings)

@@ -1,127 +1,91 @@
-"""The kernel "product": a matrix product with a large weight, by whoever the pass choose_products chose."""
+"""The kernel "product": x times a weight, which may be packed. The plan says for which rows Go computes it."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine.kernels import native
+from executorch_go._engine.kernels import native, packed
 from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import fallbacks
-from executorch_go._files import tensors
-from executorch_go._native import go
-from executorch_go._native.messages import Message, Step
-
-Provider = Literal["ours", "panels", "aten"]
-
-
-class _Providers(Message, frozen=True):
-    few: Provider
-    limit: int
-    many: Provider
-
-
-class _Settings(Message, frozen=True):
-    dtype: str
-    row_major: _Providers
-    transposed: _Providers
-
-
-def multiply(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weight in float32, for a few rows and a weight that is contiguous or the transpose of a contiguous one."""
-    x = x.float().contiguous()
-    rows, (depth, width) = x.shape[0], weight.shape
-    y = x.new_empty((rows, width))
-    go.multiply(
-        y=y.data_ptr(),
-        x=x.data_ptr(),
-        weight=weight.data_ptr(),
-        dtype=tensors.name_of(weight.dtype),
-        sizes=(rows, depth, width),
-        transposed=not weight.is_contiguous(),
-        openmp=native.team(),
-        threads=torch.get_num_threads(),
-    )
-    return y
-
-
-def _is_narrow(weight: Tensor, x: Tensor) -> bool:
-    """A weight may come as it is stored, for a product in float32."""
-    return x.dtype is torch.float32 and weight.dtype in (torch.bfloat16, torch.float16)
+from executorch_go._native.messages import ProductSettings, Step
 
 
 def _widened(weight: Tensor, x: Tensor) -> Tensor:
-    return weight.float() if _is_narrow(weight, x) else weight
+    """A weight may come as it is stored, for a product in float32."""
+    return weight.float() if x.dtype is torch.float32 and weight.dtype in (torch.bfloat16, torch.float16) else weight
 
 
-class _Product:
-    def __init__(self, settings: _Settings, panels: native.Kernel, handed_out: bool) -> None:
+class Product:
+    """Has a method for each operator that the kernel stands for, and one for a packed weight."""
+
+    def __init__(self, settings: ProductSettings, kernels: native.Shared, handed_out: bool) -> None:
+        self._choice = settings.choice
+        self._kernel = kernels["product", msgspec.json.encode(settings)]
         self._empty = functools.partial(arena.empty, handed_out=handed_out)
-        self._settings = settings
-        self._dtype = tensors.dtype_named(settings.dtype)
-        self._panels = panels
+        if settings.packed:
+            self._panels = packed.Panels(settings.packed, kernels, may_use_go=self._choice.few != "aten")
 
-    def _provider(self, x: Tensor, weight: Tensor) -> Provider:
-        is_transposed = weight.stride() == (1, weight.shape[0])
-        providers = self._settings.transposed if is_transposed else self._settings.row_major
-        return providers.few if x.shape[0] <= providers.limit else providers.many
-
-    def _ours(self, x: Tensor, weight: Tensor, *, is_scaled: bool = False) -> Tensor | None:
-        """None if ATen should compute the product in memory of its own."""
-        # Go reads through pointers, so operands that are not as a damaged file declared them go to ATen, for its error.
-        are_matrices = x.dim() == weight.dim() == 2 and x.shape[1] == weight.shape[0] and x.numel() and weight.numel()
-        dtypes_fit = x.dtype is self._dtype and (weight.dtype is x.dtype or _is_narrow(weight, x))
-        if not (are_matrices and dtypes_fit):
+    def _in_go(self, x: Tensor, width: int, *weight_and_bias: Tensor) -> Tensor | None:
+        """None if ATen should compute the product."""
+        choice = self._choice
+        if (choice.few if len(x) <= choice.few_rows else choice.many) == "aten" or not (x.numel() and width):
             return None
-        provider = self._provider(x, weight)
-        if provider == "aten":
-            return None
-        y = self._in_go(provider, x, weight) if native.is_usable() and not is_scaled else None
-        if y is None:
-            fallbacks.count("product")
-        return y
+        if native.is_usable():
+            y = self._empty((len(x), width), x.dtype)
+            if self._kernel.run((x, *weight_and_bias, y)):
+                return y
+        fallbacks.count("product")
+        return None
 
-    def _in_go(self, provider: Provider, x: Tensor, weight: Tensor) -> Tensor | None:
-        if provider == "ours":
-            is_dense = weight.is_contiguous() or weight.stride() == (1, weight.shape[0])
-            return multiply(x, weight) if is_dense else None
-        y = self._empty((x.shape[0], weight.shape[1]), x.dtype)
-        return y if self._panels.run((x, weight, y)) else None
-
-    def mm(self, x: Tensor, weight: Tensor) -> Tensor:
-        y = self._ours(x, weight)
-        return torch.mm(x, _widened(weight, x), out=self._room_for(x, weight)) if y is None else y
-
-    def addmm(self, bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
-        y = self._ours(x, weight, is_scaled=beta != 1 or alpha != 1)
-        if y is None:
-            return torch.addmm(bias, x, _widened(weight, x), beta=beta, alpha=alpha, out=self._room_for(x, weight))
-        return y.add_(bias)
-
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        y = self._ours(x.reshape(-1, x.shape[-1]), weight.t()) if x.numel() else None
-        if y is None:
-            return torch.nn.functional.linear(x, _widened(weight, x), bias)
-        if bias is not None:
-            y.add_(bias)
-        return y.reshape(*x.shape[:-1], y.shape[1])
+    def _dense_in_go(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor | None:
+        return self._in_go(x, weight.shape[1], weight, *bias) if x.dim() == weight.dim() == 2 else None
 
     def _room_for(self, x: Tensor, weight: Tensor) -> Tensor | None:
         is_plain = arena.is_open() and x.dim() == weight.dim() == 2
-        return self._empty((x.shape[0], weight.shape[1]), x.dtype) if is_plain else None
+        return self._empty((len(x), weight.shape[1]), x.dtype) if is_plain else None
+
+    def mm(self, x: Tensor, weight: Tensor) -> Tensor:
+        y = self._dense_in_go(x, weight)
+        return torch.mm(x, _widened(weight, x), out=self._room_for(x, weight)) if y is None else y
+
+    def addmm(self, bias: Tensor, x: Tensor, weight: Tensor, beta: Any, alpha: Any) -> Tensor:
+        y = self._dense_in_go(x, weight, bias)
+        if y is None:
+            return torch.addmm(bias, x, _widened(weight, x), beta=beta, alpha=alpha, out=self._room_for(x, weight))
+        return y
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        biases = () if bias is None else (bias,)
+        y = self._dense_in_go(x.reshape(-1, x.shape[-1]), weight.t(), *biases) if x.numel() else None
+        if y is None:
+            return torch.nn.functional.linear(x, _widened(weight, x), bias)
+        return y.view(*x.shape[:-1], y.shape[1])
+
+    def times_packed(self, x: Tensor, matrix: packed.Matrix) -> Tensor:
+        depth, width = self._panels.depth, self._panels.width
+        if x.shape[-1] != depth:
+            raise ValueError(f"rows of {x.shape[-1]} elements cannot be multiplied by a matrix of {depth} x {width}")
+        rows = x.reshape(-1, depth)
+        y = self._in_go(rows, width, *matrix.for_go())
+        if y is None:
+            shape = (len(rows), width)
+            y = self._empty(shape, x.dtype) if arena.is_open() else rows.new_empty(shape)
+            self._panels.multiply(y, rows, matrix)
+        return y.view(*x.shape[:-1], width)
 
 
-_BY_OPERATOR: dict[str, Callable[..., Tensor]] = {
-    "aten::mm.out": _Product.mm,
-    "aten::addmm.out": _Product.addmm,
-    "aten::linear.out": _Product.linear,
-}
-
-
-def kernel_for(step: Step, kernels: dict[bytes, native.Kernel]) -> Callable[..., Tensor]:
-    panels = kernels.setdefault(b"{}", native.Kernel("panels", b"{}"))
-    product = _Product(msgspec.json.decode(step.settings, type=_Settings), panels, bool(step.handed_out))
-    return functools.partial(_BY_OPERATOR[step.operator], product)
+def kernel_for(step: Step, kernels: native.Shared) -> Callable[..., Tensor]:
+    settings = msgspec.json.decode(step.settings, type=ProductSettings)
+    product = Product(settings, kernels, bool(step.handed_out))
+    if settings.packed:
+        return packed.with_matrix(product.times_packed, settings.packed)
+    by_operator: dict[str, Callable[..., Tensor]] = {
+        "aten::mm.out": product.mm,
+        "aten::addmm.out": product.addmm,
+        "aten::linear.out": product.linear,
+    }
+    return by_operator[step.operator]

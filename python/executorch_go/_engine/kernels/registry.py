@@ -17,7 +17,7 @@ class Kernels:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._native: dict[bytes, native.Kernel] = {}
+        self._native = native.Shared()
 
     def binder(self, plan: Steps) -> Binder:
         return Binder(plan, self._device, self._kernel_for)
@@ -26,8 +26,8 @@ class Kernels:
         match step.kernel:
             case "product":
                 return products.kernel_for(step, self._native)
-            case "packed_product" | "packed_rows":
-                return packed.kernel_for(step, self._native)
+            case "packed_rows":
+                return packed.lookup_for(step)
             case "random_state":
                 return torch.get_rng_state
             case "noise":

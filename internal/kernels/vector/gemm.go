@@ -5,6 +5,9 @@ import "unsafe"
 // depthAtOnce rows of the right factor stay in cache while all rows of the left pass over them.
 const depthAtOnce = 256
 
+// gemmRows is the height of the tallest tile, and transposedSide the side of a block that is transposed at once.
+const gemmRows, transposedSide = 6, 8
+
 // Factor is the left side of a product. Its rows start Stride numbers apart, and its columns Step.
 type Factor struct {
 	Data         []float32
@@ -32,14 +35,14 @@ func product(y Rows, a Factor, b Rows, e Extent, depth int, adds bool) {
 	b.start(depth, columns)
 	_ = a.Data[(e.Rows-1)*a.Stride+(depth-1)*a.Step]
 
-	tileRows, tileColumns := len(active.tiles), len(active.tiles[0])*active.lanes
+	tileColumns := active.gemmVectors * active.lanes
 	// Only the last tile of a row may be narrower.
 	lastColumn := (columns - 1) / tileColumns * tileColumns
 	lastVectors := (columns - lastColumn) / active.lanes
 	address := func(data []float32, at int) *byte { return (*byte)(unsafe.Pointer(&data[at])) }
 	for k := 0; k < depth; k += depthAtOnce {
-		for row := 0; row < e.Rows; row += tileRows {
-			tiles := active.tiles[min(tileRows, e.Rows-row)-1]
+		for row := 0; row < e.Rows; row += gemmRows {
+			tiles := active.gemm[min(gemmRows, e.Rows-row)-1]
 			for column := 0; column < columns; column += tileColumns {
 				tile := tiles[len(tiles)-1]
 				if column == lastColumn {
@@ -55,10 +58,10 @@ func product(y Rows, a Factor, b Rows, e Extent, depth int, adds bool) {
 
 // Transpose writes the rows of an extent of a as columns of y.
 func Transpose(y, a Rows, e Extent) {
-	const side = 8
+	const side = transposedSide
 	rows, columns := e.Rows/side*side, e.Columns/side*side
 	for row := 0; row < rows && columns > 0; row += side {
-		transposeEight(y.From(0, row).start(columns, side), a.From(row, 0).start(side, columns),
+		active.transpose(y.From(0, row).start(columns, side), a.From(row, 0).start(side, columns),
 			y.Stride*floatBytes, a.Stride*floatBytes, columns/side)
 	}
 	for row := range e.Rows {

@@ -1,0 +1,107 @@
+package product
+
+import (
+	"fmt"
+
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system"
+	"executorch_go/tensor"
+)
+
+// Provider is who computes a product.
+type Provider string
+
+// The providers.
+const (
+	// GEMV reads the weight in place. It is for a few rows, where memory is the limit.
+	GEMV Provider = "gemv"
+	// GEMM copies a panel of the weight at a time into cache. It is for many rows, where arithmetic is the limit.
+	GEMM Provider = "gemm"
+	// ATen is PyTorch's own kernels.
+	ATen Provider = "aten"
+)
+
+// Choice says who computes a product of up to FewRows rows, and who one of more.
+type Choice struct {
+	FewRows int      `json:"few_rows"`
+	Few     Provider `json:"few"`
+	Many    Provider `json:"many"`
+}
+
+// The choices for a caller that lacks one side.
+var (
+	OnlyATen    = Choice{Few: ATen, Many: ATen}
+	WithoutATen = Choice{FewRows: 64, Few: GEMV, Many: GEMM}
+)
+
+// For is the provider of some rows.
+func (c Choice) For(rows int64) Provider {
+	if rows <= int64(c.FewRows) {
+		return c.Few
+	}
+	return c.Many
+}
+
+func (c Choice) String() string {
+	if c.Few == c.Many {
+		return string(c.Few)
+	}
+	return fmt.Sprintf("%s up to %d rows, then %s", c.Few, c.FewRows, c.Many)
+}
+
+// Factors is what the choice depends on, beside the processor and the rows.
+type Factors struct {
+	// DType is that of the arithmetic.
+	DType        tensor.DType
+	Depth, Width int64
+	IsPacked     bool
+	// IsWidened means that the weight is stored in 16 bits for a product in float32. ATen would need a copy of it all.
+	IsWidened bool
+}
+
+const (
+	// A narrower weight is mostly edge.
+	narrowest = 64
+	// A smaller one stays in cache, where ATen does as well.
+	uncachedElements = 1 << 20
+)
+
+// Choose is the one table of who computes a product. Its first line that holds decides, and its numbers come from
+// benchmarks/products.py.
+func Choose(p system.Processor, f Factors) Choice {
+	isNative := HasNativeArithmetic(p, f.DType)
+	isLarge := f.Depth*f.Width >= uncachedElements
+	// MKL, which computes ATen's float32 products, is slow with AMD's AVX-512.
+	gemmWins := f.IsWidened || p.IsAMD && p.ISA >= system.AVX512
+	for _, line := range []struct {
+		holds   bool
+		fewRows int
+		few     Provider
+		many    Provider
+	}{
+		{!p.RunsKernels || !vector.Converts(f.DType), 0, ATen, ATen},
+
+		{f.IsPacked && isNative, 16, GEMV, ATen},
+		{f.IsPacked, 16, GEMV, GEMM},
+
+		{min(f.Depth, f.Width) < narrowest, 0, ATen, ATen},
+
+		{isNative && isLarge, 16, GEMV, ATen},
+		{isNative, 0, ATen, ATen},
+		{f.DType != tensor.Float32, 64, GEMV, GEMM},
+
+		{isLarge && gemmWins, 64, GEMV, GEMM},
+		{isLarge, 64, GEMV, ATen},
+		{gemmWins, 64, ATen, GEMM},
+	} {
+		if line.holds {
+			return Choice{FewRows: line.fewRows, Few: line.few, Many: line.many}
+		}
+	}
+	return OnlyATen
+}
+
+// HasNativeArithmetic is true where oneDNN multiplies a 16-bit dtype as it is, several times faster than we can.
+func HasNativeArithmetic(p system.Processor, dtype tensor.DType) bool {
+	return dtype == tensor.BFloat16 && p.NativeBFloat16 || dtype == tensor.Float16 && p.NativeFloat16
+}

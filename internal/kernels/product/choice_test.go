@@ -1,0 +1,39 @@
+package product
+
+import (
+	"testing"
+
+	"executorch_go/internal/system"
+	"executorch_go/tensor"
+)
+
+func TestWhoComputesAProduct(t *testing.T) {
+	older := system.Processor{ISA: system.AVX2, RunsKernels: true, IsAMD: true}
+	zen4 := system.Processor{ISA: system.AVX512, RunsKernels: true, IsAMD: true, NativeBFloat16: true}
+	large := func(dtype tensor.DType) Factors { return Factors{DType: dtype, Depth: 3072, Width: 8192} }
+	small := func(dtype tensor.DType) Factors { return Factors{DType: dtype, Depth: 512, Width: 512} }
+	for _, c := range []struct {
+		system.Processor
+		Factors
+		want string
+	}{
+		{older, large(tensor.Float32), "gemv up to 64 rows, then aten"},
+		{zen4, large(tensor.Float32), "gemv up to 64 rows, then gemm"},
+		{older, small(tensor.Float32), "aten"},
+		{zen4, small(tensor.Float32), "aten up to 64 rows, then gemm"},
+		{older, Factors{DType: tensor.Float32, Depth: 512, Width: 512, IsWidened: true}, "aten up to 64 rows, then gemm"},
+		{older, Factors{DType: tensor.BFloat16, Depth: 1 << 20, Width: 8}, "aten"},
+		{older, small(tensor.BFloat16), "gemv up to 64 rows, then gemm"},
+		{zen4, small(tensor.BFloat16), "aten"},
+		{zen4, large(tensor.BFloat16), "gemv up to 16 rows, then aten"},
+		{zen4, large(tensor.Float16), "gemv up to 64 rows, then gemm"},
+		{older, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then gemm"},
+		{zen4, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then aten"},
+		{zen4, large(tensor.Int64), "aten"},
+		{system.Processor{}, large(tensor.Float32), "aten"},
+	} {
+		if got := Choose(c.Processor, c.Factors); got.String() != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}

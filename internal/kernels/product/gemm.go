@@ -1,0 +1,81 @@
+package product
+
+import (
+	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/generic"
+)
+
+const (
+	// A panel is depthAtOnce rows of up to mostStrips strips, each as wide as a tile of a product.
+	depthAtOnce, stripColumns, mostStrips = 256, 64, 4
+	panelColumns                          = mostStrips * stripColumns
+	// rowsAtOnce rows of x pass over a panel together, and a task has up to mostRows.
+	rowsAtOnce, mostRows = 24, 528
+	// fewestTasks keeps some threads busy even with a small result.
+	fewestTasks = 6
+
+	gemmThreadBytes = 4 * (depthAtOnce + mostRows) * panelColumns
+)
+
+func (p *product) gemm() error {
+	strips := generic.DivideUp(p.width, stripColumns)
+	across := generic.DivideUp(strips, mostStrips)
+	downForThreads := min(generic.DivideUp(fewestTasks, across), generic.DivideUp(p.rows, mostRows/4))
+	down := max(generic.DivideUp(p.rows, mostRows), downForThreads)
+	taskRows := generic.RoundUp(generic.DivideUp(p.rows, down), rowsAtOnce)
+
+	return p.share(across*down, vector.Extent{Rows: taskRows, Columns: panelColumns}, func(w *worker, task int) {
+		panel := task / down
+		first, end := panel*strips/across*stripColumns, (panel+1)*strips/across*stripColumns
+		part := p.columns(first, end-first)
+		part.Row = task % down * taskRows
+		part.Rows = min(taskRows, p.rows-part.Row)
+		if part.Rows > 0 {
+			w.gemmTask(part)
+		}
+	})
+}
+
+func (w *worker) gemmTask(part vector.Part) {
+	sums, isInPlace := w.y.From(part.Row, part.Column).InPlace(part.Extent)
+	// Whole vectors must not reach another task's columns.
+	if isInPlace && part.Columns%vector.Lanes == 0 && w.bias == nil {
+		w.multiplyByPanels(sums, part, 0)
+		return
+	}
+	w.multiplyByPanels(w.sums, part, 0)
+	w.finish(w.sums, part)
+}
+
+// multiplyByPanels sets the sums of a part of y, up to a panel wide. If they have the terms before firstK, it adds the rest.
+func (w *worker) multiplyByPanels(sums vector.Rows, part vector.Part, firstK int) {
+	strips := generic.DivideUp(part.Columns, stripColumns)
+	columnsOf := func(strip int) int { return min(stripColumns, part.Columns-strip*stripColumns) }
+	evenDepth := vector.InBlocks(generic.DivideUp(w.depth, generic.DivideUp(w.depth, depthAtOnce)))
+	for k := firstK; k < w.depth; k += evenDepth {
+		depth := min(evenDepth, w.depth-k)
+		for strip := range strips {
+			w.weight.loadPanel(w.space, w.panel[strip], k, part.Column+strip*stripColumns, vector.Extent{Rows: depth, Columns: columnsOf(strip)})
+		}
+		multiply := vector.AddProduct
+		if k == 0 {
+			multiply = vector.Product
+		}
+		for row := 0; row < part.Rows; row += rowsAtOnce {
+			block := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: depth}
+			left := w.blockOfX(part.Row+row, k, block)
+			for strip := range strips {
+				tile := vector.Extent{Rows: block.Rows, Columns: columnsOf(strip)}
+				multiply(sums.From(row, strip*stripColumns), left.Factor(), w.panel[strip], tile, depth)
+			}
+		}
+	}
+}
+
+func (w *worker) blockOfX(row, k int, e vector.Extent) vector.Rows {
+	if block, isInPlace := w.x.From(row, k).InPlace(e); isInPlace {
+		return block
+	}
+	w.space.Load(w.staged, w.x.From(row, k), e)
+	return w.staged
+}
