@@ -63,11 +63,6 @@ def edit_json(path, **fields):
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
-def blocks(page, language):
-    """The code in a Markdown file."""
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
 def cli(*arguments):
     from executorch_go._cli import main
 
@@ -267,6 +262,13 @@ def run_as_main(argv, environment, stdout, stderr):
     os.environ.update(environment)
     source, *sys.argv[1:] = argv
     exec(source, {"__name__": "__main__"})
+
+
+def in_a_forked_child(work):
+    process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
 
 
 def without_gradients(model, *given):

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import checkpoints
 import pytest
 import torch
-from checkpoints import CONFIGS, batch, gradients, peft_twin, randomize
+from checkpoints import CONFIGS, batch, gradients, peft_twin, randomize, step
 from executorch.extension.pybindings.portable_lib import _load_for_executorch
 from executorch.extension.training.pybindings._training_lib import get_sgd_optimizer
 from executorch.extension.training.pybindings._training_module import TrainingModule
@@ -20,13 +20,9 @@ BATCHES = [([16, 3, 9, 16], "right"), ([7, 12, 2], "left"), ([2], "right"), ([11
 
 
 def assert_follows(model, twin, inputs):
-    for each in (model, twin):
-        each.zero_grad()
-    loss, expected = model(**inputs).loss, twin(**inputs).loss
-    loss.backward()
-    expected.backward()
-    assert_same(loss, expected)
-    torch.testing.assert_close(gradients(model), gradients(twin), rtol=1e-3, atol=1e-5)
+    ours, theirs = step(model, inputs), step(twin, inputs)
+    assert_same(ours[0], theirs[0])
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
 
 
 def three_steps(program, data, inputs):
@@ -74,18 +70,6 @@ def test_an_architecture_follows_peft_here_and_in_executorch(name, tmp_path):
     view.set_attn_implementation("eager")
     assert_same(view(**inputs).logits, twin(**inputs).logits)
     assert torch.equal(view.generate(**prompt), twin.generate(**prompt))
-
-
-def test_the_dtype_is_the_checkpoints_unless_it_is_given(tmp_path):
-    model = randomize(eg.load(checkpoints.export("qwen", tmp_path, dtype=None, max_batch=1)))
-    assert eg.inspect(tmp_path / "run")["export"]["dtype"] == "bfloat16"
-    twin = peft_twin(model, tmp_path / "adapter", torch.bfloat16)
-    inputs = batch([13])
-    for each in (model, twin):
-        each(**inputs).loss.backward()
-    assert model(**inputs).loss.item() == pytest.approx(twin(**inputs).loss.item(), rel=0.01)
-    ours, theirs = (torch.cat([each.flatten() for each in gradients(m).values()]) for m in (model, twin))
-    assert torch.cosine_similarity(ours, theirs, dim=0) > 0.995
 
 
 def test_dropout_is_pefts_while_training(tmp_path):

@@ -450,15 +450,6 @@ def test_a_killed_export_leaves_no_litter_after_the_next(run, tmp_path):
     assert not list(tmp_path.rglob(".executorch_go-*")) and contents(run) == before
 
 
-def test_a_mask_as_long_as_the_longest_row_is_traced(tmp_path):
-    sizes = {"hidden_size": 8, "num_heads": 1, "num_layers": 1, "max_position_embeddings": 12, "window_size": 4}
-    save(hf.GPTNeoConfig(attention_types=[[["local"], 1]], **sizes, **TOKENS))(tmp_path / "base")
-    run = eg.export(tmp_path / "base", tmp_path / "run", target_modules=["v_proj"], max_batch=1, progress=False)
-    inputs = batch([12])
-    expected = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base")(**inputs).loss
-    assert eg.load(run)(**inputs).loss.item() == pytest.approx(expected.item())
-
-
 def test_offline_a_model_comes_from_the_cache_that_transformers_filled(base, tmp_path, monkeypatch):
     repository, revision = tmp_path / "hub/models--maker--tiny", "ab" * 20
     snapshot = shutil.copytree(base, repository / "snapshots" / revision)

@@ -18,13 +18,8 @@ from executorch_go._engine.steps.inner import InnerPlan
 WORDS = 640
 PLAIN = TOKENS | {"vocab_size": WORDS, "hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 1}
 GROUPED = PLAIN | {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddings": 2048}
-# A layer with a window, and one without.
-ALTERNATING = GROUPED | {
-    "num_hidden_layers": 2,
-    "layer_types": ["sliding_attention", "full_attention"],
-    "sliding_window": 9,
-    "head_dim": 8,
-}
+TWO_LAYERS = {"num_hidden_layers": 2}
+ALTERNATING = GROUPED | TWO_LAYERS | {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 9}
 BFLOAT16, FLOAT16 = {"dtype": torch.bfloat16}, {"dtype": torch.float16}
 # Each is in the dtype that it is usually published in.
 ARCHITECTURES = {
@@ -33,13 +28,13 @@ ARCHITECTURES = {
     "Qwen2": lambda: hf.Qwen2Config(tie_word_embeddings=True, **GROUPED, **BFLOAT16),
     "Qwen3": lambda: hf.Qwen3Config(head_dim=8, **GROUPED, **BFLOAT16),
     "Gemma": lambda: hf.GemmaConfig(head_dim=8, **GROUPED, **BFLOAT16),
-    "Gemma 2": lambda: hf.Gemma2Config(**ALTERNATING, **BFLOAT16),
-    "Gemma 3": lambda: hf.Gemma3TextConfig(**ALTERNATING, **BFLOAT16),
+    "Gemma 2": lambda: hf.Gemma2Config(head_dim=8, **ALTERNATING, **BFLOAT16),
+    "Gemma 3": lambda: hf.Gemma3TextConfig(head_dim=8, **ALTERNATING, **BFLOAT16),
     "Phi": lambda: hf.PhiConfig(**GROUPED, **FLOAT16),
     "phi-3": lambda: hf.Phi3Config(sliding_window=9, original_max_position_embeddings=2048, **GROUPED, **BFLOAT16),
     "GPT-2": lambda: hf.GPT2Config(**PLAIN),
     "GPT-Neo": lambda: hf.GPTNeoConfig(
-        num_layers=2, attention_types=[[["global", "local"], 1]], window_size=9, **PLAIN | {"num_hidden_layers": 2}
+        num_layers=2, attention_types=[[["global", "local"], 1]], window_size=9, **PLAIN | TWO_LAYERS
     ),
     "GPT-NeoX": lambda: hf.GPTNeoXConfig(intermediate_size=48, **PLAIN, **FLOAT16),
     "GPT-J": lambda: hf.GPTJConfig(rotary_dim=4, **PLAIN, **FLOAT16),
@@ -50,10 +45,7 @@ ARCHITECTURES = {
     "OLMo 2": lambda: hf.Olmo2Config(**GROUPED),
     "Granite": lambda: hf.GraniteConfig(attention_multiplier=0.125, logits_scaling=8.0, **GROUPED, **BFLOAT16),
     "LFM2": lambda: hf.Lfm2Config(
-        layer_types=["conv", "full_attention"],
-        block_auto_adjust_ff_dim=False,
-        **GROUPED | {"num_hidden_layers": 2},
-        **BFLOAT16,
+        layer_types=["conv", "full_attention"], block_auto_adjust_ff_dim=False, **GROUPED | TWO_LAYERS, **BFLOAT16
     ),
 }
 # Of the loss and each gradient, against PEFT in float32. In 16 bits, the input of a ReLU may change its sign.
@@ -76,6 +68,7 @@ def test_each_documented_architecture_is_here():
 def test_an_architecture_gets_fused_attention_and_the_fused_loss(name, tmp_path, monkeypatch):
     config = ARCHITECTURES[name]()
     dtype, run = config.dtype or torch.float32, exported(config, tmp_path)
+    assert getattr(torch, eg.inspect(run)["export"]["dtype"]) is dtype
     model, inputs = randomize(eg.load(run), std=0.05), batch([70, 33])
     attention_layers = config.num_hidden_layers - (name == "LFM2")
     assert steps_in(lambda: step(model, inputs))["attention"] == 2 * attention_layers

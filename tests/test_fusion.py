@@ -11,7 +11,7 @@ import torch
 from decoders import batch, error_of, load, needs_kernels, random_batch, step, summary
 from make_decoders import STYLES
 from make_programs import Fn, R, infer, train, write
-from support import check_export, files, run_isolated, steps_in
+from support import check_export, files, run_isolated
 
 import executorch_go as eg
 from executorch_go import _planning
@@ -242,14 +242,6 @@ def test_a_nan_is_traced_to_its_step_inside_a_kernel(tmp_path):
     model.get_parameter("layers.1.up.b.weight").detach()[3, 1] = torch.nan
     with torch.autograd.set_detect_anomaly(True), pytest.raises(eg.Error, match=r"aten::mm.*NaN.*layers.1.up.b.weight"):
         model(*batch(random.Random(0)))
-
-
-def test_a_profile_shows_the_kernels(tmp_path):
-    needs_kernels()
-    decoders.eager("usual", tmp_path)
-    model = load("usual", tmp_path)
-    steps = steps_in(lambda: model(*batch(random.Random(0))))
-    assert steps["attention"] == 6 and steps["rows"] and steps["tiles"]
 
 
 def test_tiles_run_on_another_device(tmp_path):

@@ -1,14 +1,13 @@
 """A model works after what torch does to modules, or says why it cannot."""
 
 import copy
-import multiprocessing
 import pickle
 import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, files, inputs, run_isolated
+from support import assert_same, files, in_a_forked_child, inputs, run_isolated
 from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parametrize, prune
@@ -92,13 +91,6 @@ def test_it_works_after(change):
     assert_trains(model)
     assert_trains(CHANGES[change](model))
     assert_trains(model)
-
-
-def in_a_forked_child(work):
-    process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
-    process.start()
-    process.join(60)
-    assert process.exitcode == 0
 
 
 def check_forked_children():

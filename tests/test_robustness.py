@@ -187,10 +187,7 @@ def test_fork_and_spawn(wide_export):
         for batch in torch.utils.data.DataLoader(torch.randn(96, 3), 48, num_workers=2, multiprocessing_context="fork"):
             model(batch).backward()
         holder.start(), holder.join()
-        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-        process.start()
-        process.join(60)
-        assert process.exitcode == 0
+        support.in_a_forked_child(child)
         """,
         wide_export,
     )
@@ -199,13 +196,10 @@ def test_fork_and_spawn(wide_export):
 def test_a_child_may_start_go_if_its_parent_has_not():
     run_isolated(
         f"""
-        import multiprocessing, torch, support, executorch_go as eg
+        import torch, support, executorch_go as eg
         torch.ones(1 << 22).exp(), eg.load
         work = lambda: support.replay(eg._load_for_executorch(*support.files({PHI3!r})), support.calls({PHI3!r}))
-        process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
-        process.start()
-        process.join(60)
-        assert process.exitcode == 0
+        support.in_a_forked_child(work)
         """
     )
 
