@@ -117,4 +117,4 @@ def _require_bounds(program: bytes, bounds: tuple[int, int]) -> None:
     """The stages after the first narrow a dynamic size with no error."""
     for declared in Program(BufferSource(program)).main_method().inputs:
         if declared.layout is None or declared.layout.sizes != bounds:
-            raise Error(f"the exporter fixed the shape of its inputs at {declared}", Code.NOT_SUPPORTED)
+            raise Error(f"the exporter fixed the shape of its inputs at {declared.layout}", Code.NOT_SUPPORTED)
