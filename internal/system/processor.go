@@ -39,7 +39,7 @@ type Processor struct {
 
 // ThisProcessor is as ISAVariable caps it. ErrUnknownISA is set if that names no instruction set, and whoever would
 // run a kernel must then refuse to.
-var ThisProcessor, ErrUnknownISA = detect().capped(os.Getenv(ISAVariable))
+var ThisProcessor, ErrUnknownISA = detect().capped(os.Getenv(ISAVariable)) //nolint:revive // One call gives both.
 
 // CapISA takes another value for ISAVariable, before any kernel has run.
 func CapISA(name string) error {

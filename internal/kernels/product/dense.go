@@ -32,7 +32,7 @@ const dotDepth, dotTiles = 1024, 12
 
 // denseDots computes x·storedᵀ.
 func (p *product) denseDots(stored vector.Stored) error {
-	shared := vector.NewSpace()
+	shared := vector.NewSharedSpace()
 	defer shared.Release()
 	depth := vector.DotDepth(p.depth)
 	tiles := shared.TilesForDots(p.x, vector.Extent{Rows: p.rows, Columns: depth})
@@ -92,7 +92,7 @@ func (p *product) denseAxpys(stored vector.Stored) error {
 	whole := p.width / vector.AxpyColumns() * vector.AxpyColumns()
 	slabs, strips := generic.DivideUp(p.depth, slabDepth), generic.DivideUp(whole, blocks.columns)
 
-	shared := vector.NewSpace()
+	shared := vector.NewSharedSpace()
 	defer shared.Release()
 	tiles := shared.TilesForAxpys(p.x, vector.Extent{Rows: p.rows, Columns: p.depth})
 	groups := slices.Collect(slices.Chunk(tiles, blocks.tiles))

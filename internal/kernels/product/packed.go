@@ -90,7 +90,7 @@ func (m packedWeight) loadPanel(space *vector.Space, panel vector.Rows, k, colum
 }
 
 func (m packedWeight) gemv(p *product) error {
-	shared := vector.NewSpace()
+	shared := vector.NewSharedSpace()
 	defer shared.Release()
 	x := p.paddedX(shared)
 	columns, add := expandedColumns, m.addAxpys

@@ -33,6 +33,9 @@ func (s *Space) TilesForAxpys(x Stored, e Extent) []RowTile { return s.interleav
 
 // interleave makes tiles of nearly equal height, whose rows take turns in runs of some length.
 func (s *Space) interleave(x Stored, e Extent, run int) []RowTile {
+	if e.Columns == 0 {
+		return nil
+	}
 	tiles := make([]RowTile, generic.DivideUp(e.Rows, active.gemvRows))
 	widened := s.Rows(1, e.Columns)
 	for number := range tiles {

@@ -8,8 +8,9 @@ import (
 
 // Space is one thread's working memory. It is kept between kernels, so that a step makes no garbage.
 type Space struct {
-	memory []float32
-	used   int
+	memory   []float32
+	used     int
+	isShared bool
 	// These stage what fills no whole vector, and what is loaded transposed.
 	ends   [stagedRows * Lanes * halfBytes]byte
 	turned [stagedRows * stagedColumns]float32
@@ -39,12 +40,21 @@ func NewSpace() *Space {
 	return space
 }
 
+var idleShared = sync.Pool{New: func() any { return &Space{isShared: true} }}
+
+// NewSharedSpace is for what all threads of a kernel read. That grows with the operands, so it is not kept for good.
+func NewSharedSpace() *Space { return idleShared.Get().(*Space) }
+
 // Release gives the space back, large enough for the same work.
 func (s *Space) Release() {
 	if s.used > len(s.memory) {
 		s.memory = aligned(s.used)
 	}
 	s.used = 0
+	if s.isShared {
+		idleShared.Put(s)
+		return
+	}
 	idle.Lock()
 	defer idle.Unlock()
 	idle.spaces = append(idle.spaces, s)

@@ -1,7 +1,7 @@
 // Package generic has the small generic functions that the standard library lacks.
 package generic
 
-// Map changes each item. It never returns nil, which JSON would write as null and not as a list.
+// Map changes each item. It never returns nil, which a file of JSON would hold as null.
 func Map[From, To any](items []From, change func(From) To) []To {
 	changed := make([]To, len(items))
 	for position, item := range items {
