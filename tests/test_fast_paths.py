@@ -121,7 +121,7 @@ def test_a_wide_model_gets_our_products(kind, bits, tmp_path):
         assert not declined_in(work)
         if bits:
             # Eight matrices forward, and back through all but those that read the embeddings.
-            assert steps_in(work)["packed_product"] == 13
+            assert steps_in(work)["product"] == 13
         # In the other cases, some processors leave the product to ATen.
         elif has_few_rows or kind == "widened":
             assert products_by_aten(work) == 0
