@@ -68,7 +68,7 @@ func isCheap(node *ir.Node) bool {
 
 func (r *repeater) decide(value *ir.Value, isRead bool) {
 	bytes := value.Tensor.Bytes()
-	if bytes < r.largeBytes {
+	if !isLarge(value, r.largeBytes) {
 		return
 	}
 	own := recipe{nodes: 1, needs: map[*ir.Value]bool{}}

@@ -185,12 +185,18 @@ func passes(graph *ir.Graph) (forward, backward []*ir.Node) {
 	return nodes[:last+1], nodes[last+1:]
 }
 
+// isLarge is false of a number for each row, however many rows the bounds allow.
+func isLarge(value *ir.Value, largeBytes int64) bool {
+	sizes := value.Tensor.Sizes
+	return value.Tensor.Bytes() >= largeBytes && (len(sizes) == 0 || sizes[len(sizes)-1] > 1)
+}
+
 func keptForBackward(graph *ir.Graph, largeBytes int64) map[*ir.Value]bool {
 	kept := map[*ir.Value]bool{}
 	_, backward := passes(graph)
 	for _, node := range backward {
 		for _, arg := range node.Args() {
-			if arg.Tensor != nil && arg.Tensor.Bytes() >= largeBytes {
+			if arg.Tensor != nil && isLarge(arg, largeBytes) {
 				kept[wholeOf(arg)] = true
 			}
 		}
