@@ -36,13 +36,18 @@ func decodeMethod(table *pte.Method) (*Method, error) {
 	arenas := schema.Collect(table.ArenaSizesLength(), table.ArenaSizes)
 	m.arenaSizes = arenas
 	for _, size := range arenas[min(1, len(arenas)):] {
-		if size < 0 || size > MaxMemory-m.ArenaBytes {
-			return nil, fmt.Errorf("an arena of %d bytes puts it past the limit of %d bytes of memory", size, int64(MaxMemory))
+		if size < 0 || size > MaxDynamicMemory-m.ArenaBytes {
+			return nil, pastMemoryLimit(size, MaxDynamicMemory)
 		}
 		m.ArenaBytes += size
 	}
 	if err := m.decodeValues(table, arenas); err != nil {
 		return nil, err
+	}
+	isDynamic := func(value Value) bool { return value.Tensor != nil && value.Tensor.Dynamic }
+	// ExecuTorch's runtime, which does allocate the arenas, runs a method with delegates.
+	if m.ArenaBytes > MaxMemory && (len(m.Backends) > 0 || !slices.ContainsFunc(m.Values, isDynamic)) {
+		return nil, pastMemoryLimit(m.ArenaBytes, MaxMemory)
 	}
 	if err := errors.Join(m.checkIndices("input", m.Inputs), m.checkIndices("output", m.Outputs)); err != nil {
 		return nil, err
@@ -57,6 +62,10 @@ func decodeMethod(table *pte.Method) (*Method, error) {
 		return nil, err
 	}
 	return m, m.checkLists()
+}
+
+func pastMemoryLimit(arena, limit int64) error {
+	return fmt.Errorf("an arena of %d bytes puts it past the limit of %d bytes of memory", arena, limit)
 }
 
 func checkNames(names ...string) error {

@@ -16,6 +16,8 @@ const (
 	MaxInstructions = 1_000_000
 	// MaxMemory bounds a method's arenas together, and any one tensor.
 	MaxMemory = 4 << 40
+	// MaxDynamicMemory takes its place for the arenas of a method with dynamic shapes, which are sized for the bounds.
+	MaxDynamicMemory = 1 << 62
 	// MaxName bounds, in bytes, the names that many instructions or values may repeat.
 	MaxName = 1024
 )
