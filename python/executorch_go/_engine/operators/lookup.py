@@ -9,11 +9,10 @@ from typing import Any
 import torch
 
 from executorch_go import _torch_private
-from executorch_go._engine.operators import llm, quantized, scalars
+from executorch_go._engine.operators import llm, quantized, scalars, schemas
 from executorch_go._native import go
 
 _NAME = re.compile(r"(\w+)::(\w+)(?:\.(\w+))?", re.ASCII)
-_FACTORY_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory"})
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
 
 
@@ -58,33 +57,6 @@ _OURS = {
 _found: dict[tuple[str, str], Kernel] = {}
 
 
-def _overloads(namespace: str, name: str) -> dict[str, Any]:
-    """The dispatcher's overloads. TorchScript's builtins share their names, and are left out."""
-    qualified = f"{namespace}::{name}"
-    names = [schema.overload_name for schema in _torch_private.schemas_named(qualified)]
-    return {
-        overload: getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
-        for overload in names
-        if _torch_private.has_any_kernel(f"{qualified}.{overload}".rstrip("."))
-    }
-
-
-def _is_written(argument: Any) -> bool:
-    return argument.alias_info is not None and bool(argument.alias_info.is_write)
-
-
-def _arguments(overload: Any) -> list[Any]:
-    return list(_torch_private.schema_of(overload).arguments)
-
-
-def _inputs(overload: Any) -> list[Any]:
-    return [a for a in _arguments(overload) if not (a.kwarg_only and _is_written(a))]
-
-
-def _has_outs(overload: Any) -> bool:
-    return len(_inputs(overload)) < len(_arguments(overload))
-
-
 def _is_implemented(overload: Any, device_type: str) -> bool:
     keys = [_torch_private.dispatch_key_of_device(device_type), *_COMPOSITE_KEYS]
     if device_type not in ("cpu", "cuda", "meta"):
@@ -93,35 +65,25 @@ def _is_implemented(overload: Any, device_type: str) -> bool:
     return any(_torch_private.has_kernel_for_key(overload.name(), key) for key in keys)
 
 
-def _enum_of(argument: Any) -> str:
-    name = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
-    return name if name in ("ScalarType", "Layout", "MemoryFormat", "Device") else ""
-
-
 def _kernel(overload: Any, arguments: list[Any], **extra: Any) -> Kernel:
-    declared = {a.name: a for a in _arguments(overload)}
+    declared = {a.name: a for a in schemas.arguments(overload)}
     parameters = tuple(
-        Parameter(a.name, _enum_of(a), a.kwarg_only, a.has_default_value(), a.default_value)
+        Parameter(a.name, schemas.enum_of(a), a.kwarg_only, a.has_default_value(), a.default_value)
         for a in (declared[argument.name] for argument in arguments)
     )
     return Kernel(
         _torch_private.function_of(overload),
         parameters,
-        writes=tuple(position for position, argument in enumerate(arguments) if _is_written(argument)),
+        writes=tuple(position for position, argument in enumerate(arguments) if schemas.is_written(argument)),
         options=frozenset({"dtype", "device"}.intersection(declared) - {parameter.name for parameter in parameters}),
         **extra,
     )
 
 
 def _functional_form(out_variant: Any, candidates: Iterable[Any], device_type: str) -> Kernel | None:
-    """The overload whose arguments equal the out variant's by name and type, apart from factory options."""
-    arguments = _inputs(out_variant)
-    wanted = [(a.name, str(a.type)) for a in arguments]
-    optional = _FACTORY_OPTIONS - {a.name for a in arguments}
-    for overload in sorted(candidates, key=lambda candidate: len(_arguments(candidate))):
-        offered = [(a.name, str(a.type)) for a in _arguments(overload) if a.name not in optional]
-        if offered == wanted and _is_implemented(overload, device_type):
-            return _kernel(overload, arguments)
+    for overload in sorted(candidates, key=lambda candidate: len(schemas.arguments(candidate))):
+        if schemas.takes_the_same(out_variant, overload) and _is_implemented(overload, device_type):
+            return _kernel(overload, schemas.inputs(out_variant))
     return None
 
 
@@ -131,7 +93,7 @@ def _by_name_alone(overload: str, functional: dict[str, Any], device_type: str) 
     stem = "_".join(word for word in words if word != "out")
     for name, candidate in functional.items():
         if "out" in words and name.lower() == stem and _is_implemented(candidate, device_type):
-            return _kernel(candidate, _inputs(candidate))
+            return _kernel(candidate, schemas.inputs(candidate))
     return None
 
 
@@ -140,15 +102,15 @@ def _search(operator: str, device_type: str) -> Kernel | None:
     if parts is None or re.match(go.tables().refused_operators, operator):
         return None
     namespace, name, overload = parts.groups(default="")
-    overloads = _overloads(namespace, name)
-    functional = {key: candidate for key, candidate in overloads.items() if not _has_outs(candidate)}
+    overloads = schemas.overloads(namespace, name)
+    functional = {key: candidate for key, candidate in overloads.items() if not schemas.has_outs(candidate)}
     named = overloads.get("" if overload == "default" else overload)
     if named is None:
         return _by_name_alone(overload, functional, device_type)
-    kernel = _functional_form(named, functional.values(), device_type) if _has_outs(named) else None
+    kernel = _functional_form(named, functional.values(), device_type) if schemas.has_outs(named) else None
     if kernel is None and _is_implemented(named, device_type):
-        outs = tuple(argument.name for argument in _arguments(named)[len(_inputs(named)) :])
-        return _kernel(named, _inputs(named), outs=outs)
+        outs = tuple(argument.name for argument in schemas.arguments(named)[len(schemas.inputs(named)) :])
+        return _kernel(named, schemas.inputs(named), outs=outs)
     return kernel
 
 
@@ -164,8 +126,8 @@ def find(operator: str, device_type: str = "cpu") -> Kernel | None:
 def view_form(operator: str) -> Kernel | None:
     """The operator that views what a `*_copy` operator copies."""
     name, _, overload = operator.removeprefix("aten::").partition(".")
-    out_variant = _overloads("aten", name).get(overload)
-    views = _overloads("aten", name.removesuffix("_copy")).values()
+    out_variant = schemas.overloads("aten", name).get(overload)
+    views = schemas.overloads("aten", name.removesuffix("_copy")).values()
     # Every device has the views that the CPU has.
     return out_variant and _functional_form(out_variant, views, "cpu")
 
@@ -183,7 +145,7 @@ def all_names() -> list[str]:
     names = {*_needing_no_kernel(), *_OURS}
     for name in _torch_private.all_operator_names():
         kernel = find(name)
-        if kernel and (kernel.writes or _has_outs(_overload_named(name))):
+        if kernel and (kernel.writes or schemas.has_outs(_overload_named(name))):
             names.add(name)
     return sorted(names)
 
@@ -191,4 +153,4 @@ def all_names() -> list[str]:
 def _overload_named(operator: str) -> Any:
     qualified, _, overload = operator.partition(".")
     namespace, _, name = qualified.partition("::")
-    return _overloads(namespace, name)[overload]
+    return schemas.overloads(namespace, name)[overload]
