@@ -2,6 +2,9 @@ package pytree
 
 import "encoding/json"
 
+// protocol is the version of the text.
+const protocol = 1
+
 // spec is a node as PyTorch's treespec_dumps writes it.
 type spec struct {
 	// Type is absent for a leaf.
@@ -12,9 +15,9 @@ type spec struct {
 }
 
 func parseJSON(text string) *Tree {
-	var protocol int
+	var version int
 	var root spec
-	if json.Unmarshal([]byte(text), &[]any{&protocol, &root}) != nil || protocol != 1 {
+	if json.Unmarshal([]byte(text), &[]any{&version, &root}) != nil || version != protocol {
 		return nil
 	}
 	return root.tree(0)

@@ -2011,6 +2011,18 @@ func (rcv *Tensor) MutateDimOrder(j int, n byte) bool {
 	return false
 }
 
+func (rcv *Tensor) RequiresGrad() bool {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(12))
+	if o != 0 {
+		return rcv._tab.GetBool(o + rcv._tab.Pos)
+	}
+	return false
+}
+
+func (rcv *Tensor) MutateRequiresGrad(n bool) bool {
+	return rcv._tab.MutateBoolSlot(12, n)
+}
+
 func (rcv *Tensor) DataIndex() uint32 {
 	o := flatbuffers.UOffsetT(rcv._tab.Offset(14))
 	if o != 0 {
@@ -2081,6 +2093,9 @@ func TensorAddDimOrder(builder *flatbuffers.Builder, dimOrder flatbuffers.UOffse
 }
 func TensorStartDimOrderVector(builder *flatbuffers.Builder, numElems int) flatbuffers.UOffsetT {
 	return builder.StartVector(1, numElems, 1)
+}
+func TensorAddRequiresGrad(builder *flatbuffers.Builder, requiresGrad bool) {
+	builder.PrependBoolSlot(4, requiresGrad, false)
 }
 func TensorAddDataIndex(builder *flatbuffers.Builder, dataIndex uint32) {
 	builder.PrependUint32Slot(5, dataIndex, 0)
@@ -2318,6 +2333,58 @@ func (rcv *Chain) Table() flatbuffers.Table {
 	return rcv._tab
 }
 
+func (rcv *Chain) Inputs(j int) int32 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(4))
+	if o != 0 {
+		a := rcv._tab.Vector(o)
+		return rcv._tab.GetInt32(a + flatbuffers.UOffsetT(j*4))
+	}
+	return 0
+}
+
+func (rcv *Chain) InputsLength() int {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(4))
+	if o != 0 {
+		return rcv._tab.VectorLen(o)
+	}
+	return 0
+}
+
+func (rcv *Chain) MutateInputs(j int, n int32) bool {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(4))
+	if o != 0 {
+		a := rcv._tab.Vector(o)
+		return rcv._tab.MutateInt32(a+flatbuffers.UOffsetT(j*4), n)
+	}
+	return false
+}
+
+func (rcv *Chain) Outputs(j int) int32 {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		a := rcv._tab.Vector(o)
+		return rcv._tab.GetInt32(a + flatbuffers.UOffsetT(j*4))
+	}
+	return 0
+}
+
+func (rcv *Chain) OutputsLength() int {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		return rcv._tab.VectorLen(o)
+	}
+	return 0
+}
+
+func (rcv *Chain) MutateOutputs(j int, n int32) bool {
+	o := flatbuffers.UOffsetT(rcv._tab.Offset(6))
+	if o != 0 {
+		a := rcv._tab.Vector(o)
+		return rcv._tab.MutateInt32(a+flatbuffers.UOffsetT(j*4), n)
+	}
+	return false
+}
+
 func (rcv *Chain) Instructions(obj *Instruction, j int) bool {
 	o := flatbuffers.UOffsetT(rcv._tab.Offset(8))
 	if o != 0 {
@@ -2340,6 +2407,18 @@ func (rcv *Chain) InstructionsLength() int {
 
 func ChainStart(builder *flatbuffers.Builder) {
 	builder.StartObject(3)
+}
+func ChainAddInputs(builder *flatbuffers.Builder, inputs flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(0, flatbuffers.UOffsetT(inputs), 0)
+}
+func ChainStartInputsVector(builder *flatbuffers.Builder, numElems int) flatbuffers.UOffsetT {
+	return builder.StartVector(4, numElems, 4)
+}
+func ChainAddOutputs(builder *flatbuffers.Builder, outputs flatbuffers.UOffsetT) {
+	builder.PrependUOffsetTSlot(1, flatbuffers.UOffsetT(outputs), 0)
+}
+func ChainStartOutputsVector(builder *flatbuffers.Builder, numElems int) flatbuffers.UOffsetT {
+	return builder.StartVector(4, numElems, 4)
 }
 func ChainAddInstructions(builder *flatbuffers.Builder, instructions flatbuffers.UOffsetT) {
 	builder.PrependUOffsetTSlot(2, flatbuffers.UOffsetT(instructions), 0)
