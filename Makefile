@@ -34,7 +34,7 @@ NEWEST := $(CACHE)/venv-newest
 test-newest: build/installed
 	test -d $(NEWEST) || $(PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/python -m pip install --quiet -r requirements-newest.txt
-	PYTHONPATH=python $(call PYTEST_IN,$(NEWEST)) $(addprefix tests/test_,api_surface.py delegates.py export_shortcuts.py llm_operators.py newer_api.py) \
+	PYTHONPATH=python $(call PYTEST_IN,$(NEWEST)) $(addprefix tests/test_,api_surface.py delegates.py export.py llm_operators.py newer_api.py) \
 		'tests/test_shipping.py::test_each_architecture_follows_peft[llama]'
 
 # The oldest release that pyproject.toml allows, and the newest. `make test-torch-2.9.1` tries any other.

@@ -85,7 +85,7 @@ class Lesson:
 def main() -> None:
     lesson, rows = Lesson(), []
     with tempfile.TemporaryDirectory() as scratch:
-        run = executorch_go.export(MODEL, Path(scratch, "run"), max_batch=4)
+        run = executorch_go.export(MODEL, Path(scratch, "run"))
         for name, options in BASES.items():
             if options:
                 executorch_go.quantize(run, force=True, **options)

@@ -75,7 +75,7 @@ def prepared(case: Case, exports: Path) -> Path:
 
     folder = exports / f"{case.model}-{case.dtype}"
     if not (folder / "run").exists():
-        executorch_go.export(checkpoint_of(case.model, exports), folder / "run", dtype=case.dtype, max_batch=4)
+        executorch_go.export(checkpoint_of(case.model, exports), folder / "run", dtype=case.dtype)
     if not (folder / "adapter").exists():
         with executorch_go.load(folder / "run") as model:
             for parameter in model.parameters():

@@ -10,6 +10,7 @@ import (
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/quantize"
+	"executorch_go/internal/model/trace"
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/system/atomicfile"
 	"executorch_go/program"
@@ -638,5 +639,46 @@ func WriteETDump(arg0 string) (string, error) {
 func Tables() (string, error) {
 	return answer(func() (any, error) {
 		return api{}.Tables(), nil
+	})
+}
+
+func NewTracer(arg0 int64, arg1 string, arg2 string) (string, error) {
+	return answer(func() (any, error) {
+		arg1Value, err := decode[trace.Shape](arg1)
+		if err != nil {
+			return nil, err
+		}
+		arg2Value, err := decode[[]int64](arg2)
+		if err != nil {
+			return nil, err
+		}
+		api{}.NewTracer(handle(arg0), arg1Value, arg2Value)
+		return nil, nil
+	})
+}
+
+func NextSample(arg0 int64) (string, error) {
+	return answer(func() (any, error) {
+		return api{}.NextSample(handles.Get[*trace.Tracer](arg0)), nil
+	})
+}
+
+func AddRecording(arg0 int64, arg1 string) (string, error) {
+	return answer(func() (any, error) {
+		arg1Value, err := decode[trace.Recording](arg1)
+		if err != nil {
+			return nil, err
+		}
+		return nil, api{}.AddRecording(handles.Get[*trace.Tracer](arg0), arg1Value)
+	})
+}
+
+func WriteProgram(arg0 int64, arg1 string) (string, error) {
+	return answer(func() (any, error) {
+		arg1Value, err := decode[[]byte](arg1)
+		if err != nil {
+			return nil, err
+		}
+		return nil, api{}.WriteProgram(handles.Get[*trace.Tracer](arg0), arg1Value)
 	})
 }

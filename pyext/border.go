@@ -28,6 +28,7 @@ import (
 	"executorch_go/internal/kernels/product"
 	"executorch_go/internal/model/export"
 	"executorch_go/internal/model/quantize"
+	"executorch_go/internal/model/trace"
 	"executorch_go/internal/planner/memory"
 	"executorch_go/internal/planner/tiling"
 	"executorch_go/internal/system/guard"
@@ -43,23 +44,30 @@ type api struct{}
 //
 //nolint:unused // The generator reads it.
 type classes struct {
-	BaseComparison  export.Comparison
-	DumpedRun       etdump.Run
-	DumpedTensor    etdump.Tensor
-	ETDump          etdumpRequest
-	ExportBase      export.Base
-	ExportLoRA      export.LoRA
-	ExportSettings  export.Settings
-	KernelCall      kernels.Call
-	OneDNNControls  onednn.Controls
-	PackedSettings  product.Packed
-	ProductChoice   product.Choice
-	ProductSettings product.Kernel
-	QuantizeOptions quantize.Options
-	QuantizeReport  quantize.Report
-	Report          diff.Report
-	ScheduledStep   memory.Step
-	TileSettings    tiling.Settings
+	BaseComparison     export.Comparison
+	DumpedRun          etdump.Run
+	DumpedTensor       etdump.Tensor
+	ETDump             etdumpRequest
+	ExportBase         export.Base
+	ExportLoRA         export.LoRA
+	ExportSettings     export.Settings
+	KernelCall         kernels.Call
+	OneDNNControls     onednn.Controls
+	PackedSettings     product.Packed
+	ProductChoice      product.Choice
+	ProductSettings    product.Kernel
+	QuantizeOptions    quantize.Options
+	QuantizeReport     quantize.Report
+	RecordedArgument   trace.Argument
+	RecordedComparison trace.Comparison
+	RecordedOperation  trace.Operation
+	RecordedResult     trace.Result
+	RecordedRole       trace.Role
+	RecordedStep       trace.Step
+	BatchShape         trace.Shape
+	Report             diff.Report
+	ScheduledStep      memory.Step
+	TileSettings       tiling.Settings
 }
 
 // handle is a number that Python has chosen for an object.

@@ -108,14 +108,6 @@ def kept_export(request):
     return export
 
 
-@pytest.fixture(scope="session", autouse=True)
-def kept_graphs(request):
-    """Keeps the graphs of `export` between runs, and out of the user's own cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("EXECUTORCH_GO_CACHE", str(request.config.cache.mkdir("exports")))
-        yield
-
-
 @pytest.fixture
 def run(tmp_path):
     """The folder of a tiny Llama's export. Its checkpoint is tmp_path/base."""

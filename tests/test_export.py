@@ -3,15 +3,17 @@
 import json
 import multiprocessing
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import checkpoints
 import pytest
 import torch
+import transformers as hf
 from checkpoints import CONFIGS, batch, gradients, peft_twin, randomize, step
-from executorch.extension.pybindings.portable_lib import _load_for_executorch
-from executorch.extension.training.pybindings._training_lib import get_sgd_optimizer
-from executorch.extension.training.pybindings._training_module import TrainingModule
+from decoders import error_of
+from published import ARCHITECTURES
 from support import ROOT, assert_same, cli
 
 import executorch_go as eg
@@ -26,6 +28,10 @@ def assert_follows(model, twin, inputs):
 
 
 def three_steps(program, data, inputs):
+    from executorch.extension.pybindings.portable_lib import _load_for_executorch
+    from executorch.extension.training.pybindings._training_lib import get_sgd_optimizer
+    from executorch.extension.training.pybindings._training_module import TrainingModule
+
     # A forked child has none of OpenMP's threads.
     torch.set_num_threads(1)
     module, losses = TrainingModule(_load_for_executorch(str(program), str(data))), []
@@ -44,7 +50,7 @@ def trained_by_executorch(run, tmp_path, inputs):
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_an_architecture_follows_peft_here_and_in_executorch(name, tmp_path):
+def test_an_architecture_follows_peft_here_and_in_executorch(name, exporter, tmp_path):
     run = checkpoints.export(name, tmp_path)
     model = eg.load(run).eval()
     inputs = batch([5, 9, 7])
@@ -70,6 +76,51 @@ def test_an_architecture_follows_peft_here_and_in_executorch(name, tmp_path):
     view.set_attn_implementation("eager")
     assert_same(view(**inputs).logits, twin(**inputs).logits)
     assert torch.equal(view.generate(**prompt), twin.generate(**prompt))
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_an_architecture_follows_peft_up_to_its_bounds(name, tmp_path):
+    config = ARCHITECTURES[name]()
+    # The longest row then takes the whole of a table of positions, and is longer than any window.
+    config.max_position_embeddings = 24
+    hf.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "base")
+    run = eg.export(tmp_path / "base", tmp_path / "run", dtype="float32", max_batch=5, progress=False)
+    model = randomize(eg.load(run), std=0.05)
+    twin = peft_twin(model, tmp_path / "adapter")
+    for lengths in ([24, 2, 24, 9, 10], [2], [24], [2] * 5, [9, 8], [10, 10, 3]):
+        inputs = batch(lengths)
+        assert error_of(step(model, inputs), step(twin, inputs)) < 2e-4
+    assert not any(result.any() for result in step(model, batch([1])))
+
+
+def test_executorchs_reader_agrees_on_the_program(exporter, run):
+    from executorch.exir._serialize._program import deserialize_pte_binary
+
+    methods = deserialize_pte_binary((run / "train.pte").read_bytes()).program.execution_plan
+    forward, described = methods[0], {each.name: [value.val for value in each.values] for each in methods[1:]}
+    names = [name for name, _ in eg.load(run).named_parameters()]
+    assert [each.string_val for each in described["__et_training_fqn_forward"]] == names
+    parameters = forward.outputs[described["__et_training_parameters_index_forward"][0].int_val :]
+    assert [forward.values[index].val.extra_tensor_info.fully_qualified_name for index in parameters] == names
+    assert [forward.values[index].val.sizes for index in forward.inputs] == [[4, 16]] * 3
+
+    call = torch.utils._pytree.treespec_loads(forward.container_meta_type.encoded_inp_str)
+    assert call.unflatten(range(3)) == ((), {"input_ids": 0, "attention_mask": 1, "labels": 2})
+
+
+def test_exporting_and_training_import_nothing_of_executorch(tmp_path):
+    checkpoints.write("llama", tmp_path / "base")
+    script = """
+import sys
+sys.modules["executorch"] = None
+import torch, executorch_go
+model = executorch_go.load(executorch_go.export("base", "run", progress=False))
+ids = torch.randint(3, 90, (9, 24))
+model(input_ids=ids, labels=ids).loss.backward()
+model.save_peft("adapter")
+model.as_peft()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_dropout_is_pefts_while_training(tmp_path):

@@ -1,6 +1,5 @@
-"""How `export` behaves: its messages, its cache, its folder, and finding the base again."""
+"""How `export` behaves: its messages, its folder, and finding the base again."""
 
-import gc
 import json
 import logging
 import os
@@ -21,8 +20,7 @@ from support import FORMATS, contents, edit_json, linux_only, run_isolated
 import executorch_go as eg
 from executorch_go._cli import main
 from executorch_go._hf import screen
-from executorch_go._hf.export import graph
-from executorch_go._hf.export.cache import CachedProgram
+from executorch_go._hf.export import pipeline
 from executorch_go._hf.models.adapted import adapt
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.options import Options
@@ -40,7 +38,7 @@ def traces(monkeypatch):
     def stop(*_, **__):
         raise RuntimeError("it traces")
 
-    return lambda: monkeypatch.setattr(graph, "joint_program", stop)
+    return lambda: monkeypatch.setattr(pipeline, "write_joint_graph", stop)
 
 
 def loss_of(model):
@@ -48,14 +46,13 @@ def loss_of(model):
     return model(**batch([6, 4])).loss.item()
 
 
-def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
-    monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path / "cache"))
+def test_the_command_shows_only_its_progress(base, tmp_path):
     options = "--rank 2 --alpha 3 --target-modules q_proj,v_proj up_proj --dtype bfloat16 --max-length 9 --max-batch 2"
     command = [sys.executable, "-m", "executorch_go", "export", base, tmp_path / "a/b", *options.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     said = {line.split(":", 1)[1][3:].strip() for line in done.stderr.splitlines() if line.strip()}
-    assert said - {""} == {*screen.EXPORT_STAGES, "done"} - {screen.TRYING}
-    assert len(done.stderr.splitlines()) < 2 * len(screen.EXPORT_STAGES)
+    assert said - {""} == {*screen.EXPORT_STAGES, "done"}
+    assert len(done.stderr.splitlines()) < 4 * len(screen.EXPORT_STAGES)
     assert done.stdout.startswith("ok: ") and done.stdout.count("\n") == 1
 
     report = eg.inspect(tmp_path / "a/b")
@@ -67,13 +64,12 @@ def test_the_command_shows_only_its_progress(base, tmp_path, monkeypatch):
     assert loss_of(eg.load(tmp_path / "a/b")) == pytest.approx(loss_of(narrowed), rel=0.01)
 
 
-def test_the_process_is_left_as_it_was(base, tmp_path, monkeypatch, capfd):
+def test_the_process_is_left_as_it_was(base, tmp_path, capfd):
     def state():
         root = logging.getLogger()
-        patched = torch.fx.GraphModule.recompile, torch.fx.Interpreter.call_function
-        return torch.get_rng_state().tolist(), gc.get_threshold(), list(root.handlers), root.manager.disable, patched
+        flags = torch.compiler.is_compiling(), torch.compiler.is_exporting(), torch._C._is_view_replay_enabled()
+        return torch.get_rng_state().tolist(), list(root.handlers), root.manager.disable, flags
 
-    monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path / "cache"))
     before = state()
     capfd.readouterr()
     with torch.inference_mode(), torch.autocast("cpu"):
@@ -82,82 +78,11 @@ def test_the_process_is_left_as_it_was(base, tmp_path, monkeypatch, capfd):
     assert eg.load(run)(**batch([2])).loss.requires_grad
 
 
-def test_the_graph_is_reused_for_other_weights_and_seeds(run, tmp_path, traces):
-    traces()
-    other = checkpoints.write("llama", tmp_path / "other", seed=1)
-    again = eg.export(other, tmp_path / "again", seed=1, **BOUNDS)
-    assert loss_of(eg.load(again)) == pytest.approx(loss_of(hf.AutoModelForCausalLM.from_pretrained(other)))
-    assert (again / "adapter.ptd").read_bytes() != (run / "adapter.ptd").read_bytes()
+def test_only_the_adapter_depends_on_the_seed_and_nothing_on_chance(run, tmp_path):
     before = contents(run)
     assert contents(eg.export(tmp_path / "base", run, **BOUNDS)) == before
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"rank": 4},
-        {"alpha": 8},
-        {"dropout": 0.1},
-        {"dtype": "float16"},
-        {"max_length": 15},
-        {"max_batch": 3},
-        {"target_modules": ["q_proj"]},
-        "config",
-        "stored dtype",
-        "keys",
-        "damage",
-        "patched class",
-        "patched function",
-    ],
-    ids=str,
-)
-def test_the_graph_is_not_reused_after_a_change(change, run, base, tmp_path, traces, monkeypatch):
-    traces()
-    weights = {key: value.clone() for key, value in load_file(base / "model.safetensors").items()}
-    if change == "config":
-        edit_json(base / "config.json", rms_norm_eps=0.1)
-    elif change == "stored dtype":
-        weights["model.norm.weight"] = weights["model.norm.weight"].half()
-    elif change == "keys":
-        weights = {key.removeprefix("model."): value for key, value in weights.items()}
-    elif change == "patched class":
-        monkeypatch.setattr(hf.models.llama.modeling_llama.LlamaMLP, "forward", lambda _, x: x)
-    elif change == "patched function":
-        monkeypatch.setattr(hf.models.llama.modeling_llama, "rotate_half", lambda x: x)
-    elif change == "damage":
-        copy = shutil.copytree(os.environ["EXECUTORCH_GO_CACHE"], tmp_path / "cache")
-        monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(copy))
-        for path in (copy / "graphs").iterdir():
-            path.write_bytes(path.read_bytes()[:-1])
-    save_file(weights, base / "model.safetensors")
-    before = contents(run)
-    with pytest.raises(eg.Error, match="it traces"):
-        eg.export(base, run, **(BOUNDS | (change if isinstance(change, dict) else {})))
-    assert contents(run) == before
-
-
-def scaled_by(factor):
-    return lambda self, x: x * factor
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        (lambda self, x: x * 2, lambda self, x: x * 3),
-        (lambda self, x: x.sin(), lambda self, x: x.cos()),
-        (lambda self, x, factor=2: x * factor, lambda self, x, factor=3: x * factor),
-        (scaled_by(2), scaled_by(3)),
-    ],
-)
-def test_the_cache_tells_patches_with_the_same_bytecode_apart(one, other, monkeypatch, tmp_path):
-    monkeypatch.setenv("EXECUTORCH_GO_CACHE", str(tmp_path))
-
-    def cached_under(patch):
-        monkeypatch.setattr(torch.nn.Identity, "forward", patch)
-        return CachedProgram(torch.nn.Identity(), [])
-
-    cached_under(one).write(b"graph")
-    assert cached_under(other).read() is None and cached_under(one).read() == b"graph"
+    other = contents(eg.export(checkpoints.write("llama", tmp_path / "other", seed=1), run, seed=1, **BOUNDS))
+    assert sorted(name for name in before if other[name] != before[name]) == ["adapter.ptd", "export.json"]
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError(28, "No space left on device")])
@@ -257,28 +182,6 @@ def test_what_cannot_be_exported_is_refused_before_tracing(make, message, tmp_pa
     with pytest.raises(eg.Error, match=message):
         eg.export(tmp_path / "base", tmp_path / "run", max_length=32)
     assert not (tmp_path / "run").exists()
-
-
-def test_a_branch_on_values_is_explained(base, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(hf.models.llama.modeling_llama.LlamaMLP, "forward", lambda _, x: x if x.sum() > 0 else -x)
-    capfd.readouterr()
-    with pytest.raises(eg.Error, match="branches on the values of tensors") as caught:
-        eg.export(base, tmp_path / "run", rank=3, progress=False)
-    assert len(str(caught.value)) < 700 and capfd.readouterr() == ("", "")
-
-
-def test_a_deep_model_fails_on_one_layer(tmp_path, monkeypatch):
-    parameters = []
-
-    def fail(joint):
-        parameters.extend(joint.graph_signature.parameters)
-        raise RuntimeError("no such operator")
-
-    monkeypatch.setattr(graph, "_replace_empty_permuted", fail)
-    save(hf.GPT2Config(n_embd=8, n_head=1, n_layer=8, **TOKENS))(tmp_path / "base")
-    with pytest.raises(eg.Error, match=r"cannot export .*no such operator"):
-        eg.export(tmp_path / "base", tmp_path / "run", progress=False)
-    assert {name.split(".")[4] for name in parameters if "lora" in name} == {"0"}
 
 
 def test_an_unwritable_folder_is_refused_at_once(base, tmp_path):
@@ -495,4 +398,18 @@ def test_a_base_from_the_hub_is_fetched_again_on_another_machine(base, tmp_path,
     cache = tmp_path / "there"
     model = eg.load(run)
     assert asked[2:] == [("maker/tiny", "abc123")] and loss_of(model) == expected
+    assert saved_base(model, tmp_path / "adapter") == ("maker/tiny", "abc123")
+
+
+def test_a_mirror_that_cannot_list_its_newest_revision(base, tmp_path, monkeypatch):
+    snapshot = shutil.copytree(base, tmp_path / "abc123")
+
+    def download(name, revision, **_):
+        if revision is None:
+            raise OSError("404")
+        return str(tmp_path / revision)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, filename: str(snapshot / filename))
+    model = eg.load(eg.export("maker/tiny", tmp_path / "run", **BOUNDS))
     assert saved_base(model, tmp_path / "adapter") == ("maker/tiny", "abc123")

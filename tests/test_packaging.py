@@ -75,8 +75,9 @@ def test_torchs_private_names_are_in_one_module():
     ]
     private = re.compile("|".join(patterns))
     package = ROOT / "python/executorch_go"
-    users = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if private.search(path.read_text())}
-    assert users == {"_torch_private.py", "_hf"}
+    users = {path.relative_to(package) for path in package.rglob("*.py") if private.search(path.read_text())}
+    # `ship` runs only beside the one torch that suits ExecuTorch.
+    assert {path.name for path in users if path.parts[:2] != ("_hf", "ship")} == {"_torch_private.py"}
 
 
 def test_python_3_10_can_resolve_the_types_of_messages():

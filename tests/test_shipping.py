@@ -50,7 +50,7 @@ SPECIAL = {
 
 def digest():
     package = Path(eg.__file__).parent
-    sources = [path.read_text() for path in sorted(package.glob("_hf/*/*.py"))]
+    sources = [path.read_text() for path in sorted(package.glob("_hf/*/*.py")) if path.parent.name != "export"]
     versions = [importlib.metadata.version(name) for name in ("executorch", "torch", "torchao", "transformers", "peft")]
     return hashlib.sha256("".join([*sources, *versions]).encode()).hexdigest()[:12]
 

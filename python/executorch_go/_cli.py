@@ -21,7 +21,7 @@ from executorch_go._files.loaders import sources_of
 from executorch_go._files.source import expanded
 from executorch_go._files.store import progress_bar, save_file
 from executorch_go._hf.export.command import export
-from executorch_go._hf.options import DTYPES, USUAL_MAX_LENGTH
+from executorch_go._hf.options import DTYPES, MOST_ROWS, MOST_TOKENS
 from executorch_go._hf.ship.command import ship
 from executorch_go._hf.ship.request import USUAL_PROMPT
 from executorch_go._native import go
@@ -113,9 +113,9 @@ def _add_export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-length",
         type=int,
-        help=f"the most tokens in a row (default: {USUAL_MAX_LENGTH}, or the model's limit if that is less)",
+        help=f"the most tokens in a row (default: the model's limit, up to {MOST_TOKENS})",
     )
-    parser.add_argument("--max-batch", type=int, help=f"the most rows in a batch (default: {usual['max_batch']})")
+    parser.add_argument("--max-batch", type=int, help=f"the most rows in a batch (default: {MOST_ROWS})")
     parser.add_argument("--seed", type=int, help=f"for LoRA's first values (default: {usual['seed']})")
     parser.add_argument("-f", "--force", action="store_true", help="replace files that no export wrote")
     parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="show no progress")

@@ -1,15 +1,17 @@
-"""Every private API of torch that loading and running a program needs. `make test-torch` tries them on other releases.
+"""Every private API of torch that exporting, loading and running need. `make test-torch` tries them on other releases.
 
-Exporting and shipping, in `_hf`, use others. They run only beside ExecuTorch, whose wheels each suit one torch.
+`ship` uses others. It runs only beside ExecuTorch, whose wheels each suit one torch.
 """
 
+import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import register_pytree_node as register_pytree_node
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
@@ -41,6 +43,19 @@ def is_inside_forward_ad() -> bool:
 # torch.compiler.disable would import the compiler, which takes a second.
 disable_compiler_lazily: Callable[[Any], Any] = torch._compile._disable_dynamo
 COMPILER_MODULE = "torch._dynamo"
+
+
+@contextlib.contextmanager
+def as_if_exporting() -> Iterator[None]:
+    """Models then skip their shortcuts that read values, and autograd repeats a view without using its strides."""
+    flags = {name: getattr(torch.compiler, name, False) for name in ("_is_compiling_flag", "_is_exporting_flag")}
+    try:
+        vars(torch.compiler).update(dict.fromkeys(flags, True))
+        with torch.autograd.grad_mode._force_original_view_tracking(True):
+            yield
+    finally:
+        vars(torch.compiler).update(flags)
+
 
 # The dispatcher's operators.
 all_operator_names = torch._C._dispatch_get_all_op_names

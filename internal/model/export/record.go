@@ -43,6 +43,8 @@ type Settings struct {
 	LoRA  LoRA   `json:"lora"`
 	// Inputs repeats the program's names, for those who read the record alone.
 	Inputs []string `json:"inputs"`
+	// CacheLength is set if the user chose no length. The graph's is then far more than a device should reserve.
+	CacheLength int64 `json:"cache_length,omitempty"`
 }
 
 // Base says which checkpoint the frozen weights are in.

@@ -19,7 +19,6 @@ func Attention(graph *ir.Graph) {
 	if graph.HasWrites() {
 		return
 	}
-	skipAssignments(graph)
 	f := attentionFuser{graph: graph, byWeights: map[*ir.Value]*layer{}}
 	for node := range graph.Body.Nodes() {
 		if len(node.Results) == 1 && callOf(node.Results[0], ops.BMM) == node && f.isPlannable(node.Results[0]) {

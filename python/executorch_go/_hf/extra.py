@@ -1,16 +1,17 @@
-"""Imports the libraries of the extra `export`."""
+"""Imports the libraries of an extra."""
 
 import contextlib
 from collections.abc import Iterator
+from typing import Literal
 
 from executorch_go import _quiet
 from executorch_go._errors import Code, Error
 
 
 @contextlib.contextmanager
-def importing() -> Iterator[None]:
+def importing(name: Literal["export", "ship"] = "export") -> Iterator[None]:
     try:
         with _quiet.without_logs():
             yield
     except ImportError as failure:
-        raise Error(f"this needs `pip install 'executorch_go[export]'`: {failure}", Code.NOT_SUPPORTED) from failure
+        raise Error(f"this needs `pip install 'executorch_go[{name}]'`: {failure}", Code.NOT_SUPPORTED) from failure

@@ -11,7 +11,9 @@ from executorch_go._text import quoted
 
 ALL_LINEAR = "all-linear"
 DTYPES = ("float32", "bfloat16", "float16")
-USUAL_MAX_LENGTH = 2048
+# The default bounds, unless the model has lower ones.
+MOST_ROWS = 256
+MOST_TOKENS = 131_072
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Options:
     # The checkpoint decides those that are None.
     dtype: str | None
     max_length: int | None
-    max_batch: int
+    max_batch: int | None
     seed: int
 
 
@@ -44,7 +46,7 @@ def checked(given: Options) -> Options:
         dropout=dropout,
         dtype=dtype,
         max_length=None if given.max_length is None else _at_least(2, given.max_length, "max_length"),
-        max_batch=_at_least(1, given.max_batch, "max_batch"),
+        max_batch=None if given.max_batch is None else _at_least(1, given.max_batch, "max_batch"),
         seed=_at_least(0, given.seed, "seed"),
     )
 

@@ -8,15 +8,7 @@ from tqdm import tqdm
 
 from executorch_go import _progress
 
-EXPORT_STAGES = BUILDING, TRYING, FORWARD, BACKWARD, LOWERING, EMITTING, WRITING = (
-    "building the model",
-    "trying one layer",
-    "tracing the forward pass",
-    "tracing the backward pass",
-    "lowering to ExecuTorch's operators",
-    "planning memory",
-    "writing and checking",
-)
+EXPORT_STAGES = BUILDING, RECORDING, WRITING = ("building the model", "recording a step", "writing and checking")
 
 
 @contextlib.contextmanager

@@ -376,3 +376,24 @@ def tables() -> messages.Tables:
     """Tables returns what both sides must know, so that only Go states it."""
     reply: messages.Tables = decode(call("pyext_Tables"), type=messages.Tables)
     return reply
+
+
+def new_tracer(into: Handle, bounds: messages.BatchShape, thresholds: list[int]) -> None:
+    """NewTracer takes the largest batch, and lengths at which the model might change its ways."""
+    call("pyext_NewTracer", into.number, encode(bounds), encode(thresholds))
+
+
+def next_sample(tracer: Handle) -> messages.Sample | None:
+    """NextSample returns nil when a tracer needs no more recordings."""
+    reply: messages.Sample | None = decode(call("pyext_NextSample", tracer.number), type=messages.Sample | None)
+    return reply
+
+
+def add_recording(tracer: Handle, recording: messages.Recording) -> None:
+    """AddRecording fails if one graph cannot stand for all that a tracer has been given."""
+    call("pyext_AddRecording", tracer.number, encode(recording))
+
+
+def write_program(tracer: Handle, path: bytes) -> None:
+    """WriteProgram writes a tracer's joint graph as a .pte."""
+    call("pyext_WriteProgram", tracer.number, encode(path))

@@ -86,6 +86,8 @@ class ExportSettings(Message, frozen=True):
     lora: ExportLoRA
     # Inputs repeats the program's names, for those who read the record alone.
     inputs: list[str]
+    # CacheLength is set if the user chose no length. The graph's is then far more than a device should reserve.
+    cache_length: int = 0
 
 
 class KernelCall(Message, frozen=True):
@@ -160,6 +162,67 @@ class QuantizeReport(Message, frozen=True):
     # WorstError is the largest, over the packed weights, of the norm of the change over that of the weight.
     worst_error: float
     worst_key: str
+
+
+# ArgumentKind is the type of an argument.
+ArgumentKind = Literal["bool", "bools", "dtype", "float", "floats", "int", "ints", "none", "optional tensors", "tensor", "tensors", "text"]
+
+
+class RecordedArgument(Message, frozen=True):
+    """Argument has its one value, or its list of them, in the field for its type. A tensor is the step's next operand."""
+    kind: ArgumentKind
+    # Ints and the sizes of results are all that may differ between shapes.
+    ints: tuple[int, ...] = ()
+    # Bools also says which members of a list of tensors are present.
+    bools: tuple[bool, ...] = ()
+    # Texts also has dtypes and floats, since JSON has no infinity.
+    texts: tuple[str, ...] = ()
+
+
+class RecordedComparison(Message, frozen=True):
+    """Comparison is one that the model's code made with a size."""
+    # Site names the place in the code, and which time that ran.
+    site: str
+    module: int
+    difference: int
+    # Escapes means that the code made a plain number of the size, which is the Difference, and could do anything with it.
+    escapes: bool
+
+
+# Role says where the results of an operation come from.
+RecordedRole = Literal["computed", "constant", "input", "parameter"]
+
+
+class RecordedResult(Message, frozen=True):
+    """Result is a tensor that an operation gives."""
+    dtype: str
+    sizes: list[int]
+    # IsAbsent marks one that the operator was told to leave out.
+    is_absent: bool = False
+
+
+class RecordedOperation(Message, frozen=True):
+    """Operation is a step without its operands."""
+    role: RecordedRole
+    # Name is that of an out variant, or else of the input, or the tensor's key in the data files.
+    name: str
+    arguments: list[RecordedArgument]
+    results: list[RecordedResult]
+    # HasListOut means that the operator takes its results as one list.
+    has_list_out: bool = False
+
+
+class RecordedStep(Message, frozen=True):
+    """Step applies an operation to some values."""
+    operation: int
+    reads: list[int]
+    module: int
+
+
+class BatchShape(Message, frozen=True):
+    """Shape is that of a batch of tokens."""
+    rows: int
+    length: int
 
 
 class FactChange(Message, frozen=True):
@@ -805,3 +868,24 @@ class Tables(Message, frozen=True):
     alpha_key: str
     alpha_method: str
     base_method: str
+
+
+class Sample(Message, frozen=True):
+    """Sample asks for a recording."""
+    shape: BatchShape
+    # Without WithGraph, the recording needs no backward pass, and has no graph.
+    with_graph: bool
+
+
+class Recording(Message, frozen=True):
+    """Recording is what a model did with one batch."""
+    operations: list[RecordedOperation]
+    # Modules has the name of each module that a step or a comparison belongs to.
+    modules: list[str]
+    # Calls are those that the model's own code made of torch. Unlike the graph, they do not depend on strides.
+    calls: list[RecordedStep]
+    comparisons: list[RecordedComparison]
+    # Graph has the operators of both passes. It numbers values in the order in which they are results.
+    graph: list[RecordedStep]
+    # Outputs are the loss, and then the gradient of each parameter.
+    outputs: list[int]

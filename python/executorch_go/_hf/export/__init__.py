@@ -1,1 +1,1 @@
-"""Exports a Hugging Face checkpoint for training. Most of it needs the extra `export`."""
+"""Exports a Hugging Face checkpoint for training."""

@@ -25,7 +25,7 @@ def export(
     dropout: float = 0.0,
     dtype: "str | torch.dtype | None" = None,
     max_length: int | None = None,
-    max_batch: int = 8,
+    max_batch: int | None = None,
     seed: int = 0,
     force: bool = False,
     progress: bool = True,
@@ -33,7 +33,7 @@ def export(
     """Exports a Hugging Face causal language model with LoRA, as a folder that `load` can train.
 
     The folder holds the joint graph and LoRA's initial weights. The frozen weights are not copied, and stay in the
-    checkpoint. It needs the extra `export`. Do not trace or compile in another thread while it runs.
+    checkpoint. It needs the extra `export`, and not ExecuTorch. Run no model in another thread meanwhile.
 
     Args:
         model: The model's name on the Hugging Face hub, or a folder that `save_pretrained` wrote. Its weights must be
@@ -46,9 +46,9 @@ def export(
         dropout: The probability of LoRA's dropout, at least 0 and under 1.
         dtype: The dtype that the model computes in: float32, bfloat16 or float16. The default is the checkpoint's.
             LoRA's own weights are always float32.
-        max_length: The most tokens that a row of a batch may have. The default is 2,048, or the model's own limit if
-            that is less.
-        max_batch: The most rows that a batch may have.
+        max_length: The most tokens that a row of a batch may have. The default is the model's own limit, up to
+            131,072.
+        max_batch: The most rows that a batch may have. The default is 256.
         seed: The seed for LoRA's initial weights.
         force: Whether to replace files in the folder that no export wrote, or that were changed since.
         progress: Whether to show the stages as they run.
@@ -60,6 +60,9 @@ def export(
         Error: If an option is out of range, the extra is not installed, or the model cannot be found or exported. Also
             if the folder cannot be written, is the checkpoint's own, or has files that only `force` replaces.
         TypeError: If an option has the wrong type.
+
+    Warns:
+        UserWarning: If no one graph serves the default bounds, and the export takes only 8 rows of 2,048 tokens.
     """
     asked = options.Options(
         rank=rank,

@@ -9,7 +9,7 @@ from executorch_go._native import go, messages
 
 class Destination:
     def __init__(self, folder: StrPath, *, force: bool) -> None:
-        """Fails now, and not after minutes of tracing, if the folder cannot be written."""
+        """Fails now, and not after a download, if the folder cannot be written."""
         self.path = os.path.realpath(expanded(folder))
         self._force = force
         with self.draft():

@@ -38,7 +38,7 @@ class NextTokenLoss(nn.Module):
             if isinstance(layer, LoraLayer) and isinstance(layer.lora_dropout["default"], nn.Dropout):
                 layer.lora_dropout["default"] = SwitchableDropout(layer.lora_dropout["default"].p)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None, labels: Tensor) -> dict[str, Tensor]:
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None, labels: Tensor) -> Tensor:
         converted = {
             name: tensor.to(self._conversions[name])
             for name, tensor in named_tensors(self.base_model)
@@ -51,4 +51,4 @@ class NextTokenLoss(nn.Module):
         following = nn.functional.pad(labels, (0, 1), value=IGNORED_LABEL)[:, 1:].flatten()
         total = nn.functional.cross_entropy(logits.flatten(0, 1).float(), following, reduction="sum")
         # A batch with no label gives 0, and not a NaN that would spoil the others of its step.
-        return {"loss": total / (following != IGNORED_LABEL).sum().clamp(min=1)}
+        return total / (following != IGNORED_LABEL).sum().clamp(min=1)

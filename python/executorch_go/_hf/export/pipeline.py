@@ -1,32 +1,35 @@
 """The stages of an export, in order."""
 
-import functools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
-from unittest import mock
 
 import torch
+from torch import Tensor
 
 from executorch_go import _quiet, _verify
+from executorch_go._caller import stacklevel_of_user
 from executorch_go._engine.steps.modes import NoAutocast
 from executorch_go._errors import Code, Error
 from executorch_go._files import store
 from executorch_go._files.program import Program
-from executorch_go._files.source import BufferSource
+from executorch_go._files.source import FileSource
 from executorch_go._hf import screen
-from executorch_go._hf.export import graph
-from executorch_go._hf.export.cache import CachedProgram
+from executorch_go._hf.batches import INPUTS
 from executorch_go._hf.export.destination import Destination
 from executorch_go._hf.export.loss import NextTokenLoss
+from executorch_go._hf.export.recording.log import Keys
+from executorch_go._hf.export.recording.step import write_joint_graph
+from executorch_go._hf.models import configs
 from executorch_go._hf.models.adapted import Adapted, adapt, explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.frozen import named_tensors
-from executorch_go._hf.options import Options
+from executorch_go._hf.options import MOST_ROWS, Options
 from executorch_go._native import go, messages
+from executorch_go._native.messages import BatchShape
 
-INPUTS = ["input_ids", "attention_mask", "labels"]
-# The number of layers from which a trial is worth its time.
-_DEEP = 8
+# What a model gets by default if it has no one graph for all that it takes, and a device in any case.
+_MODEST = BatchShape(rows=8, length=2048)
 
 
 # This also turns gradients on, which the backward pass needs.
@@ -34,71 +37,62 @@ _DEEP = 8
 def run(checkpoint: Checkpoint, options: Options, destination: Destination, begin: Callable[[str], None]) -> None:
     with explaining_failures(checkpoint.name), NoAutocast():
         adapted = adapt(checkpoint, options)
-        settings = messages.ExportSettings(adapted.base, adapted.dtype, adapted.lora, INPUTS)
-        module = NextTokenLoss(adapted.model, adapted.frozen)
-        with _quiet.without_logs():
-            program = _program(module, adapted, settings, options.max_batch, begin)
-    begin(screen.WRITING)
+    module = NextTokenLoss(adapted.model, adapted.frozen)
+    names = {tensor: name for name, tensor in reversed(list(named_tensors(module)))}
+    keys = Keys(
+        names | {tensor: weight.key for tensor, weight in adapted.frozen.items()},
+        weights={tensor for tensor in names if tensor in adapted.frozen or tensor.requires_grad},
+    )
     with destination.draft() as draft:
+
+        def write_graph(bounds: BatchShape) -> None:
+            path = draft.path / go.tables().export_files.program
+            with explaining_failures(checkpoint.name), NoAutocast(), _quiet.without_logs():
+                write_joint_graph(module, INPUTS, keys, bounds, configs.thresholds(adapted.model.config), path)
+
+        begin(screen.RECORDING)
+        _within_best_bounds(write_graph, options, adapted.max_length)
+        begin(screen.WRITING)
+        own = {name: tensor for tensor, name in names.items() if tensor not in adapted.frozen}
         with explaining_failures(checkpoint.name):
-            needed = _write(draft.path, program, module, adapted)
-        base_keys = sorted(needed & {weight.key for weight in adapted.frozen.values()})
-        destination.publish(draft, settings, base_keys)
+            needed = _write_data(draft.path, own | keys.literals, adapted)
+        cache_length = 0 if options.max_length else min(adapted.max_length, _MODEST.length)
+        settings = messages.ExportSettings(adapted.base, adapted.dtype, adapted.lora, list(INPUTS), cache_length)
+        destination.publish(draft, settings, sorted(needed & {weight.key for weight in adapted.frozen.values()}))
 
 
-def _program(
-    module: NextTokenLoss,
-    adapted: Adapted,
-    settings: messages.ExportSettings,
-    max_batch: int,
-    begin: Callable[[str], None],
-) -> bytes:
-    tensors = dict(named_tensors(module))
-    keys = {name: adapted.frozen[tensor].key if tensor in adapted.frozen else name for name, tensor in tensors.items()}
-    stored_as = [str(tensor.dtype) for tensor in tensors.values()]
-    bounds = [adapted.max_length, max_batch]
-    cached = CachedProgram(module, [settings.base.config, settings.dtype, settings.lora, bounds, keys, stored_as])
-    program = cached.read()
-    if program is None:
-        rows = range(1, max_batch + 1)
-        trace = functools.partial(graph.joint_program, module, INPUTS, keys, rows=rows, max_length=adapted.max_length)
-        _try_one_layer(adapted, trace, begin)
-        program = trace(begin=begin)
-        cached.write(program)
-    return program
-
-
-def _try_one_layer(adapted: Adapted, trace: Callable[..., bytes], begin: Callable[[str], None]) -> None:
-    """Meets in seconds what would stop the later stages of a deep model after minutes."""
-    depth = getattr(adapted.model.config, "num_hidden_layers", 0)
-    stacks = [each for each in adapted.model.modules() if isinstance(each, torch.nn.ModuleList) and len(each) == depth]
-    if depth < _DEEP or len(stacks) != 1 or not any(each.requires_grad for each in stacks[0][0].parameters()):
-        return
-    begin(screen.TRYING)
-    begun: list[str] = []
+def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Options, length: int) -> None:
+    generous = BatchShape(options.max_batch or MOST_ROWS, length)
+    modest = BatchShape(options.max_batch or _MODEST.rows, options.max_length or min(length, _MODEST.length))
     try:
-        with mock.patch.object(stacks[0], "_modules", {"0": stacks[0][0]}):
-            trace(begin=begun.append)
-    except Exception:
-        # The model's own code may have missed its other layers. A real fault there shows as early in the real run.
-        if begun != [screen.FORWARD]:
+        write_graph(generous)
+    except Error as failure:
+        if modest == generous:
             raise
+        write_graph(modest)
+        warnings.warn(
+            f"the export takes only {modest.rows} rows of {modest.length} tokens. For more, we {failure}",
+            stacklevel=stacklevel_of_user(),
+        )
 
 
-def _write(draft: Path, program: bytes, module: NextTokenLoss, adapted: Adapted) -> set[str]:
-    """Writes all but the record, and checks that it loads. Returns the keys that the program reads."""
-    method = Program(BufferSource(program)).main_method()
-    needed = {value.name for value in method.external}
-    own = {name: tensor for name, tensor in named_tensors(module) if name in needed and tensor not in adapted.frozen}
-    trainable = {name: own.pop(name) for name in method.parameters}
-
+def _write_data(draft: Path, own: dict[str, Tensor], adapted: Adapted) -> set[str]:
+    """Writes the two data files, and checks that all loads. Returns the keys that the program reads."""
     names = go.tables().export_files
-    store.write_bytes(program, draft / names.program)
-    store.save_ptd(trainable, draft / names.adapter)
-    store.save_ptd(own, draft / names.constants)
-    # Windows cannot move a file that is mapped.
-    own_data = [BufferSource((draft / name).read_bytes()) for name in (names.adapter, names.constants)]
-    problems = _verify.problems_of(Program(BufferSource(program, names.program), [*own_data, *adapted.sources]))
+
+    def written(name: str) -> FileSource:
+        # Windows cannot move a file that is mapped.
+        return FileSource(draft / name, mmap_mode=None)
+
+    program = written(names.program)
+    method = Program(program).main_method()
+    needed = {value.name for value in method.external}
+    constants = {key: tensor.contiguous() for key, tensor in sorted(own.items()) if key in needed}
+    store.save_ptd({key: constants.pop(key) for key in method.parameters}, draft / names.adapter)
+    store.save_ptd(constants, draft / names.constants)
+    problems = _verify.problems_of(
+        Program(program, [written(names.adapter), written(names.constants), *adapted.sources])
+    )
     if problems:
         raise Error("\n".join(problems), Code.NOT_SUPPORTED)
     return needed

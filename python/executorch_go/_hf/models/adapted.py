@@ -43,12 +43,9 @@ def explaining_failures(name: str) -> Iterator[None]:
 
 
 def _cause_of(failure: Exception) -> str:
-    """The exporter's messages run to pages, and begin with what matters."""
+    """torch's messages may run to pages, and begin with what matters."""
     first_lines = " ".join(str(failure).strip().splitlines()[:2])
-    cause = f"{type(failure).__name__}: {printable(first_lines[:400])}"
-    if "DataDependent" in type(failure).__name__:
-        return f"its code branches on the values of tensors, which a graph cannot do ({cause})"
-    return cause
+    return f"{type(failure).__name__}: {printable(first_lines[:400])}"
 
 
 def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
@@ -91,9 +88,7 @@ def _bounded_model(
     with _quiet.without_logs():
         # Fused attention has no backward pass that ExecuTorch can hold.
         model = architecture.empty_model(config, tensors.dtype_named(dtype))
-    max_length = architecture.bound_length(model, options.max_length)
-    architecture.widen_tables(model, max_length)
-    return model, max_length
+    return model, architecture.bound_length(model, options.max_length)
 
 
 def _with_lora(model: transformers.PreTrainedModel, options: Options) -> PeftModel:

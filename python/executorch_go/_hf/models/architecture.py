@@ -1,5 +1,6 @@
 """Builds the model that a configuration describes, with no weights yet."""
 
+import math
 import re
 
 import torch
@@ -11,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from executorch_go._errors import Error
 from executorch_go._hf.models.configs import unfit
-from executorch_go._hf.options import USUAL_MAX_LENGTH
+from executorch_go._hf.options import MOST_TOKENS
 from executorch_go._text import quoted
 
 
@@ -28,35 +29,23 @@ def empty_model(config: transformers.PreTrainedConfig, dtype: torch.dtype) -> tr
 def bound_length(model: transformers.PreTrainedModel, asked: int | None) -> int:
     """Returns the most tokens in a row, and takes out of the model what would look at the length during a call."""
     config = model.config.get_text_config()
-    limit = getattr(config, "max_position_embeddings", None)
-    trained_for = limit or USUAL_MAX_LENGTH
-    length = asked or min(trained_for, USUAL_MAX_LENGTH)
+    limit = getattr(config, "max_position_embeddings", None) or math.inf
     computes_positions = any(hasattr(module, "rope_type") for module in model.modules())
-    if limit and length > limit and not computes_positions:
-        raise unfit(f"it has positions for {trained_for} tokens, so --max-length cannot be {length}")
+    if asked and asked > limit and not computes_positions:
+        raise unfit(f"it has positions for {limit} tokens, so --max-length cannot be {asked}")
 
+    length = asked or int(min(limit, MOST_TOKENS))
     for module in model.modules():
         kind = getattr(module, "rope_type", None)
         if kind not in ("longrope", "dynamic"):
             continue
-        switch = config.rope_parameters["original_max_position_embeddings"] if kind == "longrope" else trained_for
-        if length > switch:
+        switch = config.rope_parameters["original_max_position_embeddings"] if kind == "longrope" else limit
+        if asked and asked > switch:
             raise unfit(f"its rotary tables change beyond {switch} tokens, so --max-length can be at most that")
+        length = int(min(length, switch))
         # The tables for short inputs are in place already.
         module.rope_type = "default"
     return length
-
-
-def widen_tables(model: transformers.PreTrainedModel, length: int) -> None:
-    """Gives a mask such as GPT-Neo's a spare position, since the tracer tells a slice of it from the whole."""
-    if length != getattr(model.config.get_text_config(), "max_position_embeddings", None):
-        return
-    stored = model.state_dict()
-    for name, table in list(model.named_buffers()):
-        if name not in stored and table.dim() > 1 and not table.is_floating_point() and table.shape[-1] == length:
-            path, _, attribute = name.rpartition(".")
-            spare_row = int(table.shape[-2] == length)
-            setattr(model.get_submodule(path), attribute, nn.functional.pad(table, (0, 1, 0, spare_row)))
 
 
 def outside_the_text_model(model: transformers.PreTrainedModel) -> str | None:
@@ -77,7 +66,9 @@ def with_lora(model: transformers.PreTrainedModel, config: LoraConfig) -> PeftMo
     choices = f"its linear layers are {quoted(sorted(linear))}"
     if unknown:
         raise Error(f"it has no target modules {quoted(unknown)}; {choices}")
+    # PEFT replaces "all-linear" by what it stands for.
+    asked = config.target_modules
     try:
         return get_peft_model(model, config).eval()
     except (ValueError, re.error) as failure:
-        raise Error(f"PEFT cannot adapt {config.target_modules!r}: {str(failure)[:300]}; {choices}") from failure
+        raise Error(f"PEFT cannot adapt {asked!r}: {str(failure)[:300]}; {choices}") from failure

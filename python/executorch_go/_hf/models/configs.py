@@ -14,6 +14,7 @@ from executorch_go._native.messages import ExportBase
 _OTHER_TASK = re.compile(r"Classification|QuestionAnswering|MultipleChoice|Reward|ValueHead|DoubleHeads|Retrieval")
 # transformers' own, compressed-tensors' older one, and MLX's.
 _QUANTIZATION_FIELDS = ("quantization_config", "compression_config", "quantization")
+_THRESHOLD = re.compile(r"window|chunk|block|position|context|seq|length|span|threshold|floor")
 
 
 def config_of(base: ExportBase) -> transformers.PreTrainedConfig:
@@ -23,6 +24,19 @@ def config_of(base: ExportBase) -> transformers.PreTrainedConfig:
             return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         except Exception as failure:
             raise unfit(f"transformers cannot read its config.json: {failure}".replace(folder, base.path)) from failure
+
+
+def thresholds(config: transformers.PreTrainedConfig) -> list[int]:
+    """The lengths that a configuration names, such as a sliding window's."""
+
+    def within(name: str, value: object) -> set[int]:
+        if isinstance(value, dict):
+            return {length for key, each in value.items() for length in within(str(key), each)}
+        if isinstance(value, list | tuple):
+            return {length for each in value for length in within(name, each)}
+        return {value} if type(value) is int and 0 < value < 2**31 and _THRESHOLD.search(name) else set()
+
+    return sorted(within("", config.get_text_config().to_dict()))
 
 
 def unfit(reason: str) -> Error:

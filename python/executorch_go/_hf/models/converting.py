@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from executorch_go import _torch_private
 from executorch_go._hf.models import frozen
 
 # A part of a weight this large is still in cache when it has been converted.
@@ -76,7 +77,8 @@ def _linear_in_parts(layer: nn.Linear, x: Tensor) -> Tensor:
 
 
 def _converted_call(module: nn.Module, dtypes: Mapping[str, torch.dtype], *args: object, **kwargs: object) -> object:
-    tables = {name: module._parameters if name in module._parameters else module._buffers for name in dtypes}
+    _, parameters, buffers = _torch_private.tables_of(module)
+    tables = {name: parameters if name in parameters else buffers for name in dtypes}
     stored = {name: getattr(module, name) for name in dtypes}
     try:
         for name, dtype in dtypes.items():

@@ -11,7 +11,7 @@ from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from executorch_go import _quiet
+from executorch_go import _quiet, _torch_private
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._files.program import Program
@@ -42,7 +42,7 @@ def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tenso
         raise Error(f"this transformers or PEFT builds the model otherwise, at {differing!r}", Code.NOT_SUPPORTED)
     for name, parameter in trained.items():
         path, _, attribute = name.rpartition(".")
-        model.get_submodule(path)._parameters[attribute] = parameter
+        getattr(model.get_submodule(path), _torch_private.PARAMETERS)[attribute] = parameter
     for layer in model.modules():
         if isinstance(layer, LoraLayer):
             layer.set_adapter = functools.partial(_keeping_trainable, layer, "set_adapter")

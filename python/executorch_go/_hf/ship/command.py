@@ -28,7 +28,7 @@ def ship(
 
     The first run takes minutes. If the folder has the program for this export already, only the adapter is added, which
     takes seconds. The files are run on ExecuTorch's runtime, and reach the folder only if they match the trained model.
-    It needs the extra `export`.
+    It needs the extra `ship`.
 
     Args:
         run: The folder that `export` made.
@@ -38,7 +38,8 @@ def ship(
         bits: The bits for each weight of the base: 4, 8 or 32. The default is that of the folder's program if it is
             from this export. Otherwise it is that of a quantized export, or else 32.
         max_length: The number of tokens that the KV cache holds. The default is that of the folder's program if it is
-            from this export. Otherwise it is the export's, or one less if that is the model's sliding window.
+            from this export. Otherwise it is the export's, up to 2,048 unless that was given one. It is one less if
+            that is the model's sliding window.
         tokenizer: The folder of the tokenizer that the adapter was trained with. The default is the adapter's folder if
             that has one, then the one in `folder`, and else the checkpoint's. False writes none, for an app that
             tokenizes for itself.
@@ -88,7 +89,7 @@ def ship(
         assert isinstance(trained, CausalLM)
         begin(stages.BUILDING)
         trained.load_adapter(adapter, other_base=other_base)
-        with extra.importing():
+        with extra.importing("ship"):
             from executorch_go._hf.ship import shipment
 
         return shipment.run(request, trained, begin)

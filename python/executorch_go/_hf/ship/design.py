@@ -100,7 +100,7 @@ def _checksum(part: Range) -> int:
 def _usual_length(trained: CausalLM) -> int:
     layout = trained._session.program.main_method().inputs[0].layout
     assert layout is not None
-    length = layout.sizes[1]
+    length = trained._settings.cache_length or layout.sizes[1]
     # Attention within a window needs a mask, and is slower. phi-3's is one token short of the usual length.
     window = msgspec.json.decode(trained._settings.base.config).get("sliding_window")
     return length - 1 if window == length - 1 and length > 2 else length

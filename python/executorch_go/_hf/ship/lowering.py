@@ -14,8 +14,7 @@ from executorch.exir.passes.sym_shape_eval_pass import ConstraintBasedSymShapeEv
 from torch.export import Dim, ExportedProgram
 
 from executorch_go import _quiet
-from executorch_go._hf.export import shortcuts
-from executorch_go._hf.ship import stages
+from executorch_go._hf.ship import shortcuts, stages
 
 _BASE, _ADAPTER = "base", "adapter"
 

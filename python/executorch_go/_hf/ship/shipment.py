@@ -48,7 +48,7 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
         outdated = _write_tokenizer(found, request, device, draft.path) if writes_tokenizer else []
         check = Check(trained, wanted, _tokens(request.prompt, found, words.size), fills_cache=exports)
         if exports:
-            with extra.importing():
+            with extra.importing("ship"):
                 from executorch_go._hf.ship import pipeline
 
             with _with_base_for(wanted, request, trained, check, draft.path) as model:
@@ -60,7 +60,7 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
         trained.save(data[1], target=program)
         distance = check.run(program, data)
         if writes_single_file:
-            with extra.importing():
+            with extra.importing("ship"):
                 from executorch_go._hf.ship import single_file
 
             single_file.write(program, data, draft.path / device.single_file.name)

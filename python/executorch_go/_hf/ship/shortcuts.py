@@ -1,4 +1,4 @@
-"""Spares the exporter work that does not change the program."""
+"""Spares ExecuTorch's exporter work that does not change the program."""
 
 import contextlib
 import gc
@@ -8,12 +8,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from executorch.exir import memory
-from executorch.exir.passes.replace_view_copy_with_view_pass import (
-    ReplaceViewCopyWithViewPass,
-    _is_view_copy,
-    _ViewSpec,
-)
 from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
@@ -53,13 +47,6 @@ def remembering_shapes() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def without_source() -> Iterator[None]:
-    """For passes that generate Python source for the graph, which nothing runs."""
-    with mock.patch.object(torch.fx.GraphModule, "recompile", lambda _: None):
-        yield
-
-
-@contextlib.contextmanager
 def decomposing_once() -> Iterator[None]:
     """Lowering first traces the whole graph only to make it functional, which the trace after that does too."""
     decompose = ExportedProgram.run_decompositions
@@ -71,35 +58,6 @@ def decomposing_once() -> Iterator[None]:
 
     with mock.patch.object(ExportedProgram, "run_decompositions", unless_first):
         yield
-
-
-@contextlib.contextmanager
-def making_views_at_once() -> Iterator[None]:
-    """Before ExecuTorch 1.6 turns a copy into a view, it searches the whole graph for writes to it. Most have none."""
-    replace_one_by_one = ReplaceViewCopyWithViewPass.call
-
-    def replace(compiler_pass: object, module: torch.fx.GraphModule) -> Any:
-        if not any(map(_writes_in_place, module.graph.nodes)):
-            for copy in filter(_is_view_copy, module.graph.nodes):
-                _make_view(copy)
-        return replace_one_by_one(compiler_pass, module)
-
-    with mock.patch.object(ReplaceViewCopyWithViewPass, "call", replace):
-        yield
-
-
-def _writes_in_place(node: torch.fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
-    return schema is not None and bool(schema.is_mutable)
-
-
-def _make_view(copy: torch.fx.Node) -> None:
-    # The caller may supply an output's memory, so an output stays a copy.
-    if any(user.op == "output" for user in copy.users):
-        return
-    base = copy.all_input_nodes[0]
-    copy.target = memory.view
-    copy.meta["spec"] = _ViewSpec(base.meta["spec"], copy.meta["val"].shape)
 
 
 def _is_traced() -> bool:

@@ -1,0 +1,102 @@
+"""Records the calls that a model's own code makes of torch. They are the same for any strides, and for sizes of 1."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from executorch_go._hf.export.recording.log import Log, result_of
+from executorch_go._hf.export.recording.sizes import Comparisons, Size
+from executorch_go._hf.export.recording.traced import READS_VALUES, Traced, UnrecordableError
+from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedStep
+
+_GIVE_SIZES = {Tensor.shape.__get__, Tensor.size, Tensor.numel, Tensor.nelement, torch.numel}  # type: ignore[attr-defined]
+# These read a tensor's memory without an operator.
+_READ_VALUES = {Tensor.tolist, Tensor.numpy, Tensor.__array__}
+_PLAIN = (bool, float, str, torch.dtype, type(None), type(...))
+_MOST_RESULTS = 2**20
+
+
+class Calls(TorchFunctionMode):
+    def __init__(self, log: Log) -> None:
+        super().__init__()
+        self._log = log
+        self._operations: dict[Hashable, int] = {}
+        self._values: dict[Tensor, int] = {}
+        self._older_tensors = 0
+        self.comparisons = Comparisons(log)
+        self.steps: list[RecordedStep] = []
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function in _READ_VALUES and not self._log.keys.is_fixed(args[0]):
+            raise UnrecordableError(READS_VALUES)
+        self.comparisons.is_inside_torch = True
+        try:
+            result = function(*args, **kwargs or {})
+        finally:
+            self.comparisons.is_inside_torch = False
+
+        if function in _GIVE_SIZES and isinstance(args[0], Traced):
+            return self._watched(result)
+        if function is Tensor.__len__:
+            self.comparisons.note(result, escapes=True)
+        elif function is Tensor.contiguous:
+            # Whether it copies depends on the strides.
+            self._values[result] = self._value_of(args[0])
+        elif (results := _tensors_in(result)) or function is Tensor.__setitem__:
+            self._add(function, (args, kwargs), results)
+        return result
+
+    def _watched(self, sizes: int | torch.Size) -> int | torch.Size:
+        if isinstance(sizes, int):
+            return Size.make(sizes, self.comparisons)
+        return torch.Size([Size.make(size, self.comparisons) for size in sizes])
+
+    def _add(self, function: Callable[..., Any], arguments: object, results: list[Tensor]) -> None:
+        numbers: list[int] = []
+        reads: list[int] = []
+        outline = self._outline(arguments, numbers, reads)
+        forms = tuple((each.shape, each.dtype) for each in results)
+        key = (function, outline, tuple(numbers), forms)
+        if key not in self._operations:
+            described = [RecordedArgument("ints", tuple(numbers))]
+            operation = RecordedOperation(
+                "computed", repr((function, outline)), described, [result_of(*form) for form in forms]
+            )
+            self._operations[key] = self._log.add(operation)
+        for position, result in enumerate(results):
+            self._values.setdefault(result, len(self.steps) * _MOST_RESULTS + position)
+        self.steps.append(RecordedStep(self._operations[key], reads, self._log.modules.running[-1]))
+
+    def _outline(self, argument: Any, numbers: list[int], reads: list[int]) -> Hashable:
+        """All of an argument but its tensors and its integers, which go to the lists."""
+        if isinstance(argument, Tensor):
+            reads.append(self._value_of(argument))
+            return "tensor"
+        if isinstance(argument, _PLAIN):
+            return repr(argument)
+        if isinstance(argument, int):
+            numbers.append(argument.real)
+            return "int"
+        if isinstance(argument, slice):
+            argument = ("slice", argument.start, argument.stop, argument.step)
+        elif isinstance(argument, dict):
+            argument = tuple(argument.items())
+        if isinstance(argument, tuple | list):
+            return tuple([self._outline(each, numbers, reads) for each in argument])
+        return type(argument).__name__
+
+    def _value_of(self, tensor: Tensor) -> int:
+        if tensor not in self._values:
+            self._older_tensors += 1
+            self._values[tensor] = -self._older_tensors
+        return self._values[tensor]
+
+
+def _tensors_in(result: object) -> list[Tensor]:
+    members = result if isinstance(result, tuple | list) else (result,)
+    return [each for each in members if isinstance(each, Tensor)]

@@ -1,0 +1,75 @@
+"""What the parts of one recording share."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from executorch_go._files import tensors
+from executorch_go._native.messages import RecordedOperation, RecordedResult
+
+
+class Keys:
+    """The key in the data files for each tensor that exists before a call."""
+
+    def __init__(self, named: Mapping[Tensor, str], weights: set[Tensor]) -> None:
+        """`weights` are those whose values may be others when the graph runs."""
+        self._named = named
+        self._weights = weights
+        # Those that are neither parameters nor buffers, such as a list of indices in the model's code.
+        self.literals: dict[str, Tensor] = {}
+
+    def of(self, tensor: Tensor) -> str:
+        if tensor in self._named:
+            return self._named[tensor]
+        dense = tensor.detach().clone(memory_format=torch.contiguous_format)
+        contents = str(tensors.layout_of(dense)).encode() + dense.view(-1).view(torch.uint8).numpy().tobytes()
+        key = f"literal.{hashlib.sha256(contents).hexdigest()[:16]}"
+        self.literals[key] = dense
+        return key
+
+    def is_fixed(self, tensor: Tensor) -> bool:
+        return type(tensor) in (Tensor, nn.Parameter) and tensor not in self._weights
+
+
+class Modules:
+    """Follows which modules are running."""
+
+    def __init__(self) -> None:
+        self.names = [""]
+        # The innermost is last. A failure leaves them there.
+        self.running = [0]
+
+    @contextlib.contextmanager
+    def following(self, model: nn.Module) -> Iterator[None]:
+        with contextlib.ExitStack() as hooks:
+            for name, module in model.named_modules():
+                self.names.append(name)
+                enter = functools.partial(self._enter, len(self.names) - 1)
+                hooks.callback(module.register_forward_pre_hook(enter, prepend=True).remove)
+                hooks.callback(module.register_forward_hook(self._leave).remove)
+            yield
+
+    def _enter(self, module: int, *_: object) -> None:
+        self.running.append(module)
+
+    def _leave(self, *_: object) -> None:
+        self.running.pop()
+
+
+class Log:
+    def __init__(self, keys: Keys, modules: Modules) -> None:
+        self.keys = keys
+        self.modules = modules
+        self.operations: list[RecordedOperation] = []
+
+    def add(self, operation: RecordedOperation) -> int:
+        self.operations.append(operation)
+        return len(self.operations) - 1
+
+
+def result_of(sizes: tuple[int, ...], dtype: torch.dtype) -> RecordedResult:
+    return RecordedResult(tensors.name_of(dtype), list(sizes))
