@@ -13,6 +13,7 @@ from support import ROOT, declined_in, steps_in
 
 import executorch_go as eg
 from executorch_go import _inspect
+from executorch_go._engine.memory import allocator, onednn
 from executorch_go._engine.steps.inner import InnerPlan
 
 # Of the loss and each gradient, against PEFT in float32. In 16 bits, the input of a ReLU may change its sign.
@@ -108,3 +109,16 @@ def test_generous_bounds_give_the_same_steps(tmp_path):
             )
             < 0.06
         )
+
+
+@pytest.mark.parametrize("limit", [None, "2GiB"])
+def test_generous_bounds_do_not_make_small_calls_save_memory(limit, tmp_path, monkeypatch):
+    config = hf.LlamaConfig(**GROUPED | {"max_position_embeddings": 131_072})
+    model = eg.load(exported(config, tmp_path), memory_limit=limit)
+    step(model, batch([9]))
+    spare = []
+    monkeypatch.setattr(allocator, "give_back_all", pytest.fail)
+    monkeypatch.setattr(onednn, "keep_within", spare.append)
+    for length in (20, 5, 30):
+        step(model, batch([length]))
+    assert min(spare) > 2**29

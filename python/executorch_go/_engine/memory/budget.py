@@ -58,6 +58,11 @@ class Schedule:
         return self.is_slowed and limit > self.limit * _MORE_ROOM
 
 
+def _is_tight(limit: int, peak: int) -> bool:
+    """Whether a call might not fit beside what calls of other shapes have left."""
+    return limit < 2 * peak + allocator.most_in_mkl()
+
+
 class Budget:
     """The schedules of one plan."""
 
@@ -73,6 +78,8 @@ class Budget:
         self._where = where
         self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
         self._known: dict[object, Schedule] = {}
+        # Of the calls so far. The largest inputs that the plan takes may be far beyond any that it gets.
+        self._highest_peak = 0
         # Schedules share these, since few of their steps differ.
         self._bound_steps: dict[messages.ScheduledStep, list[Call]] = {}
         # For each limit, a schedule for the largest inputs. A forked child uses that for shapes that are new to it.
@@ -84,8 +91,8 @@ class Budget:
 
     def schedule(self, inputs: Sequence[Any], limit: int | None) -> Schedule:
         """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
-        if self._own.peak <= _NEGLIGIBLE_BYTES and not self._is_tight(limit or _UNLIMITED):
-            self._bound_onednn(limit or _UNLIMITED)
+        if self._own.peak <= _NEGLIGIBLE_BYTES and not _is_tight(limit or _UNLIMITED, self._own.peak):
+            self._bound_onednn(limit or _UNLIMITED, self._own.peak)
             return self._own
         # Under torch.vmap, shapes do not show the size of a call.
         if not modes.tensors_show_memory():
@@ -101,20 +108,18 @@ class Budget:
         if known is None or (limit is None and known.is_outdated(room.limit)):
             if len(self._known) >= _REMEMBERED_SHAPES:
                 self._known = {}
-            if self._device.type == "cpu" and self._is_tight(room.limit):
+            if self._device.type == "cpu" and _is_tight(room.limit, self._highest_peak or self._own.peak):
                 # The search needs memory too.
                 allocator.give_back_all()
             known = self._known[shapes, limit] = self._fit(shapes, room.limit)
         if known.peak > room.most and (limit or self._memory.is_exact):
             raise self._refusal(known, shapes, limit, room.most)
-        self._bound_onednn(room.limit)
-        if self._is_tight(room.limit):
+        # A call that repeats steps would take all of the limit, and more.
+        self._highest_peak = max(self._highest_peak, room.limit if known.is_slowed else known.peak)
+        self._bound_onednn(room.limit, self._highest_peak)
+        if _is_tight(room.limit, self._highest_peak):
             self._drop_leftovers(known, room.limit)
         return known
-
-    def _is_tight(self, limit: int) -> bool:
-        """Whether a call might not fit beside what calls of other shapes have left."""
-        return limit < 2 * self._own.peak + allocator.most_in_mkl()
 
     def _drop_leftovers(self, schedule: Schedule, limit: int) -> None:
         """Shapes divide their memory differently between the arena, the C library and MKL, and each keeps its most."""
@@ -124,10 +129,10 @@ class Budget:
         arena.Pool.shared().shrink(schedule.pooled + max(0, limit - 2 * schedule.peak))
         allocator.give_back_all()
 
-    def _bound_onednn(self, limit: int) -> None:
-        """Its caches get what the largest inputs would leave."""
+    def _bound_onednn(self, limit: int, peak: int) -> None:
+        """Its caches get what the peak leaves."""
         if self._memory.shapes_vary and self._device.type == "cpu":
-            onednn.keep_within(limit - self._own.peak)
+            onednn.keep_within(limit - peak)
 
     def _room(self) -> messages.Room:
         """A peak includes what the model holds already, which is no longer free."""
