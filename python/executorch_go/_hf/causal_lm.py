@@ -161,17 +161,22 @@ class CausalLM(Model):
         """
         return self
 
-    def save_pretrained(self, save_directory: StrPath, *, state_dict: Mapping[str, Tensor] | None = None) -> None:
+    def save_pretrained(
+        self, save_directory: StrPath, *, state_dict: Mapping[str, Tensor] | None = None, is_main_process: bool = True
+    ) -> None:
         """Writes a PEFT folder, as `save_peft` does. `Trainer` calls this for each checkpoint.
 
         Args:
             save_directory: The folder. A `model.safetensors` there is removed if it holds only LoRA weights, since
                 `Trainer` would resume from that.
             state_dict: If given, it must have the model's own values.
+            is_main_process: If False, nothing is written, as in PEFT.
 
         Raises:
             Error: If the files cannot be written, or the state dict has other values.
         """
+        if not is_main_process:
+            return
         if state_dict is not None:
             given, own = list(state_dict.values()), list(self.state_dict().values())
             if len(given) != len(own) or not all(map(torch.equal, given, own)):
