@@ -7,6 +7,7 @@ import importlib.metadata
 import json
 import os
 import shutil
+import types
 from pathlib import Path
 
 import checkpoints
@@ -22,12 +23,15 @@ from support import FORMATS, assert_same, contents, edit_json, run_isolated
 import executorch_go as eg
 from executorch_go._cli import main
 from executorch_go._engine.delegates import executorch_runtime
-from executorch_go._hf.ship import design, lowering
+from executorch_go._hf.ship import design
 from executorch_go._hf.ship.check import Check
 from executorch_go._hf.ship.folder import DeviceFolder
 from executorch_go._model.provenance import Provenance
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*has a tokenizer.json", "ignore:.*base is quantized")
+pytestmark = [
+    pytest.mark.usefixtures("exporter"),
+    pytest.mark.filterwarnings("ignore:.*has a tokenizer.json", "ignore:.*base is quantized"),
+]
 TEXT = torch.arange(16)[None] * 11 % WORDS
 # Each needs code of its own in the decoder. Their exports for training are like the others.
 SPECIAL = {
@@ -336,7 +340,8 @@ def test_an_outdated_program_is_made_again_and_stays_if_that_fails(shipped, tmp_
     shipped("llama")
     before = contents(tmp_path / "device")
     monkeypatch.setattr(design, "_REVISION", design._REVISION + 1)
-    monkeypatch.setattr(lowering, "lowered", lambda *_: (b"no program", b"no base"))
+    no_base = types.SimpleNamespace(write_to_file=lambda file: file.write(b"no base"))
+    monkeypatch.setattr("executorch_go._hf.ship.lowering.lowered", lambda *_: (b"no program", no_base))
     with pytest.raises(eg.Error, match=r"device.model\.pte"):
         eg.ship(tmp_path / "run", tmp_path / "adapter.ptd", tmp_path / "device", progress=False)
     assert contents(tmp_path / "device") == before
@@ -429,3 +434,10 @@ def test_the_stored_folder_still_opens(tmp_path):
     with pytest.warns(UserWarning, match="rescaled"):
         model.load_adapter(tmp_path / "half_the_alpha.ptd")
     assert_same(model(TEXT, torch.arange(16)), logits)
+
+
+@pytest.mark.parametrize(("max_length", "expected"), [(None, 2048), (4096, 4096)])
+def test_the_cache_is_as_long_as_the_export_only_if_that_was_chosen(max_length, expected, tmp_path):
+    edit_json(checkpoints.write("llama", tmp_path / "base") / "config.json", max_position_embeddings=131_072)
+    model = eg.load(eg.export(tmp_path / "base", tmp_path / "run", max_length=max_length, progress=False))
+    assert design.choose(model, None, bits=None, max_length=None).length == expected

@@ -38,8 +38,8 @@ class _LinearWithAdapterOutside(LinearConfig):  # type: ignore[misc]
 
 def lowered(
     decoder: torch.nn.Module, most_tokens: int, constants: Mapping[str, object], begin: Callable[[str], object]
-) -> tuple[bytes, bytes]:
-    """Returns the program and the .ptd of its base. Each of `constants` becomes a method that returns it."""
+) -> tuple[bytes, Any]:
+    """Returns the program, and its base's .ptd in pieces. Each of `constants` becomes a method that returns it."""
     with (
         _quiet.without_prints(),
         shortcuts.while_tracing(),
@@ -68,7 +68,7 @@ def lowered(
                 external_constants=lambda node: _ADAPTER if _is_adapters(node) else _BASE,
             )
         )
-    return bytes(emitted.buffer), bytes(emitted._tensor_data[_BASE])
+    return bytes(emitted.buffer), emitted._tensor_data[_BASE]
 
 
 def _trace(decoder: torch.nn.Module, most_tokens: int) -> ExportedProgram:

@@ -1,5 +1,6 @@
 """The stages that make a program and its base, in order."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from executorch_go import _quiet
 from executorch_go._engine.delegates import executorch_runtime
 from executorch_go._engine.steps.modes import NoAutocast
+from executorch_go._errors import Code, Error
 from executorch_go._files import store
 from executorch_go._hf.causal_lm import CausalLM
 from executorch_go._hf.models.adapted import explaining_failures
@@ -47,7 +49,14 @@ def run(source: CausalLM, trained_on: Base, design: Design, draft: Path, begin: 
         constants = _constants(settings, trained_on, design) | {"use_sdpa_with_kv_cache": kind is FusedDecoder}
         program, data = lowering.lowered(decoder, design.length, constants, begin)
     store.write_bytes(program, draft / PROGRAM)
-    store.write_bytes(data, draft / BASE)
+    try:
+        # Joining the pieces would take as much memory again as the base.
+        with (draft / BASE).open("wb") as file:
+            data.write_to_file(file)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as failure:
+        raise Error(f"cannot write {BASE} in {str(draft)!r}: {failure.strerror}", Code.ACCESS_FAILED) from None
 
 
 def _constants(settings: ExportSettings, trained_on: Base, design: Design) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -53,6 +54,8 @@ def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Sh
 
             with _with_base_for(wanted, request, trained, check, draft.path) as model:
                 pipeline.run(model, trained._provenance.base, wanted, draft.path, begin)
+            # The exporter's graphs are cycles, and hold several copies of the weights.
+            gc.collect()
 
         begin(stages.CHECKING)
         program, base = ((draft.path if exports else device.path) / name for name in (PROGRAM, BASE))
