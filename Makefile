@@ -41,10 +41,11 @@ test-newest: build/installed
 test-torch: test-torch-2.6.0 test-torch-newest
 test-torch-newest: test-torch-2.16.0
 
-# The development build serves here too, with the metadata that it left in python/.
+# The development build serves here too, with the metadata that it left in python/. There is no ExecuTorch.
 test-torch-%: build/installed
 	test -d $(CACHE)/torch-$* || $(PYTHON) -m venv $(CACHE)/torch-$*
-	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* msgspec numpy pytest pytest-xdist safetensors tabulate tqdm
+	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* msgspec numpy pytest pytest-xdist safetensors tabulate tqdm \
+		accelerate==1.16.0 peft==0.22.0 transformers==5.27.1
 	PATH=$$PATH:$(BIN) PYTHONPATH=$(CURDIR)/python $(call PYTEST_IN,$(CACHE)/torch-$*) -m 'not slow' --without-exporter
 
 # What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.

@@ -44,7 +44,7 @@ def test_python_examples(page, workspace):
     exec(compile(source, str(page), "exec"), {})
 
 
-def test_the_examples_of_the_pytest_plugin(pytester):
+def test_the_examples_of_the_pytest_plugin(exporter, pytester):
     copy_examples(pytester.path)
     pytester.makepyfile(test_page="\n".join(blocks(WITH_TESTS, "python")))
     for options in (["--pte-regen"], []):

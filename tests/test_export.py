@@ -78,6 +78,19 @@ def test_an_architecture_follows_peft_here_and_in_executorch(name, exporter, tmp
     assert torch.equal(view.generate(**prompt), twin.generate(**prompt))
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("gpt2", "bfloat16"), ("gpt2", "float16"), ("llama", "bfloat16")])
+def test_executorch_trains_in_16_bits(name, dtype, exporter, tmp_path):
+    run, inputs = checkpoints.export(name, tmp_path, dtype=dtype, dropout=0), batch([5, 9, 7])
+    theirs = trained_by_executorch(run, tmp_path, inputs)
+    assert theirs[2] < theirs[0] == pytest.approx(eg.load(run)(**inputs).loss.item(), rel=0.02)
+
+
+def test_executorch_is_not_said_to_run_what_it_cannot_allocate(exporter, tmp_path, capsys):
+    run = checkpoints.export("llama", tmp_path, max_length=100_000, max_batch=None)
+    assert cli("verify", run) == 0 and cli("verify", "--runtime", "executorch", run) != 0
+    assert "lower --max-length and --max-batch" in "".join(capsys.readouterr())
+
+
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_an_architecture_follows_peft_up_to_its_bounds(name, tmp_path):
     config = ARCHITECTURES[name]()

@@ -61,6 +61,12 @@ def writes_another_dtype(_, x):
     return (x * counts).masked_fill_(~is_kept, 0.25)
 
 
+def writes_by_a_mask(_, x):
+    x = x * 1
+    x[x > 0.1] = 0.1
+    return x
+
+
 def squares_the_length(_, x):
     pairs = (x @ x.mT).flatten(1)
     return x + pairs.tanh().mean(1)[:, None, None]
@@ -83,6 +89,8 @@ HANDLED = {
     "makes a tensor of the length": lambda _, x: x * torch.tensor(x.shape[1]).rsqrt(),
     "shifts": lambda _, x: torch.cat([x[:, :1], x[:, :-1]], 1),
     "tests the length to no effect": lambda _, x: x * (2 if x.shape[1] == 13 else 2),  # noqa: RUF034
+    "rolls": lambda _, x: x.roll(3, 1),
+    "writes by a mask": writes_by_a_mask,
     "indexes by a list": lambda _, x: x[..., [3, 1, 0, 2] * 4],
     "uses a global tensor": lambda _, x: x * TABLE * TABLE.tolist()[3],
     "subtracts from a number": lambda _, x: (1 - x).clamp(max=math.inf) / 2,
@@ -107,6 +115,26 @@ def remembers(module, x):
 def picks_an_operand(_, x):
     doubled, halved = x * 2, x / 2
     return torch.tanh(doubled if x.shape[1] == 11 else halved)
+
+
+def assigns_data(_, x):
+    x.data = x.data.clamp(-0.1, 0.1)
+    return x
+
+
+def writes_a_window(_, x):
+    changed = x * 1
+    changed[:, :19] = 0.5
+    return x + changed.flip(1)
+
+
+def writes_to_a_copy_unless_of_one_row(copy):
+    def change(_, x):
+        x = x * 1
+        copy(x.transpose(0, 1)).mul_(2)
+        return x.tanh()
+
+    return change
 
 
 OTHERWISE, IRREGULAR = "computes otherwise for a batch of", "no sum of products"
@@ -137,6 +165,13 @@ REFUSED = {
     "a weight's value": (lambda module, x: x * module.up_proj.lora_A["default"].weight.tolist()[0][0], VALUES),
     "a changed weight": (changes_a_weight, "changes 'model.layers.0.mlp.up_proj.weight' in a call"),
     "a kept tensor": (remembers, "keeps a tensor from one call to the next"),
+    "new data": (assigns_data, "assigns to a tensor's `.data`"),
+    "a written window": (writes_a_window, IRREGULAR),
+    "contiguous": (writes_to_a_copy_unless_of_one_row(lambda x: x.contiguous()), OTHERWISE),
+    "reshape": (writes_to_a_copy_unless_of_one_row(lambda x: x.reshape(-1)), OTHERWISE),
+    "a branch on a stride": (lambda _, x: x * 2 if x.stride(0) == 16 * 13 else x, OTHERWISE),
+    "a fraction in the backward pass": (lambda _, x: x + x.var(1, keepdim=True), OTHERWISE),
+    "a table that is too short": (lambda _, x: x * TABLE[: x.shape[1], None], "fails on a batch of 7 x 19 tokens"),
     "strides": (lambda _, x: x.as_strided(x.shape, x.stride()), "as_strided"),
 }
 
@@ -171,11 +206,18 @@ def test_a_threshold_of_the_config_is_checked_on_both_sides(export_with, tmp_pat
 
 def test_default_bounds_that_no_graph_serves_are_lowered(export_with, tmp_path):
     edit_json(tmp_path / "base/config.json", max_position_embeddings=8192)
-    with pytest.warns(UserWarning, match=r"only 8 rows of 2048 tokens.*mlp. computes otherwise"):
+    with pytest.warns(UserWarning, match=r"only 256 rows of 2048 tokens.*mlp. computes otherwise"):
         run = export_with(lambda _, x: x * 2 if x.shape[1] > 4096 else x)
     assert_follows(run, [(8, 9)])
     with pytest.raises(eg.Error, match="--max-length 2048"):
         eg.load(run)(**batch([2049]))
+
+
+def test_anomaly_detection_is_no_part_of_the_graph(export_with):
+    with torch.autograd.set_detect_anomaly(True):
+        run = export_with(lambda _, x: x, **BOUNDS)
+        assert torch.is_anomaly_enabled()
+    assert_follows(run, [(2, 5)])
 
 
 def test_bounds_past_what_a_file_can_declare(export_with):

@@ -25,3 +25,9 @@ def mebibytes(count: int) -> str:
 
 def byte_count(count: int) -> str:
     return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
+
+
+def summary_of(failure: Exception) -> str:
+    """torch's messages may run to pages, and begin with what matters."""
+    first_lines = " ".join(str(failure).strip().splitlines()[:2])
+    return f"{type(failure).__name__}: {printable(first_lines[:400])}"

@@ -48,13 +48,19 @@ COMPILER_MODULE = "torch._dynamo"
 @contextlib.contextmanager
 def as_if_exporting() -> Iterator[None]:
     """Models then skip their shortcuts that read values, and autograd repeats a view without using its strides."""
-    flags = {name: getattr(torch.compiler, name, False) for name in ("_is_compiling_flag", "_is_exporting_flag")}
-    try:
-        vars(torch.compiler).update(dict.fromkeys(flags, True))
-        with torch.autograd.grad_mode._force_original_view_tracking(True):
-            yield
-    finally:
-        vars(torch.compiler).update(flags)
+    from torch.export._trace import _compiling_state_context  # type: ignore[attr-defined]
+
+    with _compiling_state_context(), torch.autograd.grad_mode._force_original_view_tracking(True):
+        yield
+
+
+# Autograd numbers its nodes in the order in which it makes them.
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
+
+
+def running_node_number() -> int | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
 
 
 # The dispatcher's operators.

@@ -9,6 +9,8 @@ from executorch_go._files.program import Program
 from executorch_go._native.messages import Method
 from executorch_go._text import quoted
 
+_MOST_ARENA_BYTES = 2**40
+
 
 def require_kernels(program: Program, method: Method, device_type: str = "cpu") -> None:
     """Raises one error with all that a method lacks."""
@@ -27,6 +29,12 @@ def require_kernels(program: Program, method: Method, device_type: str = "cpu") 
 
 def require_in_runtime(runtime: ModuleType, program: Program, method: Method) -> None:
     """The same for ExecuTorch's own runtime, after it has been given the libraries that the method needs."""
+    if method.arena_bytes > _MOST_ARENA_BYTES:
+        raise Error(
+            f"{program.where(method)} cannot run: ExecuTorch's runtime would allocate {method.arena_bytes >> 40:,} TiB "
+            "for its largest inputs. Export it with a lower --max-length and --max-batch",
+            Code.MEMORY_ALLOCATION_FAILED,
+        )
     executorch_runtime.import_libraries(method.operators)
     _refuse_lacks(
         program.where(method),

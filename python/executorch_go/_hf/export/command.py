@@ -62,7 +62,7 @@ def export(
         TypeError: If an option has the wrong type.
 
     Warns:
-        UserWarning: If no one graph serves the default bounds, and the export takes only 8 rows of 2,048 tokens.
+        UserWarning: If no one graph serves the default bounds, and they are lowered.
     """
     asked = options.Options(
         rank=rank,

@@ -47,33 +47,40 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, begi
 
         def write_graph(bounds: BatchShape) -> None:
             path = draft.path / go.tables().export_files.program
-            with explaining_failures(checkpoint.name), NoAutocast(), _quiet.without_logs():
+            with NoAutocast(), _quiet.without_logs():
                 write_joint_graph(module, INPUTS, keys, bounds, configs.thresholds(adapted.model.config), path)
 
         begin(screen.RECORDING)
-        _within_best_bounds(write_graph, options, adapted.max_length)
-        begin(screen.WRITING)
         own = {name: tensor for tensor, name in names.items() if tensor not in adapted.frozen}
         with explaining_failures(checkpoint.name):
+            caveat = _within_best_bounds(write_graph, options, adapted.max_length)
+            begin(screen.WRITING)
             needed = _write_data(draft.path, own | keys.literals, adapted)
         cache_length = 0 if options.max_length else min(adapted.max_length, _MODEST.length)
         settings = messages.ExportSettings(adapted.base, adapted.dtype, adapted.lora, list(INPUTS), cache_length)
         destination.publish(draft, settings, sorted(needed & {weight.key for weight in adapted.frozen.values()}))
+    if caveat:
+        warnings.warn(caveat, stacklevel=stacklevel_of_user())
 
 
-def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Options, length: int) -> None:
-    generous = BatchShape(options.max_batch or MOST_ROWS, length)
-    modest = BatchShape(options.max_batch or _MODEST.rows, options.max_length or min(length, _MODEST.length))
-    try:
-        write_graph(generous)
-    except Error as failure:
-        if modest == generous:
-            raise
-        write_graph(modest)
-        warnings.warn(
-            f"the export takes only {modest.rows} rows of {modest.length} tokens. For more, we {failure}",
-            stacklevel=stacklevel_of_user(),
-        )
+def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Options, length: int) -> str | None:
+    """Says why, if it has lowered the defaults."""
+    rows, shorter = options.max_batch or MOST_ROWS, options.max_length or min(length, _MODEST.length)
+    candidates = [(rows, length), (rows, shorter), (options.max_batch or _MODEST.rows, shorter)]
+    *generous, least = (BatchShape(*each) for each in dict.fromkeys(candidates))
+    cause = None
+    for bounds in generous:
+        try:
+            write_graph(bounds)
+            break
+        except Error as failure:
+            cause = failure
+    else:
+        bounds = least
+        write_graph(bounds)
+    if cause is None:
+        return None
+    return f"the export takes only {bounds.rows} rows of {bounds.length} tokens: beyond that, {cause}"
 
 
 def _write_data(draft: Path, own: dict[str, Tensor], adapted: Adapted) -> set[str]:

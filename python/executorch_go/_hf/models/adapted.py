@@ -18,7 +18,7 @@ from executorch_go._hf.models import architecture, configs, frozen
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.options import DTYPES, Options
 from executorch_go._native.messages import ExportBase, ExportLoRA
-from executorch_go._text import printable
+from executorch_go._text import summary_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +39,7 @@ def explaining_failures(name: str) -> Iterator[None]:
     except Error as failure:
         raise Error(f"cannot export {name!r}: {failure}", failure.code) from failure.__cause__
     except Exception as failure:
-        raise Error(f"cannot export {name!r}: {_cause_of(failure)}", Code.NOT_SUPPORTED) from failure
-
-
-def _cause_of(failure: Exception) -> str:
-    """torch's messages may run to pages, and begin with what matters."""
-    first_lines = " ".join(str(failure).strip().splitlines()[:2])
-    return f"{type(failure).__name__}: {printable(first_lines[:400])}"
+        raise Error(f"cannot export {name!r}: {summary_of(failure)}", Code.NOT_SUPPORTED) from failure
 
 
 def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:

@@ -29,7 +29,7 @@ def empty_model(config: transformers.PreTrainedConfig, dtype: torch.dtype) -> tr
 def bound_length(model: transformers.PreTrainedModel, asked: int | None) -> int:
     """Returns the most tokens in a row, and takes out of the model what would look at the length during a call."""
     config = model.config.get_text_config()
-    limit = getattr(config, "max_position_embeddings", None) or math.inf
+    limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or math.inf
     computes_positions = any(hasattr(module, "rope_type") for module in model.modules())
     if asked and asked > limit and not computes_positions:
         raise unfit(f"it has positions for {limit} tokens, so --max-length cannot be {asked}")

@@ -49,8 +49,8 @@ class Checkpoint:
             hub.fetch_checkpoint(self.name, Path(self.folder).name)
             if not any(Path(self.folder).glob("*.safetensors")):
                 raise Error(
-                    "it has no safetensors on the hub, and pickled weights cannot be mapped; load the model in "
-                    "transformers, and save_pretrained writes it as safetensors",
+                    "its safetensors cannot be fetched: you are offline, or it has only pickled weights, which cannot "
+                    "be mapped. Load those in transformers, and save_pretrained writes them as safetensors",
                     Code.NOT_SUPPORTED,
                 )
         return sources_of(self.folder)

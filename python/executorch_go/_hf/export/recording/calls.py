@@ -1,7 +1,7 @@
 """Records the calls that a model's own code makes of torch. They are the same for any strides, and for sizes of 1."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,11 +12,18 @@ from executorch_go._hf.export.recording.sizes import Comparisons, Size
 from executorch_go._hf.export.recording.traced import READS_VALUES, Traced, UnrecordableError
 from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedStep
 
-_GIVE_SIZES = {Tensor.shape.__get__, Tensor.size, Tensor.numel, Tensor.nelement, torch.numel}  # type: ignore[attr-defined]
+_GIVE_SIZES = {Tensor.shape.__get__, Tensor.size, Tensor.stride, Tensor.numel, Tensor.nelement, torch.numel}  # type: ignore[attr-defined]
 # These read a tensor's memory without an operator.
 _READ_VALUES = {Tensor.tolist, Tensor.numpy, Tensor.__array__}
+_SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 _PLAIN = (bool, float, str, torch.dtype, type(None), type(...))
 _MOST_RESULTS = 2**20
+
+
+class _Value(NamedTuple):
+    number: int
+    # Those that its memory had had when a call returned it.
+    earlier_writes: int
 
 
 class Calls(TorchFunctionMode):
@@ -24,7 +31,7 @@ class Calls(TorchFunctionMode):
         super().__init__()
         self._log = log
         self._operations: dict[Hashable, int] = {}
-        self._values: dict[Tensor, int] = {}
+        self._values: dict[Tensor, _Value] = {}
         self._older_tensors = 0
         self.comparisons = Comparisons(log)
         self.steps: list[RecordedStep] = []
@@ -34,9 +41,13 @@ class Calls(TorchFunctionMode):
     ) -> Any:
         if function in _READ_VALUES and not self._log.keys.is_fixed(args[0]):
             raise UnrecordableError(READS_VALUES)
+        if function == _SET_DATA:
+            raise UnrecordableError("assigns to a tensor's `.data`, which a graph cannot follow")
         self.comparisons.is_inside_torch = True
         try:
             result = function(*args, **kwargs or {})
+            # No result shows how much of a tensor was written to.
+            written = [args[0][args[1]]] if function is Tensor.__setitem__ and _is_slicing(args[1]) else []
         finally:
             self.comparisons.is_inside_torch = False
 
@@ -45,16 +56,17 @@ class Calls(TorchFunctionMode):
         if function is Tensor.__len__:
             self.comparisons.note(result, escapes=True)
         elif function is Tensor.contiguous:
-            # Whether it copies depends on the strides.
-            self._values[result] = self._value_of(args[0])
-        elif (results := _tensors_in(result)) or function is Tensor.__setitem__:
+            # Whether it copies depends on the strides. If it does not, writes to the two must still be told apart.
+            result = torch.ops.aten.alias(result)
+            self._values[result] = _Value(self._value_of(args[0]).number, _writes_to(result))
+        elif (results := _tensors_in(result) + written) or function is Tensor.__setitem__:
             self._add(function, (args, kwargs), results)
         return result
 
-    def _watched(self, sizes: int | torch.Size) -> int | torch.Size:
+    def _watched(self, sizes: int | tuple[int, ...]) -> int | tuple[int, ...]:
         if isinstance(sizes, int):
             return Size.make(sizes, self.comparisons)
-        return torch.Size([Size.make(size, self.comparisons) for size in sizes])
+        return type(sizes)([Size.make(size, self.comparisons) for size in sizes])
 
     def _add(self, function: Callable[..., Any], arguments: object, results: list[Tensor]) -> None:
         numbers: list[int] = []
@@ -69,13 +81,15 @@ class Calls(TorchFunctionMode):
             )
             self._operations[key] = self._log.add(operation)
         for position, result in enumerate(results):
-            self._values.setdefault(result, len(self.steps) * _MOST_RESULTS + position)
+            self._values.setdefault(result, _Value(len(self.steps) * _MOST_RESULTS + position, _writes_to(result)))
         self.steps.append(RecordedStep(self._operations[key], reads, self._log.modules.running[-1]))
 
     def _outline(self, argument: Any, numbers: list[int], reads: list[int]) -> Hashable:
         """All of an argument but its tensors and its integers, which go to the lists."""
         if isinstance(argument, Tensor):
-            reads.append(self._value_of(argument))
+            value = self._value_of(argument)
+            # A write may reach it through a reshape that is a view at one shape, and a copy at another.
+            reads += [value.number, _writes_to(argument) - value.earlier_writes]
             return "tensor"
         if isinstance(argument, _PLAIN):
             return repr(argument)
@@ -90,13 +104,23 @@ class Calls(TorchFunctionMode):
             return tuple([self._outline(each, numbers, reads) for each in argument])
         return type(argument).__name__
 
-    def _value_of(self, tensor: Tensor) -> int:
+    def _value_of(self, tensor: Tensor) -> _Value:
         if tensor not in self._values:
             self._older_tensors += 1
-            self._values[tensor] = -self._older_tensors
+            self._values[tensor] = _Value(-self._older_tensors, 0)
         return self._values[tensor]
 
 
 def _tensors_in(result: object) -> list[Tensor]:
     members = result if isinstance(result, tuple | list) else (result,)
     return [each for each in members if isinstance(each, Tensor)]
+
+
+def _writes_to(tensor: Tensor) -> int:
+    return tensor.memory.writes if isinstance(tensor, Traced) else 0
+
+
+def _is_slicing(index: object) -> bool:
+    """A mask selects a number of elements that only its values say."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return not any(isinstance(each, Tensor) and each.dtype in (torch.bool, torch.uint8) for each in parts)

@@ -68,6 +68,7 @@ class Graph(_torch_private.TorchDispatchMode):
         self, operator: Any, _: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        self._log.modules.follow_backward()
         if operator is aten.lift_fresh.default:
             return self._literal(args[0])
         if operator is aten._local_scalar_dense.default and self._log.keys.is_fixed(args[0]):

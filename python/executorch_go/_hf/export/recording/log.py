@@ -1,5 +1,6 @@
 """What the parts of one recording share."""
 
+import bisect
 import contextlib
 import functools
 import hashlib
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
+from executorch_go import _torch_private
 from executorch_go._files import tensors
 from executorch_go._native.messages import RecordedOperation, RecordedResult
 
@@ -42,6 +44,9 @@ class Modules:
         self.names = [""]
         # The innermost is last. A failure leaves them there.
         self.running = [0]
+        # From each of autograd's numbers on, its nodes are those of a module.
+        self._first_nodes = [0]
+        self._owners = [0]
 
     @contextlib.contextmanager
     def following(self, model: nn.Module) -> Iterator[None]:
@@ -53,11 +58,23 @@ class Modules:
                 hooks.callback(module.register_forward_hook(self._leave).remove)
             yield
 
+    def follow_backward(self) -> None:
+        """In the backward pass, the module that runs is the one whose forward pass made the node."""
+        node = _torch_private.running_node_number()
+        if node is not None:
+            self.running = [self._owners[bisect.bisect(self._first_nodes, node) - 1]]
+
     def _enter(self, module: int, *_: object) -> None:
         self.running.append(module)
+        self._note_owner()
 
     def _leave(self, *_: object) -> None:
         self.running.pop()
+        self._note_owner()
+
+    def _note_owner(self) -> None:
+        self._first_nodes.append(_torch_private.next_node_number())
+        self._owners.append(self.running[-1])
 
 
 class Log:

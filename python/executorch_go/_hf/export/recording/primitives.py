@@ -31,6 +31,7 @@ _WITH_A_NUMBER = {
     aten.div.Tensor: aten.div.Scalar,
     aten.div.Tensor_mode: aten.div.Scalar_mode,
 }
+_NORMS = {aten.native_layer_norm.default, aten.native_group_norm.default}
 # What these give depends on how a tensor lies in memory, which a graph does not say.
 _BY_STRIDES = {aten.as_strided.default, aten.as_strided_scatter.default, aten.as_strided_copy.default}
 
@@ -69,7 +70,10 @@ def _decompositions() -> Mapping[Any, Callable[..., Any]]:
         aten.silu_backward.default: _silu_backward,
     }
     promoting = {operator: functools.partial(_in_one_dtype, operator) for operator in _WITH_A_NUMBER}
-    return dict(torch.export.default_decompositions().items()) | ours | promoting
+    core = dict(torch.export.default_decompositions().items())
+    # Its parts take the shift modulo a size, which no polynomial does.
+    core.pop(aten.roll.default, None)
+    return core | ours | promoting
 
 
 def decomposed(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -105,7 +109,11 @@ def on_meta(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     args, kwargs = _torch_private.tree_map_only(Traced, Traced.on_meta, (args, kwargs))
     if any(each.name == "device" and each.kwarg_only for each in schemas.arguments(operator)):
         kwargs["device"] = "meta"
-    return operator(*args, **kwargs)
+    results = operator(*args, **kwargs)
+    if operator in _NORMS and len({each.dtype for each in args if isinstance(each, Tensor)}) == 1:
+        # The meta device widens the statistics, as a GPU does. The CPU and ExecuTorch do not.
+        return tuple(each.to(args[0].dtype) for each in results)
+    return results
 
 
 def _depends_on_values(operator: Any, args: tuple[Any, ...]) -> bool:

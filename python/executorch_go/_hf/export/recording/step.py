@@ -1,6 +1,7 @@
 """Records a training step at the shapes that Go asks for, and has Go write the joint graph."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from executorch_go._hf.export.recording.traced import Form, UnrecordableError
 from executorch_go._native import go
 from executorch_go._native.messages import BatchShape, Recording, Sample
 from executorch_go._native.runtime import Handle
+from executorch_go._text import summary_of
 
 
 def write_joint_graph(
@@ -27,14 +29,28 @@ def write_joint_graph(
     """
     tracer, modules = Handle(), Modules()
     go.new_tracer(tracer, bounds, thresholds)
-    try:
-        with _torch_private.as_if_exporting(), modules.following(module):
-            while sample := go.next_sample(tracer):
-                go.add_recording(tracer, _record(module, inputs, sample, Log(keys, modules)))
-    except UnrecordableError as failure:
-        name = modules.names[modules.running[-1]]
-        raise Error(f"its module {name!r} {failure}" if name else f"it {failure}", Code.NOT_SUPPORTED) from failure
+    with _torch_private.as_if_exporting(), torch.autograd.set_detect_anomaly(False), modules.following(module):
+        while sample := go.next_sample(tracer):
+            with _naming_the_module(modules, sample.shape):
+                recording = _record(module, inputs, sample, Log(keys, modules))
+            go.add_recording(tracer, recording)
     go.write_program(tracer, wire_path(path))
+
+
+@contextlib.contextmanager
+def _naming_the_module(modules: Modules, shape: BatchShape) -> Iterator[None]:
+    modules.running = [0]
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as failure:
+        name = modules.names[modules.running[-1]]
+        who = f"its module {name!r}" if name else "it"
+        fails = f"fails on a batch of {shape.rows} x {shape.length} tokens, with {summary_of(failure)}"
+        raise Error(
+            f"{who} {failure if isinstance(failure, UnrecordableError) else fails}", Code.NOT_SUPPORTED
+        ) from failure
 
 
 def _record(module: nn.Module, inputs: Sequence[str], sample: Sample, log: Log) -> Recording:
