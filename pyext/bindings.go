@@ -673,12 +673,8 @@ func AddRecording(arg0 int64, arg1 string) (string, error) {
 	})
 }
 
-func WriteProgram(arg0 int64, arg1 string) (string, error) {
+func TracedProgram(arg0 int64) (string, error) {
 	return answer(func() (any, error) {
-		arg1Value, err := decode[[]byte](arg1)
-		if err != nil {
-			return nil, err
-		}
-		return nil, api{}.WriteProgram(handles.Get[*trace.Tracer](arg0), arg1Value)
+		return api{}.TracedProgram(handles.Get[*trace.Tracer](arg0))
 	})
 }

@@ -1,11 +1,6 @@
 package pyext
 
-import (
-	"io"
-
-	"executorch_go/internal/model/trace"
-	"executorch_go/internal/system/atomicfile"
-)
+import "executorch_go/internal/model/trace"
 
 // NewTracer takes the largest batch, and lengths at which the model might change its ways.
 func (api) NewTracer(into handle, bounds trace.Shape, thresholds []int64) {
@@ -20,14 +15,5 @@ func (api) AddRecording(tracer *trace.Tracer, recording trace.Recording) error {
 	return tracer.Add(&recording)
 }
 
-// WriteProgram writes a tracer's joint graph as a .pte.
-func (api) WriteProgram(tracer *trace.Tracer, path []byte) error {
-	contents, err := tracer.Program()
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(string(path), func(file io.Writer) error {
-		_, err := file.Write(contents)
-		return err
-	})
-}
+// TracedProgram returns a tracer's joint graph as a .pte.
+func (api) TracedProgram(tracer *trace.Tracer) ([]byte, error) { return tracer.Program() }

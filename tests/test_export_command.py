@@ -38,7 +38,7 @@ def traces(monkeypatch):
     def stop(*_, **__):
         raise RuntimeError("it traces")
 
-    return lambda: monkeypatch.setattr(pipeline, "write_joint_graph", stop)
+    return lambda: monkeypatch.setattr(pipeline, "joint_program", stop)
 
 
 def loss_of(model):

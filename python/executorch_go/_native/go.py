@@ -394,6 +394,7 @@ def add_recording(tracer: Handle, recording: messages.Recording) -> None:
     call("pyext_AddRecording", tracer.number, encode(recording))
 
 
-def write_program(tracer: Handle, path: bytes) -> None:
-    """WriteProgram writes a tracer's joint graph as a .pte."""
-    call("pyext_WriteProgram", tracer.number, encode(path))
+def traced_program(tracer: Handle) -> bytes:
+    """TracedProgram returns a tracer's joint graph as a .pte."""
+    reply: bytes = decode(call("pyext_TracedProgram", tracer.number), type=bytes)
+    return reply

@@ -18,8 +18,6 @@ from executorch_go._hf import screen
 from executorch_go._hf.batches import INPUTS
 from executorch_go._hf.export.destination import Destination
 from executorch_go._hf.export.loss import NextTokenLoss
-from executorch_go._hf.export.recording.log import Keys
-from executorch_go._hf.export.recording.step import write_joint_graph
 from executorch_go._hf.models import configs
 from executorch_go._hf.models.adapted import Adapted, adapt, explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
@@ -27,6 +25,8 @@ from executorch_go._hf.models.frozen import named_tensors
 from executorch_go._hf.options import MOST_ROWS, Options
 from executorch_go._native import go, messages
 from executorch_go._native.messages import BatchShape
+from executorch_go._recording.log import Keys
+from executorch_go._recording.step import joint_program
 
 # What a model gets by default if it has no one graph for all that it takes, and a device in any case.
 _MODEST = BatchShape(rows=8, length=2048)
@@ -46,9 +46,9 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, begi
     with destination.draft() as draft:
 
         def write_graph(bounds: BatchShape) -> None:
-            path = draft.path / go.tables().export_files.program
             with NoAutocast(), _quiet.without_logs():
-                write_joint_graph(module, INPUTS, keys, bounds, configs.thresholds(adapted.model.config), path)
+                program = joint_program(module, INPUTS, keys, bounds, configs.thresholds(adapted.model.config))
+            store.write_bytes(program, draft.path / go.tables().export_files.program)
 
         begin(screen.RECORDING)
         own = {name: tensor for tensor, name in names.items() if tensor not in adapted.frozen}

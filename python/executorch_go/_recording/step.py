@@ -2,27 +2,25 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from executorch_go import _torch_private
 from executorch_go._errors import Code, Error
-from executorch_go._files.source import wire_path
-from executorch_go._hf.export.recording.calls import Calls
-from executorch_go._hf.export.recording.graph import Graph
-from executorch_go._hf.export.recording.log import Keys, Log, Modules
-from executorch_go._hf.export.recording.traced import Form, UnrecordableError
 from executorch_go._native import go
 from executorch_go._native.messages import BatchShape, Recording, Sample
 from executorch_go._native.runtime import Handle
+from executorch_go._recording.calls import Calls
+from executorch_go._recording.graph import Graph
+from executorch_go._recording.log import Keys, Log, Modules
+from executorch_go._recording.traced import Form, UnrecordableError
 from executorch_go._text import summary_of
 
 
-def write_joint_graph(
-    module: nn.Module, inputs: Sequence[str], keys: Keys, bounds: BatchShape, thresholds: list[int], path: Path
-) -> None:
+def joint_program(
+    module: nn.Module, inputs: Sequence[str], keys: Keys, bounds: BatchShape, thresholds: list[int]
+) -> bytes:
     """The module takes tensors of tokens, all of one shape, under the names in `inputs`, and returns its loss.
 
     `thresholds` are lengths at which it might change its ways.
@@ -34,7 +32,7 @@ def write_joint_graph(
             with _naming_the_module(modules, sample.shape):
                 recording = _record(module, inputs, sample, Log(keys, modules))
             go.add_recording(tracer, recording)
-    go.write_program(tracer, wire_path(path))
+    return go.traced_program(tracer)
 
 
 @contextlib.contextmanager
@@ -66,6 +64,7 @@ def _record(module: nn.Module, inputs: Sequence[str], sample: Sample, log: Log) 
             loss = module(**batch)
         outputs = [loss, *_gradients(loss, trained)] if sample.with_graph else []
     values = [graph.value_of(graph.traced(each)) for each in outputs]
+    graph.close()
     return Recording(
         operations=log.operations,
         modules=log.modules.names,

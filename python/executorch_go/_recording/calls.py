@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from executorch_go._hf.export.recording.log import Log, result_of
-from executorch_go._hf.export.recording.sizes import Comparisons, Size
-from executorch_go._hf.export.recording.traced import READS_VALUES, Traced, UnrecordableError
 from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedStep
+from executorch_go._recording.log import Log, result_of
+from executorch_go._recording.sizes import Comparisons, Size
+from executorch_go._recording.traced import READS_VALUES, Traced, UnrecordableError
 
 _GIVE_SIZES = {Tensor.shape.__get__, Tensor.size, Tensor.stride, Tensor.numel, Tensor.nelement, torch.numel}  # type: ignore[attr-defined]
 # These read a tensor's memory without an operator.

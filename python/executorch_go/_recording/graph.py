@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from executorch_go import _torch_private
-from executorch_go._hf.export.recording import instructions, primitives, writes
-from executorch_go._hf.export.recording.log import Log, result_of
-from executorch_go._hf.export.recording.traced import KEEPS_STATE, Form, Traced, UnrecordableError, View
 from executorch_go._native.messages import RecordedOperation, RecordedRole, RecordedStep
+from executorch_go._recording import instructions, primitives, writes
+from executorch_go._recording.log import Log, result_of
+from executorch_go._recording.traced import KEEPS_STATE, Form, Traced, UnrecordableError, View
 
 aten = torch.ops.aten
 
@@ -54,6 +54,10 @@ class Graph(_torch_private.TorchDispatchMode):
             self._stored[tensor] = self.declare("parameter" if is_trained else "constant", key, Form.of(tensor))
             self._stored[tensor].memory.name = key
         return self._stored[tensor]
+
+    def close(self) -> None:
+        """Its tensors refer to it, and the collector would take long to find that cycle."""
+        self._stored.clear()
 
     def value_of(self, tensor: Traced) -> int:
         """A view is made again if its memory has been written to since."""

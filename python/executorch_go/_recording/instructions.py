@@ -9,9 +9,9 @@ import torch
 from executorch_go import _torch_private
 from executorch_go._engine.operators import schemas
 from executorch_go._files import tensors
-from executorch_go._hf.export.recording.log import result_of
-from executorch_go._hf.export.recording.traced import Traced, UnrecordableError
 from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedResult
+from executorch_go._recording.log import result_of
+from executorch_go._recording.traced import Traced, UnrecordableError
 
 _ABSENT = RecordedResult("float32", [], is_absent=True)
 

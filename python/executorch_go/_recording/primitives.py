@@ -10,8 +10,8 @@ from torch import Tensor
 
 from executorch_go import _torch_private
 from executorch_go._engine.operators import schemas
-from executorch_go._hf.export.recording import instructions
-from executorch_go._hf.export.recording.traced import READS_VALUES, Traced, UnrecordableError
+from executorch_go._recording import instructions
+from executorch_go._recording.traced import READS_VALUES, Traced, UnrecordableError
 
 aten = torch.ops.aten
 

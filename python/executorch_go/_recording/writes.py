@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from executorch_go._hf.export.recording.traced import Traced, UnrecordableError, View
+from executorch_go._recording.traced import Traced, UnrecordableError, View
 
 aten = torch.ops.aten
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from executorch_go._hf.export.recording.log import Log
 from executorch_go._native.messages import RecordedComparison
+from executorch_go._recording.log import Log
 
 # Beyond all sizes, and within what Go can fit.
 _FAR = 2**60
