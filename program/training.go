@@ -9,12 +9,16 @@ import (
 const (
 	trainingPrefix = "__et_training_"
 	namesPrefix    = trainingPrefix + "fqn_"
+	// This one is our own.
+	inputGradientsPrefix = trainingPrefix + "input_gradients_"
 )
 
 // Training is the layout of a joint graph's outputs: the user's, a gradient for each parameter, then the parameters.
 type Training struct {
 	Parameters  []string `json:"parameters"`
 	UserOutputs int      `json:"user_outputs"`
+	// InputGradients counts the last of the user's outputs, which are the gradients of inputs.
+	InputGradients int `json:"input_gradients,omitempty"`
 }
 
 // trainingLayout counts back from the end. The positions in the file are too high when the model mutates buffers.
@@ -27,6 +31,13 @@ func (p *Program) trainingLayout(method *Method) (*Training, error) {
 	training := &Training{Parameters: make([]string, count), UserOutputs: len(method.Outputs) - 2*count}
 	if training.UserOutputs < 0 {
 		return nil, fmt.Errorf("its %d outputs cannot hold %d gradients and parameters", len(method.Outputs), count)
+	}
+	if counted := p.byName[inputGradientsPrefix+method.Name]; counted != nil && len(counted.Outputs) == 1 {
+		count, _ := counted.Values[counted.Outputs[0]].Literal.(int64)
+		if count < 0 || count > int64(training.UserOutputs) {
+			return nil, fmt.Errorf("%d of its %d user outputs cannot be gradients", count, training.UserOutputs)
+		}
+		training.InputGradients = int(count)
 	}
 	seen := map[string]bool{}
 	for i, index := range names.Outputs {

@@ -535,6 +535,24 @@ func NewQuantizing(arg0 int64, arg1 int64, arg2 int64, arg3 string, arg4 string,
 	})
 }
 
+func NewPacking(arg0 int64, arg1 int64, arg2 string, arg3 string, arg4 string) (string, error) {
+	return answer(func() (any, error) {
+		arg2Value, err := decode[[]string](arg2)
+		if err != nil {
+			return nil, err
+		}
+		arg3Value, err := decode[quantize.Options](arg3)
+		if err != nil {
+			return nil, err
+		}
+		arg4Value, err := decode[[]byte](arg4)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.NewPacking(handle(arg0), handles.Get[*datamap.Map](arg1), arg2Value, arg3Value, arg4Value)
+	})
+}
+
 func Plan(arg0 int64, arg1 int64, arg2 string) (string, error) {
 	return answer(func() (any, error) {
 		arg2Value, err := decode[planRequest](arg2)

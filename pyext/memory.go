@@ -52,12 +52,18 @@ type fitRequest struct {
 	Shapes  [][]int64 `json:"shapes" py:"Sequence[Sequence[int]] | None"`
 	Threads int       `json:"threads"`
 	Limit   int64     `json:"limit"`
+	// IsFrugal asks to save memory even where the limit has room.
+	IsFrugal bool `json:"is_frugal"`
 }
 
 // FitMemory schedules a call within a limit, or as near to it as can be.
 func (api) FitMemory(planners *plannerList, request fitRequest) memory.Schedule {
 	planner := planners.get(request.Planner)
-	fitted := planner.Fit(request.Shapes, request.Threads, request.Limit)
+	limit := request.Limit
+	if request.IsFrugal {
+		limit = min(limit, planner.FrugalLimit(request.Shapes, request.Threads))
+	}
+	fitted := planner.Fit(request.Shapes, request.Threads, limit)
 	// Memory is then short, and Go would keep what the search has freed for minutes.
 	if fitted.Steps != nil {
 		debug.FreeOSMemory()

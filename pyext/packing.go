@@ -60,3 +60,20 @@ func (api) NewQuantizing(into handle, p *program.Program, data *datamap.Map, opt
 	})
 	return job.Report.BytesAfter, nil
 }
+
+// NewPacking is NewQuantizing for a caller that has no program, and knows which keys are to be packed.
+func (api) NewPacking(into handle, data *datamap.Map, keys []string, options quantize.Options, path []byte) (int64, error) {
+	isChosen := map[string]bool{}
+	for _, key := range keys {
+		isChosen[key] = true
+	}
+	job, err := quantize.PlanKeys(data, isChosen, options)
+	if err != nil {
+		return 0, err
+	}
+	holdJob(into, func(ctx context.Context, advance func(int64)) (quantize.Report, error) {
+		err := job.Save(ctx, string(path), func(written int) { advance(int64(written)) })
+		return job.Report, err
+	})
+	return job.Report.BytesAfter, nil
+}

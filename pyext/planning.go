@@ -31,6 +31,8 @@ type planRequest struct {
 	Variant variant       `json:"variant"`
 	// Varying names the constants that a model's members stand in for.
 	Varying []string `json:"varying,omitempty"`
+	// IsLent means that the caller has those and the parameters, under their names, and that no file does.
+	IsLent bool `json:"is_lent,omitempty"`
 }
 
 // runnerOptions is what planning must know of PyTorch and the device.

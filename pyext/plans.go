@@ -90,7 +90,7 @@ func describePlan(request planRequest, p *program.Program, plan *schedule.Plan, 
 		if slot.IsTemporary() || slot.Value.Origin == ir.Literal {
 			continue
 		}
-		if err := message.addWeight(number, slot.Value, method, data); err != nil {
+		if err := message.addWeight(number, slot.Value, method, data, request.IsLent); err != nil {
 			return nil, err
 		}
 	}
@@ -137,14 +137,20 @@ func presumedShapes(graph *ir.Graph) (presumed []presumedShape) {
 	return presumed
 }
 
-func (m *planMessage) addWeight(number int, value *ir.Value, method *program.Method, data *datamap.Map) error {
-	start, err := weights.StartOf(value, data)
-	if err != nil {
-		return err
-	}
+func (m *planMessage) addWeight(number int, value *ir.Value, method *program.Method, data *datamap.Map, isLent bool) error {
 	kept := value.Kept
-	slot := constantMessage{Slot: number, Name: kept.Name, Layout: value.Tensor.Layout, Start: describeRange(start)}
-	variable := variableMessage{constantMessage: slot, Shared: kept.Shared, Written: kept.Written}
+	slot := constantMessage{Slot: number, Name: kept.Name, Layout: value.Tensor.Layout}
+	key := weights.KeyOf(method, value)
+	if isLent && (kept.Trainable || kept.Varies) {
+		key = weights.Key(kept.Name)
+	} else {
+		start, err := weights.StartOf(value, data)
+		if err != nil {
+			return err
+		}
+		slot.Start = describeRange(start)
+	}
+	variable := variableMessage{constantMessage: slot, Key: key, Shared: kept.Shared, Written: kept.Written}
 	switch {
 	case kept.Trainable:
 		variable.Role = "parameter"
@@ -156,7 +162,6 @@ func (m *planMessage) addWeight(number int, value *ir.Value, method *program.Met
 		m.Constants = append(m.Constants, slot)
 		return nil
 	}
-	variable.Key = weights.KeyOf(method, value)
 	m.Variables = append(m.Variables, variable)
 	return nil
 }

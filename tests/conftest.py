@@ -20,7 +20,7 @@ os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.enviro
 # Importing and tracing make millions of objects, and by default the collector takes a quarter of their time.
 gc.set_threshold(50_000)
 
-EXPORTER = {"accelerate", "executorch", "peft", "pytorch_tokenizers", "torchao", "transformers"}
+EXPORTER = {"accelerate", "datasets", "executorch", "peft", "pytorch_tokenizers", "torchao", "transformers", "trl"}
 
 
 def pytest_addoption(parser):

@@ -79,6 +79,7 @@ if TYPE_CHECKING:
     from executorch_go._files.store import save_ptd as save_ptd
     from executorch_go._hf.causal_lm import CausalLM as CausalLM
     from executorch_go._hf.export.command import export as export
+    from executorch_go._hf.planned.command import from_pretrained as from_pretrained
     from executorch_go._hf.ship.command import ship as ship
     from executorch_go._hf.ship.request import Shipped as Shipped
     from executorch_go._inspect import inspect as inspect
@@ -137,6 +138,7 @@ _EXPORTS = {
     "_files.store": ("NamedDataStore", "save_ptd"),
     "_inspect": ("inspect",),
     "_install": ("install", "uninstall"),
+    "_hf.planned.command": ("from_pretrained",),
     "_hf.causal_lm": ("CausalLM",),
     "_load": ("load",),
     "_model.model": ("Model",),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from executorch_go._engine.memory.budget import checked_limit
+from executorch_go._engine.plans.suspended import Ledger
 from executorch_go._engine.plans.weights import Weights
 from executorch_go._engine.session import Session
 from executorch_go._errors import Code, Error
@@ -66,7 +67,7 @@ def load(
         program, base = _open_export(export, items_of(data_path))
     if limit and program.delegated:
         raise Error("ExecuTorch's runtime runs a program with delegates, and takes no memory_limit", Code.NOT_SUPPORTED)
-    weights = Weights(_usable(device), cuda_graphs=cuda_graphs, memory_limit=limit)
+    weights = Weights(_usable(device), cuda_graphs=cuda_graphs, ledger=Ledger(limit))
     _require_a_loss(program, loss_index)
     session = Session(program, weights=weights, checks_shapes=base is not None)
     return Model(session, loss_index) if base is None else CausalLM(session, base.settings, base.checksum)

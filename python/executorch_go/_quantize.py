@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from executorch_go._errors import BadTypeError, Code, Error, type_name
-from executorch_go._files import store
+from executorch_go._files import datamap, store
 from executorch_go._files.exports import ExportFolder, export_at
 from executorch_go._files.loaders import DataPaths, items_of, sources_of, whole_number
 from executorch_go._files.program import Program, open_program
-from executorch_go._files.source import FileSource, StrPath, expanded, wire_path
+from executorch_go._files.source import FileSource, Source, StrPath, expanded, wire_path
 from executorch_go._native import go, jobs, messages
 from executorch_go._native.runtime import Handle
 from executorch_go._text import byte_count
@@ -113,6 +113,15 @@ def quantize(
     with store.progress_bar(total, shown=progress) as advance:
         report = msgspec.json.decode(jobs.finish(job, advance), type=messages.QuantizeReport)
     return Quantized(path, **msgspec.structs.asdict(report))
+
+
+def pack(sources: Sequence[Source], keys: list[str], path: Path, *, bits: int) -> None:
+    """Is `quantize` with its defaults, for a caller that has no program."""
+    data = datamap.open_map(sources)
+    job = Handle(data)
+    total = go.new_packing(job, data, keys, _options(bits, None, ALGORITHMS[0], ()), wire_path(path))
+    with store.progress_bar(total, shown=True) as advance:
+        jobs.finish(job, advance)
 
 
 def _open_export(export: ExportFolder, given: Sequence[object]) -> Program:

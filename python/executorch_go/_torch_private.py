@@ -33,6 +33,8 @@ set_grad_enabled = torch._C._set_grad_enabled
 
 # What is going on around a call.
 is_profiling = torch._C._autograd._profiler_enabled
+is_under_dispatch_mode = torch._C._len_torch_dispatch_stack
+is_recording = torch._C._is_tracing
 is_inside_transform = torch._C._are_functorch_transforms_active
 
 
@@ -89,6 +91,11 @@ def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     torch._foreach_copy_(tuple(targets), tuple(sources))
 
 
+def version_of(tensor: Tensor) -> int:
+    """It counts the writes in place. An inference tensor has no count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def was_written(tensor: Tensor) -> bool:
     return tensor._version > 0
 
@@ -105,3 +112,10 @@ PARAMETERS = "_parameters"
 BUFFERS = "_buffers"
 # A module's own children, parameters and buffers, each a dict by name.
 tables_of = operator.attrgetter(CHILDREN, PARAMETERS, BUFFERS)
+# A module's own hooks around its two passes, each a dict.
+hooks_of = operator.attrgetter("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def global_hooks() -> Sequence[dict[int, Any]]:
+    kinds = ("forward_pre", "forward", "backward_pre", "backward")
+    return [getattr(torch.nn.modules.module, f"_global_{kind}_hooks") for kind in kinds]

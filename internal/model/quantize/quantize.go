@@ -4,6 +4,8 @@ package quantize
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"executorch_go/datamap"
@@ -72,6 +74,26 @@ func Plan(p *program.Program, data *datamap.Map, options Options) (*Job, error) 
 	if err != nil {
 		return nil, err
 	}
+	job, err := PlanKeys(data, isChosen, options)
+	if errors.Is(err, errNothingToPack) {
+		return nil, nothingToPack(p)
+	}
+	return job, err
+}
+
+var errNothingToPack = fault.InvalidArgument.Errorf("there is nothing to pack")
+
+func nothingToPack(p *program.Program) error {
+	return fmt.Errorf("%w: no key is a frozen matrix that %s only multiplies by or looks rows up in, other than those that "+
+		"are kept or packed already. Weights inside a .pte cannot be packed; export it with external_constants",
+		errNothingToPack, system.Quote(p.File.Source.Name()))
+}
+
+// PlanKeys packs those of the chosen keys that are matrices of floats, and copies all others.
+func PlanKeys(data *datamap.Map, isChosen map[string]bool, options Options) (_ *Job, err error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
 	job := &Job{}
 	if job.store, err = datamap.NewStore(datamap.DefaultAlignment); err != nil {
 		return nil, err
@@ -82,9 +104,7 @@ func Plan(p *program.Program, data *datamap.Map, options Options) (*Job, error) 
 		}
 	}
 	if len(job.weights) == 0 {
-		return nil, fault.InvalidArgument.Errorf("there is nothing to pack: no key is a frozen matrix that %s only multiplies "+
-			"by or looks rows up in, other than those that are kept or packed already. Weights inside a .pte cannot be "+
-			"packed; export it with external_constants", system.Quote(p.File.Source.Name()))
+		return nil, errNothingToPack
 	}
 	job.Report.PackedKeys, job.Report.CopiedKeys = len(job.weights), len(data.Keys())-len(job.weights)
 	return job, nil
@@ -125,7 +145,7 @@ func (j *Job) add(entry datamap.Entry, isChosen bool, options Options) error {
 	if already := packed.At(entry.Data); already != nil {
 		item = datamap.Item{Key: packed.KeyPrefix + entry.Key, Data: already.Blob, Size: already.Blob.Size}
 		before = item.Size
-	} else if isChosen {
+	} else if isChosen && entry.Layout != nil && isMatrix(*entry.Layout) {
 		w, err := newWeight(entry, options)
 		if err != nil {
 			return err

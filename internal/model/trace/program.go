@@ -15,7 +15,6 @@ import (
 
 const (
 	methodName = "forward"
-	resultName = "loss"
 	copiedView = "aten::view_copy.out"
 	// ExecuTorch runs this one without a copy.
 	sharedView = "executorch_prim::et_view.default"
@@ -69,6 +68,7 @@ func (e *emitter) emit() *program.Method {
 	isNeeded := e.neededSteps()
 	var inputNames, parameterNames []string
 	var parameters []int
+	outputs, gradients := slices.Concat(recording.Results, recording.InputGradients), recording.Gradients
 	// Readers take the planned tensors before the inputs for state.
 	for _, role := range []Role{Constant, Parameter, Input, Computed} {
 		for step := range recording.Graph {
@@ -79,8 +79,12 @@ func (e *emitter) emit() *program.Method {
 				inputNames = append(inputNames, operation.Name)
 				e.method.Inputs = append(e.method.Inputs, e.results(step)...)
 			case role == Parameter:
-				parameterNames = append(parameterNames, operation.Name)
-				parameters = append(parameters, e.stored(step))
+				stored := e.stored(step)
+				if gradient := take(&gradients); gradient != Unreached {
+					parameterNames = append(parameterNames, operation.Name)
+					parameters = append(parameters, stored)
+					outputs = append(outputs, gradient)
+				}
 			case role == Constant && isNeeded[step]:
 				e.stored(step)
 			case role == Computed && isNeeded[step]:
@@ -91,11 +95,15 @@ func (e *emitter) emit() *program.Method {
 
 	method := e.method
 	method.Name = methodName
-	method.Outputs = append(generic.Map(recording.Outputs, func(value int) int { return e.places[value] }), parameters...)
-	method.Training = &program.Training{Parameters: parameterNames, UserOutputs: 1}
+	method.Outputs = append(generic.Map(outputs, func(value int) int { return e.places[value] }), parameters...)
+	method.Training = &program.Training{
+		Parameters:     parameterNames,
+		UserOutputs:    len(outputs) - len(parameters),
+		InputGradients: len(recording.InputGradients),
+	}
 	call := pytree.Tree{Kind: pytree.Tuple, Children: []*pytree.Tree{pytree.Flat(pytree.Tuple, 0), pytree.Named(inputNames...)}}
 	method.InputTree = call.Text()
-	method.OutputTree = pytree.Named(resultName).Text()
+	method.OutputTree = pytree.Named(recording.ResultNames...).Text()
 	return method
 }
 
@@ -103,8 +111,10 @@ func (e *emitter) emit() *program.Method {
 func (e *emitter) neededSteps() []bool {
 	recording := e.fit.first
 	isRead, isNeeded := make([]bool, len(e.places)), make([]bool, len(recording.Graph))
-	for _, value := range recording.Outputs {
-		isRead[value] = true
+	for _, value := range slices.Concat(recording.Results, recording.InputGradients, recording.Gradients) {
+		if value != Unreached {
+			isRead[value] = true
+		}
 	}
 	for position, step := range slices.Backward(recording.Graph) {
 		isNeeded[position] = slices.Contains(isRead[e.firstResult[position]:][:len(e.operation(position).Results)], true)
@@ -268,9 +278,13 @@ func describeTraining(joint *program.Method) []*program.Method {
 	position := func(output int) program.Value { return program.Value{Kind: program.KindInt, Literal: int64(output)} }
 	text := func(name string) program.Value { return program.Value{Kind: program.KindString, Literal: name} }
 	names, first, leaf := joint.Training.Parameters, joint.Training.UserOutputs, &pytree.Tree{Kind: pytree.Leaf}
-	return []*program.Method{
+	methods := []*program.Method{
 		returning("gradients_index", leaf, position(first)),
 		returning("fqn", pytree.Flat(pytree.List, len(names)), generic.Map(names, text)...),
 		returning("parameters_index", leaf, position(first+len(names))),
 	}
+	if count := joint.Training.InputGradients; count > 0 {
+		methods = append(methods, returning("input_gradients", leaf, position(count)))
+	}
+	return methods
 }

@@ -29,13 +29,20 @@ type Recording struct {
 	Comparisons []Comparison `json:"comparisons"`
 	// Graph has the operators of both passes. It numbers values in the order in which they are results.
 	Graph []Step `json:"graph"`
-	// Outputs are the loss, and then the gradient of each parameter.
-	Outputs []int `json:"outputs"`
+	// Results are the values that the step returns, under ResultNames. All gradients are those of the first.
+	Results     []int    `json:"results"`
+	ResultNames []string `json:"result_names"`
+	// InputGradients has one for each input that requires it. Gradients has one for each parameter, or Unreached.
+	InputGradients []int `json:"input_gradients"`
+	Gradients      []int `json:"gradients"`
 
 	shape Shape
 	// forms has the form of each operation.
 	forms []string
 }
+
+// Unreached stands for the gradient of a parameter that the result does not depend on. It becomes a constant.
+const Unreached = -1
 
 // Step applies an operation to some values.
 type Step struct {

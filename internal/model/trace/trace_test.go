@@ -41,7 +41,7 @@ func (m model) record(sample Sample) *Recording {
 	if sample.WithGraph {
 		unused := Step{Operation: 4, Reads: []int{3}}
 		r.Graph = []Step{{Operation: 0}, {Operation: 1}, r.Calls[0], {Operation: 3, Reads: []int{2}}, {Operation: 4, Reads: []int{1}}, unused}
-		r.Outputs = []int{3, 4}
+		r.Results, r.ResultNames, r.Gradients = []int{3}, []string{"loss"}, []int{4}
 	}
 	return r
 }

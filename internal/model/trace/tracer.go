@@ -109,6 +109,9 @@ func (t *Tracer) otherOutcomes(given []Shape) (found []Shape) {
 	}
 	maps.DeleteFunc(varying, func(_ formula, varies bool) bool { return !varies })
 	differences := slices.Collect(maps.Keys(varying))
+	if len(differences) == 0 {
+		return nil
+	}
 
 	seen, signs := map[string]bool{}, make([]byte, len(differences))
 	isNew := func(shape Shape) bool {

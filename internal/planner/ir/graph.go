@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"executorch_go/internal/planner/ops"
 	"executorch_go/program"
 )
 
@@ -144,6 +145,7 @@ func (g *Graph) HasWrites() bool {
 
 // LastForward is the last node of the body that an output other than a gradient depends on, with the copies of outputs
 // left aside. The backward pass follows it. It is nil if there is no such node, or no gradient.
+// In a graph that waits for a gradient, it is the node that does.
 func (g *Graph) LastForward() *Node {
 	makers := map[*Node]bool{}
 	hasGradients := false
@@ -158,7 +160,7 @@ func (g *Graph) LastForward() *Node {
 		}
 	}
 	for node := g.Body.last; node != nil && hasGradients; node = node.previous {
-		if makers[node] {
+		if makers[node] || node.Operator == ops.IncomingGradient {
 			return node
 		}
 	}

@@ -27,6 +27,8 @@ type builder struct {
 	literals map[int]*ir.Value
 	// stacks gives the variable that holds the whole stack of each callAppend, by the call's position.
 	stacks map[int]int
+	// awaited has the variables whose gradients a call stops for.
+	awaited []int
 	aliasing
 	commits
 }
@@ -235,6 +237,9 @@ func (b *builder) kernel(c *call, limit int64) {
 		b.prepareWrite(c.args[position], c.op.Foreign)
 	}
 	node := b.addCall(ir.Operator, c, b.readOperands(c, limit))
+	if c.operator == ops.IncomingGradient {
+		b.awaited = append(b.awaited, c.args...)
+	}
 	if c.op.Sizes.Range {
 		node.Limit = limit
 	}

@@ -100,7 +100,7 @@ func (b *builder) keepStorage(end int) {
 func (b *builder) conclude() error {
 	outputs := b.method.Outputs
 	if b.options.UserOutputsOnly && b.method.Training != nil {
-		outputs = outputs[:b.method.Training.UserOutputs]
+		outputs = outputs[:b.method.Training.UserOutputs-b.method.Training.InputGradients]
 	}
 	returned := make([]*ir.Value, len(outputs))
 	for position, index := range outputs {
@@ -111,6 +111,11 @@ func (b *builder) conclude() error {
 		isState := b.usages[index].role == roleState
 		b.graph.Outputs = append(b.graph.Outputs, ir.Output{IsState: isState, IsGradient: b.isGradient(position)})
 		if isState {
+			continue
+		}
+		if !b.options.UserOutputsOnly && slices.Contains(b.awaited, index) {
+			// The caller has had it since the call stopped.
+			returned[position] = b.graph.Literal(nil)
 			continue
 		}
 		returned[position] = b.read(index)
@@ -153,5 +158,6 @@ func (b *builder) commit() {
 
 func (b *builder) isGradient(output int) bool {
 	training := b.method.Training
-	return training != nil && output >= training.UserOutputs && output < training.UserOutputs+len(training.Parameters)
+	return training != nil && output >= training.UserOutputs-training.InputGradients &&
+		output < training.UserOutputs+len(training.Parameters)
 }

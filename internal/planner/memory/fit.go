@@ -1,6 +1,10 @@
 package memory
 
-import "executorch_go/internal/planner/ir"
+import (
+	"math"
+
+	"executorch_go/internal/planner/ir"
+)
 
 // Schedule is a way to run one call. All ways give the same results, bit for bit.
 type Schedule struct {
@@ -42,6 +46,19 @@ func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 	fitted := s.repeating(best, limit)
 	s.markTrims(fitted)
 	return fitted
+}
+
+// With less than this in activations, the search would cost more than their memory is worth.
+const leastFrugalBytes = 256 << 20
+
+// FrugalLimit is for a caller that has asked for gradient checkpointing. Half of the activations are made again at
+// little cost, since they are the results of norms and the like.
+func (p *Planner) FrugalLimit(inputs [][]int64, threads int) int64 {
+	activations := p.Fit(inputs, threads, math.MaxInt64).Peak - p.HeldBytes
+	if activations < leastFrugalBytes {
+		return math.MaxInt64
+	}
+	return p.HeldBytes + activations/2
 }
 
 func (s *sized) repeating(own Schedule, limit int64) Schedule {

@@ -210,6 +210,8 @@ const (
 	MixedLinear                  = "quantized_decomposed::mixed_linear.out"
 	MixedMM                      = "quantized_decomposed::mixed_mm.out"
 
+	IncomingGradient = "executorch_go::incoming_gradient.out"
+
 	AddNumbers      = "executorch_prim::add.Scalar"
 	MultiplyNumbers = "executorch_prim::mul.Scalar"
 	SubtractNumbers = "executorch_prim::sub.Scalar"

@@ -38,7 +38,7 @@ var table = map[string]Op{
 	"aten::amin":                                 {Common: of("out"), Repeatable: true, Shape: Reduced},
 	"aten::any":                                  {Common: of("all_out", "dims_out", "out"), Repeatable: true, Shape: Reduced},
 	"aten::arange":                               {Common: of("out", "start_out"), Repeatable: true, Shape: Counted, Sizes: SizeRule{Range: true}},
-	"aten::argmax":                               {Common: of("out")},
+	"aten::argmax":                               {Common: of("out"), Repeatable: true, Shape: Reduced},
 	"aten::argmin":                               {Common: of("out")},
 	"aten::as_strided_copy":                      {Common: of("out"), Form: View, First: OwnStorage, Sizes: SizeRule{Unlimited: true}},
 	"aten::as_strided_scatter":                   {First: OwnStorage, Sizes: SizeRule{Unlimited: true}},
@@ -226,6 +226,10 @@ var table = map[string]Op{
 
 	"et_copy::_d2h_copy": {Common: of("out"), Form: Identity},
 	"et_copy::_h2d_copy": {Common: of("out"), Form: Identity},
+
+	// A call stops here until it is given the gradient of the argument. Nothing of the backward pass can move before it.
+	// Its result is no function of that, and so counts as random.
+	"executorch_go::incoming_gradient": {Common: of("out"), Shape: LikeFirst, Random: true},
 
 	"executorch_prim::add":           {Common: of("Scalar")},
 	"executorch_prim::ceil":          {Common: of("Scalar")},

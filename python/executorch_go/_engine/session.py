@@ -23,6 +23,7 @@ from executorch_go._engine.inputs import checks, llm_inputs
 from executorch_go._engine.plans.bound_plan import Plans
 from executorch_go._engine.plans.plan_runner import PlanRunner
 from executorch_go._engine.plans.support import require_kernels
+from executorch_go._engine.plans.suspended import SuspendedCall
 from executorch_go._engine.plans.weights import Variables, Weights
 from executorch_go._engine.steps.modes import uncompiled
 from executorch_go._engine.steps.observers import Recorder
@@ -43,10 +44,12 @@ class Session:
         by_method: bool = False,
         checks_shapes: bool = False,
         backend_options: BackendOptions = NO_OPTIONS,
+        lent: tuple[str, ...] | None = None,
     ) -> None:
         """An error in place of the program is raised at first use, as ExecuTorch's modules do.
 
-        `checks_shapes` means that the caller gives only inputs that suit the usual plans.
+        `checks_shapes` means that the caller gives only inputs that suit the usual plans. With `lent`, it has the
+        parameters and the constants of those names, which are in no file, and lends them to the weights by name.
         """
         self._program = program
         self._plans: Plans | None = None
@@ -55,6 +58,7 @@ class Session:
         self._by_method = by_method
         self._checks_shapes = checks_shapes
         self._backend_options = backend_options
+        self._lent = lent
         self._lock = _fork.ProcessLock()
         self._delegated: DelegatedProgram | None = None
         self._delegated_runners: dict[str, DelegatedRunner] = {}
@@ -141,7 +145,7 @@ class Session:
 
     def _program_plans(self) -> Plans:
         if self._plans is None:
-            self._plans = Plans(self.program, unfused=self.records)
+            self._plans = Plans(self.program, unfused=self.records, lent=self._lent)
         return self._plans
 
     def _delegated_runner(self, runtime: ModuleType, program: Program, method: Method) -> DelegatedRunner:
@@ -217,6 +221,13 @@ class Session:
                 no_gradient.mark_written(written if method.trains else [*written, *state.written], tracked, where)
                 outputs[: method.user_outputs] = no_gradient.joined(outputs[: method.user_outputs], tracked, where)
             return outputs
+
+    def suspended(self, name: str, given: Sequence[Any]) -> SuspendedCall:
+        """A call that has yet to run, of a method that waits for a gradient."""
+        with self.lock:
+            runner = self.runner(name)
+            assert isinstance(runner, PlanRunner)
+            return runner.suspended(self.check_inputs(name, list(given)))
 
     def _call(self, runner: Runner, checked: list[Any], uncopied_from: int | None) -> list[Any]:
         if self._recorder:

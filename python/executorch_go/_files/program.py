@@ -143,11 +143,13 @@ class Program:
         *,
         variant: messages.Variant = messages.Variant(),
         varying: tuple[str, ...] = (),
+        is_lent: bool = False,
     ) -> messages.Plan:
-        self.check_data([method])
+        if not is_lent:
+            self.check_data([method])
         # A bad data file must not stop a method that needs none.
         data = self.data_map() if method.external else datamap.open_map([])
-        request = messages.PlanRequest(options, method.number, variant, varying)
+        request = messages.PlanRequest(options, method.number, variant, varying, is_lent)
         return go.plan(self.handle, data, request)
 
 

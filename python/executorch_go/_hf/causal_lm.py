@@ -220,11 +220,12 @@ class CausalLM(Model):
                 other LoRA weights, the model is closed, or one of its files has changed.
         """
         with extra.importing():
-            from executorch_go._hf.models import peft_view
+            from executorch_go._hf.planned import peft_view
 
         with self._session.lock:
             program = self._session.usable_program()
-            return peft_view.over(self._settings, program, self._lend_members(), self._session.weights.device)
+            weights = self._session.weights
+            return peft_view.over(self._settings, program, self._lend_members(), weights.device, weights.ledger.limit)
 
     def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
         """Warns that gradient checkpointing has no effect. Give `load` a `memory_limit` instead.

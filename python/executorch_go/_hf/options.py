@@ -36,19 +36,23 @@ def checked(given: Options) -> Options:
         raise Error(f"alpha must be positive, not {alpha}")
     if not 0 <= dropout < 1:
         raise Error(f"dropout must be at least 0 and under 1, not {dropout}")
-    dtype = None if given.dtype is None else str(given.dtype).removeprefix("torch.")
-    if dtype is not None and dtype not in DTYPES:
-        raise Error(f"dtype must be one of {quoted(DTYPES)}, not {dtype!r}")
     return Options(
         rank=_at_least(1, given.rank, "rank"),
         alpha=alpha,
         target_modules=_targets(given.target_modules),
         dropout=dropout,
-        dtype=dtype,
+        dtype=checked_dtype(given.dtype),
         max_length=None if given.max_length is None else _at_least(2, given.max_length, "max_length"),
         max_batch=None if given.max_batch is None else _at_least(1, given.max_batch, "max_batch"),
         seed=_at_least(0, given.seed, "seed"),
     )
+
+
+def checked_dtype(given: object) -> str | None:
+    dtype = None if given is None else str(given).removeprefix("torch.")
+    if dtype is not None and dtype not in DTYPES:
+        raise Error(f"dtype must be one of {quoted(DTYPES)}, not {dtype!r}")
+    return dtype
 
 
 def _real(value: object, name: str) -> float:

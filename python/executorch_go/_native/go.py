@@ -317,6 +317,12 @@ def new_quantizing(into: Handle, p: Handle, data: Handle, options: messages.Quan
     return reply
 
 
+def new_packing(into: Handle, data: Handle, keys: list[str], options: messages.QuantizeOptions, path: bytes) -> int:
+    """NewPacking is NewQuantizing for a caller that has no program, and knows which keys are to be packed."""
+    reply: int = decode(call("pyext_NewPacking", into.number, data.number, encode(keys), encode(options), encode(path)), type=int)
+    return reply
+
+
 def plan(p: Handle, data: Handle, request: messages.PlanRequest) -> messages.Plan:
     """Plan plans a method, and locates its tensors in the program or a map."""
     reply: messages.Plan = decode(call("pyext_Plan", p.number, data.number, encode(request)), type=messages.Plan)

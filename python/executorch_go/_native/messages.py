@@ -539,6 +539,8 @@ class FitRequest(Message, frozen=True):
     shapes: Sequence[Sequence[int]] | None
     threads: int
     limit: int
+    # IsFrugal asks to save memory even where the limit has room.
+    is_frugal: bool
 
 
 class Schedule(Message, frozen=True):
@@ -733,6 +735,8 @@ class PlanRequest(Message, frozen=True):
     variant: Variant
     # Varying names the constants that a model's members stand in for.
     varying: tuple[str, ...] = ()
+    # IsLent means that the caller has those and the parameters, under their names, and that no file does.
+    is_lent: bool = False
 
 
 class PlanSummary(Message, frozen=True):
@@ -887,5 +891,9 @@ class Recording(Message, frozen=True):
     comparisons: list[RecordedComparison]
     # Graph has the operators of both passes. It numbers values in the order in which they are results.
     graph: list[RecordedStep]
-    # Outputs are the loss, and then the gradient of each parameter.
-    outputs: list[int]
+    # Results are the values that the step returns, under ResultNames. All gradients are those of the first.
+    results: list[int]
+    result_names: list[str]
+    # InputGradients has one for each input that requires it. Gradients has one for each parameter, or Unreached.
+    input_gradients: list[int]
+    gradients: list[int]

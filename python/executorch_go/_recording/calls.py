@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedStep
@@ -45,7 +45,7 @@ class Calls(TorchFunctionMode):
             raise UnrecordableError("assigns to a tensor's `.data`, which a graph cannot follow")
         self.comparisons.is_inside_torch = True
         try:
-            result = function(*args, **kwargs or {})
+            result: Any = (_dropout if function is nn.functional.dropout else function)(*args, **kwargs or {})
             # No result shows how much of a tensor was written to.
             written = [args[0][args[1]]] if function is Tensor.__setitem__ and _is_slicing(args[1]) else []
         finally:
@@ -109,6 +109,13 @@ class Calls(TorchFunctionMode):
             self._older_tensors += 1
             self._values[tensor] = _Value(-self._older_tensors, 0)
         return self._values[tensor]
+
+
+def _dropout(x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+    """As one operator, whose mask the planner can draw again. It draws the same numbers as the CPU's parts would."""
+    if training and 0 < p < 1 and not inplace:
+        return torch.native_dropout(x, p, True)[0]
+    return nn.functional.dropout(x, p, training, inplace)
 
 
 def _tensors_in(result: object) -> list[Tensor]:

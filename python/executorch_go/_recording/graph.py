@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from executorch_go import _torch_private
-from executorch_go._native.messages import RecordedOperation, RecordedRole, RecordedStep
+from executorch_go._engine.operators.lookup import INCOMING_GRADIENT
+from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedRole, RecordedStep
 from executorch_go._recording import instructions, primitives, writes
 from executorch_go._recording.log import Log, result_of
 from executorch_go._recording.traced import KEEPS_STATE, Form, Traced, UnrecordableError, View
@@ -42,18 +43,27 @@ class Graph(_torch_private.TorchDispatchMode):
         operation = RecordedOperation(role, name, [], [result_of(form.sizes, form.dtype)])
         return Traced.make(form, self, self._add(self._log.add(operation), [])[0])
 
-    def traced(self, tensor: Tensor) -> Traced:
+    def traced(self, tensor: Tensor, role: RecordedRole = "constant") -> Traced:
         """A real tensor is declared when it is first used."""
         if isinstance(tensor, Traced):
             if tensor.graph is not self:
                 raise UnrecordableError(KEEPS_STATE)
             return tensor
         if tensor not in self._stored:
-            is_trained = tensor.requires_grad and not self._log.keys.is_fixed(tensor)
-            key = self._log.keys.of(tensor)
-            self._stored[tensor] = self.declare("parameter" if is_trained else "constant", key, Form.of(tensor))
-            self._stored[tensor].memory.name = key
+            key, dtype = self._log.keys.of(tensor)
+            declared = self.declare(role, key, Form.of(tensor)._replace(dtype=dtype))
+            if dtype != tensor.dtype:
+                declared = self._compute(aten._to_copy.default, (declared,), {"dtype": tensor.dtype})
+            declared.memory.name = key
+            self._stored[tensor] = declared
         return self._stored[tensor]
+
+    def incoming_gradient(self, result: Tensor) -> Traced:
+        """The gradient that a call waits for."""
+        form = Form.dense(tuple(result.shape), result.dtype)
+        results = [result_of(form.sizes, form.dtype)]
+        operation = RecordedOperation("computed", INCOMING_GRADIENT, [RecordedArgument("tensor")], results)
+        return Traced.make(form, self, self._add(self._log.add(operation), [self.value_of(self.traced(result))])[0])
 
     def close(self) -> None:
         """Its tensors refer to it, and the collector would take long to find that cycle."""

@@ -4,7 +4,8 @@ import bisect
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,29 +13,38 @@ from torch import Tensor, nn
 from executorch_go import _torch_private
 from executorch_go._files import tensors
 from executorch_go._native.messages import RecordedOperation, RecordedResult
+from executorch_go._recording.traced import UnrecordableError
+
+
+class Stored(NamedTuple):
+    key: str
+    # The graph converts it if the tensor has another.
+    dtype: torch.dtype
 
 
 class Keys:
-    """The key in the data files for each tensor that exists before a call."""
+    """How a program names each tensor that exists before a call."""
 
-    def __init__(self, named: Mapping[Tensor, str], weights: set[Tensor]) -> None:
+    def __init__(self, named: Mapping[Tensor, Stored], weights: Container[Tensor]) -> None:
         """`weights` are those whose values may be others when the graph runs."""
         self._named = named
         self._weights = weights
-        # Those that are neither parameters nor buffers, such as a list of indices in the model's code.
+        # Those that have no name, such as a list of indices in the model's code.
         self.literals: dict[str, Tensor] = {}
 
-    def of(self, tensor: Tensor) -> str:
+    def of(self, tensor: Tensor) -> Stored:
         if tensor in self._named:
             return self._named[tensor]
-        dense = tensor.detach().clone(memory_format=torch.contiguous_format)
+        if not self.is_fixed(tensor):
+            raise UnrecordableError("uses a weight of another module")
+        dense = tensor.clone(memory_format=torch.contiguous_format)
         contents = str(tensors.layout_of(dense)).encode() + dense.view(-1).view(torch.uint8).numpy().tobytes()
         key = f"literal.{hashlib.sha256(contents).hexdigest()[:16]}"
         self.literals[key] = dense
-        return key
+        return Stored(key, tensor.dtype)
 
     def is_fixed(self, tensor: Tensor) -> bool:
-        return type(tensor) in (Tensor, nn.Parameter) and tensor not in self._weights
+        return type(tensor) is Tensor and not tensor.requires_grad and tensor not in self._weights
 
 
 class Modules:

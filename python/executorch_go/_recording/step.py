@@ -1,7 +1,9 @@
 """Records a training step at the shapes that Go asks for, and has Go write the joint graph."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,20 +19,41 @@ from executorch_go._recording.log import Keys, Log, Modules
 from executorch_go._recording.traced import Form, UnrecordableError
 from executorch_go._text import summary_of
 
+_UNREACHED = -1
 
-def joint_program(
-    module: nn.Module, inputs: Sequence[str], keys: Keys, bounds: BatchShape, thresholds: list[int]
-) -> bytes:
-    """The module takes tensors of tokens, all of one shape, under the names in `inputs`, and returns its loss.
 
-    `thresholds` are lengths at which it might change its ways.
-    """
+class Input(NamedTuple):
+    dtype: torch.dtype
+    # Those after the rows and the length. It is None for a single number.
+    sizes: tuple[int, ...] | None = ()
+    requires_grad: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """What is to be recorded."""
+
+    # It takes the inputs by name, and returns its results by name. The gradients are those of the first.
+    compute: Callable[..., Mapping[str, Tensor]]
+    # The first has the batch's rows and length.
+    inputs: Mapping[str, Input]
+    # Errors name the modules inside it.
+    module: nn.Module
+    keys: Keys
+    trained: Sequence[Tensor]
+    # Whether a call is to wait for the first result's gradient. If not, the gradients are those of its sum.
+    waits: bool = False
+    # Lengths at which it might change its ways.
+    thresholds: Sequence[int] = ()
+
+
+def joint_program(step: Step, bounds: BatchShape) -> bytes:
     tracer, modules = Handle(), Modules()
-    go.new_tracer(tracer, bounds, thresholds)
-    with _torch_private.as_if_exporting(), torch.autograd.set_detect_anomaly(False), modules.following(module):
+    go.new_tracer(tracer, bounds, list(step.thresholds))
+    with _torch_private.as_if_exporting(), torch.autograd.set_detect_anomaly(False), modules.following(step.module):
         while sample := go.next_sample(tracer):
             with _naming_the_module(modules, sample.shape):
-                recording = _record(module, inputs, sample, Log(keys, modules))
+                recording = _record(step, sample, Log(step.keys, modules))
             go.add_recording(tracer, recording)
     return go.traced_program(tracer)
 
@@ -51,33 +74,42 @@ def _naming_the_module(modules: Modules, shape: BatchShape) -> Iterator[None]:
         ) from failure
 
 
-def _record(module: nn.Module, inputs: Sequence[str], sample: Sample, log: Log) -> Recording:
+def _record(step: Step, sample: Sample, log: Log) -> Recording:
     graph, calls = Graph(log, {}), Calls(log)
-    tokens = Form((sample.shape.rows, sample.shape.length), (sample.shape.length, 1), torch.int64)
-    batch = {name: graph.declare("input", name, tokens) for name in inputs}
-    trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-    for parameter in trained.values():
-        graph.traced(parameter)
+    batch = {name: _declared(graph, name, described, sample.shape) for name, described in step.inputs.items()}
+    for parameter in step.trained:
+        graph.traced(parameter, "parameter")
+    differentiated = [each for each in batch.values() if each.requires_grad]
+    sources = [*differentiated, *step.trained]
 
-    with graph:
+    gradients: Sequence[Tensor | None] = [None] * len(sources)
+    with graph, torch.set_grad_enabled(bool(sources)):
+        # A file does not say which sizes of its inputs vary, nor that those are the same in all. A reshape does.
+        shaped = {name: each.view(each.shape) if each.dim() else each for name, each in batch.items()}
         with calls:
-            loss = module(**batch)
-        outputs = [loss, *_gradients(loss, trained)] if sample.with_graph else []
-    values = [graph.value_of(graph.traced(each)) for each in outputs]
-    graph.close()
-    return Recording(
+            results = step.compute(**shaped)
+        first = next(iter(results.values()))
+        if sample.with_graph and first.requires_grad:
+            seed = graph.incoming_gradient(first) if step.waits else torch.ones_like(first)
+            gradients = torch.autograd.grad(first, sources, seed, allow_unused=True)
+    values = [_UNREACHED if each is None else graph.value_of(graph.traced(each)) for each in gradients]
+    if sample.with_graph and _UNREACHED in values[: len(differentiated)]:
+        raise UnrecordableError("does not use an input that requires a gradient")
+    recording = Recording(
         operations=log.operations,
         modules=log.modules.names,
         calls=calls.steps,
         comparisons=calls.comparisons.made,
+        results=[graph.value_of(graph.traced(each)) for each in results.values()],
+        result_names=list(results),
+        input_gradients=values[: len(differentiated)],
+        gradients=values[len(differentiated) :],
         graph=graph.steps if sample.with_graph else [],
-        outputs=values,
     )
+    graph.close()
+    return recording
 
 
-def _gradients(loss: Tensor, trained: dict[str, nn.Parameter]) -> Sequence[Tensor]:
-    gradients = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
-    for name, gradient in zip(trained, gradients, strict=True):
-        if gradient is None:
-            raise Error(f"its loss does not depend on {name!r}; leave that module out of the targets")
-    return gradients
+def _declared(graph: Graph, name: str, described: Input, shape: BatchShape) -> Tensor:
+    sizes = () if described.sizes is None else (shape.rows, shape.length, *described.sizes)
+    return graph.declare("input", name, Form.dense(sizes, described.dtype)).requires_grad_(described.requires_grad)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from executorch_go import _torch_private
+from executorch_go._layout import strides_of
 
 _CPU = torch.device("cpu")
 
@@ -28,6 +29,10 @@ class Form(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> "Form":
         return Form(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+    @staticmethod
+    def dense(sizes: tuple[int, ...], dtype: torch.dtype) -> "Form":
+        return Form(sizes, tuple(strides_of(sizes, range(len(sizes)))), dtype)
 
 
 @dataclasses.dataclass(slots=True)

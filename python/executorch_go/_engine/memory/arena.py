@@ -118,25 +118,12 @@ class Pool:
     def __reduce__(self) -> tuple[Callable[[], "Pool"], tuple[()]]:
         return Pool.shared, ()
 
-    def run(self, size: int, work: Callable[[], list[Any]]) -> list[Any]:
-        """Returns the outputs of some work, in memory of their own. If it fails, its arena is dropped."""
-        arena = self._arena_of(size)
-        if arena is None:
+    def lend(self, size: int) -> "Loan":
+        """With a size of 0, the loan has no arena."""
+        arena = self._arena_of(size) if size else None
+        if size and arena is None:
             fallbacks.count("arena")
-            return work()
-        # Unlike a variable that is set and reset, a context of its own cannot be left in force by Ctrl-C.
-        context = contextvars.copy_context()
-        context.run(_current.set, arena)
-        try:
-            outputs = [output.clone() if arena.holds(output) else output for output in context.run(work)]
-        except BaseException:
-            # A notebook keeps the traceback, and so the arena.
-            arena.give_up_gaps(at_once=True)
-            raise
-        arena.give_up_gaps(at_once=False)
-        if arena.is_empty():
-            self._idle.append(arena)
-        return outputs
+        return Loan(arena, self._idle)
 
     def shrink(self, size: int) -> None:
         """Keeps one arena, and no more of its pages than a size takes."""
@@ -159,6 +146,40 @@ class Pool:
         with contextlib.suppress(OSError, OverflowError):
             return _Arena(_in_whole_pages(2 * size))
         return None
+
+
+class Loan:
+    """An arena that one call has. Unless the call ends the loan, the arena is dropped with it."""
+
+    def __init__(self, arena: _Arena | None, idle: list[_Arena]) -> None:
+        self._arena = arena
+        self._idle = idle
+
+    def run(self, work: Callable[[], list[Any]]) -> list[Any]:
+        """Returns the outputs of some work, in memory of their own."""
+        arena = self._arena
+        if arena is None:
+            return work()
+        # Unlike a variable that is set and reset, a context of its own cannot be left in force by Ctrl-C.
+        context = contextvars.copy_context()
+        context.run(_current.set, arena)
+        try:
+            return [output.clone() if arena.holds(output) else output for output in context.run(work)]
+        except BaseException:
+            # A notebook keeps the traceback, and so the arena.
+            self.give_up_gaps()
+            raise
+
+    def give_up_gaps(self) -> None:
+        if self._arena is not None:
+            self._arena.give_up_gaps(at_once=True)
+
+    def end(self) -> None:
+        arena, self._arena = self._arena, None
+        if arena is not None:
+            arena.give_up_gaps(at_once=False)
+            if arena.is_empty():
+                self._idle.append(arena)
 
 
 def is_open() -> bool:

@@ -89,8 +89,13 @@ class Budget:
         if limit is not None and limit < self._own.peak and limit not in self._largest and runtime.reachable():
             self._largest[limit] = self._fit(None, limit)
 
-    def schedule(self, inputs: Sequence[Any], limit: int | None) -> Schedule:
-        """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory."""
+    def schedule(self, inputs: Sequence[Any], given_limit: int | None, reserved: int, *, is_frugal: bool) -> Schedule:
+        """Raises if nothing fits. Without a limit, that is only if the machine surely lacks the memory.
+
+        `reserved` is the part of a limit that the caller needs for itself. A frugal schedule repeats cheap steps
+        even if there is room.
+        """
+        limit = given_limit and max(given_limit - reserved, 1)
         if self._own.peak <= _NEGLIGIBLE_BYTES and not _is_tight(limit or _UNLIMITED, self._own.peak):
             self._bound_onednn(limit or _UNLIMITED, self._own.peak)
             return self._own
@@ -99,7 +104,7 @@ class Budget:
             fallbacks.count("memory_limit")
             return self._own
         shapes = tuple(tuple(x.shape) if isinstance(x, Tensor) else () for x in inputs)
-        known = self._known.get((shapes, limit))
+        known = self._known.get((shapes, limit, is_frugal))
         if not runtime.reachable():
             fallbacks.count("memory_limit")
             return known or self._largest.get(limit, self._own)
@@ -111,11 +116,12 @@ class Budget:
             if self._device.type == "cpu" and _is_tight(room.limit, self._highest_peak or self._own.peak):
                 # The search needs memory too.
                 allocator.give_back_all()
-            known = self._known[shapes, limit] = self._fit(shapes, room.limit)
+            known = self._known[shapes, limit, is_frugal] = self._fit(shapes, room.limit, is_frugal=is_frugal)
         if known.peak > room.most and (limit or self._memory.is_exact):
-            raise self._refusal(known, shapes, limit, room.most)
-        # A call that repeats steps would take all of the limit, and more.
-        self._highest_peak = max(self._highest_peak, room.limit if known.is_slowed else known.peak)
+            raise self._refusal(known.peak + reserved, shapes, given_limit, room.most)
+        # A call that has had to repeat steps leaves nothing of the limit.
+        is_pressed = known.is_slowed and _is_tight(room.limit, known.peak)
+        self._highest_peak = max(self._highest_peak, room.limit if is_pressed else known.peak)
         self._bound_onednn(room.limit, self._highest_peak)
         if _is_tight(room.limit, self._highest_peak):
             self._drop_leftovers(known, room.limit)
@@ -146,16 +152,16 @@ class Budget:
         # The GPU raises an error of its own, and ends no process.
         return messages.Room(held + int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), _UNLIMITED)
 
-    def _refusal(self, least: Schedule, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
+    def _refusal(self, least: int, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
         cause = f"memory_limit is {limit:,} bytes" if limit else f"only {most // 2**20:,} MiB are available"
         return out_of_memory(
             self._where,
-            f"It needs a memory_limit of at least {least.peak} bytes ({mebibytes(least.peak)}) for inputs of shapes "
+            f"It needs a memory_limit of at least {least} bytes ({mebibytes(least)}) for inputs of shapes "
             f"{[list(shape) for shape in shapes]}, but {cause}. Fewer or shorter rows need less",
         )
 
-    def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int) -> Schedule:
-        request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit)
+    def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int, *, is_frugal: bool = False) -> Schedule:
+        request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit, is_frugal)
         fitted = go.fit_memory(self._planners, request)
         blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
         return Schedule(blocks, fitted.peak, fitted.pooled, limit, is_slowed=bool(fitted.steps))

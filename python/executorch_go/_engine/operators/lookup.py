@@ -12,6 +12,7 @@ from executorch_go import _torch_private
 from executorch_go._engine.operators import llm, quantized, scalars, schemas
 from executorch_go._native import go
 
+INCOMING_GRADIENT = "executorch_go::incoming_gradient.out"
 _NAME = re.compile(r"(\w+)::(\w+)(?:\.(\w+))?", re.ASCII)
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
 
@@ -47,7 +48,12 @@ def _empty_dim_order(sizes: list[int], _: object, *, dtype: torch.dtype, device:
     return torch.empty(sizes, dtype=dtype, device=device)
 
 
+def _without_a_gradient(_: torch.Tensor) -> None:
+    raise ValueError("it waits for a gradient, and this call can be given none")
+
+
 _OURS = {
+    INCOMING_GRADIENT: Kernel(_without_a_gradient),
     **{name: Kernel(function) for name, function in scalars.OPERATORS.items()},
     **{name: Kernel(function, writes=llm.WRITES.get(name, ())) for name, function in llm.OPERATORS.items()},
     **{name: Kernel(function, options=frozenset({"result"})) for name, function in quantized.OPERATORS.items()},

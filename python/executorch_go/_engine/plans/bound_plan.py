@@ -58,9 +58,10 @@ class BoundPlan:
 class Plans:
     """Makes each plan of a program once."""
 
-    def __init__(self, program: Program, unfused: bool) -> None:
+    def __init__(self, program: Program, unfused: bool, lent: tuple[str, ...] | None) -> None:
         self._program = program
         self._unfused = unfused
+        self._lent = lent
         self._planners: Handle | None = None
         self._model: messages.Model | None = None
         self._bound: dict[tuple[str, messages.Variant, torch.device], BoundPlan] = {}
@@ -69,7 +70,7 @@ class Plans:
         return self
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Plans, (self._program, self._unfused)
+        return Plans, (self._program, self._unfused, self._lent)
 
     def _options(self, methods: Sequence[messages.Method], device: torch.device) -> messages.RunnerOptions:
         if self._planners is None:
@@ -102,7 +103,7 @@ class Plans:
         if key not in self._bound:
             require_kernels(self._program, method, device.type)
             options = self._options([method], device)
-            varying = self._model.varying if self._model else ()
-            plan = self._program.plan(method, options, variant=variant, varying=varying)
+            varying = self._lent or (self._model.varying if self._model else ())
+            plan = self._program.plan(method, options, variant=variant, varying=varying, is_lent=self._lent is not None)
             self._bind(plan, device)
         return self._bound[key]

@@ -11,6 +11,7 @@ from torch import Tensor
 from executorch_go import _torch_private
 from executorch_go._engine.memory.budget import Schedule
 from executorch_go._engine.plans.bound_plan import BoundPlan
+from executorch_go._engine.plans.suspended import SuspendedCall
 from executorch_go._engine.plans.weights import Variables, Weights
 from executorch_go._engine.steps import loop, modes, observers
 from executorch_go._engine.steps.modes import NoAutocast, NoAutograd
@@ -25,7 +26,7 @@ class PlanRunner:
     def __init__(self, plan: BoundPlan, weights: Weights, own: Variables | None) -> None:
         self._plan = plan
         self._device = weights.device
-        self._memory_limit = weights.memory_limit
+        self._ledger = weights.ledger
         self._pool = weights.pool
         self._table = weights.table(plan, own)
         self._variables = weights.variables(plan, own)
@@ -64,7 +65,7 @@ class PlanRunner:
         return {v.name: _with_shape(tensor, v.layout.sizes) for v, tensor in pairs if v.name and not v.written}
 
     def run(self, inputs: Sequence[Any], uncopied_from: int | None, recorder: observers.Recorder | None) -> list[Any]:
-        schedule = self._plan.budget.schedule(inputs, self._memory_limit)
+        schedule = self._schedule(inputs)
         targets = _Targets()
         with NoAutocast(), NoAutograd():
             inputs = self._ready_inputs(inputs, targets)
@@ -80,6 +81,18 @@ class PlanRunner:
                 if uncopied_from is None or position < uncopied_from:
                     outputs[position] = outputs[position].clone()
         return outputs
+
+    def suspended(self, inputs: Sequence[Any]) -> SuspendedCall:
+        """For a method that waits for a gradient, and writes to nothing."""
+        schedule = self._schedule(inputs)
+        slots = self._filled(inputs, self._variables)
+        return SuspendedCall(self._plan, schedule, slots, self._pool.lend(schedule.pooled), self._ledger)
+
+    def _schedule(self, inputs: Sequence[Any]) -> Schedule:
+        ledger = self._ledger
+        schedule = self._plan.budget.schedule(inputs, ledger.limit, ledger.reserved, is_frugal=ledger.is_frugal)
+        ledger.make_room(schedule.peak)
+        return schedule
 
     def _ready_inputs(self, inputs: Sequence[Any], targets: "_Targets") -> list[Any]:
         ready = [x.to(self._device) if isinstance(x, Tensor) else x for x in inputs]
@@ -103,17 +116,21 @@ class PlanRunner:
         return ready
 
     def _execute(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
-        if schedule.pooled and modes.tensors_show_memory():
-            return self._pool.run(schedule.pooled, functools.partial(self._run_steps, inputs, variables, schedule))
-        return self._run_steps(inputs, variables, schedule)
+        loan = self._pool.lend(schedule.pooled if modes.tensors_show_memory() else 0)
+        outputs = loan.run(functools.partial(self._run_steps, inputs, variables, schedule))
+        loan.end()
+        return outputs
+
+    def _filled(self, inputs: Sequence[Any], variables: Sequence[Tensor]) -> list[Any]:
+        slots = self._table.slots.copy()
+        for variable, tensor in zip(self._plan.variables, variables, strict=True):
+            slots[variable.slot] = tensor
+        for given in self._plan.inputs:
+            slots[given.slot] = inputs[given.position]
+        return slots
 
     def _run_steps(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
-        plan = self._plan
-        slots = self._table.slots.copy()
-        for variable, tensor in zip(plan.variables, variables, strict=True):
-            slots[variable.slot] = tensor
-        for given in plan.inputs:
-            slots[given.slot] = inputs[given.position]
+        plan, slots = self._plan, self._filled(inputs, variables)
         loop.run(schedule.blocks, slots, plan.where)
         outputs = [slots[output.slot] for output in plan.outputs]
         # A list is a literal of the plan's, which the caller must not be able to change.

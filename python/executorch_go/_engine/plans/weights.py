@@ -12,6 +12,7 @@ from executorch_go import _torch_private
 from executorch_go._engine.memory.arena import Pool
 from executorch_go._engine.plans.bound_plan import BoundPlan
 from executorch_go._engine.plans.cuda_graph import Replayer
+from executorch_go._engine.plans.suspended import Ledger
 from executorch_go._engine.steps import loop
 from executorch_go._engine.steps.modes import NoAutocast, NoAutograd, outside_inference_mode
 from executorch_go._errors import Code, Error
@@ -50,9 +51,9 @@ class Table:
 class Weights:
     """Each change drops the tables that it outdates, so nothing else needs to be told."""
 
-    def __init__(self, device: torch.device, *, cuda_graphs: bool = False, memory_limit: int | None = None) -> None:
+    def __init__(self, device: torch.device, *, cuda_graphs: bool = False, ledger: Ledger | None = None) -> None:
         self._device = device
-        self.memory_limit = memory_limit
+        self.ledger = ledger or Ledger(None)
         self.pool = Pool.shared()
         self._cuda_graphs = cuda_graphs
         self._variables: Variables = {}
@@ -133,7 +134,7 @@ class Weights:
                     slots[constant.slot] = self._constant(constant, plan.sources)
                 with NoAutocast(), NoAutograd():
                     loop.run(plan.setup, slots, plan.where)
-            plan.budget.prepare(self.memory_limit)
+            plan.budget.prepare(self.ledger.limit)
             self._tables[plan] = self._new_table(plan, slots)
         return self._tables[plan]
 

@@ -1,14 +1,11 @@
 """The module that is exported."""
 
-from collections.abc import Mapping
-
 import torch
 from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
 from executorch_go._hf.batches import IGNORED_LABEL
-from executorch_go._hf.models.frozen import Frozen, named_tensors
 
 
 class SwitchableDropout(nn.Module):
@@ -26,29 +23,20 @@ class SwitchableDropout(nn.Module):
 class NextTokenLoss(nn.Module):
     """Its parameters have the names that they have in the PEFT model."""
 
-    def __init__(self, model: PeftModel, frozen: Mapping[Tensor, Frozen]) -> None:
+    def __init__(self, model: PeftModel) -> None:
         super().__init__()
         self.base_model = model.base_model
-        self._conversions = {
-            name: frozen[tensor].dtype
-            for name, tensor in named_tensors(self.base_model)
-            if tensor in frozen and frozen[tensor].dtype != tensor.dtype
-        }
         for layer in self.modules():
             if isinstance(layer, LoraLayer) and isinstance(layer.lora_dropout["default"], nn.Dropout):
                 layer.lora_dropout["default"] = SwitchableDropout(layer.lora_dropout["default"].p)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None, labels: Tensor) -> Tensor:
-        converted = {
-            name: tensor.to(self._conversions[name])
-            for name, tensor in named_tensors(self.base_model)
-            if name in self._conversions
-        }
-        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "use_cache": False, "return_dict": True}
-        logits = torch.func.functional_call(self.base_model, converted, kwargs=inputs, tie_weights=False).logits
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        logits = self.base_model(
+            input_ids=input_ids, attention_mask=attention_mask, use_cache=False, return_dict=True
+        ).logits
 
         # Shifting the labels, and not the logits, keeps every shape a function of one length.
         following = nn.functional.pad(labels, (0, 1), value=IGNORED_LABEL)[:, 1:].flatten()
         total = nn.functional.cross_entropy(logits.flatten(0, 1).float(), following, reduction="sum")
         # A batch with no label gives 0, and not a NaN that would spoil the others of its step.
-        return total / (following != IGNORED_LABEL).sum().clamp(min=1)
+        return {"loss": total / (following != IGNORED_LABEL).sum().clamp(min=1)}

@@ -22,11 +22,12 @@ from executorch_go._hf.models import configs
 from executorch_go._hf.models.adapted import Adapted, adapt, explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.frozen import named_tensors
+from executorch_go._hf.models.stored import as_stored
 from executorch_go._hf.options import MOST_ROWS, Options
 from executorch_go._native import go, messages
 from executorch_go._native.messages import BatchShape
-from executorch_go._recording.log import Keys
-from executorch_go._recording.step import joint_program
+from executorch_go._recording.log import Keys, Stored
+from executorch_go._recording.step import Input, Step, joint_program
 
 # What a model gets by default if it has no one graph for all that it takes, and a device in any case.
 _MODEST = BatchShape(rows=8, length=2048)
@@ -37,30 +38,36 @@ _MODEST = BatchShape(rows=8, length=2048)
 def run(checkpoint: Checkpoint, options: Options, destination: Destination, begin: Callable[[str], None]) -> None:
     with explaining_failures(checkpoint.name), NoAutocast():
         adapted = adapt(checkpoint, options)
-    module = NextTokenLoss(adapted.model, adapted.frozen)
-    names = {tensor: name for name, tensor in reversed(list(named_tensors(module)))}
-    keys = Keys(
-        names | {tensor: weight.key for tensor, weight in adapted.frozen.items()},
-        weights={tensor for tensor in names if tensor in adapted.frozen or tensor.requires_grad},
-    )
+    step, own = _step_of(adapted)
     with destination.draft() as draft:
 
         def write_graph(bounds: BatchShape) -> None:
             with NoAutocast(), _quiet.without_logs():
-                program = joint_program(module, INPUTS, keys, bounds, configs.thresholds(adapted.model.config))
+                program = joint_program(step, bounds)
             store.write_bytes(program, draft.path / go.tables().export_files.program)
 
         begin(screen.RECORDING)
-        own = {name: tensor for tensor, name in names.items() if tensor not in adapted.frozen}
         with explaining_failures(checkpoint.name):
             caveat = _within_best_bounds(write_graph, options, adapted.max_length)
             begin(screen.WRITING)
-            needed = _write_data(draft.path, own | keys.literals, adapted)
+            needed = _write_data(draft.path, own | step.keys.literals, adapted)
         cache_length = 0 if options.max_length else min(adapted.max_length, _MODEST.length)
         settings = messages.ExportSettings(adapted.base, adapted.dtype, adapted.lora, list(INPUTS), cache_length)
-        destination.publish(draft, settings, sorted(needed & {weight.key for weight in adapted.frozen.values()}))
+        destination.publish(draft, settings, sorted(needed & {*adapted.frozen.values()}))
     if caveat:
         warnings.warn(caveat, stacklevel=stacklevel_of_user())
+
+
+def _step_of(adapted: Adapted) -> tuple[Step, dict[str, Tensor]]:
+    """Also gives the tensors that the checkpoint lacks, by their keys."""
+    module = NextTokenLoss(adapted.model)
+    names = {tensor: name for name, tensor in reversed(list(named_tensors(module)))}
+    trained = [each for each in module.parameters() if each.requires_grad]
+    stored = {tensor: Stored(key, as_stored(tensor).dtype) for tensor, key in (names | adapted.frozen).items()}
+    keys = Keys(stored, weights={*adapted.frozen, *trained})
+    inputs = dict.fromkeys(INPUTS, Input(torch.int64))
+    step = Step(module, inputs, module, keys, trained, thresholds=configs.thresholds(adapted.model.config))
+    return step, {name: tensor for tensor, name in names.items() if tensor not in adapted.frozen}
 
 
 def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Options, length: int) -> str | None:
@@ -93,6 +100,9 @@ def _write_data(draft: Path, own: dict[str, Tensor], adapted: Adapted) -> set[st
 
     program = written(names.program)
     method = Program(program).main_method()
+    for key, tensor in own.items():
+        if tensor.requires_grad and key not in method.parameters:
+            raise Error(f"its loss does not depend on {key!r}; leave that module out of the targets")
     needed = {value.name for value in method.external}
     constants = {key: tensor.contiguous() for key, tensor in sorted(own.items()) if key in needed}
     store.save_ptd({key: constants.pop(key) for key in method.parameters}, draft / names.adapter)

@@ -11,7 +11,7 @@ from peft import LoraConfig, PeftModel
 from torch import Tensor
 
 from executorch_go import _quiet
-from executorch_go._errors import Code, Error
+from executorch_go._errors import BadTypeError, Code, Error
 from executorch_go._files import datamap, tensors
 from executorch_go._files.source import Source
 from executorch_go._hf.models import architecture, configs, frozen
@@ -25,7 +25,8 @@ from executorch_go._text import summary_of
 class Adapted:
     base: ExportBase
     model: PeftModel
-    frozen: dict[Tensor, frozen.Frozen]
+    # The key of each tensor of the checkpoint.
+    frozen: dict[Tensor, str]
     sources: list[Source]
     dtype: str
     max_length: int
@@ -33,13 +34,15 @@ class Adapted:
 
 
 @contextlib.contextmanager
-def explaining_failures(name: str) -> Iterator[None]:
+def explaining_failures(name: str, verb: str = "export") -> Iterator[None]:
     try:
         yield
+    except BadTypeError:
+        raise
     except Error as failure:
-        raise Error(f"cannot export {name!r}: {failure}", failure.code) from failure.__cause__
+        raise Error(f"cannot {verb} {name!r}: {failure}", failure.code) from failure.__cause__
     except Exception as failure:
-        raise Error(f"cannot export {name!r}: {summary_of(failure)}", Code.NOT_SUPPORTED) from failure
+        raise Error(f"cannot {verb} {name!r}: {summary_of(failure)}", Code.NOT_SUPPORTED) from failure
 
 
 def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
@@ -82,7 +85,9 @@ def _bounded_model(
     with _quiet.without_logs():
         # Fused attention has no backward pass that ExecuTorch can hold.
         model = architecture.empty_model(config, tensors.dtype_named(dtype))
-    return model, architecture.bound_length(model, options.max_length)
+    max_length = architecture.longest_row(model, options.max_length)
+    architecture.fix_rotary_tables(model)
+    return model, max_length
 
 
 def _with_lora(model: transformers.PreTrainedModel, options: Options) -> PeftModel:
@@ -95,4 +100,4 @@ def _with_lora(model: transformers.PreTrainedModel, options: Options) -> PeftMod
     )
     torch.default_generator.manual_seed(options.seed)
     with _quiet.without_logs():
-        return architecture.with_lora(model, config)
+        return architecture.with_lora(model, config).eval()

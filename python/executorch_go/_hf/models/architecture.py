@@ -1,51 +1,71 @@
 """Builds the model that a configuration describes, with no weights yet."""
 
+import json
 import math
 import re
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import transformers
 from accelerate import init_empty_weights
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftConfig, PeftModel, get_peft_model
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from executorch_go._errors import Error
 from executorch_go._hf.models.configs import unfit
 from executorch_go._hf.options import MOST_TOKENS
+from executorch_go._native.messages import ExportBase
 from executorch_go._text import quoted
 
 
-def empty_model(config: transformers.PreTrainedConfig, dtype: torch.dtype) -> transformers.PreTrainedModel:
+def empty_model(
+    config: transformers.PreTrainedConfig, dtype: torch.dtype, kind: Any = transformers.AutoModelForCausalLM
+) -> transformers.PreTrainedModel:
     """Its parameters are on the meta device. Its buffers, such as rotary tables, are real."""
     with init_empty_weights(include_buffers=False):
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=dtype, attn_implementation="eager", trust_remote_code=False
-        )
+        model = kind.from_config(config, dtype=dtype, attn_implementation="eager", trust_remote_code=False)
     model.tie_weights()
     return model.eval()
 
 
-def bound_length(model: transformers.PreTrainedModel, asked: int | None) -> int:
-    """Returns the most tokens in a row, and takes out of the model what would look at the length during a call."""
+def longest_row(model: transformers.PreTrainedModel, asked: int | None = None) -> int:
+    """The most tokens that a graph of the model takes."""
     config = model.config.get_text_config()
     limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or math.inf
     computes_positions = any(hasattr(module, "rope_type") for module in model.modules())
     if asked and asked > limit and not computes_positions:
         raise unfit(f"it has positions for {limit} tokens, so --max-length cannot be {asked}")
 
-    length = asked or int(min(limit, MOST_TOKENS))
-    for module in model.modules():
-        kind = getattr(module, "rope_type", None)
-        if kind not in ("longrope", "dynamic"):
-            continue
-        switch = config.rope_parameters["original_max_position_embeddings"] if kind == "longrope" else limit
+    length = asked or min(limit, MOST_TOKENS)
+    for module in _changing_rotaries(model):
+        switch = config.rope_parameters["original_max_position_embeddings"] if module.rope_type == "longrope" else limit
         if asked and asked > switch:
             raise unfit(f"its rotary tables change beyond {switch} tokens, so --max-length can be at most that")
-        length = int(min(length, switch))
-        # The tables for short inputs are in place already.
-        module.rope_type = "default"
-    return length
+        length = min(length, switch)
+    return int(length)
+
+
+def fix_rotary_tables(model: nn.Module, assign: Callable[[object, str, object], object] = setattr) -> None:
+    """Keeps to the tables for short rows, where the model would look at the positions to choose."""
+    for module in _changing_rotaries(model):
+        assign(module, "rope_type", "default")
+        assign(module, "inv_freq", module.original_inv_freq)
+
+
+def _changing_rotaries(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if getattr(module, "rope_type", None) in ("longrope", "dynamic")]
+
+
+def takes_fused_attention(model: transformers.PreTrainedModel) -> bool:
+    """Soft caps and sinks change the scores, which torch's and ExecuTorch's operators for attention cannot do."""
+    changes_scores = any(
+        getattr(module, name, None) is not None
+        for module in model.modules()
+        for name in ("attn_logit_softcapping", "sinks")
+    )
+    return model.is_backend_compatible() and model._supports_sdpa and not changes_scores
 
 
 def outside_the_text_model(model: transformers.PreTrainedModel) -> str | None:
@@ -57,18 +77,22 @@ def outside_the_text_model(model: transformers.PreTrainedModel) -> str | None:
     return rf"(?!({'|'.join(paths)})\b).*"
 
 
-def with_lora(model: transformers.PreTrainedModel, config: LoraConfig) -> PeftModel:
-    """Refuses a target that names nothing, which PEFT would pass over."""
+def set_generation_config(model: transformers.PreTrainedModel, base: ExportBase) -> None:
+    if base.generation_config and model.can_generate():
+        model.generation_config = transformers.GenerationConfig.from_dict(json.loads(base.generation_config))
+
+
+def with_lora(model: transformers.PreTrainedModel, config: PeftConfig, *, as_peft_does: bool = False) -> PeftModel:
+    """PEFT passes over a target that names nothing, so that one list serves several models. An export refuses it."""
     modules = dict(model.named_modules())
-    listed = [] if isinstance(config.target_modules, str) else sorted(config.target_modules)
+    asked = getattr(config, "target_modules", None)
+    listed = [] if isinstance(asked, str) else sorted(asked or [])
     unknown = [target for target in listed if not any(f".{name}".endswith(f".{target}") for name in modules)]
     linear = {name.rpartition(".")[2] for name, each in modules.items() if isinstance(each, nn.Linear | Conv1D)}
     choices = f"its linear layers are {quoted(sorted(linear))}"
-    if unknown:
+    if unknown and not as_peft_does:
         raise Error(f"it has no target modules {quoted(unknown)}; {choices}")
-    # PEFT replaces "all-linear" by what it stands for.
-    asked = config.target_modules
     try:
-        return get_peft_model(model, config).eval()
+        return get_peft_model(model, config)
     except (ValueError, re.error) as failure:
         raise Error(f"PEFT cannot adapt {asked!r}: {str(failure)[:300]}; {choices}") from failure

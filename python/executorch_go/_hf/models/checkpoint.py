@@ -19,7 +19,7 @@ class Checkpoint:
     is_from_hub: bool
 
     @staticmethod
-    def find(model: StrPath) -> "Checkpoint":
+    def find(model: StrPath, revision: str | None = None) -> "Checkpoint":
         """Of one on the hub, this fetches only the configuration."""
         name = expanded(model)
         if os.path.isdir(name):
@@ -28,7 +28,7 @@ class Checkpoint:
         if os.path.exists(name) or not could_be_on_hub:
             raise Error(f"{name!r} is neither a checkpoint's folder nor a name on the hub", Code.ACCESS_FAILED)
         try:
-            return Checkpoint(name, hub.fetch(name, hub.CONFIG_FILES), is_from_hub=True)
+            return Checkpoint(name, hub.fetch(name, hub.CONFIG_FILES, revision), is_from_hub=True)
         except Error as failure:
             raise Error(f"there is no folder {name!r}, and {failure}", failure.code) from failure.__cause__
 

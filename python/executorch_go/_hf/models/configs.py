@@ -43,13 +43,13 @@ def unfit(reason: str) -> Error:
     return Error(reason, Code.NOT_SUPPORTED)
 
 
-def require_causal_lm(config: transformers.PreTrainedConfig) -> None:
+def require_causal_lm(config: transformers.PreTrainedConfig, *, any_head: bool = False) -> None:
     # Encoders such as BERT have a causal variant too, which is not what their checkpoints hold.
     is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or is_encoder:
         raise unfit(f"it is a model of type {config.model_type!r}, and only causal language models are exported")
     for name in config.architectures or []:
-        if _OTHER_TASK.search(name):
+        if _OTHER_TASK.search(name) and not any_head:
             raise of_another_task(f"it is a {name!r}")
     parts = (config, config.get_text_config())
     if any(getattr(part, field, None) for part in parts for field in _QUANTIZATION_FIELDS):

@@ -1,10 +1,8 @@
-"""Gives an empty model the tensors of a checkpoint, as they are mapped and in the dtypes that they are stored in."""
+"""Gives an empty model the tensors of a checkpoint, as they are mapped."""
 
 import collections
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
-import torch
 import transformers
 from torch import Tensor, nn
 from transformers.conversion_mapping import get_model_conversion_mapping
@@ -14,7 +12,7 @@ from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import Entry, load_entries
 from executorch_go._files.source import PackedSource
 from executorch_go._hf.models import configs
-from executorch_go._hf.packed_tensor import PackedTensor
+from executorch_go._hf.models.stored import Packed, StoredWeight, Unconverted
 from executorch_go._text import quoted, shaped
 
 # What GPTQ, AWQ, MLX, bitsandbytes, compressed-tensors and the float8 formats store for a layer.
@@ -22,13 +20,6 @@ _PARTS_OF_QUANTIZED = frozenset(
     {"qweight", "qzeros", "scales", "absmax", "SCB", "weight_packed", "weight_scale", "weight_scale_inv"}
 )
 _OTHER_HEADS = frozenset({"score", "classifier", "qa_outputs", "multiple_choice_head", "v_head"})
-
-
-@dataclasses.dataclass(frozen=True)
-class Frozen:
-    key: str
-    # What the model computes with.
-    dtype: torch.dtype
 
 
 def main_dtype(entries: Mapping[str, Entry]) -> str:
@@ -59,26 +50,29 @@ def require_no_other_head(model: nn.Module, entries: Mapping[str, Entry]) -> Non
             raise configs.of_another_task(f"with {key!r} it is a classifier or the like")
 
 
-def fill(model: transformers.PreTrainedModel, entries: Mapping[str, Entry]) -> dict[Tensor, Frozen]:
-    """Reads no weight. Returns what it put in, since PEFT will change the names."""
+def fill(
+    model: transformers.PreTrainedModel, entries: Mapping[str, Entry], *, may_lack: Container[str] = ()
+) -> dict[Tensor, str]:
+    """Reads no weight. Returns the key of each tensor that it put in, since PEFT will change the names."""
     declared = model.state_dict(keep_vars=True)
-    keys = _keys_for(model, declared, entries)
-    _require_fit(declared, keys, entries)
+    keys = keys_for(model, declared, entries)
+    _require_fit(declared, keys, entries, may_lack)
     plain = {key: entries[key] for key in keys.values() if not isinstance(entries[key].range.source, PackedSource)}
     mapped = load_entries(plain, weights_in_place=True)
 
     tensors: dict[str, Tensor] = {}
-    frozen = {}
     for name, key in keys.items():
         if key not in tensors:
-            value = mapped[key] if key in plain else PackedTensor.over(entries[key], declared[name].dtype)
-            assert isinstance(value, Tensor)
+            value, dtype = mapped.get(key), declared[name].dtype
+            if not isinstance(value, Tensor):
+                value = StoredWeight.over(Packed.at(key, entries[key]), dtype)
+            elif value.dtype != dtype:
+                value = StoredWeight.over(Unconverted(value), dtype)
             is_parameter = isinstance(declared[name], nn.Parameter)
             tensors[key] = nn.Parameter(value, requires_grad=False) if is_parameter else value
-            frozen[tensors[key]] = Frozen(key, declared[name].dtype)
         path, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(path), attribute, tensors[key])
-    return frozen
+    return {tensor: key for key, tensor in tensors.items()}
 
 
 def named_tensors(module: nn.Module, *, recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
@@ -87,9 +81,7 @@ def named_tensors(module: nn.Module, *, recurse: bool = True) -> Iterator[tuple[
     yield from module.named_buffers(recurse=recurse, remove_duplicate=False)
 
 
-def _keys_for(
-    model: transformers.PreTrainedModel, declared: dict[str, Tensor], stored: Iterable[str]
-) -> dict[str, str]:
+def keys_for(model: transformers.PreTrainedModel, declared: dict[str, Tensor], stored: Iterable[str]) -> dict[str, str]:
     """The checkpoint's key for each name of the model that has one, by transformers' own renaming."""
     rules = get_model_conversion_mapping(model)
     renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
@@ -115,9 +107,11 @@ def _keys_for(
     return {name: keys.get(name, key_of_tensor[tensor]) for name, tensor in declared.items() if tensor in key_of_tensor}
 
 
-def _require_fit(declared: Mapping[str, Tensor], keys: Mapping[str, str], entries: Mapping[str, Entry]) -> None:
+def _require_fit(
+    declared: Mapping[str, Tensor], keys: Mapping[str, str], entries: Mapping[str, Entry], may_lack: Container[str]
+) -> None:
     # A buffer that the checkpoint lacks keeps the value that the model gave it.
-    absent = [name for name, tensor in declared.items() if name not in keys and tensor.is_meta]
+    absent = [name for name, tensor in declared.items() if name not in keys and tensor.is_meta and name not in may_lack]
     problems = [f"it lacks {quoted(absent)}"] if absent else []
     for name, key in keys.items():
         tensor, layout = declared[name], entries[key].layout

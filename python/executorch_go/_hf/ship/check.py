@@ -12,7 +12,7 @@ from executorch_go import _quiet
 from executorch_go._engine.steps.modes import NoAutocast
 from executorch_go._errors import Code, Error
 from executorch_go._hf.causal_lm import CausalLM
-from executorch_go._hf.models import peft_view
+from executorch_go._hf.planned import peft_view
 from executorch_go._hf.ship.design import FLOAT_BITS, MOST_LOGIT_ROWS, Design
 from executorch_go._load import load
 

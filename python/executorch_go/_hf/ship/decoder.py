@@ -13,6 +13,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
 
 from executorch_go._errors import Code, Error
+from executorch_go._hf.models import architecture
 from executorch_go._hf.ship.cache import static_cache
 from executorch_go._hf.ship.design import MOST_LOGIT_ROWS
 
@@ -79,17 +80,11 @@ class FusedDecoder(Decoder):
 
     @staticmethod
     def suits(model: transformers.PreTrainedModel, length: int) -> bool:
-        """Soft caps and sinks change the scores, which those operators cannot do."""
         config = model.config.get_text_config()
         windows = [getattr(config, name, None) or length for name in ("sliding_window", "attention_chunk_size")]
         if min(windows) < length and config.model_type not in _STATE_THEIR_WINDOW:
             return False
-        changes_scores = any(
-            getattr(module, name, None) is not None
-            for module in model.modules()
-            for name in ("attn_logit_softcapping", "sinks")
-        )
-        return model.is_backend_compatible() and model._supports_sdpa and not changes_scores
+        return architecture.takes_fused_attention(model)
 
     def forward(self, input_ids: Tensor, cache_position: Tensor) -> Any:
         self._start = cache_position[0].item()  # type: ignore[assignment]

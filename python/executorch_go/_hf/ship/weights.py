@@ -12,7 +12,7 @@ from torchao.utils import unwrap_tensor_subclass
 from executorch_go._engine.kernels.packed import Matrix
 from executorch_go._files.datamap import Entry
 from executorch_go._hf.models import architecture, configs, frozen
-from executorch_go._hf.packed_tensor import PackedTensor
+from executorch_go._hf.models.stored import Packed, as_stored
 from executorch_go._native.messages import ExportSettings
 
 # XNNPACK's groups of 4-bit levels are multiples of this.
@@ -22,9 +22,10 @@ _GROUP_STEP = 32
 def device_model(settings: ExportSettings, base: Mapping[str, Entry], length: int, *, keeps_levels: bool) -> PeftModel:
     """Its LoRA weights only hold the place of an adapter."""
     model = architecture.empty_model(configs.config_of(settings.base), torch.float32)
-    architecture.bound_length(model, length)
+    architecture.longest_row(model, length)
+    architecture.fix_rotary_tables(model)
     frozen.fill(model, base)
-    adapted = architecture.with_lora(model, LoraConfig(**msgspec.structs.asdict(settings.lora)))
+    adapted = architecture.with_lora(model, LoraConfig(**msgspec.structs.asdict(settings.lora))).eval()
     for module in model.modules():
         if isinstance(module, nn.Embedding):
             # It matters only to gradients, and would keep the exporter from finding a quantized lookup.
@@ -39,10 +40,11 @@ def device_model(settings: ExportSettings, base: Mapping[str, Entry], length: in
 
 
 def _for_device(module: nn.Module, tensor: Tensor, keeps_levels: bool) -> Tensor:
-    if not isinstance(tensor, PackedTensor):
+    stored = as_stored(tensor)
+    if not isinstance(stored, Packed):
         # The exporter writes the whole storage of a tensor.
-        return tensor.detach().to(torch.float32, copy=True)
-    matrix = tensor.matrix
+        return stored.detach().to(torch.float32, copy=True)
+    matrix = stored.matrix
     if not (keeps_levels and _has_kernel(module, matrix)):
         return matrix.expanded().float().contiguous()
     quantized: Tensor = IntxUnpackedToInt8Tensor(

@@ -1,12 +1,10 @@
 """Builds the PEFT model of `as_peft`."""
 
 import functools
-import json
 from collections.abc import Mapping
 
 import msgspec
 import torch
-import transformers
 from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
@@ -16,25 +14,27 @@ from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
 from executorch_go._files.program import Program
 from executorch_go._hf.models import architecture, configs, frozen
-from executorch_go._hf.models.converting import Conversions
+from executorch_go._hf.planned.loading import put_on_the_engine
 from executorch_go._native.messages import ExportSettings
 
 
-def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tensor], device: torch.device) -> PeftModel:
+def over(
+    settings: ExportSettings,
+    program: Program,
+    trained: Mapping[str, Tensor],
+    device: torch.device,
+    memory_limit: int | None = None,
+) -> PeftModel:
     # Building draws random numbers, which must not change the run that this may be in the middle of.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), _quiet.without_logs():
         config = configs.config_of(settings.base)
         config.name_or_path = settings.base.name
         dtype = tensors.dtype_named(settings.dtype)
-        # As in the graph. The others leave out a soft cap, and differ where a token attends to nothing.
         base = architecture.empty_model(config, dtype)
-        if settings.base.generation_config:
-            base.generation_config = transformers.GenerationConfig.from_dict(
-                json.loads(settings.base.generation_config)
-            )
-        conversions = Conversions(base, frozen.fill(base, program.entries()), dtype)
+        architecture.set_generation_config(base, settings.base)
+        filled = frozen.fill(base, program.entries())
         lora = LoraConfig(task_type="CAUSAL_LM", **msgspec.structs.asdict(settings.lora))
-        model = architecture.with_lora(base, lora).to(device)
+        model = architecture.with_lora(base, lora).eval().to(device)
 
     adapter = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     if adapter != trained.keys():
@@ -47,10 +47,10 @@ def over(settings: ExportSettings, program: Program, trained: Mapping[str, Tenso
         if isinstance(layer, LoraLayer):
             layer.set_adapter = functools.partial(_keeping_trainable, layer, "set_adapter")
             layer.enable_adapters = functools.partial(_keeping_trainable, layer, "enable_adapters")
-            layer.merge = functools.partial(_merge, layer, conversions)
     model.base_model.add_weighted_adapter = functools.partial(
         _keeping_trainable, model.base_model, "add_weighted_adapter"
     )
+    put_on_the_engine(model, filled, memory_limit)
     return model
 
 
@@ -60,8 +60,3 @@ def _keeping_trainable(module: nn.Module, method: str, *arguments: object, **key
     getattr(type(module), method)(module, *arguments, **keywords)
     for parameter, is_trainable in shared.items():
         parameter.requires_grad_(is_trainable)
-
-
-def _merge(layer: LoraLayer, conversions: Conversions, *arguments: object, **keywords: object) -> None:
-    conversions.make_lasting()
-    type(layer).merge(layer, *arguments, **keywords)

@@ -1,0 +1,1 @@
+"""A real PEFT model whose backbone runs on a plan. docs/architecture.md explains it."""

@@ -1,0 +1,156 @@
+"""Runs a transformers model's backbone, from the tokens to the last hidden states, on a plan."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.utils import ModelOutput
+
+from executorch_go import _fork
+from executorch_go._engine.plans.suspended import Ledger
+from executorch_go._hf.models import architecture
+from executorch_go._hf.planned import arguments, deferred, trl_head
+from executorch_go._hf.planned.eager import Fallback
+from executorch_go._hf.planned.forward import Forward, require_only
+from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError
+from executorch_go._native.messages import BatchShape
+
+HIDDEN = "last_hidden_state"
+_MOST_ROWS = 1024
+# About what a head needs for a tile of logits.
+_MOST_HEAD_BYTES = 32 * 2**20
+_BYTES_PER_LOGIT = 16
+
+StandIn = Callable[[dict[str, Any]], Any]
+# While this is set, the backbone returns what it gives.
+stand_in: contextvars.ContextVar[StandIn | None] = contextvars.ContextVar("stand_in", default=None)
+
+
+class Backbone(Forward):
+    def __init__(self, model: transformers.PreTrainedModel, memory_limit: int | None) -> None:
+        super().__init__(_backbone_of(model))
+        self.model = model
+        self.lock = _fork.ProcessLock()
+        self.bounds = BatchShape(_MOST_ROWS, architecture.longest_row(model))
+        self._ledger = Ledger(memory_limit)
+        self.fallback = Fallback(self._ledger)
+        self._takes_sdpa = architecture.takes_fused_attention(model)
+        # Prompt tuning leaves no mark on the model.
+        self._had_adapter = hasattr(model, "peft_config")
+        # What the module has returned while it was recorded.
+        self._output_class: Any = None
+
+    @functools.cached_property
+    def _graphs(self) -> Graphs:
+        return Graphs(self.module, self.model.config, self._ledger)
+
+    @functools.cached_property
+    def head_graphs(self) -> Graphs:
+        """Those of all that is outside the backbone. The limit has room reserved for them."""
+        return Graphs(self.model, self.model.config, Ledger(None), without=self.module)
+
+    @functools.cached_property
+    def _trl_head(self) -> trl_head.Head:
+        return trl_head.Head(self.model, self.head_graphs, self.lock, self.fallback)
+
+    def is_unloaded(self) -> bool:
+        """After `merge_and_unload`, the model is transformers' alone."""
+        return self._had_adapter and not hasattr(self.model, "peft_config")
+
+    def run(self, given: dict[str, Any]) -> Any:
+        return (stand_in.get() or self.serve)(given)
+
+    def serve(self, given: dict[str, Any], after_plan: Callable[[ModelOutput], None] = lambda _: None) -> Any:
+        with self.lock.get():
+            if self.is_unloaded() or (_wants_cache(given) and not torch.is_grad_enabled()):
+                return self._decode(given)
+            try:
+                outputs = self._planned(given)
+            except UnservedError as unserved:
+                reason = str(unserved)
+            else:
+                after_plan(outputs)
+                return self.as_asked(outputs, given)
+            with self.fallback.running("this call", reason):
+                return self.own(given)
+
+    def _decode(self, given: Mapping[str, Any]) -> Any:
+        """As in `generate`. Graphs need eager attention, but torch's own is faster on a cache."""
+        config = self.model.config
+        wants_weights = given.get("output_attentions") or config.output_attentions
+        is_free = config._attn_implementation == "eager" and not wants_weights and not torch.is_grad_enabled()
+        with _attending(config, "sdpa") if self._takes_sdpa and is_free else contextlib.nullcontext():
+            return self.own(given)
+
+    def _planned(self, given: dict[str, Any]) -> ModelOutput:
+        config = self.model.config
+        if _wants_cache(given):
+            raise UnservedError("it asks for a cache of keys and values, with gradients")
+        for name in arguments.MORE_OUTPUTS:
+            if given.get(name) or (given.get(name) is None and getattr(config, name, False)):
+                raise UnservedError(f"it asks for {name}")
+        sorted_out = arguments.sort(given, counts_items=False)
+
+        def compute(**inputs: Tensor) -> dict[str, Tensor]:
+            with _attending(config, "eager"):
+                outputs = self.own(inputs | sorted_out.for_recording())
+            require_only(outputs, [HIDDEN])
+            self._output_class = type(outputs)
+            return {HIDDEN: outputs[HIDDEN]}
+
+        call = Call(compute, sorted_out.inputs, sorted_out.options, self.bounds, waits=True)
+        function, inputs, tensors, needs_gradients = self._graphs.prepare(call)
+        is_checkpointing = self.module.training and self.model.is_gradient_checkpointing
+        self._ledger.is_frugal = is_checkpointing
+        self._reserve_for_head(inputs[0].shape[:2].numel())
+        hidden = function.waiting(inputs, tensors) if needs_gradients else function.results(inputs, tensors)[0]
+        self._trl_head.offer()
+        return self._output_class(last_hidden_state=hidden, **({} if is_checkpointing else self._default_cache(given)))
+
+    def _reserve_for_head(self, tokens: int) -> None:
+        if self._ledger.limit is not None:
+            words = getattr(self.model.config.get_text_config(), "vocab_size", 0)
+            gradients = sum(each.nbytes for each in self.head_graphs.survey().tensors.values() if each.requires_grad)
+            self._ledger.reserved = min(tokens * words * _BYTES_PER_LOGIT, _MOST_HEAD_BYTES) + 2 * gradients
+
+    def _default_cache(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Most configurations ask for a cache, and few callers read it."""
+        is_asked = given.get("use_cache") is None and getattr(self.model.config.get_text_config(), "use_cache", False)
+        if not is_asked or all(each.name != "past_key_values" for each in dataclasses.fields(self._output_class)):
+            return {}
+
+        def compute() -> Any:
+            with self.lock.get():
+                return self.own(given | {"return_dict": True}).past_key_values
+
+        return {
+            "past_key_values": deferred.DeferredCache(deferred.later(compute, "past_key_values", self._graphs.state))
+        }
+
+
+def _backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
+    """OPT's head calls the decoder inside its backbone."""
+    backbone: nn.Module = model.base_model
+    children = list(backbone.children())
+    is_wrapper = len(children) == 1 and isinstance(children[0], transformers.PreTrainedModel)
+    return children[0] if is_wrapper else backbone
+
+
+def _wants_cache(given: Mapping[str, Any]) -> bool:
+    return given.get("past_key_values") is not None or bool(given.get("use_cache"))
+
+
+@contextlib.contextmanager
+def _attending(config: transformers.PreTrainedConfig, implementation: str) -> Iterator[None]:
+    chosen = config._attn_implementation
+    try:
+        config._attn_implementation = implementation
+        yield
+    finally:
+        config._attn_implementation = chosen

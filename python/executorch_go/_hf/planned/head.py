@@ -1,0 +1,116 @@
+"""Runs a language model's head and loss on a plan, which never makes the logits whole."""
+
+import contextvars
+import functools
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers.utils import ModelOutput
+
+from executorch_go import _torch_private
+from executorch_go._hf.planned import arguments, backbone, deferred
+from executorch_go._hf.planned.backbone import HIDDEN, Backbone
+from executorch_go._hf.planned.forward import Forward, require_only
+from executorch_go._hf.planned.graphs import Call, UnservedError
+from executorch_go._model.recorded import RecordedFunction
+
+_WHAT = "the head and the loss"
+
+
+class _Reached(BaseException):
+    """Stops a model's own forward when its backbone has run on a plan."""
+
+    def __init__(self, outputs: ModelOutput) -> None:
+        self.outputs = outputs
+
+
+def _stop(outputs: ModelOutput) -> None:
+    raise _Reached(outputs)
+
+
+class _Returned(NamedTuple):
+    """What the model has returned while it was recorded."""
+
+    output_class: Any
+    words: int
+    logits_dtype: torch.dtype
+
+
+class Head(Forward):
+    """The head is whatever the model's own forward does after its backbone, so that runs around a stand-in for one."""
+
+    def __init__(self, below: Backbone) -> None:
+        super().__init__(below.model)
+        self._backbone = below
+
+    @functools.cached_property
+    def _returned(self) -> "weakref.WeakKeyDictionary[RecordedFunction, _Returned]":
+        return weakref.WeakKeyDictionary()
+
+    def run(self, given: dict[str, Any]) -> Any:
+        """Without labels there is nothing to fuse."""
+        below = self._backbone
+        if not isinstance(given.get("labels"), Tensor) or below.is_unloaded():
+            return self.own(given)
+        with below.lock.get():
+            # The model's forward is about to begin twice, which a hook on the backbone would see.
+            if any(_torch_private.hooks_of(below.module)):
+                below.fallback.say(_WHAT, "the backbone has a hook")
+                return self.own(given)
+            try:
+                return self._around(functools.partial(below.serve, after_plan=_stop), given)
+            except _Reached as reached:
+                outputs = reached.outputs
+            try:
+                return self.as_asked(self._planned(outputs, given), given)
+            except UnservedError as unserved:
+                reason = str(unserved)
+            with below.fallback.running(_WHAT, reason):
+                return self._around(functools.partial(below.as_asked, outputs), given)
+
+    def _around(self, stand_in: backbone.StandIn, given: Mapping[str, Any]) -> Any:
+        context = contextvars.copy_context()
+        context.run(backbone.stand_in.set, stand_in)
+        return context.run(self.own, given)
+
+    def _planned(self, below: ModelOutput, given: dict[str, Any]) -> ModelOutput:
+        hidden, graphs = below[HIDDEN], self._backbone.head_graphs
+        sorted_out = arguments.sort(given, counts_items=True)
+        if "labels" not in sorted_out.inputs:
+            raise UnservedError("the labels have another shape than the tokens")
+        # Embeddings reach the loss only through the backbone.
+        inputs = {HIDDEN: hidden} | {name: each.detach() for name, each in sorted_out.inputs.items()}
+        below_class = type(below)
+
+        def head(hidden: Tensor, named: Mapping[str, Any]) -> Any:
+            stand_in = functools.partial(self._backbone.as_asked, below_class(last_hidden_state=hidden))
+            return self._around(stand_in, {**named, "return_dict": True})
+
+        def compute(last_hidden_state: Tensor, **others: Tensor) -> dict[str, Tensor]:
+            outputs = head(last_hidden_state, others | sorted_out.for_recording())
+            require_only(outputs, ["loss", "logits"])
+            notes.append(_Returned(type(outputs), outputs.logits.form.sizes[-1], outputs.logits.dtype))
+            return {"loss": outputs.loss}
+
+        notes: list[_Returned] = []
+        function, listed, tensors, needs_gradients = graphs.prepare(
+            Call(compute, inputs, sorted_out.options, self._backbone.bounds)
+        )
+        returned = self._returned.setdefault(function, notes[0]) if notes else self._returned[function]
+        loss = (function.joint if needs_gradients else function.results)(listed, tensors)[0]
+
+        survey = graphs.survey()
+        compute_logits = deferred.later(lambda: head(hidden, given | {"labels": None}).logits, "logits", graphs.state)
+        if survey.has_disabled_layers:
+            # The adapter would be on again by the time that they are read.
+            logits = compute_logits()
+        else:
+            sources = [each for each in dict.fromkeys([hidden, *survey.tensors.values()]) if each.requires_grad]
+            shape = (*hidden.shape[:2], returned.words)
+            logits = deferred.DeferredTensor.of(compute_logits, shape, returned.logits_dtype, sources)
+        return returned.output_class(
+            loss=loss, logits=logits, **{name: below[name] for name in below if name != HIDDEN}
+        )
