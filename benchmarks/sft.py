@@ -48,7 +48,7 @@ def watch_memory() -> Callable[[], float]:
     return lambda: max(samples) - samples[0]
 
 
-def model_of(route: str, name: str, scratch: str) -> Any:
+def model_of(route: str, name: str, dtype: str | None, scratch: str) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
@@ -56,10 +56,10 @@ def model_of(route: str, name: str, scratch: str) -> Any:
 
     config = LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")
     if route == "PEFT":
-        return get_peft_model(AutoModelForCausalLM.from_pretrained(name), config)
+        return get_peft_model(AutoModelForCausalLM.from_pretrained(name, dtype=dtype or "auto"), config)
     if route == "load":
-        return executorch_go.load(executorch_go.export(name, scratch, progress=False))
-    return executorch_go.from_pretrained(name, config)
+        return executorch_go.load(executorch_go.export(name, scratch, dtype=dtype, progress=False))
+    return executorch_go.from_pretrained(name, config, dtype=dtype)
 
 
 def measure(work: str, route: str, args: argparse.Namespace, scratch: str) -> tuple[float, float, float]:
@@ -72,7 +72,7 @@ def measure(work: str, route: str, args: argparse.Namespace, scratch: str) -> tu
     ids = torch.randint(3, 1000, (args.rows, args.tokens), generator=torch.Generator().manual_seed(0))
     data = datasets.Dataset.from_dict({"input_ids": ids.tolist() * STEPS})
     growth = watch_memory()
-    model, times = model_of(route, args.model, scratch), []
+    model, times = model_of(route, args.model, "float32" if args.float32 else None, scratch), []
 
     class Clock(TrainerCallback):  # type: ignore[misc]
         def on_train_begin(self, *_: object, **__: object) -> None:
@@ -81,9 +81,8 @@ def measure(work: str, route: str, args: argparse.Namespace, scratch: str) -> tu
         on_step_end = on_train_begin
 
     if work == "SFTTrainer":
-        settings = SFTConfig(
-            scratch, use_cpu=True, per_device_train_batch_size=args.rows, max_steps=STEPS, save_strategy="no"
-        )
+        sizes = {"per_device_train_batch_size": args.rows, "max_steps": STEPS}
+        settings = SFTConfig(scratch, use_cpu=True, bf16=not args.float32, save_strategy="no", **sizes)
         SFTTrainer(model, settings, train_dataset=data, callbacks=[Clock()]).train()
     else:
         times.append(time.perf_counter())
@@ -102,6 +101,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rows", type=int, default=1)
     parser.add_argument("--tokens", type=int, default=1024)
+    parser.add_argument("--float32", action="store_true", help="for a processor on which PEFT's bfloat16 takes minutes")
     parser.add_argument("--cases", type=int, nargs="*", default=range(len(CASES)), help="which, counted from 0")
     parser.add_argument("--here", type=int, help="run that case in this process")
     args = parser.parse_args()

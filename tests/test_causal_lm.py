@@ -11,6 +11,7 @@ from checkpoints import batch, randomize
 from support import assert_same, edit_json, run_isolated
 
 import executorch_go as eg
+from executorch_go._hf.models.stored import as_stored
 
 
 def test_ways_to_call(model):
@@ -169,7 +170,7 @@ def test_matrices_are_views_of_the_checkpoint(name, tmp_path):
     matrices = [each for each in view.parameters() if not each.requires_grad and each.dim() == 2]
     assert len(matrices) > 4
     for matrix in matrices:
-        assert any(int(start, 16) <= matrix.data_ptr() < int(end, 16) for start, end in spans)
+        assert any(int(start, 16) <= as_stored(matrix).data_ptr() < int(end, 16) for start, end in spans)
 
 
 def test_eval_works_in_a_forked_child_without_the_extra(tmp_path):

@@ -38,7 +38,7 @@ def workspace(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_python_examples(page, workspace):
     source = "\n".join(blocks(page, "python"))
-    if '"run/"' in source:
+    if '"run/"' in source or '"checkpoint/"' in source:
         checkpoints.export("llama", workspace)
         shutil.copytree(workspace / "base", workspace / "checkpoint")
     exec(compile(source, str(page), "exec"), {})

@@ -220,6 +220,15 @@ def test_a_quantized_base(bits, base, tmp_path, monkeypatch):
     assert renewed.read_bytes() != expected.read_bytes()
 
 
+def test_a_stored_weight_moves_and_converts_while_an_output_is_alive(tmp_path):
+    model = eg.from_pretrained(write_llama(tmp_path, torch.bfloat16, tie_word_embeddings=True), lora(), dtype="float32")
+    ids = batch([5])["input_ids"]
+    logits = model(ids).logits
+    assert torch.equal(model.to("cpu").float()(ids).logits, logits)
+    assert_close(model.bfloat16()(ids).logits.float(), logits, atol=0.15)
+    assert repr(model.get_input_embeddings().weight).endswith("dtype=torch.bfloat16)")
+
+
 def test_a_copy_is_a_model_of_its_own(base):
     (ours, theirs), inputs = pair(base), batch([7])
     ours(**inputs)

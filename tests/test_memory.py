@@ -282,16 +282,23 @@ def test_a_traceback_does_not_keep_the_arenas_pages():
         raise KeyboardInterrupt(memory_bytes("RssAnon"))
 
     with pytest.raises(KeyboardInterrupt) as kept:
-        arena.Pool().run(2**26, work)
+        arena.Pool().lend(2**26).run(work)
     assert memory_bytes("RssAnon") < kept.value.args[0] - (48 << 20)
+
+
+def run_in(pool, size, work):
+    loan = pool.lend(size)
+    outputs = loan.run(work)
+    loan.end()
+    return outputs
 
 
 @linux_only
 def test_a_shrunken_arena_keeps_only_its_first_pages():
     pool, size = arena.Pool(), 2**22
-    pool.run(size, lambda: [arena.empty([size], torch.uint8).fill_(1).sum()])
+    run_in(pool, size, lambda: [arena.empty([size], torch.uint8).fill_(1).sum()])
     pool.shrink(size // 2)
-    first, rest = pool.run(size, lambda: [half.clone() for half in arena.empty([size], torch.uint8).chunk(2)])
+    first, rest = run_in(pool, size, lambda: [half.clone() for half in arena.empty([size], torch.uint8).chunk(2)])
     assert first.all() and not rest.any()
 
 
@@ -311,7 +318,7 @@ def test_the_arena_reuses_memory_only_once_no_view_of_it_is_left():
         assert not address <= too_large.data_ptr() < address + 4 * size
         return [joined, address]
 
-    (first, address), (second, again) = pool.run(2 * size, work), pool.run(size, work)
+    (first, address), (second, again) = run_in(pool, 2 * size, work), run_in(pool, size, work)
     assert address == again and address not in (first.data_ptr(), second.data_ptr())
     assert first.zero_().max() == 0 and second.min() == 7
     assert not arena.is_open()

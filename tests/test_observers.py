@@ -77,7 +77,7 @@ def test_the_profile_counts_what_a_transform_rules_out(decoder, monkeypatch):
 def test_the_profile_counts_other_fallbacks(decoder, monkeypatch):
     model, (ids, mask, labels) = decoder
     assert declined_in(lambda: model(ids, mask[:1], labels))["presumed_shapes"] == 1
-    full = declined_in(lambda: arena.Pool().run(1, lambda: [arena.empty([2**20], torch.uint8)]))
-    assert full == declined_in(lambda: arena.Pool().run(2**62, list)) == {"arena": 1}
+    full = declined_in(lambda: arena.Pool().lend(1).run(lambda: [arena.empty([2**20], torch.uint8)]))
+    assert full == declined_in(lambda: arena.Pool().lend(2**62)) == {"arena": 1}
     monkeypatch.setattr(native, "openmp", lambda: 0)
     assert set(declined_in(lambda: model(ids, mask, labels))) == {"openmp"}

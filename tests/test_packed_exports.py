@@ -67,23 +67,20 @@ def test_training_follows_peft_on_the_dequantized_weights(name, tmp_path, monkey
 
 def test_as_peft_keeps_the_weights_packed(run):
     view = eg.load(run).as_peft()
-    assert repr(view.get_input_embeddings().weight) == "PackedTensor(int4, shape=[96, 16], dtype=torch.float32)"
-    assert view.get_input_embeddings().weight is view.get_output_embeddings().weight
-    weight, expected = (
-        view.get_input_embeddings().weight,
-        eg.load_ptd(run / "base.int4.ptd")["model.embed_tokens.weight"],
-    )
+    weight = view.get_input_embeddings().weight
+    expected = eg.load_ptd(run / "base.int4.ptd")["model.embed_tokens.weight"]
+    assert weight is view.get_output_embeddings().weight
     with torch.inference_mode():
-        assert torch.equal(weight.t()[:3], expected.t()[:3]) and torch.equal(weight.float() + 1, expected + 1)
-    with pytest.raises(eg.Error, match=r"cannot be changed\. To merge an adapter"):
-        view.merge_and_unload()
-    for write in (lambda: weight.data.__setitem__(3, 0), lambda: weight.data[4][:2].zero_()):
-        with pytest.raises(eg.Error, match="cannot be changed"):
-            write()
-    assert weight[3].tolist() == expected[3].tolist() and (weight[3] + 1).zero_().sum() == 0
+        assert torch.equal(weight.t() + 1, expected.t() + 1) and weight.tolist() == expected.tolist()
     ids = batch([4])["input_ids"]
-    assert torch.equal(copy.deepcopy(view)(input_ids=ids).logits, view(input_ids=ids).logits)
-    assert view.to("meta").get_input_embeddings().weight.matrix.levels.is_meta
+    twin = copy.deepcopy(view)
+    assert torch.equal(twin(input_ids=ids).logits, view(input_ids=ids).logits)
+
+    written = twin.get_input_embeddings().weight
+    written.data[4][:2].zero_()
+    assert written[4].tolist() == [0, 0, *expected[4, 2:].tolist()]
+    assert repr(weight) == "StoredWeight(int4, shape=[96, 16], dtype=torch.float32)"
+    assert view.to("meta").get_input_embeddings().weight.is_meta
 
 
 def loss_of(*arguments):

@@ -54,7 +54,7 @@ SPECIAL = {
 
 def digest():
     package = Path(eg.__file__).parent
-    sources = [path.read_text() for path in sorted(package.glob("_hf/*/*.py")) if path.parent.name != "export"]
+    sources = [path.read_text() for part in ("models", "ship") for path in sorted(package.glob(f"_hf/{part}/*.py"))]
     versions = [importlib.metadata.version(name) for name in ("executorch", "torch", "torchao", "transformers", "peft")]
     return hashlib.sha256("".join([*sources, *versions]).encode()).hexdigest()[:12]
 

@@ -7,7 +7,7 @@ import transformers as hf
 import trl
 from checkpoints import batch
 from shipped_tokenizers import llama_tokenizer
-from support import steps_in
+from support import ROOT, steps_in
 from trl.trainer.utils import add_fused_lm_head
 from twins import assert_alike, assert_close, lora, pair, trained, write_llama
 
@@ -144,3 +144,15 @@ def test_a_trained_head_under_trl(base):
         add_fused_lm_head(model.get_base_model())
     assert_alike(models, lambda model: model(**inputs).loss)
     assert all(each.grad.any() for each in trained(models[0]).values())
+
+
+def test_the_example_follows_itself_with_pefts_line(base, tmp_path, monkeypatch):
+    ours = (ROOT / "examples/sft.py").read_text().replace("max_steps=30", "max_steps=3")
+    theirs = ours.replace("# model = peft.", "model = peft.").replace("model = executorch_go.", "# ")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["sft.py", str(base)])
+    scopes = [{}, {}]
+    for source, scope in zip((ours, theirs), scopes, strict=True):
+        exec(source, scope)
+    assert scopes[0]["result"].training_loss == pytest.approx(scopes[1]["result"].training_loss, rel=0.01)
+    assert [bool(steps_in(lambda m=each["model"]: m(**batch([4])))) for each in scopes] == [True, False]

@@ -4,6 +4,7 @@ Products and lookups read one as it is stored, and any other operator gets a cop
 weight's own memory, such as a write, a view or saving, expands it for good.
 """
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
@@ -157,14 +158,13 @@ class StoredWeight(Tensor):
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        values = values.expand_for_good() if isinstance(values, StoredWeight) else values
-        try:
-            self._become(values)
-        except RuntimeError:
-            # A graph of autograd's still holds it.
-            if (values.shape, values.dtype) != (self.shape, self.dtype) or self.is_transposed:
-                raise
-            self.contents.expanded = values
+        if not isinstance(values, StoredWeight):
+            # This fails while a graph of autograd's holds the weight.
+            with contextlib.suppress(RuntimeError):
+                return self._become(values)
+            values = StoredWeight(Contents(Unconverted(values), values.device, expanded=values), values.dtype)
+        Tensor.data.__set__(self, values)  # type: ignore[attr-defined]
+        self.contents, self.is_transposed = values.contents, values.is_transposed
 
     @property
     def requires_grad(self) -> bool:
@@ -191,14 +191,6 @@ class StoredWeight(Tensor):
 
     def tolist(self) -> Any:
         return self.values().tolist()
-
-    # With these two, Module.to puts a moved tensor in this one's place, where it would change only its device.
-    def __tensor_flatten__(self) -> tuple[list[str], object]:
-        return [], (self.contents, self.dtype, self.is_transposed)
-
-    @staticmethod
-    def __tensor_unflatten__(_: object, arguments: Any, *sizes_and_strides: object) -> "StoredWeight":
-        return StoredWeight(*arguments)
 
     def _like_this(self, twin: Tensor) -> Tensor:
         return nn.Parameter(twin, requires_grad=False) if isinstance(self, nn.Parameter) else twin
