@@ -90,7 +90,8 @@ def test_autograds_own_errors_hold(models):
         hidden.sum().backward()
 
 
-def test_embeddings_get_their_gradient(models):
+def test_embeddings_get_their_gradient_whose_memory_follows_the_batch(tmp_path):
+    models = pair(write_llama(tmp_path, max_position_embeddings=2**16), memory_limit="100MiB")
     embeddings = torch.randn(2, 7, 32, requires_grad=True)
     labels = batch([7, 7])["labels"]
     gradients = [torch.autograd.grad(each(inputs_embeds=embeddings, labels=labels).loss, embeddings) for each in models]

@@ -83,7 +83,8 @@ func New(plan *schedule.Plan, options Options) *Planner {
 		p.oneDNNBytes = oneDNNBytes
 	}
 	for position, output := range plan.Graph.Outputs {
-		if value := plan.Slots[plan.Outputs[position]].Value; output.IsGradient && value.Tensor != nil {
+		// One of a varying shape is an input's, which no later call adds to.
+		if value := plan.Slots[plan.Outputs[position]].Value; output.IsGradient && value.Tensor != nil && !value.IsDynamic() {
 			p.gradientBytes += value.Tensor.Bytes()
 		}
 	}
