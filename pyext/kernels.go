@@ -18,6 +18,7 @@ import (
 
 var newKernel = map[string]func() kernels.Runner{
 	attention.Name:        func() kernels.Runner { return &attention.Kernel{} },
+	attention.ReachName:   func() kernels.Runner { return &attention.Reach{} },
 	chain.Name:            func() kernels.Runner { return &chain.Chain{} },
 	product.Name:          func() kernels.Runner { return &product.Kernel{} },
 	product.ExpansionName: func() kernels.Runner { return &product.Expansion{} },

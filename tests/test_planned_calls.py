@@ -10,6 +10,7 @@ import transformers as hf
 from checkpoints import batch
 from decoders import needs_kernels
 from support import steps_in
+from transformers.loss.loss_utils import ForCausalLMLoss
 from twins import assert_alike, assert_close, lora, outcome, pair, trained, write_llama
 
 import executorch_go as eg
@@ -151,13 +152,64 @@ def test_logits_are_made_only_if_they_are_read(models, monkeypatch):
     assert logits.numpy().shape == (2, 8, 96) and logits.argmax(-1).shape == (2, 8) and products == [1]
 
 
-def test_logits_are_never_those_of_later_weights(tmp_path):
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_logits_and_caches_are_never_those_of_later_weights(is_fused, tmp_path):
     model = eg.from_pretrained(write_llama(tmp_path), lora(modules_to_save=["lm_head"]))
     outputs = model(**batch([8]))
     outputs.loss.backward()
-    torch.optim.SGD(trained(model).values(), 0.1).step()
-    with pytest.raises(eg.Error, match="Read them before the optimizer's step"):
-        outputs.logits.argmax(-1)
+    torch.optim.AdamW(trained(model).values(), fused=is_fused).step()
+    for read in (lambda: outputs.logits.argmax(-1), lambda: outputs.past_key_values.layers):
+        with pytest.raises(eg.Error, match="Read them before the optimizer's step"):
+            read()
+
+
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
+def test_logits_have_the_dropout_that_the_loss_had(tmp_path):
+    model = eg.from_pretrained(
+        write_llama(tmp_path), lora(target_modules=["lm_head", "v_proj"], lora_dropout=0.5)
+    ).train()
+    inputs = batch([8])
+    outputs = model(**inputs)
+    assert_close(torch.nn.functional.cross_entropy(outputs.logits[0, :-1], inputs["labels"][0, 1:]), outputs.loss)
+    with pytest.raises(eg.Error, match="without labels"):
+        outputs.logits.retain_grad()
+
+
+def test_a_merged_adapter_needs_no_gradient(models):
+    inputs = batch([8, 5])
+    for model in models:
+        model.merge_adapter()
+    assert_close(*(model(**inputs).loss for model in models))
+
+
+def test_a_first_call_inside_torchs_checkpoint(models):
+    ids = batch([8])["input_ids"]
+    assert_alike(
+        models, lambda model: torch.utils.checkpoint.checkpoint(lambda: model(ids).logits, use_reentrant=False)
+    )
+
+
+def test_what_a_users_loss_function_reads_is_followed(models):
+    schedule, weight, inputs = {"factor": 1.0}, torch.tensor(1.0), batch([8])
+    for model in models:
+        model.get_base_model().loss_function = lambda *given, **named: (
+            schedule["factor"] * weight * ForCausalLMLoss(*given, **named)
+        )
+    for change in (lambda: None, lambda: schedule.update(factor=0.5), lambda: weight.mul_(3)):
+        change()
+        assert_alike(models, lambda model: model(**inputs).loss)
+
+
+def test_packed_documents_stay_apart_in_eager_too(models):
+    inputs = {"input_ids": batch([9])["input_ids"], "position_ids": torch.tensor([[0, 1, 2, 3, 0, 1, 2, 3, 4]])}
+    with pytest.warns(UserWarning, match="in eager PyTorch"):
+        assert_close(models[0](**inputs, output_hidden_states=True).logits, models[0](**inputs).logits)
+
+
+def test_a_fallback_that_is_made_an_error_stays_one(models):
+    for _ in range(2):
+        with pytest.raises(UserWarning, match="in eager PyTorch"):
+            models[0](**batch([4]), output_attentions=True)
 
 
 @pytest.mark.parametrize(
@@ -250,6 +302,7 @@ UNSERVED = {
     "argument 'attention_mask'": with_a_square_mask,
     "a cache": lambda model, inputs: model(**inputs, use_cache=True).past_key_values.layers[1].keys.mean(),
     "up to 1024 rows of 256 tokens": lambda model, _: model(torch.arange(300)[None] % 90).logits.mean(),
+    "positions below 256": lambda model, inputs: model(**inputs, position_ids=torch.arange(300, 308)[None]).loss,
     "fewer than two tokens": lambda model, inputs: model(inputs["input_ids"][:, :1]).logits.mean(),
 }
 
@@ -287,4 +340,6 @@ def test_under_the_least_limit_waiting_calls_make_room_and_eager_is_refused(tmp_
     assert_alike(models, compute, atol=1e-3)
     with pytest.warns(UserWarning), pytest.raises(eg.Error, match=r"output_attentions.*more than the memory_limit"):
         models[0](**inputs, output_attentions=True)
+    with torch.no_grad(), pytest.raises(eg.Error, match=r"a cache.*more than the memory_limit"):
+        models[0](**inputs, use_cache=True, output_attentions=True)
     assert len(models[0](**batch([9]), output_attentions=True).attentions) == 6

@@ -34,6 +34,8 @@ type Kernel struct {
 	Cap   kernels.Number `json:"cap"`
 	// Masks are applied to the scores in order.
 	Masks []Mask `json:"masks,omitempty"`
+	// SkipsPadding means that a first operand says which tokens are live, as Reach gives them.
+	SkipsPadding bool `json:"skips_padding"`
 
 	// These ask for gradients, which are then the results in this order.
 	Queries bool `json:"queries"`
@@ -54,6 +56,11 @@ type Mask struct {
 	RoundsTo tensor.DType `json:"rounds_to,omitempty"`
 }
 
+func (m Mask) takes(given kernels.Tensor) bool {
+	hasItsType := m.Selects && given.DType == tensor.Bool || !m.Selects && vector.Converts(given.DType)
+	return hasItsType && given.Stride(-1) == 1
+}
+
 // IsBackward reports whether the kernel gives gradients.
 func (k *Kernel) IsBackward() bool { return k.Queries || k.Keys || k.Values }
 
@@ -68,11 +75,17 @@ func (k *Kernel) String() string {
 	if k.IsBackward() {
 		parts = append(parts, "backward")
 	}
+	if k.SkipsPadding {
+		parts = append(parts, "live tokens")
+	}
 	return strings.Join(parts, ", ")
 }
 
 // Effort takes half of the scores to be hidden, if there is a mask.
 func (k *Kernel) Effort(shapes [][]int64) kernels.Effort {
+	if k.SkipsPadding {
+		shapes = shapes[1:]
+	}
 	queries, keys := shapes[0], shapes[1]
 	keyCount, width := keys[len(keys)-2], queries[len(queries)-1]
 	products, copies := 2.0, int64(2)
@@ -95,6 +108,7 @@ type job struct {
 	gradients                             struct{ queries, keys, values kernels.Tensor }
 
 	heads, queryCount, keyCount, keyWidth, valueWidth int
+	live                                              kernels.Live
 }
 
 // Run implements kernels.Kernel.
@@ -112,9 +126,11 @@ func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 		defer space.Release()
 		w := newWorker(j, space)
 		for head := range heads {
-			if j.IsBackward() {
+			switch w.job = j.withoutPadding(head); {
+			case w.job == nil:
+			case j.IsBackward():
 				w.backward(head)
-			} else {
+			default:
 				w.forward(head)
 			}
 		}
@@ -122,15 +138,23 @@ func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 }
 
 func (k *Kernel) jobFor(tensors []kernels.Tensor) (j *job, fits bool) {
+	var live kernels.Live
+	if k.SkipsPadding {
+		if live, fits = kernels.LiveIn(tensors[0]); !fits {
+			return nil, false
+		}
+		tensors = tensors[1:]
+	}
 	j = &job{
 		Kernel:     k,
+		live:       live,
 		heads:      tensors[0].CountBefore(-2),
 		queryCount: tensors[0].Size(-2),
 		keyWidth:   tensors[0].Size(-1),
 		keyCount:   tensors[2].Size(-2),
 		valueWidth: tensors[2].Size(-1),
 	}
-	fits = true
+	fits = !k.SkipsPadding || live.Length == j.queryCount && live.Length == j.keyCount && j.heads%len(live.Ranges) == 0
 	take := func(isGiven bool, rows, columns int) (taken kernels.Tensor) {
 		if isGiven {
 			taken, tensors = tensors[0], tensors[1:]
@@ -144,8 +168,7 @@ func (k *Kernel) jobFor(tensors []kernels.Tensor) (j *job, fits bool) {
 	j.outputGradient = take(k.IsBackward(), j.queryCount, j.valueWidth)
 	for _, mask := range k.Masks {
 		given := take(true, j.queryCount, j.keyCount)
-		hasItsType := mask.Selects && given.DType == tensor.Bool || !mask.Selects && vector.Converts(given.DType)
-		fits = fits && hasItsType && given.Stride(-1) == 1
+		fits = fits && mask.takes(given)
 		j.masks = append(j.masks, given)
 	}
 	j.output = take(!k.IsBackward(), j.queryCount, j.valueWidth)

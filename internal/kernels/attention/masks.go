@@ -38,12 +38,12 @@ type masking struct {
 
 // readMasks does no work for a head that has the masks of the one before.
 func (w *worker) readMasks(head int) {
-	isSame := w.spans != nil
-	if !isSame {
+	isSame := len(w.spans) == w.queryCount
+	if w.matrices == nil {
 		w.matrices = make([]vector.Stored, len(w.masks))
-		w.spans = make([]span, w.queryCount)
 		w.staged = w.space.Rows(1, 1)
 	}
+	w.spans = slices.Grow(w.spans[:0], w.queryCount)[:w.queryCount]
 	for number, mask := range w.masks {
 		matrix := mask.Matrix(head)
 		isSame = isSame && len(matrix.Data) == len(w.matrices[number].Data)

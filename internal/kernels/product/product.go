@@ -20,13 +20,30 @@ type Kernel struct {
 	HasBias bool   `json:"has_bias"`
 	// Packed is set if the weight is a packed matrix.
 	Packed *Packed `json:"packed"`
+	// Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
+	Skipping *Skipping `json:"skipping,omitempty"`
+}
+
+// Skipping says how a product leaves out padding.
+type Skipping struct {
+	// Left is the position of the left factor among the arguments.
+	Left int `json:"left"`
+	// Sums means that the tokens are the depth, as in a weight's gradient. Otherwise they are the rows.
+	Sums bool `json:"sums"`
+	// TokensAtOnce are gathered, and take TokenBytes each.
+	TokensAtOnce int64 `json:"tokens_at_once"`
+	TokenBytes   int64 `json:"-"`
 }
 
 func (k *Kernel) String() string {
+	text := k.Choice.String()
 	if k.Packed != nil {
-		return k.Packed.String() + "; " + k.Choice.String()
+		text = k.Packed.String() + "; " + text
 	}
-	return k.Choice.String()
+	if k.Skipping != nil {
+		text += "; live tokens"
+	}
+	return text
 }
 
 // Working is the memory that a product may need beside its result.

@@ -21,6 +21,9 @@ type Program struct {
 	Registers []int            `json:"registers"`
 	Numbers   []kernels.Number `json:"numbers,omitempty"`
 	Steps     []Step           `json:"steps"`
+	// If RowsPerToken is not 0, an operand before those of Tensors says which tokens are live. The rows are then
+	// ordered by sequence, by anything such as the head, by position, and last by that many for each.
+	RowsPerToken int `json:"rows_per_token,omitempty"`
 }
 
 // Role says how a program treats a tensor.
@@ -103,6 +106,9 @@ func (p *Program) String() string {
 	if products := counts[Product] + counts[Outer]; products > 0 {
 		parts = append(parts, fmt.Sprintf("products: %d", products))
 	}
+	if p.RowsPerToken > 0 {
+		parts = append(parts, "live tokens")
+	}
 	return strings.Join(parts, ", ")
 }
 
@@ -123,6 +129,9 @@ func (p *Program) rowOperations() (operations int) {
 // Effort implements kernels.Kernel.
 func (p *Program) Effort(shapes [][]int64) kernels.Effort {
 	const floatBytes = 4
+	if p.RowsPerToken > 0 {
+		shapes = shapes[1:]
+	}
 	rows := int64(1)
 	var effort kernels.Effort
 	for number, declared := range p.Tensors {

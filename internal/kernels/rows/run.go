@@ -59,6 +59,10 @@ type job struct {
 
 // Run implements kernels.Kernel.
 func (p *Program) Run(tensors []kernels.Tensor, team parallel.Team) error {
+	live := tensors[0]
+	if p.RowsPerToken > 0 {
+		tensors = tensors[1:]
+	}
 	counted := slices.IndexFunc(p.Tensors, func(t Tensor) bool { return t.Role == EachRow })
 	j := &job{Program: p, tensors: tensors, rows: tensors[counted].CountBefore(-1)}
 	j.blockRows = min(p.blockRows(), j.rows)
@@ -70,8 +74,11 @@ func (p *Program) Run(tensors []kernels.Tensor, team parallel.Team) error {
 			tensors[number] = withLongRuns(tensors[number])
 		}
 	}
-	blocks := (j.rows + j.blockRows - 1) / j.blockRows
-	tasks := min(1+j.rows*p.rowOperations()/taskOperations, blocks, maxTasks)
+	work, fits := j.divide(live)
+	if !fits {
+		return kernels.ErrMisfit
+	}
+	tasks := min(1+j.rows*p.rowOperations()/taskOperations, max(1, work.blocks), maxTasks)
 	if p.hasRole(Total, TurnedTotal) {
 		tasks = min(tasks, maxTotals)
 	}
@@ -85,9 +92,11 @@ func (p *Program) Run(tensors []kernels.Tensor, team parallel.Team) error {
 		w := newWorker(j, space)
 		for task := range own {
 			w.begin(task)
-			for block := task * blocks / tasks; block < (task+1)*blocks/tasks; block++ {
-				w.run(block * j.blockRows)
+			for block := range work.blocksIn(share(work.blocks, task, tasks)) {
+				w.run(block.First, block.Count())
 			}
+			dead := share(len(work.dead), task, tasks)
+			j.clearResults(work.dead[dead.First:dead.End])
 		}
 	})
 	j.storeTotals(shared)
@@ -235,9 +244,9 @@ func (w *worker) at(place Place) vector.Rows {
 	}
 }
 
-// run takes the block that starts at a row through the program.
-func (w *worker) run(first int) {
-	e := vector.Extent{Rows: min(w.blockRows, w.rows-first)}
+// run takes a block of rows through the program.
+func (w *worker) run(first, rows int) {
+	e := vector.Extent{Rows: rows}
 	for number := range w.Steps {
 		step := &w.Steps[number]
 		a, b := w.at(step.A), w.at(step.B)
@@ -308,7 +317,7 @@ func (w *worker) readsInPlace(load *Step, first int, e vector.Extent) bool {
 	return isUsable
 }
 
-// transfer loads or stores a block, in a part for each matrix of the tensor that it reaches.
+// transfer loads or stores a block.
 func (w *worker) transfer(step *Step, register vector.Rows, first int, e vector.Extent) {
 	given := &w.tensors[step.Tensor]
 	if w.Tensors[step.Tensor].Role == OneRow {
@@ -317,16 +326,31 @@ func (w *worker) transfer(step *Step, register vector.Rows, first int, e vector.
 		w.space.Load(register, repeated, e)
 		return
 	}
-	each := given.Size(-2)
-	for done := 0; done < e.Rows; {
-		row := first + done
-		stored := given.Matrix(row/each).From(row%each, 0)
-		part := vector.Extent{Rows: min(e.Rows-done, each-row%each), Columns: e.Columns}
+	for done, part := range partsOf(given, kernels.Range{First: first, End: first + e.Rows}) {
 		if step.Action == Load {
-			w.space.Load(register.From(done, 0), stored, part)
+			w.space.Load(register.From(done, 0), part.Stored, part.Extent)
 		} else {
-			w.space.Store(stored, register.From(done, 0), part)
+			w.space.Store(part.Stored, register.From(done, 0), part.Extent)
 		}
-		done += part.Rows
+	}
+}
+
+// matrix is an extent of a tensor's memory.
+type matrix struct {
+	vector.Stored
+	vector.Extent
+}
+
+// partsOf gives some rows of a tensor, in a part for each matrix that they reach, after the number of rows before it.
+func partsOf(t *kernels.Tensor, rows kernels.Range) iter.Seq2[int, matrix] {
+	return func(visit func(int, matrix) bool) {
+		each := t.Size(-2)
+		for row := rows.First; row < rows.End; {
+			e := vector.Extent{Rows: min(rows.End-row, each-row%each), Columns: t.Size(-1)}
+			if !visit(row-rows.First, matrix{Stored: t.Matrix(row/each).From(row%each, 0), Extent: e}) {
+				return
+			}
+			row += e.Rows
+		}
 	}
 }

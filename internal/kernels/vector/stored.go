@@ -164,3 +164,17 @@ func Copy(to, from Stored, e Extent) {
 		}
 	}
 }
+
+// Clear sets an extent of a matrix to zeros.
+func Clear(m Stored, e Extent) {
+	size := int(m.DType.Size())
+	run := 1
+	if m.Step == 1 {
+		run = e.Columns
+	}
+	for row := range e.Rows {
+		for column := 0; column < e.Columns; column += run {
+			clear(m.Data[(row*m.Stride+column*m.Step)*size:][:run*size])
+		}
+	}
+}

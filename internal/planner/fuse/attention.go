@@ -188,14 +188,14 @@ func (f *attentionFuser) fuse(l *layer, kernel *attention.Kernel, next *ir.Node,
 		return value
 	}
 	heads := l.weights.Shape()[:l.weights.Rank()-2]
-	results := generic.Map(products, func(product *ir.Node) result {
+	results := generic.Map(products, func(product *ir.Node) Result {
 		matrix := lastSizes(product.Results[0], 2)
 		if product == l.forKeys {
 			slices.Reverse(matrix)
 		}
-		return result{dtype: product.Results[0].Tensor.DType, shape: slices.Concat(heads, matrix)}
+		return Result{DType: product.Results[0].Tensor.DType, Shape: slices.Concat(heads, matrix)}
 	})
-	node := addKernel(f.graph, next, attention.Name, kernel, operands, results)
+	node := AddKernel(f.graph, next, attention.Name, kernel, operands, results)
 
 	for _, source := range sources {
 		node.Inner.Import(source)

@@ -74,7 +74,7 @@ func (c *chainer) finish(next *ir.Node, largeBytes int64) {
 		w.addLink(link, node)
 	}
 	needed := readOutside(c.links, c.isLink)
-	kernel := addKernel(c.graph, next, chain.Name, &w.Chain, w.operands, generic.Map(needed, w.addResult))
+	kernel := AddKernel(c.graph, next, chain.Name, &w.Chain, w.operands, generic.Map(needed, w.addResult))
 	kernel.Instruction = c.links[0].Instruction
 	for _, node := range c.links {
 		kernel.Inner.Copy(node)
@@ -125,11 +125,11 @@ func (w *chainWriter) addLink(link linked, node *ir.Node) {
 }
 
 // addResult comes after all links. A view is copied, since a kernel's results share no memory.
-func (w *chainWriter) addResult(value *ir.Value) result {
+func (w *chainWriter) addResult(value *ir.Value) Result {
 	place := w.places[value]
 	if value.Viewed() != nil {
 		w.Links = append(w.Links, chain.Link{Args: []int{place}, Results: []int{w.declare(value)}})
 	}
 	w.Given = append(w.Given, w.places[value])
-	return result{dtype: value.Tensor.DType, shape: value.Shape()}
+	return Result{DType: value.Tensor.DType, Shape: value.Shape()}
 }

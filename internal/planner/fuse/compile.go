@@ -65,11 +65,11 @@ func compile(graph *ir.Graph, g *group) {
 		return
 	}
 
-	var results []result
+	var results []Result
 	for _, value := range stored {
-		results = append(results, result{dtype: value.Tensor.DType, shape: value.Shape()})
+		results = append(results, Result{DType: value.Tensor.DType, Shape: value.Shape()})
 	}
-	kernel := addKernel(graph, last, rows.Name, program, c.operands, results)
+	kernel := AddKernel(graph, last, rows.Name, program, c.operands, results)
 	for position, value := range stored {
 		if order := orderReadIn(value); order != nil {
 			kernel.Results[position].Tensor.DimOrder = order

@@ -11,21 +11,21 @@ import (
 	"executorch_go/tensor"
 )
 
-// result describes one of a kernel's.
-type result struct {
-	dtype tensor.DType
-	shape []ir.Size
+// Result describes one of a kernel's.
+type Result struct {
+	DType tensor.DType
+	Shape []ir.Size
 }
 
-// addKernel adds a node with an empty inner graph. Its arguments are as kernels.Call says.
-func addKernel(graph *ir.Graph, next *ir.Node, name string, kernel kernels.Kernel, operands []*ir.Value, results []result) *ir.Node {
+// AddKernel adds a node with an empty inner graph. Its arguments are as kernels.Call says.
+func AddKernel(graph *ir.Graph, next *ir.Node, name string, kernel kernels.Kernel, operands []*ir.Value, results []Result) *ir.Node {
 	node := ir.NewNode(ir.Kernel, next.Instruction, operands...)
 	node.Kernel = name
 	node.Settings = kernels.Call{Operands: len(operands), Kernel: kernel}
 	node.Spread = len(results) > 1
 	for _, made := range results {
-		node.AddArg(graph.Numbers(made.shape))
-		graph.AddTensor(node, made.dtype, made.shape)
+		node.AddArg(graph.Numbers(made.Shape))
+		graph.AddTensor(node, made.DType, made.Shape)
 	}
 	node.InsertBefore(next)
 	graph.AddInner(node)

@@ -99,3 +99,14 @@ func (v *Value) Outermost() *Value {
 	}
 	return v
 }
+
+// PrependArg gives a kernel a new first argument, which its inner graph does not read.
+func (n *Node) PrependArg(value *Value) {
+	n.SetArgs(slices.Insert(slices.Clone(n.args), 0, value))
+	inner := n.Inner
+	input := inner.inputFor(value)
+	inner.Inputs = slices.Insert(inner.Inputs[:len(inner.Inputs)-1], 0, input)
+	for position, input := range inner.Inputs {
+		input.Kept.Index = position
+	}
+}

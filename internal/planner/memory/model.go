@@ -63,6 +63,8 @@ type step struct {
 	kernel *kernels.Call
 	// working is what a product of ours needs beside its result.
 	working kernels.Effort
+	// skipping is set for a product that gathers the live tokens, which its last argument lists.
+	skipping *product.Skipping
 	// tiles and tileCount are set for the kernel that runs an inner plan in tiles.
 	tiles     *Planner
 	tileCount func(ir.Measure) int64
@@ -155,7 +157,7 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 	case kernels.Call:
 		s.kernel = &settings
 	case *product.Kernel:
-		s.working = settings.Working()
+		s.working, s.skipping = settings.Working(), settings.Skipping
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)
 		s.tileCount = tiling.Counter(node)
@@ -210,6 +212,10 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 		case planned.depth != nil:
 			s.costs[position] = 2 * elements * float64(measure(*planned.depth))
 			s.addWorking(planned.working, threads)
+			if planned.skipping != nil {
+				live := shapeOf(planned.args[len(planned.args)-1])
+				s.scratch[position].pooled = min(live[0]*live[1], planned.skipping.TokensAtOnce) * planned.skipping.TokenBytes
+			}
 		case planned.isRandom:
 			s.costs[position] = elements * randomCost
 		default:

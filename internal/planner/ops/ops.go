@@ -196,6 +196,7 @@ const (
 	Slice        = "aten::slice_copy.Tensor_out"
 	SliceScatter = "aten::slice_scatter.out"
 	Softmax      = "aten::_softmax.out"
+	LayerNorm    = "aten::native_layer_norm.out"
 	Split        = "aten::split_with_sizes_copy.out"
 	Sub          = "aten::sub.out"
 	SubScalar    = "aten::sub.Scalar_out"

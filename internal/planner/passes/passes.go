@@ -9,6 +9,7 @@ import (
 	"executorch_go/internal/format/packed"
 	"executorch_go/internal/planner/fuse"
 	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/planner/padding"
 	"executorch_go/internal/planner/tiling"
 	"executorch_go/internal/system"
 )
@@ -89,6 +90,7 @@ func For(runner Runner) (passes []Pass) {
 	// Again, for the views that fusion has added.
 	add(fuses, "reuse_results", reuseResults)
 	add(fuses, "chain_kernels", func(graph *ir.Graph) { fuse.Chains(graph, runner.LargeBytes) })
+	add(fuses, "skip_padding", padding.Skip)
 
 	// Last, since it must not hand over what has moved to the setup.
 	add(true, "hand_over_outputs", handOverOutputs)

@@ -87,6 +87,16 @@ var examples = map[string]func(b *methods.Builder){
 		x, mask := b.Input(b.Tensor(2, 6, 4)), b.Input(b.Tensor(6, 6))
 		b.Outputs = []int{attend(b, x, mask, -1), attend(b, x, mask, -2)}
 	},
+	"skip_padding": func(b *methods.Builder) {
+		x, mask, wanted := b.Input(b.Dynamic(2, 6, 4)), b.Input(b.Dynamic(2, 6, 6)), b.Input(b.Dynamic(2, 6, 1))
+		b.Declared(wanted).DType = tensor.Bool
+		x = b.Call(ops.Mul, b.Dynamic(2, 6, 4), x, b.Weight("scale", 4))
+		scores := b.Call(ops.BMM, b.Dynamic(2, 6, 6), x, b.Call(ops.Permute, b.Dynamic(2, 4, 6), x, b.Ints(0, 2, 1)))
+		scores = b.Call(ops.Add, b.Dynamic(2, 6, 6), scores, mask, b.Int(1))
+		y := b.Call(ops.BMM, b.Dynamic(2, 6, 4), b.Call(ops.Softmax, b.Dynamic(2, 6, 6), scores, b.Int(-1), b.Bool(false)), x)
+		zero := b.Call(ops.ScalarTensor, b.Tensor(), b.Int(0))
+		b.Outputs = []int{b.Call(ops.Where, b.Dynamic(2, 6, 4), wanted, y, zero)}
+	},
 	"tile": func(b *methods.Builder) {
 		head, x := b.Weight("head", 16, 4096), b.Input(b.Dynamic(1024, 16))
 		logits := b.Call(ops.MM, b.Dynamic(1024, 4096), x, head)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/planner/ir/labels"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
 )
@@ -12,7 +13,7 @@ import (
 // axis is a way to cut a region: a label for each node, and so a dimension for each value.
 type axis struct {
 	region  *region
-	labelOf map[*ir.Node]label
+	labelOf map[*ir.Node]labels.Label
 	dimOf   map[*ir.Value]int
 	// largest is the swollen value that the search began at.
 	largest *ir.Value
@@ -47,7 +48,7 @@ func (r *region) axis() *axis {
 	}
 	slices.SortStableFunc(dims, func(a, b int) int { return cmp.Compare(preference(b), preference(a)) })
 	for _, dim := range dims {
-		a := &axis{region: r, labelOf: map[*ir.Node]label{}, dimOf: map[*ir.Value]int{}, batched: map[place]bool{}, largest: largest}
+		a := &axis{region: r, labelOf: map[*ir.Node]labels.Label{}, dimOf: map[*ir.Value]int{}, batched: map[place]bool{}, largest: largest}
 		if !a.cut(largest, dim) || len(a.labelOf) != len(r.has) {
 			continue
 		}
@@ -80,7 +81,7 @@ func (a *axis) cut(value *ir.Value, dim int) bool {
 		return known == dim
 	}
 	a.dimOf[value] = dim
-	if !a.choose(value.Node, a.region.labels[value.Node].ofResult[dim]) {
+	if !a.choose(value.Node, a.region.labels[value.Node].OfResult[dim]) {
 		return false
 	}
 	for _, reader := range readersOf(value) {
@@ -88,8 +89,8 @@ func (a *axis) cut(value *ir.Value, dim int) bool {
 			continue
 		}
 		l := a.region.labels[reader]
-		for position, operand := range l.operands {
-			if operand == value && !a.choose(reader, l.ofOperand[position][dim]) {
+		for position, operand := range l.Operands {
+			if operand == value && !a.choose(reader, l.OfOperand[position][dim]) {
 				return false
 			}
 		}
@@ -97,18 +98,18 @@ func (a *axis) cut(value *ir.Value, dim int) bool {
 	return true
 }
 
-func (a *axis) choose(node *ir.Node, chosen label) bool {
-	if known, isChosen := a.labelOf[node]; isChosen || chosen == fixed {
-		return known == chosen && chosen != fixed
+func (a *axis) choose(node *ir.Node, chosen labels.Label) bool {
+	if known, isChosen := a.labelOf[node]; isChosen || chosen == labels.Fixed {
+		return known == chosen && chosen != labels.Fixed
 	}
 	a.labelOf[node] = chosen
 	l := a.region.labels[node]
-	for position, operand := range l.operands {
-		if dim := slices.Index(l.ofOperand[position], chosen); a.isMade(operand) && (dim < 0 || !a.cut(operand, dim)) {
+	for position, operand := range l.Operands {
+		if dim := slices.Index(l.OfOperand[position], chosen); a.isMade(operand) && (dim < 0 || !a.cut(operand, dim)) {
 			return false
 		}
 	}
-	dim := slices.Index(l.ofResult, chosen)
+	dim := slices.Index(l.OfResult, chosen)
 	return !slices.ContainsFunc(node.Results, func(result *ir.Value) bool {
 		if dim < 0 {
 			// No tile has the whole sum.
@@ -127,8 +128,8 @@ type place struct {
 // placesAt lists the operands and the results of a node that are cut.
 func (a *axis) placesAt(node *ir.Node) (places []place) {
 	l := a.region.labels[node]
-	for position, operand := range l.operands {
-		if dim := slices.Index(l.ofOperand[position], a.labelOf[node]); dim >= 0 {
+	for position, operand := range l.Operands {
+		if dim := slices.Index(l.OfOperand[position], a.labelOf[node]); dim >= 0 {
 			places = append(places, place{value: operand, dim: dim})
 		}
 	}
@@ -205,7 +206,7 @@ func (a *axis) hasOneLength() bool {
 	return a.slice == nil || a.givesZerosWhereSliced()
 }
 
-func (a *axis) shifts(node *ir.Node) bool { return a.region.labels[node].shifted == a.labelOf[node] }
+func (a *axis) shifts(node *ir.Node) bool { return a.region.labels[node].Shifted == a.labelOf[node] }
 
 // isTheSlice accepts the slice, one like it, and its inverse, which puts the part among zeros.
 func (a *axis) isTheSlice(node *ir.Node) bool {
@@ -236,19 +237,19 @@ func (a *axis) ignoresBatch(node *ir.Node) bool {
 	if slices.ContainsFunc(places, func(p place) bool { return !slices.Equal(p.value.Shape()[:p.dim], batch) }) {
 		return false
 	}
-	if isSummed := !slices.Contains(l.ofResult, a.labelOf[node]); isSummed {
+	if isSummed := !slices.Contains(l.OfResult, a.labelOf[node]); isSummed {
 		// A tile mixes the rows of the batch, so the sum must too.
-		isKept := func(own label) bool { return own != fixed && slices.Contains(l.ofResult, own) }
-		return node.Operator == ops.Sum && !slices.ContainsFunc(l.ofOperand[0][:len(batch)], isKept)
+		isKept := func(own labels.Label) bool { return own != labels.Fixed && slices.Contains(l.OfResult, own) }
+		return node.Operator == ops.Sum && !slices.ContainsFunc(l.OfOperand[0][:len(batch)], isKept)
 	}
 	for dim, size := range batch {
-		if size != ir.One && (l.ofResult[dim] != label(dim+1) || l.shifted == label(dim+1) || isProduct(node) || match.Permutation(node) != nil) {
+		if size != ir.One && (l.OfResult[dim] != labels.Label(dim+1) || l.Shifted == labels.Label(dim+1) || isProduct(node) || match.Permutation(node) != nil) {
 			return false
 		}
 	}
 	// An operand that is not cut must be the same for the whole batch.
 	afterCut := node.Results[0].Rank() - len(batch) - 1
-	return !slices.ContainsFunc(l.operands, func(operand *ir.Value) bool {
+	return !slices.ContainsFunc(l.Operands, func(operand *ir.Value) bool {
 		isCut := slices.ContainsFunc(places, func(p place) bool { return p.value == operand })
 		return !isCut && a.region.graph.Sizes.Multiply(operand.Shape()[:max(0, operand.Rank()-afterCut)]...) != ir.One
 	})

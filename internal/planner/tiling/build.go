@@ -124,7 +124,7 @@ func (b *builder) copy(node *ir.Node, made map[*ir.Value]*ir.Value) {
 		if b.isMade(value) {
 			return made[value]
 		}
-		return b.argument(place{value: value, dim: slices.Index(l.ofOperand[position], b.labelOf[node])})
+		return b.argument(place{value: value, dim: slices.Index(l.OfOperand[position], b.labelOf[node])})
 	}
 	var args []*ir.Value
 	for _, arg := range node.Args() {
@@ -142,7 +142,7 @@ func (b *builder) copy(node *ir.Node, made map[*ir.Value]*ir.Value) {
 	}
 	if b.shifts(node) {
 		// The tile has just the part: the only operand of a slice, and the last of its inverse.
-		made[node.Results[0]] = args[len(l.operands)-1]
+		made[node.Results[0]] = args[len(l.Operands)-1]
 		return
 	}
 

@@ -73,7 +73,7 @@ func (s *swollen) regions() (found []*region) {
 // collect adds a node and what it needs inside, and returns what those read from outside.
 func (r *region) collect(node *ir.Node) (outside []*ir.Value) {
 	r.has[node] = true
-	for _, arg := range slices.Concat(r.labels[node].operands, node.Args()) {
+	for _, arg := range slices.Concat(r.labels[node].Operands, node.Args()) {
 		switch {
 		case r.isInside[arg] && !r.has[arg.Node]:
 			outside = append(outside, r.collect(arg.Node)...)

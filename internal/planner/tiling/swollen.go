@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/planner/ir/labels"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
 )
@@ -24,7 +25,7 @@ type swollen struct {
 	graph *ir.Graph
 	nodes []*ir.Node
 	// labels has the body's own nodes that can be tiled.
-	labels map[*ir.Node]*labels
+	labels map[*ir.Node]*labels.Labels
 	// order has even numbers, which leave room for the nodes that are moved.
 	order map[*ir.Node]int
 	is    map[*ir.Value]bool
@@ -48,7 +49,7 @@ func findSwollen(graph *ir.Graph, leastElements int64) *swollen {
 	s := &swollen{
 		graph:    graph,
 		nodes:    slices.Collect(graph.Body.Nodes()),
-		labels:   map[*ir.Node]*labels{},
+		labels:   map[*ir.Node]*labels.Labels{},
 		order:    map[*ir.Node]int{},
 		is:       map[*ir.Value]bool{},
 		isInside: map[*ir.Value]bool{},
@@ -72,14 +73,14 @@ func findSwollen(graph *ir.Graph, leastElements int64) *swollen {
 	return s
 }
 
-func (s *swollen) labelsOf(node *ir.Node) *labels {
+func (s *swollen) labelsOf(node *ir.Node) *labels.Labels {
 	if node == nil || node.Region() != s.graph.Body {
 		return nil
 	}
 	if _, isKnown := s.labels[node]; !isKnown {
 		s.labels[node] = nil
 		if len(node.Results) > 0 && s.graph.CanCompute(node.Results[0].Shape()...) {
-			s.labels[node] = labelsOf(node, s.graph.Sizes)
+			s.labels[node] = labels.Of(node, s.graph.Sizes)
 		}
 	}
 	return s.labels[node]
@@ -88,7 +89,7 @@ func (s *swollen) labelsOf(node *ir.Node) *labels {
 // swelling is how many times larger a node's result is than any operand but a weight.
 func (s *swollen) swelling(node *ir.Node) (ratio int64, readsWeight bool) {
 	largest := int64(1)
-	for _, operand := range s.labelsOf(node).operands {
+	for _, operand := range s.labelsOf(node).Operands {
 		if match.IsWeight(operand) {
 			readsWeight = true
 		} else {
@@ -110,7 +111,7 @@ func (s *swollen) seedsAt(node *ir.Node) []*ir.Value {
 		return s.productUnder(node.Results[0])
 	case readsWeight || !isFloating:
 		return nil
-	case isProduct(node) && ratio >= productRatio, len(l.operands) == 2 && ratio >= broadcastRatio:
+	case isProduct(node) && ratio >= productRatio, len(l.Operands) == 2 && ratio >= broadcastRatio:
 		return node.Results
 	default:
 		return nil
@@ -133,7 +134,7 @@ func (s *swollen) productUnder(value *ir.Value) []*ir.Value {
 		switch {
 		case l == nil || !isAsLarge(pending[next], value):
 		case !isProduct(node):
-			pending = append(pending, l.operands...)
+			pending = append(pending, l.Operands...)
 		default:
 			if ratio, _ := s.swelling(node); ratio >= softmaxRatio {
 				return node.Results
@@ -150,7 +151,7 @@ func (s *swollen) neighbours(value *ir.Value) (found []*ir.Value) {
 		if l == nil || isProduct(node) {
 			continue
 		}
-		for _, other := range slices.Concat(l.operands, node.Results) {
+		for _, other := range slices.Concat(l.Operands, node.Results) {
 			if isAsLarge(other, value) && s.labelsOf(other.Node) != nil && !match.IsWeight(other) {
 				found = append(found, other)
 			}

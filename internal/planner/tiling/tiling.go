@@ -16,11 +16,12 @@ import (
 const Name = "tiles"
 
 // The first arguments of the kernel. The inner graph gets the number of rows in its tile for the first.
-// The third is none, or has a bool for each row. The results are 0 in the rows where that is false.
 const (
 	rowsArgument = iota
 	// rowSizeArgument is the number of elements in one row of the largest tensor.
 	rowSizeArgument
+	// WantedArgument is none, or has a bool for each row. The results are 0 in the rows where that is false.
+	WantedArgument
 )
 
 // Whole marks an argument that each tile gets all of, and Summed a result to which each tile adds.

@@ -25,10 +25,8 @@ func (a *axis) zeros(isSource func(*ir.Value) bool) map[*ir.Value]bool {
 			found[result] = isZero(first) && isZero(second)
 		case ops.SliceScatter:
 			found[result] = isSource(result) || isZero(second) && match.IsNumber(first, 0)
-		case ops.MulScalar, ops.Div, ops.DivScalar, ops.Neg, ops.Sum:
-			found[result] = isZero(first)
 		default:
-			found[result] = isZero(first) && (node.IsView() || node.Kind == ir.Convert || node.Kind == ir.Copy || node.Kind == ir.Dense)
+			found[result] = isZero(first) && match.KeepsZeros(node)
 		}
 	}
 	return found
@@ -56,7 +54,7 @@ func (a *axis) wantedRows() *ir.Value {
 		return nil
 	}
 	isZero := a.zeros(func(value *ir.Value) bool {
-		return !a.isMade(value) && a.hasOnePerRow(value) && a.isCutEverywhere(value) && isSameCondition(conditionOf(regroupedFrom(value)), wanted)
+		return !a.isMade(value) && a.hasOnePerRow(value) && a.isCutEverywhere(value) && isSameCondition(conditionOf(match.Ungrouped(value)), wanted)
 	})
 	needsAll := func(output *ir.Value) bool { return !isZero[output] && !isSameCondition(a.maskOver(output), wanted) }
 	if slices.ContainsFunc(a.region.outputs, needsAll) || !a.region.moveBefore(a.region.next, wanted) {
@@ -113,22 +111,15 @@ func conditionOf(value *ir.Value) *ir.Value {
 	return condition
 }
 
-func regroupedFrom(value *ir.Value) *ir.Value {
-	for match.Regrouped(value) != nil {
-		value = match.Regrouped(value)
-	}
-	return value
-}
-
 // isSameCondition sees through the comparison that the graph repeats for each use.
 func isSameCondition(a, b *ir.Value) bool {
 	if a == nil || b == nil {
 		return false
 	}
-	a, b = regroupedFrom(a), regroupedFrom(b)
+	a, b = match.Ungrouped(a), match.Ungrouped(b)
 	var labels, ignored *ir.Value
 	const differs = "aten::ne.Scalar_out"
-	hasSameLabels := func(other *ir.Value) bool { return regroupedFrom(other) == regroupedFrom(labels) }
+	hasSameLabels := func(other *ir.Value) bool { return match.Ungrouped(other) == match.Ungrouped(labels) }
 	return a == b || match.Call(differs, match.Bind(&labels, match.Any), match.Bind(&ignored, match.Any))(a) &&
 		match.Call(differs, hasSameLabels, func(other *ir.Value) bool { return other == ignored })(b)
 }

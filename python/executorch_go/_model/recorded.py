@@ -26,6 +26,7 @@ class RecordedFunction:
         self._session = Session(program, weights=weights, checks_shapes=True, lent=(*lent, *literals))
         self._method = program.method(_METHOD)
         self._literals = literals
+        self.has_parameters = bool(self._method.parameters)
 
     def results(self, inputs: Sequence[Tensor], tensors: Mapping[str, Tensor]) -> list[Tensor]:
         """Runs only the forward pass, and keeps nothing."""

@@ -135,12 +135,24 @@ class ProductChoice(Message, frozen=True):
     many: Provider
 
 
+class Skipping(Message, frozen=True):
+    """Skipping says how a product leaves out padding."""
+    # Left is the position of the left factor among the arguments.
+    left: int
+    # Sums means that the tokens are the depth, as in a weight's gradient. Otherwise they are the rows.
+    sums: bool
+    # TokensAtOnce are gathered, and take TokenBytes each.
+    tokens_at_once: int
+
+
 class ProductSettings(Message, frozen=True):
     """Kernel takes x, a weight and any bias, and gives x·weight + bias. The bias is broadcast."""
     choice: ProductChoice
     has_bias: bool
     # Packed is set if the weight is a packed matrix.
     packed: PackedSettings | None
+    # Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
+    skipping: Skipping | None = None
 
 
 class QuantizeOptions(Message, frozen=True):

@@ -105,6 +105,24 @@ func Regrouped(value *ir.Value) *ir.Value {
 	return nil
 }
 
+// Ungrouped follows Regrouped back as far as it goes.
+func Ungrouped(value *ir.Value) *ir.Value {
+	for Regrouped(value) != nil {
+		value = Regrouped(value)
+	}
+	return value
+}
+
+// KeepsZeros reports whether a node gives zeros for a first argument of zeros, and any finite others.
+func KeepsZeros(node *ir.Node) bool {
+	switch node.Operator {
+	case ops.MM, ops.MulScalar, ops.Div, ops.DivScalar, ops.Neg, ops.Sum:
+		return true
+	}
+	isPackedProduct := node.Op().Product != nil && node.Op().Product.Packed
+	return isPackedProduct || len(node.Results) > 0 && isRearranged(node.Results[0])
+}
+
 // IsWeight reports whether a value is a constant, a parameter or a buffer, perhaps rearranged.
 func IsWeight(value *ir.Value) bool {
 	return Rearranged(func(source *ir.Value) bool { return Weight(source.Outermost()) || isImportedWeight(source) })(value)

@@ -8,7 +8,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine.kernels import native, packed
+from executorch_go._engine.kernels import native, packed, padding
 from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import fallbacks
 from executorch_go._native.messages import ProductSettings, Step
@@ -80,6 +80,11 @@ class Product:
 
 def kernel_for(step: Step, kernels: native.Shared) -> Callable[..., Tensor]:
     settings = msgspec.json.decode(step.settings, type=ProductSettings)
+    multiply = _multiplier(step, settings, kernels)
+    return padding.Skipping(multiply, settings.skipping, bool(step.handed_out)) if settings.skipping else multiply
+
+
+def _multiplier(step: Step, settings: ProductSettings, kernels: native.Shared) -> Callable[..., Tensor]:
     product = Product(settings, kernels, bool(step.handed_out))
     if settings.packed:
         return packed.with_matrix(product.times_packed, settings.packed)

@@ -15,7 +15,7 @@ from transformers.utils import ModelOutput
 from executorch_go import _fork
 from executorch_go._engine.plans.suspended import Ledger
 from executorch_go._hf.models import architecture
-from executorch_go._hf.planned import arguments, deferred, trl_head
+from executorch_go._hf.planned import arguments, deferred, trl_head, wanted
 from executorch_go._hf.planned.eager import Fallback
 from executorch_go._hf.planned.forward import Forward, require_only
 from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError
@@ -59,26 +59,37 @@ class Backbone(Forward):
     def _trl_head(self) -> trl_head.Head:
         return trl_head.Head(self.model, self.head_graphs, self.lock, self.fallback)
 
+    def state(self) -> object:
+        """It changes with whatever would change a call's result."""
+        return self._graphs.state()
+
     def is_unloaded(self) -> bool:
-        """After `merge_and_unload`, the model is transformers' alone."""
         return self._had_adapter and not hasattr(self.model, "peft_config")
 
     def run(self, given: dict[str, Any]) -> Any:
-        return (stand_in.get() or self.serve)(given)
+        substitute = stand_in.get()
+        return substitute(given) if substitute else self.serve(given, wanted.by_trl.get())
 
-    def serve(self, given: dict[str, Any], after_plan: Callable[[ModelOutput], None] = lambda _: None) -> Any:
+    def serve(
+        self, given: dict[str, Any], tokens: Tensor | None, after_plan: Callable[[ModelOutput], None] = lambda _: None
+    ) -> Any:
+        """`tokens` says whose hidden states are wanted. Those of the others may be 0."""
         with self.lock.get():
-            if self.is_unloaded() or (_wants_cache(given) and not torch.is_grad_enabled()):
+            if self.is_unloaded():
                 return self._decode(given)
+            if _wants_cache(given) and not torch.is_grad_enabled():
+                with self.fallback.within_the_limit("this call", "it has a cache of keys and values"):
+                    return self._decode(given)
             try:
-                outputs = self._planned(given)
+                outputs = self._planned(given, tokens)
             except UnservedError as unserved:
                 reason = str(unserved)
             else:
                 after_plan(outputs)
                 return self.as_asked(outputs, given)
             with self.fallback.running("this call", reason):
-                return self.own(given)
+                # With a cache, transformers would let packed documents attend to each other.
+                return self.own(given | {"use_cache": False} if _may_be_packed(given) else given)
 
     def _decode(self, given: Mapping[str, Any]) -> Any:
         """As in `generate`. Graphs need eager attention, but torch's own is faster on a cache."""
@@ -88,7 +99,7 @@ class Backbone(Forward):
         with _attending(config, "sdpa") if self._takes_sdpa and is_free else contextlib.nullcontext():
             return self.own(given)
 
-    def _planned(self, given: dict[str, Any]) -> ModelOutput:
+    def _planned(self, given: dict[str, Any], tokens: Tensor | None) -> ModelOutput:
         config = self.model.config
         if _wants_cache(given):
             raise UnservedError("it asks for a cache of keys and values, with gradients")
@@ -96,22 +107,29 @@ class Backbone(Forward):
             if given.get(name) or (given.get(name) is None and getattr(config, name, False)):
                 raise UnservedError(f"it asks for {name}")
         sorted_out = arguments.sort(given, counts_items=False)
+        shape = next(iter(sorted_out.inputs.values())).shape[:2]
+        if "position_ids" in sorted_out.inputs and sorted_out.inputs["position_ids"].max() >= self.bounds.length:
+            raise UnservedError(f"its plan takes positions below {self.bounds.length}")
+        if tokens is None or tokens.shape != shape:
+            tokens = torch.ones(shape, dtype=torch.bool)
 
-        def compute(**inputs: Tensor) -> dict[str, Tensor]:
+        def compute(wanted_tokens: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
             with _attending(config, "eager"):
                 outputs = self.own(inputs | sorted_out.for_recording())
             require_only(outputs, [HIDDEN])
             self._output_class = type(outputs)
-            return {HIDDEN: outputs[HIDDEN]}
+            # That lets the plan skip the rest.
+            return {HIDDEN: torch.where(wanted_tokens.unsqueeze(-1), outputs[HIDDEN], 0)}
 
-        call = Call(compute, sorted_out.inputs, sorted_out.options, self.bounds, waits=True)
+        call = Call(compute, sorted_out.inputs | {"wanted_tokens": tokens}, sorted_out.options, self.bounds, waits=True)
         function, inputs, tensors, needs_gradients = self._graphs.prepare(call)
         is_checkpointing = self.module.training and self.model.is_gradient_checkpointing
         self._ledger.is_frugal = is_checkpointing
-        self._reserve_for_head(inputs[0].shape[:2].numel())
+        self._reserve_for_head(shape.numel())
+        cache = {} if is_checkpointing else self._default_cache(given)
         hidden = function.waiting(inputs, tensors) if needs_gradients else function.results(inputs, tensors)[0]
         self._trl_head.offer()
-        return self._output_class(last_hidden_state=hidden, **({} if is_checkpointing else self._default_cache(given)))
+        return self._output_class(last_hidden_state=hidden, **cache)
 
     def _reserve_for_head(self, tokens: int) -> None:
         if self._ledger.limit is not None:
@@ -125,13 +143,13 @@ class Backbone(Forward):
         if not is_asked or all(each.name != "past_key_values" for each in dataclasses.fields(self._output_class)):
             return {}
 
+        kept = deferred.copy_of(given)
+
         def compute() -> Any:
             with self.lock.get():
-                return self.own(given | {"return_dict": True}).past_key_values
+                return self.own(kept | {"return_dict": True}).past_key_values
 
-        return {
-            "past_key_values": deferred.DeferredCache(deferred.later(compute, "past_key_values", self._graphs.state))
-        }
+        return {"past_key_values": deferred.DeferredCache(deferred.later(compute, "past_key_values", self.state))}
 
 
 def _backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
@@ -140,6 +158,10 @@ def _backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
     children = list(backbone.children())
     is_wrapper = len(children) == 1 and isinstance(children[0], transformers.PreTrainedModel)
     return children[0] if is_wrapper else backbone
+
+
+def _may_be_packed(given: Mapping[str, Any]) -> bool:
+    return given.get("position_ids") is not None and given.get("attention_mask") is None and not _wants_cache(given)
 
 
 def _wants_cache(given: Mapping[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """Outputs that are computed only if somebody reads them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -27,9 +27,10 @@ _NEED_NO_VALUES = {
 
 
 def later(compute: Callable[[], Any], what: str, state: Callable[[], object]) -> Callable[[], Any]:
-    """Gives a function that computes once, in the modes that are now in force, if the state is still the same."""
+    """Gives a function that computes once, with the modes and the random state of now, if the state is the same."""
     has_gradients, is_autocast = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
     dtype, before = torch.get_autocast_dtype("cpu"), state()
+    random_state = torch.get_rng_state()
 
     @functools.cache
     def result() -> Any:
@@ -39,10 +40,17 @@ def later(compute: Callable[[], Any], what: str, state: Callable[[], object]) ->
                 "Read them before the optimizer's step",
                 Code.INVALID_STATE,
             )
-        with torch.set_grad_enabled(has_gradients), torch.autocast("cpu", dtype, enabled=is_autocast):
+        autocast = torch.autocast("cpu", dtype, enabled=is_autocast)
+        with torch.set_grad_enabled(has_gradients), autocast, torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(random_state)
             return compute()
 
     return result
+
+
+def copy_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller may reuse its tensors' memory."""
+    return {name: each.clone() if isinstance(each, Tensor) else each for name, each in arguments.items()}
 
 
 class DeferredTensor(Tensor):
@@ -62,6 +70,12 @@ class DeferredTensor(Tensor):
         if function in _NEED_NO_VALUES:
             with _torch_private.NoTorchFunction():
                 return function(*args, **kwargs or {})
+        if function in (Tensor.retain_grad, Tensor.register_hook):
+            raise Error(
+                "the loss of a call with labels is fused, so its logits get no gradient from it. "
+                "Call the model without labels, and compute the loss from the logits",
+                Code.NOT_SUPPORTED,
+            )
         if function in _STAY_DEFERRED and not kwargs:
             (source,) = args
             changed = later(lambda: function(source.compute()), "logits", state=lambda: None)
@@ -99,6 +113,9 @@ class DeferredCache(transformers.Cache):  # type: ignore[misc]
 
     def __init__(self, compute: Callable[[], transformers.Cache]) -> None:
         self._compute = compute
+
+    def __repr__(self) -> str:
+        return "DeferredCache()"
 
     def __getattr__(self, name: str) -> Any:
         # Others ask every output for such attributes as a dtype.

@@ -26,15 +26,21 @@ class Fallback:
 
     def say(self, what: str, reason: str) -> None:
         if reason not in self._said:
-            self._said.add(reason)
             warnings.warn(
                 f"executorch_go runs {what} in eager PyTorch, which is slower and needs more memory, because {reason}",
                 stacklevel=stacklevel_of_user(),
             )
+            # Only now, since a filter may have made it an error.
+            self._said.add(reason)
 
     @contextlib.contextmanager
     def running(self, what: str, reason: str) -> Iterator[None]:
         self.say(what, reason)
+        with self.within_the_limit(what, reason):
+            yield
+
+    @contextlib.contextmanager
+    def within_the_limit(self, what: str, reason: str) -> Iterator[None]:
         limit = self._ledger.limit
         if limit is None:
             yield

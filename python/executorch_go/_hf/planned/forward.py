@@ -27,6 +27,15 @@ class Forward:
             name: each for name, each in vars(self).items() if not isinstance(own.get(name), functools.cached_property)
         }
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.is_unloaded():
+            return functools.partial, (type(self.module).forward, self.module)
+        return super().__reduce_ex__(protocol)
+
+    def is_unloaded(self) -> bool:
+        """After `merge_and_unload`, the model is transformers' alone."""
+        raise NotImplementedError
+
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         return types.MethodType(type(self.module).forward, self.module)

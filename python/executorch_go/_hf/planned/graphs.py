@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from executorch_go import _quiet, _torch_private
 from executorch_go._engine.plans.support import require_kernels
@@ -31,6 +32,20 @@ _MOST_KEPT = 4
 _MOST_RECORDED = 32
 _RESTLESS = f"the model or the kinds of its inputs have changed {_MOST_RECORDED} times"
 _MODEST = BatchShape(rows=8, length=2048)
+
+
+class _OptimizerSteps:
+    """A fused optimizer leaves its tensors' versions as they were."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        register_optimizer_step_post_hook(self._note)
+
+    def _note(self, *_: object) -> None:
+        self.count += 1
+
+
+_STEPS = _OptimizerSteps()
 
 
 class UnservedError(Exception):
@@ -93,11 +108,12 @@ class Graphs:
         return self._surveyor.survey()
 
     def state(self) -> object:
-        """It changes when a weight does, or an adapter is switched."""
+        """It changes with whatever would change a call's result."""
         survey = self.survey()
-        return survey.has_disabled_layers, [
-            (id(each), _torch_private.version_of(each)) for each in survey.tensors.values()
-        ]
+        versions = [(id(each), _torch_private.version_of(each)) for each in survey.tensors.values()]
+        is_trained = survey.has_adapter or any(each.requires_grad for each in survey.tensors.values())
+        # A frozen head gives the same in either mode, and after any step.
+        return survey.obstacle, versions, is_trained and (survey.has_disabled_layers, survey.structure, _STEPS.count)
 
     def _number_of(self, survey: Survey) -> int:
         """The same for equal structures, which take too long to compare on each call."""
@@ -139,7 +155,9 @@ class Graphs:
             raise UnservedError(f"its plan takes up to {bounds.rows} rows of {bounds.length} tokens")
         lent = {name: each for name, each in stored.items() if isinstance(each, Tensor)}
         zeros = {name: torch.zeros_like(lent[name]) for name in survey.turned_off}
-        return Prepared(function, list(call.inputs.values()), lent | zeros, needs_gradients=bool(trained))
+        # A merged adapter's weights are not read.
+        needs_gradients = bool(trained) and (function.has_parameters or not call.inputs.keys().isdisjoint(trained))
+        return Prepared(function, list(call.inputs.values()), lent | zeros, needs_gradients)
 
     def _recorded_for(self, situation: _Situation, call: Call, survey: Survey) -> _Recorded:
         if not situation.trained:
@@ -236,5 +254,7 @@ def _while_recording(module: nn.Module, survey: Survey) -> Iterator[None]:
         # Its cache would carry one recording's conversions of the parameters into the next.
         dtype = _autocast_dtype()
         autocast = torch.autocast("cpu", dtype or torch.bfloat16, enabled=dtype is not None, cache_enabled=False)
-        with outside_inference_mode(), autocast, _quiet.without_logs():
+        # The caller's hooks, such as those of checkpointing, must not get a recording's tensors.
+        unhooked = torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved)
+        with outside_inference_mode(), autocast, unhooked, _quiet.without_logs():
             yield

@@ -2,8 +2,9 @@
 
 import contextvars
 import functools
+import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -11,13 +12,18 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from executorch_go import _torch_private
-from executorch_go._hf.planned import arguments, backbone, deferred
+from executorch_go._caller import stacklevel_of_user
+from executorch_go._hf.planned import arguments, backbone, deferred, wanted
 from executorch_go._hf.planned.backbone import HIDDEN, Backbone
 from executorch_go._hf.planned.forward import Forward, require_only
 from executorch_go._hf.planned.graphs import Call, UnservedError
 from executorch_go._model.recorded import RecordedFunction
 
 _WHAT = "the head and the loss"
+_STALE_PADDING = (
+    "this call skipped its padding, and the model has changed since, so its logits are right only for the real tokens. "
+    "Later calls will compute the padding too"
+)
 
 
 class _Reached(BaseException):
@@ -39,44 +45,80 @@ class _Returned(NamedTuple):
     logits_dtype: torch.dtype
 
 
+class _ForLogits(NamedTuple):
+    """The backbone's outputs with no token skipped, and what those are differentiated by."""
+
+    outputs: Callable[[], ModelOutput]
+    sources: list[Any]
+
+
 class Head(Forward):
     """The head is whatever the model's own forward does after its backbone, so that runs around a stand-in for one."""
 
     def __init__(self, below: Backbone) -> None:
         super().__init__(below.model)
         self._backbone = below
+        # Whether gradients were on, in calls whose logits were read.
+        self._logits_are_read: set[bool] = set()
 
     @functools.cached_property
     def _returned(self) -> "weakref.WeakKeyDictionary[RecordedFunction, _Returned]":
         return weakref.WeakKeyDictionary()
 
+    def is_unloaded(self) -> bool:
+        return self._backbone.is_unloaded()
+
     def run(self, given: dict[str, Any]) -> Any:
         """Without labels there is nothing to fuse."""
         below = self._backbone
-        if not isinstance(given.get("labels"), Tensor) or below.is_unloaded():
+        if not isinstance(given.get("labels"), Tensor) or self.is_unloaded():
             return self.own(given)
         with below.lock.get():
             # The model's forward is about to begin twice, which a hook on the backbone would see.
             if any(_torch_private.hooks_of(below.module)):
                 below.fallback.say(_WHAT, "the backbone has a hook")
                 return self.own(given)
+            tokens = None if torch.is_grad_enabled() in self._logits_are_read else wanted.by_the_loss(given)
+            again = None if tokens is None else self._backbone_again(given)
             try:
-                return self._around(functools.partial(below.serve, after_plan=_stop), given)
+                return self._around(functools.partial(below.serve, tokens=tokens, after_plan=_stop), given)
             except _Reached as reached:
                 outputs = reached.outputs
+
+            def with_padding() -> ModelOutput:
+                self._logits_are_read.add(torch.is_grad_enabled())
+                return (again and again()) or outputs
+
+            sources = [outputs[HIDDEN]] if again is None else [*given.values(), *below.module.parameters()]
             try:
-                return self.as_asked(self._planned(outputs, given), given)
+                return self.as_asked(self._planned(outputs, given, _ForLogits(with_padding, sources)), given)
             except UnservedError as unserved:
                 reason = str(unserved)
             with below.fallback.running(_WHAT, reason):
-                return self._around(functools.partial(below.as_asked, outputs), given)
+                return self._around(functools.partial(below.as_asked, with_padding()), given)
+
+    def _backbone_again(self, given: Mapping[str, Any]) -> Callable[[], ModelOutput | None]:
+        """Gives a function that repeats the coming call of the backbone with no token skipped, if it still can."""
+        below = self._backbone
+        state, kept = below.state(), deferred.copy_of(given)
+
+        def again() -> ModelOutput | None:
+            if below.state() == state:
+                try:
+                    self._around(functools.partial(below.serve, tokens=None, after_plan=_stop), kept)
+                except _Reached as reached:
+                    return reached.outputs
+            warnings.warn(_STALE_PADDING, stacklevel=stacklevel_of_user())
+            return None
+
+        return deferred.later(again, "logits", state=lambda: None)
 
     def _around(self, stand_in: backbone.StandIn, given: Mapping[str, Any]) -> Any:
         context = contextvars.copy_context()
         context.run(backbone.stand_in.set, stand_in)
         return context.run(self.own, given)
 
-    def _planned(self, below: ModelOutput, given: dict[str, Any]) -> ModelOutput:
+    def _planned(self, below: ModelOutput, given: dict[str, Any], for_logits: _ForLogits) -> ModelOutput:
         hidden, graphs = below[HIDDEN], self._backbone.head_graphs
         sorted_out = arguments.sort(given, counts_items=True)
         if "labels" not in sorted_out.inputs:
@@ -100,15 +142,18 @@ class Head(Forward):
             Call(compute, inputs, sorted_out.options, self._backbone.bounds)
         )
         returned = self._returned.setdefault(function, notes[0]) if notes else self._returned[function]
+        compute_logits = deferred.later(
+            lambda: head(for_logits.outputs()[HIDDEN], given | {"labels": None}).logits, "logits", graphs.state
+        )
         loss = (function.joint if needs_gradients else function.results)(listed, tensors)[0]
 
         survey = graphs.survey()
-        compute_logits = deferred.later(lambda: head(hidden, given | {"labels": None}).logits, "logits", graphs.state)
         if survey.has_disabled_layers:
             # The adapter would be on again by the time that they are read.
             logits = compute_logits()
         else:
-            sources = [each for each in dict.fromkeys([hidden, *survey.tensors.values()]) if each.requires_grad]
+            read = [*for_logits.sources, *survey.tensors.values()]
+            sources = list(dict.fromkeys(each for each in read if isinstance(each, Tensor) and each.requires_grad))
             shape = (*hidden.shape[:2], returned.words)
             logits = deferred.DeferredTensor.of(compute_logits, shape, returned.logits_dtype, sources)
         return returned.output_class(

@@ -21,6 +21,7 @@ from executorch_go._hf.models.adapted import explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.stored import as_stored
 from executorch_go._hf.options import DTYPES
+from executorch_go._hf.planned import wanted
 from executorch_go._hf.planned.backbone import Backbone
 from executorch_go._hf.planned.head import Head
 from executorch_go._text import quoted, summary_of
@@ -77,6 +78,7 @@ def put_on_the_engine(model: peft.PeftModel, filled: Mapping[Tensor, str], memor
     backbone = Backbone(base, memory_limit)
     if backbone.module is not base and base.get_output_embeddings() is not None:
         Head(backbone)
+        wanted.watch_for_trl(model)
     model._ddp_params_and_buffers_to_ignore = _StillMapped(model, filled)
     model.to = functools.partial(_to_plain_cpu, model)
 
@@ -147,6 +149,8 @@ def _base_of(
     config = configs.config_of(described)
     configs.require_causal_lm(config, any_head=kind is not _LANGUAGE_MODEL)
     for field, value in fields.items():
+        if field == "torch_dtype":
+            raise BadTypeError("from_pretrained takes dtype, which is transformers' newer name for torch_dtype")
         if not hasattr(config, field):
             raise BadTypeError(f"{field!r} is neither an option of from_pretrained nor a field of its configuration")
         setattr(config, field, value)

@@ -1,13 +1,16 @@
 """Looks through a module for all that a graph of it depends on, since a user may change any of that between calls."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import operator
 import sys
-from collections.abc import Collection, Hashable, Iterable
+import types
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
+import torch
 import transformers
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
@@ -24,6 +27,7 @@ _IDLE_ATTRIBUTES = {
     "forward",
     "gradient_checkpointing",
     "_gradient_checkpointing_func",
+    "_attn_implementation_internal",
     "_require_grads_hook",
     "_require_grads_hooks",
     "_output_capturing_hooks_installed",
@@ -31,6 +35,7 @@ _IDLE_ATTRIBUTES = {
     "peft_config",
     "use_cache",
 }
+_LIBRARIES = ("accelerate", "executorch_go", "huggingface_hub", "peft", "torch", "transformers", "trl")
 _IS_DISABLED = "_disable_adapters"
 
 
@@ -42,6 +47,7 @@ class Survey:
     tensors: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     # LoRA layers that are turned off compute as if they were on, with zeros for the tensor of that name.
     turned_off: dict[str, lora.Linear] = dataclasses.field(default_factory=dict)
+    has_adapter: bool = False
     has_disabled_layers: bool = False
     # Why no graph can stand for the module.
     obstacle: str | None = None
@@ -76,6 +82,7 @@ class _Walk:
         self._without = without
         self._classes: set[type] = set()
         self._configs: set[int] = set()
+        self._functions: set[object] = set()
         for hooks in _torch_private.global_hooks():
             self._watch_hooks(hooks, "every module")
         self._visit(root, "", {})
@@ -96,6 +103,7 @@ class _Walk:
         self.containers.append(vars(module).values())
         if isinstance(module, BaseTunerLayer | AuxiliaryTrainingWrapper):
             adapters = _adapters_of(module)
+            self.survey.has_adapter = True
             if module.disable_adapters and self._turn_off(module, path):
                 attributes[_IS_DISABLED] = False
 
@@ -144,7 +152,24 @@ class _Walk:
             self.containers.append(value)
             outlines = (self._outline(each, f"{name}.{at}", adapters) for at, each in enumerate(value))
             return tuple(each for each in outlines if each is not None)
+        if callable(value) and not isinstance(value, type | nn.Module) and not _is_a_librarys(value):
+            return self._outline_of_callable(value, name)
         return value if isinstance(value, Hashable) else id(value)
+
+    def _outline_of_callable(self, function: Any, name: str) -> Hashable:
+        """A graph would keep what a user's function reads from around it, such as a weight that follows a schedule."""
+        if not inspect.isfunction(function):
+            self.survey.obstacle = f"{name!r} is a {type(function).__name__}, whose state a plan cannot follow"
+        if not inspect.isfunction(function) or function in self._functions:
+            return id(function)
+        self._functions.add(function)
+        captured = _Captured(function)
+        self.containers.append(captured)
+        if not all(map(_is_followed, captured)):
+            self.survey.obstacle = (
+                f"the function {function.__name__!r} reads an object whose state a plan cannot follow"
+            )
+        return function, self._outline(list(captured), name, {})
 
     def _outline_of_config(self, config: transformers.PreTrainedConfig, name: str) -> Hashable:
         """Most modules hold the same one."""
@@ -162,12 +187,43 @@ class _Walk:
         is_a_models = kind.__module__.startswith("transformers.models.")
         for scope in [vars(kind), *([vars(sys.modules[kind.__module__])] if is_a_models else [])]:
             self.containers.append(scope.values())
-            self.survey.structure.append(tuple(filter(inspect.isfunction, scope.values())))
+            functions = list(filter(inspect.isfunction, scope.values()))
+            self.survey.structure.append(self._outline(functions, kind.__qualname__, {}))
 
     def _watch_hooks(self, hooks: dict[int, Any], where: str) -> None:
         self.containers.append(hooks.values())
         if not all(map(_is_idle, hooks.values())):
             self.survey.obstacle = f"{where} has a hook"
+
+
+class _Captured:
+    """A live view of the variables around a function that it reads, and of its defaults."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function = function
+
+    def __iter__(self) -> Iterator[object]:
+        variables = inspect.getclosurevars(self._function)
+        return itertools.chain(
+            variables.nonlocals.values(), variables.globals.values(), self._function.__defaults__ or ()
+        )
+
+
+def _is_a_librarys(value: object) -> bool:
+    value = getattr(value, "__func__", value)
+    if isinstance(value, functools.partial):
+        return _is_a_librarys(value.func)
+    # functools.wraps gives a function another's module, but not its globals.
+    home = getattr(value, "__globals__", {}).get("__name__") or type(value).__module__
+    package = home.partition(".")[0]
+    return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
+def _is_followed(value: object) -> bool:
+    if isinstance(value, dict | list | tuple | set):
+        return all(map(_is_followed, value.values() if isinstance(value, dict) else value))
+    is_plain = isinstance(value, Tensor | transformers.PreTrainedConfig | types.ModuleType | type | str | float | int)
+    return is_plain or value is None or inspect.isroutine(value) or isinstance(value, torch.dtype)
 
 
 def _is_idle(hook: object) -> bool:

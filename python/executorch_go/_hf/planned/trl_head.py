@@ -15,6 +15,7 @@ import transformers
 from torch import Tensor, nn
 
 from executorch_go import _fork
+from executorch_go._hf.planned import wanted
 from executorch_go._hf.planned.eager import Fallback
 from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError
 from executorch_go._native.messages import BatchShape
@@ -51,6 +52,15 @@ class Head:
         return getattr(head, "weight", None) is weight and not any(each.requires_grad for each in head.parameters())
 
     def run(self, theirs: Any, given: dict[str, Any]) -> tuple[Tensor | None, ...]:
+        scored = _scored_among(len(given["hidden"])) if _is_plain(given) else None
+        if scored is None:
+            return self._run(theirs, given)
+        results = self._run(theirs, given | {name: given[name][scored] for name in ("hidden", "targets")})
+        return tuple(
+            each if each is None else each.new_zeros(len(scored)).masked_scatter(scored, each) for each in results
+        )
+
+    def _run(self, theirs: Any, given: dict[str, Any]) -> tuple[Tensor | None, ...]:
         try:
             with self._lock.get():
                 return self._planned(theirs, given)
@@ -60,8 +70,7 @@ class Head:
             return theirs.apply(*given.values())  # type: ignore[no-any-return]
 
     def _planned(self, theirs: Any, given: dict[str, Any]) -> tuple[Tensor | None, ...]:
-        unknown = [name for name, value in given.items() if name not in _ARGUMENTS and value is not None]
-        if unknown or not _ARGUMENTS.issubset(given) or not set(given["outputs"]).issubset(_RESULTS[:-1]):
+        if not _is_plain(given):
             raise UnservedError("this release of TRL asks more of its head than a plan has")
         hidden, weight, bias = given["hidden"], given["weight"], given["bias"]
         if len(hidden) < 2:
@@ -88,6 +97,19 @@ class Head:
         outputs = function.joint(listed, tensors, otherwise) if needs_gradients else function.results(listed, tensors)
         by_name = dict(zip(names, outputs, strict=True))
         return tuple(by_name[name][0] if name in by_name else None for name in _RESULTS)
+
+
+def _is_plain(given: dict[str, Any]) -> bool:
+    unknown = [name for name, value in given.items() if name not in _ARGUMENTS and value is not None]
+    return not unknown and _ARGUMENTS.issubset(given) and set(given["outputs"]).issubset(_RESULTS[:-1])
+
+
+def _scored_among(tokens: int) -> Tensor | None:
+    """On a CPU, TRL gives its head all tokens, or all but each row's last. None stands for all."""
+    scored = wanted.by_trl.get()
+    if scored is not None and scored.numel() != tokens:
+        scored = scored[..., :-1]
+    return scored.flatten() if scored is not None and scored.numel() == tokens and 1 < scored.sum() < tokens else None
 
 
 def _like(weight: Tensor | None, hidden: Tensor) -> Any:

@@ -70,7 +70,12 @@ def measure(work: str, route: str, args: argparse.Namespace, scratch: str) -> tu
     from trl import SFTConfig, SFTTrainer
 
     ids = torch.randint(3, 1000, (args.rows, args.tokens), generator=torch.Generator().manual_seed(0))
-    data = datasets.Dataset.from_dict({"input_ids": ids.tolist() * STEPS})
+    lengths = (
+        torch.linspace(0, args.tokens, args.rows).clamp(min=2) if args.half_padding else torch.tensor([args.tokens])
+    )
+    mask = (torch.arange(args.tokens) < lengths[:, None]).expand_as(ids)
+    batch = {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.where(mask, -100)}
+    data = datasets.Dataset.from_dict({"input_ids": [row[real].tolist() for row, real in zip(ids, mask, strict=True)]})
     growth = watch_memory()
     model, times = model_of(route, args.model, "float32" if args.float32 else None, scratch), []
 
@@ -90,7 +95,7 @@ def measure(work: str, route: str, args: argparse.Namespace, scratch: str) -> tu
             if work == "generate":
                 model.generate(ids[:1, :64], max_new_tokens=NEW_TOKENS, min_new_tokens=NEW_TOKENS, do_sample=False)
             else:
-                model(input_ids=ids, labels=ids).loss.backward()
+                model(**batch).loss.backward()
             times.append(time.perf_counter())
     first, *later = (end - start for start, end in itertools.pairwise(times))
     return first, statistics.median(later), growth()
@@ -101,6 +106,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rows", type=int, default=1)
     parser.add_argument("--tokens", type=int, default=1024)
+    parser.add_argument("--half-padding", action="store_true", help="give the rows lengths from 2 up to --tokens")
     parser.add_argument("--float32", action="store_true", help="for a processor on which PEFT's bfloat16 takes minutes")
     parser.add_argument("--cases", type=int, nargs="*", default=range(len(CASES)), help="which, counted from 0")
     parser.add_argument("--here", type=int, help="run that case in this process")

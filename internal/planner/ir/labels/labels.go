@@ -1,4 +1,5 @@
-package tiling
+// Package labels says which dimensions an operator treats independently.
+package labels
 
 import (
 	"slices"
@@ -8,30 +9,31 @@ import (
 	"executorch_go/internal/planner/ops"
 )
 
-// label names dimensions of a node's tensors that go together, as a letter does in einsum: if all are cut alike,
+// Label names dimensions of a node's tensors that go together, as a letter does in einsum: if all are cut alike,
 // the node computes that part of its result. If the result lacks the label, it computes a part of a sum.
-type label int
+type Label int
 
-// fixed dimensions cannot be cut.
-const fixed label = 0
+// Fixed dimensions cannot be cut.
+const Fixed Label = 0
 
-type labels struct {
-	operands  []*ir.Value
-	ofOperand [][]label
-	// ofResult serves every result.
-	ofResult []label
-	// shifted is the label of a dimension that a slice takes a part of, or puts a part into.
-	shifted label
+// Labels has one for each dimension of a node's tensors.
+type Labels struct {
+	Operands  []*ir.Value
+	OfOperand [][]Label
+	// OfResult serves every result.
+	OfResult []Label
+	// Shifted is the label of a dimension that a slice takes a part of, or puts a part into.
+	Shifted Label
 }
 
-// labelsOf returns nil for a node that cannot be tiled.
-func labelsOf(node *ir.Node, sizes *ir.Algebra) *labels {
+// Of returns nil for a node that cannot be cut.
+func Of(node *ir.Node, sizes *ir.Algebra) *Labels {
 	isOdd := func(result *ir.Value) bool { return result.Tensor == nil || !ir.SameShape(result, node.Results[0]) }
 	if len(node.Results) == 0 || len(node.Regions) > 0 || node.Inner != nil || slices.ContainsFunc(node.Results, isOdd) {
 		return nil
 	}
 	l := labeller{node: node, shape: node.Results[0].Shape()}
-	l.ofResult = counted(l.shape)
+	l.OfResult = counted(l.shape)
 	op := node.Op()
 	isKnown := true
 	switch {
@@ -39,7 +41,7 @@ func labelsOf(node *ir.Node, sizes *ir.Algebra) *labels {
 		l.regroup(sizes)
 	case node.Kind == ir.Convert, node.Kind == ir.Copy, node.Kind == ir.Dense, node.Operator == ops.Expand, node.Operator == ops.FullLike,
 		op.IsCommon && op.Shape == ops.Broadcast:
-		l.alignAll(fixed)
+		l.alignAll(Fixed)
 	case node.Operator == ops.Full:
 	case match.Permutation(node) != nil:
 		l.permute()
@@ -55,59 +57,59 @@ func labelsOf(node *ir.Node, sizes *ir.Algebra) *labels {
 	if !isKnown {
 		return nil
 	}
-	return &l.labels
+	return &l.Labels
 }
 
 type labeller struct {
-	labels
+	Labels
 	node  *ir.Node
 	shape []ir.Size
 }
 
 // counted gives each dimension a label of its own, unless it is 1.
-func counted(shape []ir.Size) []label {
-	own := make([]label, len(shape))
+func counted(shape []ir.Size) []Label {
+	own := make([]Label, len(shape))
 	for dim, size := range shape {
 		if size != ir.One {
-			own[dim] = label(dim + 1)
+			own[dim] = Label(dim + 1)
 		}
 	}
 	return own
 }
 
-func (l *labeller) add(operand *ir.Value, own []label) {
-	l.operands = append(l.operands, operand)
-	l.ofOperand = append(l.ofOperand, own)
+func (l *labeller) add(operand *ir.Value, own []Label) {
+	l.Operands = append(l.Operands, operand)
+	l.OfOperand = append(l.OfOperand, own)
 }
 
-func (l *labeller) forbid(forbidden label) {
-	for _, own := range append([][]label{l.ofResult}, l.ofOperand...) {
+func (l *labeller) forbid(forbidden Label) {
+	for _, own := range append([][]Label{l.OfResult}, l.OfOperand...) {
 		for dim := range own {
 			if own[dim] == forbidden {
-				own[dim] = fixed
+				own[dim] = Fixed
 			}
 		}
 	}
 }
 
 // align labels an operand that is broadcast to the result's shape, but may differ from it under one label.
-func (l *labeller) align(operand *ir.Value, differing label) {
+func (l *labeller) align(operand *ir.Value, differing Label) {
 	shape := operand.Shape()
-	own := make([]label, len(shape))
+	own := make([]Label, len(shape))
 	l.add(operand, own)
 	for dim, size := range shape {
 		theirs := len(l.shape) - len(shape) + dim
 		switch {
 		case theirs < 0:
-		case size == l.shape[theirs] || l.ofResult[theirs] == differing:
-			own[dim] = l.ofResult[theirs]
+		case size == l.shape[theirs] || l.OfResult[theirs] == differing:
+			own[dim] = l.OfResult[theirs]
 		case size != ir.One:
-			l.forbid(l.ofResult[theirs])
+			l.forbid(l.OfResult[theirs])
 		}
 	}
 }
 
-func (l *labeller) alignAll(differing label) {
+func (l *labeller) alignAll(differing Label) {
 	for _, arg := range l.node.Args() {
 		for _, operand := range append(slices.Clone(match.Items(arg)), arg) {
 			if operand.Tensor != nil {
@@ -121,23 +123,23 @@ func (l *labeller) alignAll(differing label) {
 // before it.
 func (l *labeller) regroup(sizes *ir.Algebra) {
 	source := l.node.Arg(0).Shape()
-	own := make([]label, len(source))
+	own := make([]Label, len(source))
 	l.add(l.node.Arg(0), own)
-	for theirs, given := range l.ofResult {
+	for theirs, given := range l.OfResult {
 		after := sizes.Multiply(l.shape[theirs+1:]...)
-		l.ofResult[theirs] = fixed
+		l.OfResult[theirs] = Fixed
 		for dim, size := range source {
-			if size != ir.One && given != fixed && sizes.Multiply(source[dim+1:]...) == after {
-				own[dim], l.ofResult[theirs] = given, given
+			if size != ir.One && given != Fixed && sizes.Multiply(source[dim+1:]...) == after {
+				own[dim], l.OfResult[theirs] = given, given
 			}
 		}
 	}
 }
 
 func (l *labeller) permute() {
-	own := make([]label, len(l.shape))
+	own := make([]Label, len(l.shape))
 	for theirs, dim := range match.Permutation(l.node) {
-		own[dim] = l.ofResult[theirs]
+		own[dim] = l.OfResult[theirs]
 	}
 	l.add(l.node.Arg(0), own)
 }
@@ -148,11 +150,11 @@ func (l *labeller) multiply(product *ops.Product) bool {
 	if rank < 2 || left.Rank() != rank || right.Rank() != rank {
 		return false
 	}
-	depth := label(rank + 1)
+	depth := Label(rank + 1)
 	if left.Shape()[rank-1] != right.Shape()[rank-2] && !product.Transposed {
-		depth = fixed
+		depth = Fixed
 	}
-	ofLeft, ofRight := slices.Clone(l.ofResult), slices.Clone(l.ofResult)
+	ofLeft, ofRight := slices.Clone(l.OfResult), slices.Clone(l.OfResult)
 	ofLeft[rank-1], ofRight[rank-2] = depth, depth
 	if product.Transposed {
 		slices.Reverse(ofRight)
@@ -164,10 +166,10 @@ func (l *labeller) multiply(product *ops.Product) bool {
 		case position == product.Left+1:
 			l.add(arg, ofRight)
 		case arg.Tensor != nil:
-			l.align(arg, fixed)
+			l.align(arg, Fixed)
 		}
 	}
-	if len(l.operands) > 2 {
+	if len(l.Operands) > 2 {
 		// Each tile would add the bias.
 		l.forbid(depth)
 	}
@@ -175,11 +177,11 @@ func (l *labeller) multiply(product *ops.Product) bool {
 }
 
 func (l *labeller) multiplyByPacked() {
-	l.ofResult[len(l.shape)-1] = fixed
-	l.add(l.node.Arg(0), slices.Clone(l.ofResult))
+	l.OfResult[len(l.shape)-1] = Fixed
+	l.add(l.node.Arg(0), slices.Clone(l.OfResult))
 	for _, part := range l.node.Args()[1:] {
 		if part.Tensor != nil {
-			l.add(part, make([]label, part.Rank()))
+			l.add(part, make([]Label, part.Rank()))
 		}
 	}
 }
@@ -191,20 +193,20 @@ func (l *labeller) reduce() bool {
 	if isReduced == nil && l.node.Operator == ops.Sum && len(l.shape) == 0 {
 		isReduced = slices.Repeat([]bool{true}, source.Rank())
 	}
-	l.ofResult = nil
+	l.OfResult = nil
 	for dim := range isReduced {
 		switch {
 		case !isReduced[dim]:
-			l.ofResult = append(l.ofResult, own[dim])
+			l.OfResult = append(l.OfResult, own[dim])
 		case len(l.shape) == source.Rank():
-			l.ofResult = append(l.ofResult, fixed)
+			l.OfResult = append(l.OfResult, Fixed)
 		}
 		if isReduced[dim] && l.node.Operator != ops.Sum {
-			own[dim] = fixed
+			own[dim] = Fixed
 		}
 	}
 	l.add(source, own)
-	return isReduced != nil && len(l.ofResult) == len(l.shape)
+	return isReduced != nil && len(l.OfResult) == len(l.shape)
 }
 
 // dimensionArguments says, for the operators that work along one dimension, which argument names it.
@@ -219,22 +221,22 @@ func (l *labeller) alongOneDimension() bool {
 	if !isKnown || !isNamed {
 		return false
 	}
-	along := label(dim + 1)
-	l.ofResult[dim] = along
+	along := Label(dim + 1)
+	l.OfResult[dim] = along
 	l.alignAll(along)
-	for _, operand := range l.operands {
+	for _, operand := range l.Operands {
 		if operand.Rank() != len(l.shape) {
 			return false
 		}
 		// These operators do not broadcast.
 		for other, size := range operand.Shape() {
 			if other != dim && size != l.shape[other] {
-				l.forbid(label(other + 1))
+				l.forbid(Label(other + 1))
 			}
 		}
 	}
 	if l.node.Operator == ops.Slice || l.node.Operator == ops.SliceScatter {
-		l.shifted = along
+		l.Shifted = along
 	} else {
 		l.forbid(along)
 	}
