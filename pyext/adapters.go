@@ -39,6 +39,13 @@ func (api) FitAdapter(p *program.Program, data, found *datamap.Map, record recor
 	return transfers, err
 }
 
+// DescribeBase is for a model that reads those keys, and has no program.
+func (api) DescribeBase(data *datamap.Map, name string, keys []string) (weights.Base, error) {
+	base, err := weights.BaseOfKeys(data, keys)
+	base.Name = name
+	return base, err
+}
+
 // BaseMismatch says how a base differs from the one that some weights were trained on, or "".
 func (api) BaseMismatch(now, trainedOn weights.Base) string { return now.Mismatch(trainedOn) }
 

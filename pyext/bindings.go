@@ -46,6 +46,20 @@ func FitAdapter(arg0 int64, arg1 int64, arg2 int64, arg3 string, arg4 string, ar
 	})
 }
 
+func DescribeBase(arg0 int64, arg1 string, arg2 string) (string, error) {
+	return answer(func() (any, error) {
+		arg1Value, err := decode[string](arg1)
+		if err != nil {
+			return nil, err
+		}
+		arg2Value, err := decode[[]string](arg2)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.DescribeBase(handles.Get[*datamap.Map](arg0), arg1Value, arg2Value)
+	})
+}
+
 func BaseMismatch(arg0 string, arg1 string) (string, error) {
 	return answer(func() (any, error) {
 		arg0Value, err := decode[weights.Base](arg0)

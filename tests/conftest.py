@@ -20,7 +20,7 @@ os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.enviro
 # Importing and tracing make millions of objects, and by default the collector takes a quarter of their time.
 gc.set_threshold(50_000)
 
-EXPORTER = {"accelerate", "datasets", "executorch", "peft", "pytorch_tokenizers", "torchao", "transformers", "trl"}
+EXPORTER = set("accelerate datasets executorch matplotlib peft pytorch_tokenizers torchao transformers trl".split())
 
 
 def pytest_addoption(parser):

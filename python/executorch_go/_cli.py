@@ -24,6 +24,7 @@ from executorch_go._hf.export.command import export
 from executorch_go._hf.options import DTYPES, MOST_ROWS, MOST_TOKENS
 from executorch_go._hf.ship.command import ship
 from executorch_go._hf.ship.request import USUAL_PROMPT
+from executorch_go._hf.tuning import commands as tuning
 from executorch_go._native import go
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
@@ -83,7 +84,9 @@ def _run_quantize(args: argparse.Namespace) -> int:
 
 
 def _run_ship(args: argparse.Namespace) -> int:
-    print(ship(**_options(args)))
+    given = _options(args)
+    paths = [given.pop(name) for name in ("run", "adapter", "folder") if name in given]
+    print(ship(*paths, **given))
     return 0
 
 
@@ -150,8 +153,8 @@ def _add_quantize_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_ship_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="export", help="the folder of the export that was trained")
-    parser.add_argument("adapter", help="a PEFT folder, a checkpoint of Trainer, or a file that save wrote")
+    parser.add_argument("run", nargs="?", metavar="export", help="the folder of the export, if one was trained")
+    parser.add_argument("adapter", help="a PEFT folder; after an export, also a file that save wrote")
     parser.add_argument("folder", help="the folder to write, or one that has this export's program already")
     parser.add_argument("--bits", type=int, choices=[4, 8, 32], help="of the base's weights (default: as in training)")
     parser.add_argument("--max-length", type=int, help="the tokens that the KV cache holds (default: as in training)")
@@ -188,7 +191,7 @@ def _output_path(text: str) -> Path:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="executorch-go", description="Make ExecuTorch files, look inside them, and convert them."
+        prog="executorch-go", description="Fine-tune language models, and make, inspect and convert ExecuTorch files."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {executorch_go.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -198,6 +201,9 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=run)
         return added
 
+    tuning.add_train_options(command("train", tuning.run_train, "fine-tune a model on a dataset, with LoRA"))
+    tuning.add_chat_options(command("chat", tuning.run_chat, "talk to a fine-tuned model"))
+    tuning.add_merge_options(command("merge", tuning.run_merge, "merge an adapter into a plain Hugging Face folder"))
     _add_export_options(command("export", _run_export, "make a model to train from a Hugging Face checkpoint"))
     _add_quantize_options(command("quantize", _run_quantize, "pack a program's frozen weights into 4 or 8 bits"))
     _add_ship_options(

@@ -1,5 +1,6 @@
 """Shows text that came from a file."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
@@ -8,6 +9,11 @@ from tqdm import tqdm
 def printable(text: str) -> str:
     """Escapes what a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """Keeps newlines, tabs and what joins emoji."""
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" and c not in "\n\t" else c for c in text)
 
 
 def quoted(names: Iterable[object]) -> str:

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -40,17 +41,27 @@ func (m *Model) Base() (base Base, err error) {
 		return statedBase(m.program), nil
 	}
 	if main := MainMethod(m.program); main != nil {
-		return baseOf(main, m.data)
+		return baseOf(namedConstants(main).byName, m.data)
 	}
 	return base, nil
 }
 
-func baseOf(method *program.Method, data *datamap.Map) (Base, error) {
+// BaseOfKeys describes some of the weights in a data map.
+func BaseOfKeys(data *datamap.Map, keys []string) (Base, error) {
+	weights := map[string]*program.Tensor{}
+	for _, key := range keys {
+		if entry, err := data.Find(key); err == nil && entry.Layout != nil {
+			weights[key] = &program.Tensor{Layout: *entry.Layout, Name: key, External: true}
+		}
+	}
+	return baseOf(weights, data)
+}
+
+func baseOf(weights map[string]*program.Tensor, data *datamap.Map) (Base, error) {
 	base := Base{Digests: map[string]string{}}
 	samples := map[string][]string{}
-	constants := namedConstants(method)
-	for _, name := range constants.names {
-		declared := constants.byName[name]
+	for _, name := range slices.Sorted(maps.Keys(weights)) {
+		declared := weights[name]
 		if len(declared.Sizes) < 2 || !strings.HasSuffix(name, "weight") || lora.IsAdapterWeight(name) {
 			continue
 		}

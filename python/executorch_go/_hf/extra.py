@@ -7,9 +7,11 @@ from typing import Literal
 from executorch_go import _quiet
 from executorch_go._errors import Code, Error
 
+Name = Literal["export", "ship", "train"]
+
 
 @contextlib.contextmanager
-def importing(name: Literal["export", "ship"] = "export") -> Iterator[None]:
+def importing(name: Name = "export") -> Iterator[None]:
     try:
         with _quiet.without_logs():
             yield

@@ -23,6 +23,12 @@ def fit_adapter(p: Handle, data: Handle, found: Handle, record: str, path: bytes
     return reply
 
 
+def describe_base(data: Handle, name: str, keys: list[str]) -> messages.Base:
+    """DescribeBase is for a model that reads those keys, and has no program."""
+    reply: messages.Base = decode(call("pyext_DescribeBase", data.number, encode(name), encode(keys)), type=messages.Base)
+    return reply
+
+
 def base_mismatch(now: messages.Base, trained_on: messages.Base) -> str:
     """BaseMismatch says how a base differs from the one that some weights were trained on, or \"\"."""
     reply: str = decode(call("pyext_BaseMismatch", encode(now), encode(trained_on)), type=str)

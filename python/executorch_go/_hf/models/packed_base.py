@@ -10,15 +10,14 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from executorch_go import _quantize
-from executorch_go._files import datamap
 from executorch_go._files.datamap import Entry
 from executorch_go._files.source import FileSource, Source
 from executorch_go._hf.models import frozen
 
 
-def entries_for(
+def source_for(
     model: transformers.PreTrainedModel, sources: Sequence[Source], entries: Mapping[str, Entry], bits: int
-) -> dict[str, Entry]:
+) -> Source:
     """The same keys, with the weights of the backbone's linear layers and tables, and of the head, packed."""
     keys = frozen.keys_for(model, model.state_dict(keep_vars=True), entries)
     layers = {*model.base_model.modules(), model.get_output_embeddings()}
@@ -38,7 +37,7 @@ def entries_for(
         # Those of the checkpoint as it was before.
         for outdated in set(folder.glob(f"*.int{bits}.ptd")) - {path}:
             outdated.unlink(missing_ok=True)
-    return datamap.read_entries([FileSource(path)])
+    return FileSource(path)
 
 
 def _digest(*causes: object) -> str:

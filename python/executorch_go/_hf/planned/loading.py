@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ import transformers
 from torch import Tensor, nn
 
 from executorch_go import _quiet
+from executorch_go._caller import stacklevel_of_user
 from executorch_go._errors import BadTypeError, Code, Error, type_name
 from executorch_go._files import datamap, tensors
 from executorch_go._files.source import StrPath, expanded
@@ -21,9 +23,11 @@ from executorch_go._hf.models.adapted import explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.stored import as_stored
 from executorch_go._hf.options import DTYPES
-from executorch_go._hf.planned import wanted
+from executorch_go._hf.planned import saving, wanted
 from executorch_go._hf.planned.backbone import Backbone
 from executorch_go._hf.planned.head import Head
+from executorch_go._model.provenance import base_mismatch
+from executorch_go._native import go, messages
 from executorch_go._text import quoted, summary_of
 
 _LANGUAGE_MODEL = transformers.AutoModelForCausalLM
@@ -52,16 +56,23 @@ def load(name: StrPath, adapter: object, options: Options) -> peft.PeftModel:
         saved, lora = None, copy.deepcopy(adapter)
     elif adapter is None or isinstance(adapter, str | os.PathLike):
         saved = expanded(name if adapter is None else adapter)
-        lora = _saved_config(saved)
-        name = lora.base_model_name_or_path if adapter is None else name
+        lora = saved_config(saved)
     else:
         raise BadTypeError(f"lora_config must be a LoraConfig or an adapter's folder, not {type_name(adapter)}")
-    checkpoint = Checkpoint.find(name, revision=lora.revision if adapter is None else None)
+    checkpoint = base_named_by(lora, saved) if adapter is None else Checkpoint.find(name, lora.revision)
+    trained_on = saving.trained_on(saved) if saved else None
+    if adapter is None and options.bits is None:
+        options = dataclasses.replace(options, bits=saving.bits_of(trained_on))
 
     with explaining_failures(checkpoint.name, "load"):
         fields = (_sizes_in(saved) if saved else {}) | options.config
         words = fields.pop("vocab_size", None)
-        base, filled = _base_of(checkpoint, lora.task_type, fields, options)
+        base, filled, described = _base_of(checkpoint, lora.task_type, fields, options)
+        mismatch = trained_on and base_mismatch(described, trained_on)
+        if mismatch and adapter is None:
+            raise Error(f"the adapter would give another model: {mismatch}. To go on all the same, name the base too")
+        if mismatch:
+            warnings.warn(f"{saved!r} now gives another model: {mismatch}", stacklevel=stacklevel_of_user())
         words = words or max([base.get_input_embeddings().num_embeddings, *(index + 1 for index in _new_tokens(lora))])
         if words != base.get_input_embeddings().num_embeddings:
             base.resize_token_embeddings(words)
@@ -70,7 +81,17 @@ def load(name: StrPath, adapter: object, options: Options) -> peft.PeftModel:
         else:
             model = architecture.with_lora(base, lora, as_peft_does=True)
     put_on_the_engine(model, filled, options.memory_limit)
+    model.save_pretrained = saving.SavePretrained(model, described)
     return model
+
+
+def base_named_by(lora: peft.PeftConfig, adapter: str | None) -> Checkpoint:
+    try:
+        return Checkpoint.find(lora.base_model_name_or_path or "", lora.revision)
+    except Error as failure:
+        raise Error(
+            f"the base of {adapter!r} is missing: {failure}. If it has moved, name it too", failure.code
+        ) from None
 
 
 def put_on_the_engine(model: peft.PeftModel, filled: Mapping[Tensor, str], memory_limit: int | None) -> None:
@@ -110,7 +131,7 @@ def _address_of(tensor: Tensor) -> int:
     return (stored if isinstance(stored, Tensor) else stored.matrix.levels).data_ptr()
 
 
-def _saved_config(name: str) -> peft.PeftConfig:
+def saved_config(name: str) -> peft.PeftConfig:
     if os.path.exists(name) and not os.path.isfile(os.path.join(name, peft.utils.CONFIG_NAME)):
         raise Error(f"{name!r} has no adapter_config.json; to add a new adapter to a model, give a LoraConfig too")
     try:
@@ -142,7 +163,7 @@ def _new_tokens(lora: peft.PeftConfig) -> list[int]:
 
 def _base_of(
     checkpoint: Checkpoint, task: str | None, fields: Mapping[str, Any], options: Options
-) -> tuple[transformers.PreTrainedModel, dict[Tensor, str]]:
+) -> tuple[transformers.PreTrainedModel, dict[Tensor, str], messages.Base]:
     if task not in _KINDS:
         raise configs.unfit(f"the task type is {task!r}, and not one of {quoted(each for each in _KINDS if each)}")
     kind, described = _KINDS[task], checkpoint.describe()
@@ -167,7 +188,8 @@ def _base_of(
         base = architecture.empty_model(config, tensors.dtype_named(dtype), kind)
     architecture.set_generation_config(base, described)
     if options.bits:
-        entries = packed_base.entries_for(base, sources, entries, options.bits)
+        sources = [packed_base.source_for(base, sources, entries, options.bits)]
+        entries = datamap.read_entries(sources)
 
     in_backbone = set(base.base_model.parameters())
     is_new_head = kind is not _LANGUAGE_MODEL
@@ -178,4 +200,4 @@ def _base_of(
     for module in base.modules():
         if any(each.is_meta for each in module.parameters(recurse=False)):
             base._init_weights(module.to_empty(device="cpu", recurse=False))
-    return base, filled
+    return base, filled, go.describe_base(datamap.open_map(sources), checkpoint.name, sorted(set(filled.values())))

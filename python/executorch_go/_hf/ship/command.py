@@ -1,5 +1,6 @@
 """`ship`. It checks what it can before the minutes that an export takes, and skips that if it was made before."""
 
+import contextlib
 from typing import Literal
 
 from executorch_go._errors import BadTypeError, Code, Error, type_name
@@ -13,7 +14,7 @@ from executorch_go._hf.ship.request import USUAL_PROMPT, Request, Shipped
 def ship(
     run: StrPath,
     adapter: StrPath,
-    folder: StrPath,
+    folder: StrPath | None = None,
     *,
     bits: int | None = None,
     max_length: int | None = None,
@@ -29,6 +30,8 @@ def ship(
     The first run takes minutes. If the folder has the program for this export already, only the adapter is added, which
     takes seconds. The files are run on ExecuTorch's runtime, and reach the folder only if they match the trained model.
     It needs the extra `ship`.
+
+    An adapter of `train` or `from_pretrained` knows its base, and needs no export: call `ship(adapter, folder)`.
 
     Args:
         run: The folder that `export` made.
@@ -71,21 +74,29 @@ def ship(
 
     if not isinstance(prompt, str):
         raise BadTypeError(f"prompt must be a str, not {type_name(prompt)}")
-    export = export_at(run)
-    if export is None:
-        raise Error(f"{str(run)!r} is not the folder of an export, which `export` makes", Code.ACCESS_FAILED)
-    request = Request(
-        export=export,
-        adapter=adapter,
-        folder=folder,
-        bits=bits,
-        max_length=max_length,
-        tokenizer=tokenizer,
-        single_file=single_file,
-        prompt=prompt,
-        force=force,
-    )
-    with screen.stages(stages.STAGES, shown=progress) as begin, load(run) as trained:
+    with contextlib.ExitStack() as stack:
+        if folder is None:
+            adapter, folder = run, adapter
+            with extra.importing("ship"):
+                from executorch_go._hf.ship import lone_adapter
+
+            run = stack.enter_context(lone_adapter.export_for(adapter, progress=progress))
+        export = export_at(run)
+        if export is None:
+            raise Error(f"{str(run)!r} is not the folder of an export, which `export` makes", Code.ACCESS_FAILED)
+        request = Request(
+            export=export,
+            adapter=adapter,
+            folder=folder,
+            bits=bits,
+            max_length=max_length,
+            tokenizer=tokenizer,
+            single_file=single_file,
+            prompt=prompt,
+            force=force,
+        )
+        begin = stack.enter_context(screen.stages(stages.STAGES, shown=progress))
+        trained = stack.enter_context(load(run))
         assert isinstance(trained, CausalLM)
         begin(stages.BUILDING)
         trained.load_adapter(adapter, other_base=other_base)

@@ -1,0 +1,1 @@
+"""The commands `train`, `chat` and `merge`, over `from_pretrained` and transformers' `Trainer`."""

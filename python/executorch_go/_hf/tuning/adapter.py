@@ -1,0 +1,33 @@
+"""Opens an adapter's folder for `chat` and `merge`."""
+
+import os
+
+import peft
+import transformers
+
+from executorch_go._errors import Code, Error
+from executorch_go._files.drafts import finish_interrupted
+from executorch_go._files.source import expanded
+from executorch_go._hf.planned import saving
+from executorch_go._hf.planned.command import from_pretrained
+from executorch_go._hf.tuning.output import ADAPTER_CONFIG
+from executorch_go._hf.tuning.tokens import load_tokenizer
+
+
+def require_adapter(folder: str) -> None:
+    finish_interrupted(folder)
+    if not os.path.isfile(os.path.join(expanded(folder), ADAPTER_CONFIG)):
+        raise Error(f"{folder!r} has no {ADAPTER_CONFIG}, so it is no finished adapter's folder", Code.ACCESS_FAILED)
+
+
+def load_model(folder: str, base: str | None, dtype: str | None) -> peft.PeftModel:
+    """`base` is for one that has moved."""
+    require_adapter(folder)
+    if base is None:
+        return from_pretrained(folder, dtype=dtype).eval()
+    return from_pretrained(base, folder, dtype=dtype, bits=saving.bits_of(saving.trained_on(folder))).eval()
+
+
+def tokenizer_of(folder: str, model: peft.PeftModel) -> transformers.PreTrainedTokenizerBase:
+    has_own = os.path.exists(os.path.join(expanded(folder), "tokenizer_config.json"))
+    return load_tokenizer(expanded(folder) if has_own else model.config.name_or_path)

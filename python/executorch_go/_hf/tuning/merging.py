@@ -1,0 +1,121 @@
+"""`executorch-go merge`. Each new weight goes to a scratch file and is mapped back, so only one is ever in memory."""
+
+import argparse
+import gc
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import peft
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from executorch_go import _progress
+from executorch_go._errors import Code, Error
+from executorch_go._files import datamap, store
+from executorch_go._files.drafts import Draft
+from executorch_go._files.source import expanded
+from executorch_go._hf.models.adapted import explaining_failures
+from executorch_go._hf.models.checkpoint import Checkpoint
+from executorch_go._hf.models.stored import Packed, StoredWeight, as_stored
+from executorch_go._hf.tuning import adapter
+from executorch_go._hf.tuning.output import ADAPTER_CONFIG, outdated_in
+
+_ELEMENTS_AT_ONCE = 2**21
+_ADAPTER = "default"
+
+
+def require_room(folder: str, *, force: bool) -> None:
+    path = Path(expanded(folder))
+    if (path / ADAPTER_CONFIG).exists():
+        raise Error(f"{folder!r} holds an adapter; merge to a folder of its own")
+    if not force and any(not each.name.startswith(".") for each in path.glob("*")):
+        raise Error(f"{folder!r} is not empty; choose another folder, or pass --force to write there")
+
+
+def merge(args: argparse.Namespace) -> None:
+    require_room(args.folder, force=args.force)
+    model = adapter.load_model(args.adapter, args.base, args.dtype)
+    if os.path.realpath(expanded(args.folder)) == os.path.realpath(Checkpoint.find(model.config.name_or_path).folder):
+        raise Error(f"{args.folder!r} is the adapter's base; merge to another folder")
+    if model.active_peft_config.is_prompt_learning:
+        raise Error(f"{args.adapter!r} holds a learned prompt, which cannot be merged into weights", Code.NOT_SUPPORTED)
+
+    with Draft(args.folder) as draft, explaining_failures(args.adapter, "merge"):
+        try:
+            adapter.tokenizer_of(args.adapter, model).save_pretrained(draft.path)
+        except Error as failure:
+            print(f"The folder gets no tokenizer: {failure}")
+        with tempfile.TemporaryDirectory(dir=draft.path) as scratch, torch.no_grad():
+            _write(model, _Scratch(Path(scratch)), draft.path, shows_progress=args.progress)
+            # Windows cannot remove a file that is mapped.
+            del model
+            gc.collect()
+        # safetensors leaves its files readable only by their owner.
+        for path in draft.path.glob("*.safetensors"):
+            shutil.copymode(draft.path / "config.json", path)
+        draft.publish(last="config.json", remove=outdated_in(Path(expanded(args.folder)), draft.path))
+    print(f"Wrote the merged model to {args.folder!r}")
+
+
+class _Scratch:
+    def __init__(self, folder: Path) -> None:
+        self._paths = (folder / f"{number}.ptd" for number in itertools.count())
+
+    def mapped(self, weight: Tensor) -> nn.Parameter:
+        path = next(self._paths)
+        store.save_ptd({"weight": weight}, path)
+        (loaded,) = datamap.load_entries(datamap.read_entries([path])).values()
+        assert isinstance(loaded, Tensor)
+        return nn.Parameter(loaded, requires_grad=False)
+
+
+def _write(model: peft.PeftModel, scratch: _Scratch, folder: Path, *, shows_progress: bool) -> None:
+    base = model.get_base_model()
+    layers = [(name, each) for name, each in base.named_modules() if isinstance(each, lora.LoraLayer)]
+    seconds = _progress.seconds_between_draws()
+    for name, layer in tqdm(layers, unit="layer", disable=not shows_progress, mininterval=seconds):
+        if not isinstance(layer, lora.ParamWrapper):
+            _merge_layer(layer)
+            layer.base_layer.weight = scratch.mapped(layer.base_layer.weight)
+            base.set_submodule(name, layer.base_layer)
+
+    # This takes the rest, such as modules_to_save.
+    merged = model.merge_and_unload()
+    for weight in merged.parameters():
+        if isinstance(weight, StoredWeight):
+            weight.data = scratch.mapped(_values_of(weight))
+    embeddings, head = merged.get_input_embeddings(), merged.get_output_embeddings()
+    if head is not None and head.weight is not embeddings.weight:
+        merged.config.tie_word_embeddings = merged.config.get_text_config().tie_word_embeddings = False
+    merged.save_pretrained(folder)
+
+
+def _merge_layer(layer: lora.LoraLayer) -> None:
+    """The layer gets a weight of its own, since its old one may be tied to another."""
+    weight = _values_of(layer.base_layer.weight)
+    layer.base_layer.weight = nn.Parameter(weight, requires_grad=False)
+    if type(layer) is not lora.Linear or layer.lora_variant or layer.lora_bias[_ADAPTER]:
+        layer.merge()
+        return
+    # PEFT would make the whole update twice, and round it before the sum.
+    down, up = layer.lora_A[_ADAPTER].weight.float(), layer.lora_B[_ADAPTER].weight.float()
+    rows = max(1, _ELEMENTS_AT_ONCE // down.shape[1])
+    for part, factor in zip((weight.t() if layer.fan_in_fan_out else weight).split(rows), up.split(rows), strict=True):
+        part.copy_(torch.addmm(part.float(), factor, down, alpha=layer.scaling[_ADAPTER]))
+
+
+def _values_of(weight: Tensor) -> Tensor:
+    """A copy. A packed one is expanded in parts, which needs no large temporaries."""
+    stored = as_stored(weight)
+    if not isinstance(stored, Packed):
+        return stored.to(weight.dtype, copy=True)
+    values = torch.empty(weight.shape, dtype=weight.dtype)
+    rows = max(1, _ELEMENTS_AT_ONCE // weight.shape[1])
+    for start in range(0, len(values), rows):
+        values[start : start + rows] = stored.matrix.row_range(start, start + rows).expanded()
+    return values
