@@ -41,7 +41,8 @@ class Skipping:
                 y = arena.empty((live.numel(), rows.shape[1]), rows.dtype, handed_out=self._handed_out).zero_()
             y.index_copy_(0, tokens, rows)
             # The next part can then have their memory.
-            arguments[self._settings.left] = rows = None
+            arguments[self._settings.left] = None
+            del rows
         assert y is not None
         return y.view(*x.shape[:-1], -1)
 

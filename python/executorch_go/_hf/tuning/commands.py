@@ -31,7 +31,8 @@ def add_train_options(parser: argparse.ArgumentParser) -> None:
         added = parser.add_argument(*names, **details)
         others = ["--" + name[2:].replace("-", "_") for name in names if "-" in name[2:]]
         if others:
-            parser.add_argument(*others, **details | {"dest": added.dest, "help": argparse.SUPPRESS})
+            details.update(dest=added.dest, help=argparse.SUPPRESS)
+            parser.add_argument(*others, **details)
 
     parser.add_argument("model", help="a name on the Hugging Face hub, or a checkpoint's folder")
     parser.add_argument(
