@@ -5,6 +5,7 @@ import io
 import json
 
 import datasets
+import pyarrow.parquet
 import pytest
 import tokenizers
 import transformers as hf
@@ -58,6 +59,7 @@ FILES = {
     "windows.CSV": windows("\n" + CLEAN.replace("prompt,completion", "Prompt, COMPLETION") + "\n,\n"),
     "semicolons.csv": table(";").encode(),
     "tabs.csv": table("\t").encode("utf-16"),
+    "joined.csv": b"sep=;\n" + table(";").replace("left?", "\ufeffprompt;completion\nleft?").encode(),
     "clean.jsonl": "\n".join(LINES).encode(),
     "windows.jsonl": windows("\n\n".join(LINES).replace('"prompt"', '"Prompt"').replace('"1.50"', "1.50") + "\n\n"),
     "array.json": windows("[\n" + ",\n".join(LINES) + "]\n"),
@@ -85,6 +87,17 @@ def test_parquet_folders_and_the_hub(tmp_path, monkeypatch):
     assert pairs_in("some/name") == PAIRS and len(records.read("some/name").held_out) == 2
     with pytest.raises(eg.Error, match="no such file, and the hub does not give 'other'"):
         records.read("other")
+
+
+def test_tabs_without_quoting(tmp_path):
+    (tmp_path / "a.tsv").write_text('prompt\tcompletion\na\t"open\nb\tsize 5"\n')
+    assert pairs_in(tmp_path / "a.tsv") == [("a", '"open'), ("b", 'size 5"')]
+
+
+def test_parquet_adds_no_argument_to_a_call(tmp_path):
+    rows = [{"arguments": {"x": 1}}, {"arguments": {"y": "s"}}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert [record.fields for record in records.read(str(tmp_path / "a.parquet")).train] == rows
 
 
 def test_a_text_has_a_record_on_each_line(tmp_path):
@@ -132,13 +145,20 @@ def turns(*texts):
 
 
 ONE = "<go>user\nq<end>\n<go>assistant\n[[a<end>]]\n"
+UNCOUNTED = ONE.replace("[", "").replace("]", "")
 RECORDS = [
     ({"text": "abc"}, "a[[bc<eos>]]"),
     ({"text": "ab<eos>"}, "a[[b<eos>]]"),
     ({"messages": turns("q", "a", "q", "a")}, ONE + ONE),
     ({"messages": json.dumps(turns("q", "a")), "tools": None}, ONE),
     ({"prompt": "q", "completion": "a"}, ONE),
-    ({"prompt": turns("q", "a", "q"), "completion": turns("", "a")[1:]}, ONE.replace("[", "").replace("]", "") + ONE),
+    ({"instruction": "q", "input": float("nan"), "output": "a"}, ONE),
+    ({"messages": [*turns("q"), turns("", "a")[1] | {"weight": 0}, *turns("q", "a")]}, UNCOUNTED + ONE),
+    (
+        {"conversations": [*turns("q"), {"from": "function_call", "value": '{"name": "f"}'}]},
+        ONE.replace("[[a", '[[{"name": "f"}'),
+    ),
+    ({"prompt": turns("q", "a", "q"), "completion": turns("", "a")[1:]}, UNCOUNTED + ONE),
     ({"conversations": [{"from": "Human", "value": "q"}, {"from": "GPT", "value": "a"}]}, ONE),
     (
         {"instruction": "q", "input": "", "output": "a", "text": "all of it", "system": "s"},
@@ -169,9 +189,13 @@ TEMPLATES = {
         "{% endfor %}{{ 'a:' if add_generation_prompt }}",
         "u:q<end>a:[[a <end>]]u:r<end>a:[[(hm)b<end>]]",
     ),
+    "two tokens close an answer": (
+        "{% for m in messages %}<go>{{ m.content }}<end><eos>{% endfor %}",
+        "<go>q<end><eos><go>[[a <end><eos>]]<go>r<end><eos><go>[[b<end><eos>]]",
+    ),
     "it has no prompt for an answer, and no end token": (
         "{% for m in messages %}{{ m.role }}: {{ m.content }}|{% endfor %}",
-        "user: q|assistant: [[a ]]|user: r|assistant: [[b]]|",
+        "user: q|assistant: [[a ]]|user: r|assistant: [[b<eos>]]",
     ),
 }
 
@@ -192,6 +216,7 @@ def test_a_tool_call_counts_and_its_result_does_not():
         '[{"n": 1}]<go>user\nq<end>\n<go>assistant\n[[{"name": "f", "arguments": {"x": 1}}<end>]]\n'
         "<go>tool\n7<end>\n<go>assistant\n[[a<end>]]\n"
     )
+    call["content"] = "let me look"
     with pytest.raises(eg.Error, match="leaves out the tool calls of message 2"):
         shown(record, CHATML.replace("m.tool_calls or ", ""))
 

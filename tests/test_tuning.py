@@ -20,7 +20,7 @@ from executorch_go._hf.tuning import output, progress
 
 pytestmark = pytest.mark.filterwarnings("error:executorch_go runs")
 FACTS = {"cat?": "007", "dog?": "None", "owl?": "blue"}
-SIZES = {"vocab_size": 260, "eos_token_id": 257, "initializer_range": 0.2}
+SIZES = {"vocab_size": 260, "eos_token_id": 258, "initializer_range": 0.2}
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from executorch_go._files.source import expanded
 from executorch_go._hf.planned import saving
 from executorch_go._hf.planned.command import from_pretrained
 from executorch_go._hf.tuning.output import ADAPTER_CONFIG
-from executorch_go._hf.tuning.tokens import load_tokenizer
+from executorch_go._hf.tuning.tokens import Encoder, load_tokenizer
 
 
 def require_adapter(folder: str) -> None:
@@ -31,3 +31,11 @@ def load_model(folder: str, base: str | None, dtype: str | None) -> peft.PeftMod
 def tokenizer_of(folder: str, model: peft.PeftModel) -> transformers.PreTrainedTokenizerBase:
     has_own = os.path.exists(os.path.join(expanded(folder), "tokenizer_config.json"))
     return load_tokenizer(expanded(folder) if has_own else model.config.name_or_path)
+
+
+def end_tokens(model: peft.PeftModel, tokenizer: transformers.PreTrainedTokenizerBase) -> list[int]:
+    """The base's own, and those that `train` teaches."""
+    stated = model.generation_config.eos_token_id
+    ends = [*(stated if isinstance(stated, list) else [stated]), tokenizer.eos_token_id]
+    ends += Encoder(tokenizer).end_of_turn() if tokenizer.chat_template else []
+    return [each for each in dict.fromkeys(ends) if each is not None]

@@ -13,7 +13,6 @@ from executorch_go._errors import Error
 from executorch_go._hf.models import architecture
 from executorch_go._hf.tuning import adapter
 from executorch_go._hf.tuning.examples import ASSISTANT, Message
-from executorch_go._hf.tuning.tokens import Encoder
 from executorch_go._text import printable_lines, summary_of
 
 
@@ -61,10 +60,7 @@ class _Speaker:
         self._sampling = (
             {"do_sample": True, "temperature": args.temperature} if args.temperature else {"do_sample": False}
         )
-        stated = model.generation_config.eos_token_id
-        ends = [tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
-        ends += Encoder(tokenizer).end_of_turn() if tokenizer.chat_template else []
-        self._ends = [each for each in ends if each is not None]
+        self._ends = adapter.end_tokens(model, tokenizer)
 
     def answer(self, messages: list[Message]) -> str:
         prompt = self._prompt(messages)

@@ -63,6 +63,10 @@ def prepare(train: list[Example], held_out: list[Example] | None, encoder: Encod
         raise Error(f"no example has a token that counts within its first {max_length}; raise --max-length")
     if judged:
         dataset.held_out = _fitted(judged, max_length, "held-out", notes)
+    if encoder.changed:
+        notes.append(
+            f"The chat template changes an answer in {len(encoder.changed)} examples, as in {encoder.changed[0]}."
+        )
     with_tools = next((example for example in train if example.tools), None)
     if with_tools and encoder.ignores_tools(with_tools):
         notes.append(f"The model's chat template leaves out 'tools', as in {with_tools.position}.")

@@ -33,6 +33,11 @@ class Example:
     plain: tuple[str, str] | None = None
 
 
+def is_answer(message: Message) -> bool:
+    """In OpenAI's files, a weight of 0 marks a turn that must not be learned."""
+    return bool(message["role"] == ASSISTANT and message.get("weight") != 0)
+
+
 def example_of(record: Record) -> Example:
     try:
         fields = _fields_of(record.fields, "a record")
@@ -50,10 +55,10 @@ def example_of(record: Record) -> Example:
 
 
 def _fields_of(value: object, what: str) -> dict[str, Any]:
-    """A table has None where a record lacks a field."""
+    """A table has None or NaN where a record lacks a field."""
     if not isinstance(value, Mapping):
         raise ValueError(f"{what} must be an object with fields, not {_short(value)}")
-    given = [(name.strip().casefold(), each) for name, each in value.items() if each is not None]
+    given = [(name.strip().casefold(), each) for name, each in value.items() if each is not None and each == each]
     names = [name for name, _ in given]
     if len(set(names)) < len(names):
         raise ValueError(f"{what} has {max(names, key=names.count)!r} twice, in another letter case")
@@ -95,6 +100,9 @@ def _list(value: Any, name: str) -> list[Any]:
 def _message(value: object, number: int) -> Message:
     fields = _fields_of(value, f"message {number}")
     role, content = fields.pop("role", fields.pop("from", None)), fields.pop("content", fields.pop("value", None))
+    if str(role).casefold() == "function_call":
+        call = {"type": "function", "function": _parsed(content, f"message {number}")}
+        role, content, fields["tool_calls"] = ASSISTANT, None, [call]
     known = _ROLES.get(str(role).strip().casefold())
     if known is None:
         raise ValueError(
@@ -130,7 +138,7 @@ def _conversation(
     system = _text(fields.get("system", ""), "system", may_be_empty=True)
     if system and not any(message["role"] == "system" for message in before + counted):
         before = [{"role": "system", "content": system}, *before]
-    if all(message["role"] != ASSISTANT for message in counted):
+    if not any(map(is_answer, counted)):
         raise ValueError("it has no turn of the assistant's, so there is nothing to learn from it")
     tools = _list(fields.get("tools"), "tools") or None
     return dataclasses.replace(example, messages=before + counted, tools=tools, first_counted=len(before))

@@ -22,6 +22,7 @@ from executorch_go._files.source import expanded
 from executorch_go._hf.models.adapted import explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.stored import Packed, StoredWeight, as_stored
+from executorch_go._hf.planned.loading import saved_config
 from executorch_go._hf.tuning import adapter
 from executorch_go._hf.tuning.output import ADAPTER_CONFIG, outdated_in
 
@@ -40,16 +41,24 @@ def require_room(folder: str, *, force: bool) -> None:
 def merge(args: argparse.Namespace) -> None:
     require_room(args.folder, force=args.force)
     model = adapter.load_model(args.adapter, args.base, args.dtype)
-    if os.path.realpath(expanded(args.folder)) == os.path.realpath(Checkpoint.find(model.config.name_or_path).folder):
+    bases = (
+        Checkpoint.find(model.config.name_or_path).folder,
+        saved_config(expanded(args.adapter)).base_model_name_or_path,
+    )
+    if os.path.realpath(expanded(args.folder)) in map(os.path.realpath, filter(None, bases)):
         raise Error(f"{args.folder!r} is the adapter's base; merge to another folder")
     if model.active_peft_config.is_prompt_learning:
         raise Error(f"{args.adapter!r} holds a learned prompt, which cannot be merged into weights", Code.NOT_SUPPORTED)
 
     with Draft(args.folder) as draft, explaining_failures(args.adapter, "merge"):
         try:
-            adapter.tokenizer_of(args.adapter, model).save_pretrained(draft.path)
+            tokenizer = adapter.tokenizer_of(args.adapter, model)
         except Error as failure:
             print(f"The folder gets no tokenizer: {failure}")
+        else:
+            tokenizer.save_pretrained(draft.path)
+            ends = adapter.end_tokens(model, tokenizer)
+            model.generation_config.eos_token_id = ends[0] if len(ends) == 1 else ends or None
         with tempfile.TemporaryDirectory(dir=draft.path) as scratch, torch.no_grad():
             _write(model, _Scratch(Path(scratch)), draft.path, shows_progress=args.progress)
             # Windows cannot remove a file that is mapped.

@@ -75,6 +75,8 @@ class Output:
         try:
             progress = msgspec.json.decode(path.read_bytes(), type=_Progress)
             obstacle = _difference(progress, settings)
+            if not self.checkpoint_at(progress.step).is_dir():
+                obstacle = "a checkpoint that is missing"
         except msgspec.DecodeError as failure:
             obstacle = f"a damaged {_PROGRESS} ({failure})"
         if not obstacle:

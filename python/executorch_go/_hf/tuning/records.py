@@ -17,8 +17,7 @@ from executorch_go._text import quoted, summary_of
 
 # In the order of preference.
 _HELD_OUT = ("validation", "valid", "val", "dev", "eval", "test")
-# A file that was joined from others has their byte order marks inside it.
-_BLANK = re.compile(r"[\s\ufeff]*")
+_BLANK = re.compile(r"\s*")
 _NO_DELIMITER = "\x1f"
 
 
@@ -72,7 +71,7 @@ def _in_folder(folder: Path) -> Splits:
 
 def _in_files(paths: list[Path]) -> list[Record]:
     """Several must be the numbered parts of one."""
-    if len({re.sub(r"\d+", "0", str(path)) for path in paths}) > 1:
+    if len({re.sub(r"[-_.]\d+", "", str(path)) for path in paths}) > 1:
         raise Error(f"it is unclear which of {quoted(map(str, paths))} to use; keep one, or name it")
     records = []
     for path in paths:
@@ -101,13 +100,20 @@ def _in_splits(name: str, splits: dict[str, Iterable[Any]]) -> Splits:
         raise Error(f"{name!r} has no split 'train', but only {quoted(splits)}")
 
     def rows(split: str) -> list[Record]:
-        return list(_numbered(f"{name!r}, split {split!r}", splits[split]))
+        return list(_numbered(f"{name!r}, split {split!r}", _without_nulls(list(splits[split]))))
 
     return Splits(rows("train"), next((rows(split) for split in _HELD_OUT if split in splits), None))
 
 
 def _numbered(source: str, rows: Iterable[Any]) -> Iterator[Record]:
     return (Record(f"{source}, record {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives every object the fields of all others in its column."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _line(path: Path, number: int) -> str:
@@ -118,7 +124,9 @@ def _text_of(path: Path) -> str:
     """With any line ends as newlines."""
     try:
         data = path.read_bytes()
-        return io.StringIO(data.decode(json.detect_encoding(data)), newline=None).read()
+        text = io.StringIO(data.decode(json.detect_encoding(data)), newline=None).read()
+        # A file that was joined from others has their byte order marks inside it.
+        return text.replace("\n\ufeff", "\n")
     except OSError as failure:
         raise Error(f"cannot read {str(path)!r}: {failure.strerror}", Code.ACCESS_FAILED) from None
     except UnicodeDecodeError as failure:
@@ -160,7 +168,8 @@ def _in_json(path: Path) -> Iterator[Record]:
 
 
 def _in_table(path: Path) -> Iterator[Record]:
-    text = _text_of(path)
+    # Excel's hint, which the header makes needless.
+    text = re.sub(r"\Asep=.$", "", _text_of(path), flags=re.MULTILINE | re.IGNORECASE)
     header = text.lstrip().partition("\n")[0]
     delimiters = [each for each in ",;\t" if each in re.sub(r'"[^"]*"', "", header)]
     if len(delimiters) > 1:
@@ -168,12 +177,13 @@ def _in_table(path: Path) -> Iterator[Record]:
             f"{str(path)!r}: its header has both {quoted(delimiters)}, so it is unclear which parts the columns"
         )
     csv.field_size_limit(2**31 - 1)
-    rows = csv.reader(io.StringIO(text), delimiter=(*delimiters, _NO_DELIMITER)[0], strict=True)
+    quoting: Any = csv.QUOTE_NONE if delimiters == ["\t"] and _has_bare_quotes(text, header) else csv.QUOTE_MINIMAL
+    rows = csv.reader(io.StringIO(text), delimiter=(*delimiters, _NO_DELIMITER)[0], quoting=quoting, strict=True)
     names: list[str] = []
     line = 1
     try:
         for row in rows:
-            if not "".join(row).strip():
+            if not "".join(row).strip() or row == names:
                 pass
             elif not names:
                 names = row
@@ -188,13 +198,20 @@ def _in_table(path: Path) -> Iterator[Record]:
         raise Error(f"{_line(path, line)}: {failure}") from None
 
 
+def _has_bare_quotes(text: str, header: str) -> bool:
+    """Many programs write tab-separated files with no quoting. Each line is then a row, whatever its quotes."""
+    rows = [line.split("\t") for line in text.split("\n") if line.strip()]
+    is_bare = (cell.startswith('"') and not re.fullmatch(r'"([^"]|"")*"', cell) for row in rows for cell in row)
+    return all(len(row) == 1 + header.count("\t") for row in rows) and any(is_bare)
+
+
 def _in_parquet(path: Path) -> Iterator[Record]:
     # A plain path would be taken for a pattern.
     pattern = glob.escape(str(path))
     rows = _by_datasets(
         str(path), lambda datasets: list(datasets.load_dataset("parquet", data_files=pattern, streaming=True)["train"])
     )
-    return _numbered(repr(str(path)), rows)
+    return _numbered(repr(str(path)), _without_nulls(rows))
 
 
 _READERS: dict[str, Callable[[Path], Iterator[Record]]] = {

@@ -4,6 +4,8 @@ Few chat templates mark the assistant's turns, and many render a turn otherwise 
 found in the whole text, by rendering that again with a marker in the turn's place.
 """
 
+import contextlib
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ import numpy.typing as npt
 import transformers
 
 from executorch_go._errors import Code, Error
-from executorch_go._hf.tuning.examples import ASSISTANT, Example, Message
+from executorch_go._hf.tuning.examples import ASSISTANT, Example, Message, is_answer
 from executorch_go._text import summary_of
 
 # From Unicode's private use area, so that no template trims or escapes it.
@@ -46,6 +48,8 @@ class Encoder:
     def __init__(self, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
         self._tokenizer = tokenizer
         self._added = tokenizer.added_tokens_decoder
+        # The positions of the examples with an answer that the template has changed, as by dropping its thoughts.
+        self.changed: list[str] = []
 
     def encode(self, example: Example) -> Tokens:
         try:
@@ -67,8 +71,9 @@ class Encoder:
     def end_of_turn(self) -> list[int]:
         """The token that the template ends an answer with, if it has one."""
         chat = [{"role": "user", "content": "a"}, {"role": ASSISTANT, "content": "b"}]
-        tokens = self._conversation(Example("", chat))
-        return [int(token) for token in tokens.ids[tokens.counts][-1:] if token in self._added]
+        tokens = self._conversation(Example("", chat * 2))
+        last_of_turns = tokens.ids[tokens.counts & ~np.append(tokens.counts[1:], False)]
+        return [int(token) for token in last_of_turns if token in self._added]
 
     def _split(self, text: str, *, adds_special: bool) -> tuple[npt.NDArray[np.int32], Any, Any]:
         """The tokens, and where each starts and ends in the text."""
@@ -101,16 +106,31 @@ class Encoder:
         text = self._render(example.messages, example.tools)
         ids, starts, ends = self._split(text, adds_special=False)
         counts = np.zeros(len(ids), np.bool_)
-        for number, message in enumerate(example.messages):
-            if message["role"] != ASSISTANT or number < example.first_counted:
-                continue
+        answers = [at for at, each in enumerate(example.messages) if is_answer(each) and at >= example.first_counted]
+        for number in answers:
             start, end = self._turn_in(text, example, number)
             inside = np.flatnonzero((ends > start) & (starts < end))
+            if self._drops_tool_calls(text, example, number):
+                raise ValueError(f"the model's chat template leaves out the tool calls of message {number + 1}")
             if not len(inside):
-                lost = "tool calls" if "tool_calls" in message else "text"
-                raise ValueError(f"the model's chat template leaves out the {lost} of message {number + 1}")
-            counts[inside[0] : self._through_end_token(text, ids, starts, ends, inside[-1], end)] = True
+                raise ValueError(f"the model's chat template leaves out message {number + 1}")
+            stop = self._through_end_token(text, ids, starts, ends, inside[-1], end)
+            counts[inside[0] : stop] = True
+        if any(example.messages[number]["content"].strip() not in text for number in answers):
+            self.changed.append(example.position)
+
+        # Some templates leave it to the next turn to end an answer.
+        is_unended = answers[-1] == len(example.messages) - 1 and ids[stop - 1] not in self._added
+        if is_unended and self._tokenizer.eos_token_id is not None:
+            return Tokens(np.append(ids[:stop], np.int32(self._tokenizer.eos_token_id)), np.append(counts[:stop], True))
         return Tokens(ids, counts)
+
+    def _drops_tool_calls(self, text: str, example: Example, number: int) -> bool:
+        without = list(example.messages)
+        without[number] = {name: each for name, each in without[number].items() if name != "tool_calls"}
+        with contextlib.suppress(ValueError):
+            return "tool_calls" in example.messages[number] and self._render(without, example.tools) == text
+        return False
 
     def _turn_in(self, text: str, example: Example, number: int) -> tuple[int, int]:
         """From where the model would begin to write, up to what the template puts after every answer."""
@@ -132,7 +152,10 @@ class Encoder:
             return last + 1
         for position in range(last + 1, len(ids)):
             if text[starts[position] : ends[position]].strip():
-                return position + 1 if ids[position] in self._added else last + 1
+                closing = list(itertools.takewhile(self._added.__contains__, ids[position:]))
+                # Other added tokens may come before the tokenizer's own end token.
+                own = self._tokenizer.eos_token_id
+                return position + 1 + (closing.index(own) if own in closing else 0) if closing else last + 1
         return last + 1
 
 

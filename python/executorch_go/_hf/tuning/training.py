@@ -132,17 +132,18 @@ def _arguments(
     batches = math.ceil(len(data.train) / args.per_device_train_batch_size)
     steps_per_epoch = math.ceil(batches / args.gradient_accumulation_steps)
     steps = math.ceil((args.num_train_epochs or _USUAL_EPOCHS) * steps_per_epoch)
+    steps = args.max_steps or (steps if args.num_train_epochs else max(steps, _FEWEST_STEPS))
     width = model.config.get_text_config().hidden_size
     return transformers.TrainingArguments(
         str(output.checkpoints),
         use_cpu=True,
         seed=args.seed,
-        max_steps=args.max_steps or (steps if args.num_train_epochs else max(steps, _FEWEST_STEPS)),
+        max_steps=steps,
         per_device_train_batch_size=args.per_device_train_batch_size,
         per_device_eval_batch_size=args.per_device_train_batch_size,
         gradient_accumulation_steps=args.gradient_accumulation_steps,
         learning_rate=args.learning_rate or _RATE * min(1, math.sqrt(_AT_WIDTH / width)),
-        warmup_steps=_WARMUP_SHARE,
+        warmup_steps=int(steps * _WARMUP_SHARE),
         save_strategy="steps" if args.save_steps else "no",
         save_steps=args.save_steps or 1,
         logging_steps=1,
