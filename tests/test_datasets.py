@@ -182,7 +182,7 @@ TEMPLATES = {
     "it trims, and ends a finished chat with another token": (
         "{% for m in messages %}<go>{{ m.role[0] }} {{ m.content | trim }} <end>{% endfor %}"
         "{{ '<go>a' if add_generation_prompt else '<eos>' }}",
-        "<go>u q <end><go>a[[ a <end>]]<go>u r <end><go>a[[ b <end>]]<eos>",
+        "<go>u q <end><go>a[[ a <end>]]<go>u r <end><go>a[[ b <end><eos>]]",
     ),
     "only the last answer has a thought": (
         "{% for m in messages %}{{ m.role[0] }}:{{ '(hm)' if loop.last and m.role == 'assistant' }}{{ m.content }}<end>"
