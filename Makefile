@@ -101,10 +101,9 @@ fuzz-json:
 	go test ./internal/model/lora -run '^$$' -fuzz FuzzConfig $(FUZZ_FLAGS)
 
 bench: dev
+	$(BIN)/python -m pip install --quiet bitsandbytes==0.51.0
 	PATH=$(BIN):$$PATH python benchmarks/lengths.py $(LENGTHS)
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)
-	$(BIN)/python -m pip install --quiet bitsandbytes==0.51.0
-	PATH=$(BIN):$$PATH python benchmarks/quantized.py $(QUANTIZED)
 	PATH=$(BIN):$$PATH PYTHONPATH=tools python benchmarks/dequantizing.py
 	PATH=$(BIN):$$PATH python benchmarks/learning.py
 	$(BIN)/python benchmarks/under_trl.py

@@ -3,11 +3,13 @@
 import argparse
 import contextlib
 import dataclasses
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import peak
 import torch
 from safetensors.torch import load_file
 from tabulate import tabulate
@@ -17,11 +19,20 @@ TOOLS = Path(__file__).parents[1] / "tools"
 MIB = 2**20
 LABELS = {
     "ours": "executorch_go",
+    "ours-int8": "executorch_go, `precision=\"int8\"`",
+    "ours-int4": "executorch_go, 4-bit base",
+    "ours-int4-int8": "executorch_go, 4-bit base in int8",
     "ours-limited": "executorch_go, limited",
     "peft": "PEFT",
+    "autocast": "PEFT under autocast",
+    "adapters16": "PEFT, bfloat16 adapters",
     "compiled": "PEFT, compiled",
+    "trl": "PEFT with TRL's head and checkpointing",
+    "bitsandbytes": "PEFT, bitsandbytes' 4 bits",
     "checkpointing": "PEFT, checkpointing",
 }
+# These differ from "peft" only in 16 bits.
+ONLY_IN_16_BITS = ("autocast", "adapters16")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,16 +47,15 @@ class Case:
     rounds: int = 3
 
 
-WITH_COMPILED = ("peft", "compiled", "ours")
-WITH_CHECKPOINTING = ("peft", "ours", "checkpointing", "ours-limited")
+RIVALS = (*ONLY_IN_16_BITS, "peft", "compiled", "trl", "bitsandbytes")
+EVERYONE = (*RIVALS, "ours", "ours-int8", "ours-int4", "ours-int4-int8")
 CASES = {
+    "smol-bfloat16": Case("smol", "bfloat16", 1024, EVERYONE),
+    "smol-float32": Case("smol", "float32", 1024),
+    "phi3x2-bfloat16": Case("phi3x2", "bfloat16", 2048, EVERYONE, rounds=2),
+    "phi3x2-float32": Case("phi3x2", "float32", 2048, rounds=2),
+    "smol-limited": Case("smol", "float32", 1024, ("checkpointing", "ours-limited")),
     "small": Case("small", "float32", 2048, rounds=7),
-    "phi3x2-bfloat16-512": Case("phi3x2", "bfloat16", 512, WITH_COMPILED),
-    "phi3x2-bfloat16-2048": Case("phi3x2", "bfloat16", 2048, WITH_COMPILED, rounds=1),
-    "phi3x2-float32-512": Case("phi3x2", "float32", 512, WITH_COMPILED),
-    "phi3x2-float32-2048": Case("phi3x2", "float32", 2048, WITH_COMPILED, rounds=1),
-    "smol-float32": Case("smol", "float32", 1024, WITH_CHECKPOINTING),
-    "smol-bfloat16": Case("smol", "bfloat16", 1024, WITH_CHECKPOINTING),
     "phi3": Case("phi3", "bfloat16", 2048, ("checkpointing", "ours-limited"), limit=1536 * MIB, rounds=0),
 }
 # It takes 8 GB of disk, and up to half an hour.
@@ -76,6 +86,8 @@ def prepared(case: Case, exports: Path) -> Path:
     folder = exports / f"{case.model}-{case.dtype}"
     if not (folder / "run").exists():
         executorch_go.export(checkpoint_of(case.model, exports), folder / "run", dtype=case.dtype)
+    if "ours-int4" in case.contestants and not (folder / "run-int4").exists():
+        executorch_go.quantize(shutil.copytree(folder / "run", folder / "run-int4"))
     if not (folder / "adapter").exists():
         with executorch_go.load(folder / "run") as model:
             for parameter in model.parameters():
@@ -88,14 +100,22 @@ def gradient_of(folder: Path, name: str) -> torch.Tensor:
     return torch.cat([gradient.flatten() for _, gradient in sorted(load_file(folder / f"{name}.safetensors").items())])
 
 
+def rivals_dtype(case: Case) -> str:
+    """Without instructions for bfloat16, PEFT is at its best in float32."""
+    return case.dtype if peak.aten_is_fast_in(getattr(torch, case.dtype)) else "float32"
+
+
 def run_case(case: Case, folder: Path) -> dict[str, Contestant]:
     field: dict[str, Contestant] = {}
     with contextlib.ExitStack() as stack:
         for name in case.contestants:
+            dtype = case.dtype if name.startswith("ours") else rivals_dtype(case)
+            if name in ONLY_IN_16_BITS and dtype == "float32":
+                continue
             limit = 0
             if name == "ours-limited":
                 limit = case.limit or int(list(field.values())[-1].added_mib() * MIB / 2)
-            contestant = Contestant("lengths_contestant.py", name, folder, case.dtype, case.tokens, limit)
+            contestant = Contestant("lengths_contestant.py", name, folder, dtype, case.tokens, limit)
             field[name] = stack.enter_context(contextlib.closing(contestant))
             if name == "compiled":
                 contestant.forget_peak()
@@ -109,23 +129,26 @@ def run_case(case: Case, folder: Path) -> dict[str, Contestant]:
     return field
 
 
-def rows_of(title: str, field: dict[str, Contestant], folder: Path) -> list[list[str]]:
+def rows_of(case: Case, checkpoint: str, field: dict[str, Contestant], folder: Path) -> list[list[str]]:
     """Each is set against the first, and a limited one against the one before it."""
     names = list(field)
     expected = gradient_of(folder, names[0])
+    title = f"{case.model}, {case.dtype}, {case.tokens:,}"
     rows = []
     for position, (name, contestant) in enumerate(field.items()):
+        is_ours = name.startswith("ours")
+        least = peak.least_seconds(checkpoint, case.tokens, case.dtype, is_int8=name.endswith("int8"))
         rival = field[names[position - 1 if name == "ours-limited" else 0]]
         difference = (gradient_of(folder, name) - expected).norm() / expected.norm()
         rows.append(
             [
                 "" if position else title,
-                LABELS[name],
+                LABELS[name] + ("" if is_ours or rivals_dtype(case) == case.dtype else ", float32"),
                 f"{contestant.step():.2f}",
                 f"{rival.step() / contestant.step():.2f}",
+                f"{least / contestant.step():.0%}" if is_ours else "",
                 f"{contestant.added_mib():,.0f}",
-                f"{contestant.added_mib() / rival.added_mib():.2f}",
-                (folder / f"{name}.predicted").read_text() if name.startswith("ours") else "",
+                (folder / f"{name}.predicted").read_text() if is_ours else "",
                 f"{difference:.0e}" if position else "",
             ]
         )
@@ -138,15 +161,18 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=usual, metavar="CASE", help=f"any of {', '.join(CASES)}")
     parser.add_argument("--exports", type=Path, help="keep and reuse exports here; by default they are deleted")
     args = parser.parse_args()
+    # While nothing else runs.
+    peak.rates()
 
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.cases:
             case = CASES[name]
-            title = f"{case.model}, {case.dtype}, {case.tokens:,}"
-            folder = prepared(case, args.exports or Path(scratch))
-            rows += rows_of(title, run_case(case, folder), folder)
-    headers = ["Model, dtype, tokens", "", "Step, s", "Speed", "Memory, MiB", "Share", "Predicted, MiB"]
+            exports = args.exports or Path(scratch)
+            folder = prepared(case, exports)
+            rows += rows_of(case, checkpoint_of(case.model, exports), run_case(case, folder), folder)
+    print("Peak, in G operations a second:", {name: round(rate / 1e9) for name, rate in peak.rates().items()})
+    headers = ["Model, dtype, tokens", "", "Step, s", "Speed", "Share of peak", "Memory, MiB", "Predicted, MiB"]
     print(tabulate(rows, [*headers, "Gradients differ by"], "github", disable_numparse=True))
 
 

@@ -3,6 +3,7 @@
 package matmul
 
 import (
+	"runtime"
 	"strings"
 	"unsafe"
 
@@ -26,7 +27,7 @@ type Weight struct {
 type Team func(work func())
 
 // Goroutines is a Team of the calling goroutine and enough new ones.
-func Goroutines(threads int) Team { return parallel.Goroutines(threads) }
+func Goroutines(threads int) Team { return parallel.Goroutines(threads).Run }
 
 // InstructionSet names the assembly in use, as "AVX2" or "AVX512". It is empty where plain Go computes.
 func InstructionSet() string {
@@ -71,5 +72,5 @@ func multiply(y, x []float32, rows int, w kernels.Tensor, team Team) error {
 		return nil
 	}
 	kernel := product.Kernel{Choice: product.WithoutATen}
-	return kernel.Run([]kernels.Tensor{matrixOf(x, rows, depth), w, matrixOf(y, rows, width)}, team)
+	return kernel.Run([]kernels.Tensor{matrixOf(x, rows, depth), w, matrixOf(y, rows, width)}, parallel.Team{Size: runtime.GOMAXPROCS(0), Run: team})
 }

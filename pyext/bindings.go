@@ -375,6 +375,12 @@ func InstructionSet() (string, error) {
 	})
 }
 
+func GainsFromInt8() (string, error) {
+	return answer(func() (any, error) {
+		return api{}.GainsFromInt8(), nil
+	})
+}
+
 func ChoosePackedProduct(arg0 string) (string, error) {
 	return answer(func() (any, error) {
 		arg0Value, err := decode[tensor.DType](arg0)

@@ -17,12 +17,14 @@ import (
 )
 
 var newKernel = map[string]func() kernels.Runner{
-	attention.Name:        func() kernels.Runner { return &attention.Kernel{} },
-	attention.ReachName:   func() kernels.Runner { return &attention.Reach{} },
-	chain.Name:            func() kernels.Runner { return &chain.Chain{} },
-	product.Name:          func() kernels.Runner { return &product.Kernel{} },
-	product.ExpansionName: func() kernels.Runner { return &product.Expansion{} },
-	rows.Name:             func() kernels.Runner { return &rows.Program{} },
+	attention.Name:           func() kernels.Runner { return &attention.Kernel{} },
+	attention.ReachName:      func() kernels.Runner { return &attention.Reach{} },
+	chain.Name:               func() kernels.Runner { return &chain.Chain{} },
+	product.Name:             func() kernels.Runner { return &product.Kernel{} },
+	product.ExpansionName:    func() kernels.Runner { return &product.Expansion{} },
+	product.QuantizationName: func() kernels.Runner { return &product.Quantization{} },
+	product.RescalingName:    func() kernels.Runner { return &product.Rescaling{} },
+	rows.Name:                func() kernels.Runner { return &rows.Program{} },
 }
 
 // CapISA is Python's first call, since Go sees only the environment that the process began with.
@@ -39,6 +41,9 @@ func (api) InstructionSet() string {
 	}
 	return system.ThisProcessor.ISA.String()
 }
+
+// GainsFromInt8 says whether this processor multiplies faster in it.
+func (api) GainsFromInt8() bool { return system.ThisProcessor.ISA != system.Portable }
 
 // ChoosePackedProduct is for a product outside any plan.
 func (api) ChoosePackedProduct(dtype tensor.DType) product.Choice {

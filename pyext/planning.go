@@ -45,6 +45,7 @@ type runnerOptions struct {
 	Kernels bool `json:"kernels"`
 	Unfused bool `json:"unfused"`
 	Plain   bool `json:"plain"`
+	Int8    bool `json:"int8,omitempty"`
 	// LargeBytes is the size from which a tensor is worth planning for.
 	LargeBytes int64 `json:"large_bytes"`
 	// Planners is the handle of a plannerList, or 0 if no memory planner is wanted.
@@ -66,6 +67,7 @@ func (r planRequest) runner(data *datamap.Map) passes.Runner {
 		RunsInner:          !options.Unfused,
 		HasKernels:         options.OnCPU && options.Kernels,
 		Processor:          system.ThisProcessor,
+		Int8:               options.Int8,
 		DrawsMasks:         options.OnCPU && !options.Unfused,
 		TakesWideGradients: true,
 		Tiles:              tiles,

@@ -34,7 +34,9 @@ type Processor struct {
 	RunsKernels bool
 	// NativeBFloat16 and NativeFloat16 mean that oneDNN multiplies these types without widening them.
 	NativeBFloat16, NativeFloat16 bool
-	IsAMD                         bool
+	// NativeInt8 means that ATen's int8 product is oneDNN's, with instructions that cannot saturate.
+	NativeInt8 bool
+	IsAMD      bool
 }
 
 // ThisProcessor is as ISAVariable caps it. ErrUnknownISA is set if that names no instruction set, and whoever would
@@ -56,6 +58,7 @@ func detect() Processor {
 	}
 	if p.ISA == AVX2 && has(cpuid.AVX512F, cpuid.AVX512DQ, cpuid.AVX512VL, cpuid.AVX512BW) {
 		p.ISA = AVX512
+		p.NativeInt8 = has(cpuid.AVX512VNNI)
 	}
 	return p
 }
@@ -69,7 +72,7 @@ func (p Processor) capped(name string) (Processor, error) {
 	case limit < 0:
 		return Processor{}, fault.InvalidArgument.Errorf("%s is %s, which is none of %s", ISAVariable, Quote(name), QuoteAll(isaNames))
 	case limit == Portable, limit < p.ISA:
-		// Both kinds of 16-bit arithmetic come only with AVX-512.
+		// The native kinds of arithmetic come only with AVX-512.
 		return Processor{ISA: limit, RunsKernels: true, IsAMD: p.IsAMD}, nil
 	default:
 		return p, nil

@@ -1,9 +1,11 @@
 """`load`, which makes a Model of some files."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 
+from executorch_go import _planning
 from executorch_go._engine.memory.budget import checked_limit
 from executorch_go._engine.plans.suspended import Ledger
 from executorch_go._engine.plans.weights import Weights
@@ -26,6 +28,7 @@ def load(
     loss_index: int = 0,
     cuda_graphs: bool = False,
     memory_limit: int | str | None = None,
+    precision: Literal["int8"] | None = None,
 ) -> Model:
     """Loads a program as a `torch.nn.Module`.
 
@@ -45,6 +48,8 @@ def load(
         memory_limit: The most memory that the model and one call may use, in bytes or as a string such as `"2GiB"`.
             Mapped files, torch itself and an optimizer's state do not count. A call that would need more computes parts
             of its forward pass again. The default is a share of the memory that is available at each call.
+        precision: With `"int8"`, products with the frozen weights are computed in int8. That is faster, and changes
+            the results slightly.
 
     Returns:
         A `CausalLM` for an export's folder, and a `Model` for any other program.
@@ -57,7 +62,8 @@ def load(
         TypeError: If a path, `loss_index` or `memory_limit` has the wrong type.
 
     Warns:
-        UserWarning: If the base that is given is not the one that an export was made with.
+        UserWarning: If the base that is given is not the one that an export was made with, or int8 gains nothing
+            on this processor.
     """
     limit = checked_limit(memory_limit)
     export = export_at(path)
@@ -67,7 +73,11 @@ def load(
         program, base = _open_export(export, items_of(data_path))
     if limit and program.delegated:
         raise Error("ExecuTorch's runtime runs a program with delegates, and takes no memory_limit", Code.NOT_SUPPORTED)
-    weights = Weights(_usable(device), cuda_graphs=cuda_graphs, ledger=Ledger(limit))
+    if precision and program.delegated:
+        raise Error("ExecuTorch's runtime runs a program with delegates, and takes no precision", Code.NOT_SUPPORTED)
+    usable = _usable(device)
+    int8 = _planning.wants_int8(precision, usable.type)
+    weights = Weights(usable, cuda_graphs=cuda_graphs, ledger=Ledger(limit), int8=int8)
     _require_a_loss(program, loss_index)
     session = Session(program, weights=weights, checks_shapes=base is not None)
     return Model(session, loss_index) if base is None else CausalLM(session, base.settings, base.checksum)

@@ -5,8 +5,11 @@ It imports torch only for the schemas of operators that are not common.
 
 import os
 import sys
+import warnings
 from collections.abc import Iterable
 
+from executorch_go._caller import stacklevel_of_user
+from executorch_go._errors import Error
 from executorch_go._native import go
 from executorch_go._native.messages import Method, RunnerOptions
 
@@ -18,6 +21,18 @@ LARGE_BYTES = 2**18
 
 def allows_kernels() -> bool:
     return os.environ.get(KERNELS_SWITCH) != "0"
+
+
+def wants_int8(precision: object, device_type: str = "cpu") -> bool:
+    if precision not in (None, "int8"):
+        raise Error(f"precision must be None or 'int8', not {precision!r}")
+    has_kernels = device_type == "cpu" and allows_kernels() and os.environ.get(PASSES_SWITCH) != "0"
+    if precision and not (has_kernels and go.gains_from_int8()):
+        warnings.warn(
+            "precision='int8' gains nothing here: it needs our kernels, on a processor with AVX2 or later",
+            stacklevel=stacklevel_of_user(),
+        )
+    return precision is not None
 
 
 def uncommon_operators(methods: Iterable[Method]) -> set[str]:

@@ -119,3 +119,6 @@ hooks_of = operator.attrgetter("_forward_pre_hooks", "_forward_hooks", "_backwar
 def global_hooks() -> Sequence[dict[int, Any]]:
     kinds = ("forward_pre", "forward", "backward_pre", "backward")
     return [getattr(torch.nn.modules.module, f"_global_{kind}_hooks") for kind in kinds]
+
+
+int_mm = torch._int_mm

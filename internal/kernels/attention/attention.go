@@ -12,6 +12,7 @@ import (
 
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/generic"
 	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
@@ -121,17 +122,22 @@ func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 	if j.heads*j.queryCount*j.keyCount*j.keyWidth < worthATeam {
 		team = parallel.Alone
 	}
-	return parallel.Share(team, j.heads, func(heads iter.Seq[int]) {
+	// The gradients of keys are sums over the parts, so their number must not depend on the team.
+	const fewestTasks, fewestBlocks = 24, 2
+	parts := max(1, min(generic.DivideUp(fewestTasks, j.heads), j.queryCount/blockQueries/fewestBlocks))
+	totals := make([]headTotals, j.heads)
+	return parallel.Share(team, j.heads*parts, func(tasks iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
 		w := newWorker(j, space)
-		for head := range heads {
-			switch w.job = j.withoutPadding(head); {
+		for task := range tasks {
+			p := part{head: task / parts, number: task % parts, count: parts}
+			switch w.job = j.withoutPadding(p); {
 			case w.job == nil:
 			case j.IsBackward():
-				w.backward(head)
+				w.backward(p, &totals[p.head])
 			default:
-				w.forward(head)
+				w.forward(p)
 			}
 		}
 	})

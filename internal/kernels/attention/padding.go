@@ -116,17 +116,17 @@ func closure(live kernels.Range, seen []kernels.Range) kernels.Range {
 }
 
 // withoutPadding clears a head's results for the tokens that are not live, and gives the job for the rest, or nil.
-func (j *job) withoutPadding(head int) *job {
+func (j *job) withoutPadding(p part) *job {
 	if !j.SkipsPadding {
 		return j
 	}
-	live := j.live.Ranges[head/(j.heads/len(j.live.Ranges))]
+	live := j.live.Ranges[p.head/(j.heads/len(j.live.Ranges))]
 	narrow := *j
 	results := []*kernels.Tensor{&narrow.output, &narrow.gradients.queries, &narrow.gradients.keys, &narrow.gradients.values}
 	for _, result := range results {
 		for _, dead := range []kernels.Range{{End: live.First}, {First: live.End, End: j.live.Length}} {
-			if result.Data != nil && dead.Count() > 0 {
-				vector.Clear(result.Matrix(head).From(dead.First, 0), vector.Extent{Rows: dead.Count(), Columns: result.Size(-1)})
+			if p.number == 0 && result.Data != nil && dead.Count() > 0 {
+				vector.Clear(result.Matrix(p.head).From(dead.First, 0), vector.Extent{Rows: dead.Count(), Columns: result.Size(-1)})
 			}
 		}
 	}

@@ -4,12 +4,13 @@ import (
 	"iter"
 
 	"executorch_go/internal/kernels/vector"
+	"executorch_go/internal/system/parallel"
 )
 
 // chunkKeys rows of scores stay in the nearest cache between the steps that are applied to them.
 const chunkKeys = 64
 
-// worker is one thread. It computes a head at a time.
+// worker is one thread. It computes a part of a head at a time.
 type worker struct {
 	*job
 	space *vector.Space
@@ -28,6 +29,22 @@ type worker struct {
 	chunk                vector.Rows
 
 	one, zero, scale, cap, gradientScale vector.Rows
+}
+
+// part is one of the tasks that share a head's blocks.
+type part struct{ head, number, count int }
+
+// has deals the blocks out back and forth, since under a causal mask each is more work than the one before.
+func (p part) has(block int) bool {
+	place := block % (2 * p.count)
+	return min(place, 2*p.count-1-place) == p.number
+}
+
+// headTotals has the gradients of a head's keys and values, from its first part until its last.
+type headTotals struct {
+	turns        parallel.Turns
+	space        *vector.Space
+	keys, values vector.Rows
 }
 
 // block is some queries, and the range of keys that any of them sees.
@@ -90,12 +107,16 @@ func newWorker(j *job, space *vector.Space) *worker {
 }
 
 // blocks loads a head, and gives each block once its weights are in scores. Their sums are not yet 1, but in sums.
-func (w *worker) blocks(head int) iter.Seq[block] {
+func (w *worker) blocks(p part) iter.Seq[block] {
+	head := p.head
 	return func(visit func(block) bool) {
 		w.space.Load(w.keyRows, w.keys.Matrix(head), vector.Extent{Rows: w.keyCount, Columns: w.keyWidth})
 		w.space.Load(w.valueRows, w.values.Matrix(head), vector.Extent{Rows: w.keyCount, Columns: w.valueWidth})
 		w.readMasks(head)
 		for first := 0; first < w.queryCount; first += blockQueries {
+			if !p.has(first / blockQueries) {
+				continue
+			}
 			rows := vector.Extent{Rows: min(blockQueries, w.queryCount-first), Columns: w.keyWidth}
 			w.space.Load(w.queryRows, w.queries.Matrix(head).From(first, 0), rows)
 			b := w.blockAt(first, rows.Rows)
@@ -149,18 +170,24 @@ func (w *worker) storeResult(b block, to vector.Stored, width int) {
 	w.space.Store(to.From(b.firstQuery, 0), w.queryRows, vector.Extent{Rows: b.queries, Columns: width})
 }
 
-func (w *worker) forward(head int) {
-	for b := range w.blocks(head) {
+func (w *worker) forward(p part) {
+	for b := range w.blocks(p) {
 		w.mix(b, w.valueRows, w.scores, w.valueWidth)
 		vector.Divide.ByElement(w.resultColumns, w.resultColumns, w.sums, b.columns(w.valueWidth))
-		w.storeResult(b, w.output.Matrix(head), w.valueWidth)
+		w.storeResult(b, w.output.Matrix(p.head), w.valueWidth)
 	}
 }
 
-func (w *worker) backward(head int) {
+func (w *worker) backward(p part, totals *headTotals) {
+	totals.turns.Take(p.number, func() { w.differentiate(p) }, func() { w.addUp(p, totals) })
+}
+
+// differentiate stores the gradients of a part's queries, and leaves its share of the others in the worker.
+func (w *worker) differentiate(p part) {
+	head := p.head
 	clear(w.keyGradients.Data)
 	clear(w.valueGradients.Data)
-	for b := range w.blocks(head) {
+	for b := range w.blocks(p) {
 		w.loadGradient(head, b)
 		if w.Values {
 			w.spread(b, w.valueGradients, w.scores, w.gradientRows, w.valueWidth)
@@ -177,13 +204,32 @@ func (w *worker) backward(head int) {
 			w.storeResult(b, w.gradients.queries.Matrix(head), w.keyWidth)
 		}
 	}
+}
+
+func (w *worker) addUp(p part, totals *headTotals) {
+	ofKeys, ofValues := vector.Extent{Rows: w.keyCount, Columns: w.keyWidth}, vector.Extent{Rows: w.keyCount, Columns: w.valueWidth}
+	if p.number > 0 {
+		vector.Add.ByElement(w.keyGradients, w.keyGradients, totals.keys, ofKeys)
+		vector.Add.ByElement(w.valueGradients, w.valueGradients, totals.values, ofValues)
+	}
+	if p.number < p.count-1 {
+		if p.number == 0 {
+			totals.space = vector.NewSpace()
+			totals.keys, totals.values = totals.space.Rows(w.keyCount, w.keyWidth), totals.space.Rows(w.keyCount, w.valueWidth)
+		}
+		copy(totals.keys.Data, w.keyGradients.Data)
+		copy(totals.values.Data, w.valueGradients.Data)
+		return
+	}
+	if p.number > 0 {
+		totals.space.Release()
+	}
 	if w.Keys {
-		all := vector.Extent{Rows: w.keyCount, Columns: w.keyWidth}
-		vector.Multiply.ByRow(w.keyGradients, w.keyGradients, w.gradientScale, all)
-		w.space.Store(w.gradients.keys.Matrix(head), w.keyGradients, all)
+		vector.Multiply.ByRow(w.keyGradients, w.keyGradients, w.gradientScale, ofKeys)
+		w.space.Store(w.gradients.keys.Matrix(p.head), w.keyGradients, ofKeys)
 	}
 	if w.Values {
-		w.space.Store(w.gradients.values.Matrix(head), w.valueGradients, vector.Extent{Rows: w.keyCount, Columns: w.valueWidth})
+		w.space.Store(w.gradients.values.Matrix(p.head), w.valueGradients, ofValues)
 	}
 }
 

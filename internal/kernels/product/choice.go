@@ -5,6 +5,7 @@ import (
 
 	"executorch_go/internal/kernels/vector"
 	"executorch_go/internal/system"
+	"executorch_go/internal/system/generic"
 	"executorch_go/tensor"
 )
 
@@ -19,6 +20,9 @@ const (
 	GEMM Provider = "gemm"
 	// ATen is PyTorch's own kernels.
 	ATen Provider = "aten"
+	// Int8GEMM rounds both factors to int8, a panel at a time. Int8ATen does so for ATen's int8 product.
+	Int8GEMM Provider = "int8_gemm"
+	Int8ATen Provider = "int8_aten"
 )
 
 // Choice says who computes a product of up to FewRows rows, and who one of more.
@@ -64,6 +68,8 @@ const (
 	narrowest = 64
 	// A smaller one stays in cache, where ATen does as well.
 	uncachedElements = 1 << 20
+	// Rounding a weight to int8 costs about as much as multiplying that many rows by it.
+	fewestInt8Rows = 65
 )
 
 // Choose is the one table of who computes a product. Its first line that holds decides, and its numbers come from
@@ -99,6 +105,23 @@ func Choose(p system.Processor, f Factors) Choice {
 		}
 	}
 	return OnlyATen
+}
+
+// InInt8 changes a choice for a frozen weight, where the user has asked for int8. It also gives Kernel.SlabDepth.
+// Few rows gain nothing, since they wait for memory.
+func InInt8(p system.Processor, f Factors, usual Choice) (c Choice, slabDepth int) {
+	if !p.RunsKernels || !vector.Converts(f.DType) || min(f.Depth, f.Width) < narrowest {
+		return usual, 0
+	}
+	c, deepest := Choice{FewRows: fewestInt8Rows - 1, Few: usual.For(fewestInt8Rows - 1), Many: Int8GEMM}, deepestSlab
+	if p.NativeInt8 {
+		c.Many, deepest = Int8ATen, deepestSlabForATen
+	}
+	if usual.Few == GEMV {
+		c.FewRows, c.Few = min(c.FewRows, usual.FewRows), GEMV
+	}
+	slabs := generic.DivideUp(int(f.Depth), deepest)
+	return c, generic.RoundUp(generic.DivideUp(int(f.Depth), slabs), vector.Rotated)
 }
 
 // HasNativeArithmetic is true where oneDNN multiplies a 16-bit dtype as it is, several times faster than we can.

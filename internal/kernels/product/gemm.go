@@ -10,29 +10,42 @@ const (
 	depthAtOnce, stripColumns, mostStrips = 256, 64, 4
 	panelColumns                          = mostStrips * stripColumns
 	// rowsAtOnce rows of x pass over a panel together, and a task has up to mostRows.
-	rowsAtOnce, mostRows = 24, 528
-	// fewestTasks keeps some threads busy even with a small result.
-	fewestTasks = 6
+	rowsAtOnce, mostRows = 24, 1056
 
 	gemmThreadBytes = 4 * (depthAtOnce + mostRows) * panelColumns
 )
 
 func (p *product) gemm() error {
-	strips := generic.DivideUp(p.width, stripColumns)
-	across := generic.DivideUp(strips, mostStrips)
-	downForThreads := min(generic.DivideUp(fewestTasks, across), generic.DivideUp(p.rows, mostRows/4))
-	down := max(generic.DivideUp(p.rows, mostRows), downForThreads)
-	taskRows := generic.RoundUp(generic.DivideUp(p.rows, down), rowsAtOnce)
+	return p.shareParts(vector.Extent{Rows: mostRows, Columns: panelColumns}, (*worker).gemmTask)
+}
 
-	return p.share(across*down, vector.Extent{Rows: taskRows, Columns: panelColumns}, func(w *worker, task int) {
-		panel := task / down
+// shareParts runs a task for each part of y, of up to some extent. Larger parts load their factors less often, so they
+// are made smaller only until all threads have about the same work.
+func (p *product) shareParts(most vector.Extent, run func(*worker, vector.Part)) error {
+	const tasksToEvenOut = 8
+	blocks, strips := generic.DivideUp(p.rows, rowsAtOnce), generic.DivideUp(p.width, stripColumns)
+	down, across := generic.DivideUp(p.rows, most.Rows), generic.DivideUp(p.width, most.Columns)
+	isEven := func() bool {
+		tasks := down * across
+		hasEqualParts := strips%across == 0 || down%p.team.Size == 0 || tasks >= 4*p.team.Size
+		return tasks%p.team.Size == 0 && hasEqualParts || tasks >= tasksToEvenOut*p.team.Size
+	}
+	for !isEven() && (down < blocks || across < strips) {
+		if down < blocks && (p.rows/down >= p.width/across || across == strips) {
+			down++
+		} else {
+			across++
+		}
+	}
+
+	room := vector.Extent{Rows: generic.DivideUp(blocks, down) * rowsAtOnce, Columns: generic.DivideUp(strips, across) * stripColumns}
+	return p.share(across*down, room, func(w *worker, task int) {
+		panel, band := task/down, task%down
 		first, end := panel*strips/across*stripColumns, (panel+1)*strips/across*stripColumns
 		part := p.columns(first, end-first)
-		part.Row = task % down * taskRows
-		part.Rows = min(taskRows, p.rows-part.Row)
-		if part.Rows > 0 {
-			w.gemmTask(part)
-		}
+		part.Row = band * blocks / down * rowsAtOnce
+		part.Rows = min((band+1)*blocks/down*rowsAtOnce, p.rows) - part.Row
+		run(w, part)
 	})
 }
 

@@ -20,6 +20,8 @@ type Kernel struct {
 	HasBias bool   `json:"has_bias"`
 	// Packed is set if the weight is a packed matrix.
 	Packed *Packed `json:"packed"`
+	// SlabDepth is set if a provider computes in int8. That much of the depth shares a scale.
+	SlabDepth int `json:"slab_depth,omitempty"`
 	// Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
 	Skipping *Skipping `json:"skipping,omitempty"`
 }
@@ -51,7 +53,12 @@ func (k *Kernel) Working() (working kernels.Effort) {
 	if k.Packed != nil {
 		working.SharedBytes = k.Packed.panelBytes()
 	}
-	if k.Choice.Many == GEMM || k.Packed != nil {
+	switch {
+	case k.Choice.Many == Int8GEMM:
+		working.ThreadBytes = int8ThreadBytes
+	case k.Choice.Many == Int8ATen:
+		working.ThreadBytes = int64(k.SlabDepth) * quantizerBytesPerDepth
+	case k.Choice.Many == GEMM || k.Packed != nil:
 		working.ThreadBytes = gemmThreadBytes
 	}
 	return working
@@ -77,6 +84,8 @@ func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 		return kernels.ErrMisfit
 	case k.Choice.For(int64(p.rows)) == GEMV:
 		return p.weight.gemv(p)
+	case k.Choice.For(int64(p.rows)) == Int8GEMM:
+		return p.int8GEMM(k.SlabDepth)
 	default:
 		return p.gemm()
 	}
@@ -143,6 +152,8 @@ type worker struct {
 	staged vector.Rows
 	sums   vector.Rows
 	panel  [mostStrips]vector.Rows
+	// levels is made by the first task that needs it.
+	levels *levels
 }
 
 // share runs numbered tasks, each with room for an extent of sums.
@@ -162,12 +173,14 @@ func (p *product) share(tasks int, sums vector.Extent, run func(w *worker, task 
 	})
 }
 
-// finish adds the bias to the sums of a part of y, up to a panel wide, and stores them.
+// finish adds the bias to the sums of a part of y, and stores them.
 func (w *worker) finish(sums vector.Rows, part vector.Part) {
 	for row := 0; w.bias != nil && row < part.Rows; row += rowsAtOnce {
-		block := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: part.Columns}
-		w.space.Load(w.staged, w.bias.From(part.Row+row, part.Column), block)
-		vector.Add.ByElement(sums.From(row, 0), sums.From(row, 0), w.staged, block)
+		for column := 0; column < part.Columns; column += panelColumns {
+			block := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: min(panelColumns, part.Columns-column)}
+			w.space.Load(w.staged, w.bias.From(part.Row+row, part.Column+column), block)
+			vector.Add.ByElement(sums.From(row, column), sums.From(row, column), w.staged, block)
+		}
 	}
 	w.space.Store(w.y.From(part.Row, part.Column), sums, part.Extent)
 }

@@ -145,11 +145,12 @@ func (p *Program) Effort(shapes [][]int64) kernels.Effort {
 		case Factor:
 			effort.SharedBytes += bytes
 		case Total, TurnedTotal:
-			effort.SharedBytes += bytes * maxTotals
+			effort.SharedBytes += bytes
+			effort.ThreadBytes += bytes
 		}
 	}
 	effort.Operations = float64(rows) * float64(p.rowOperations())
-	effort.ThreadBytes = int64(floatBytes * p.blockRows() * p.registerColumns())
+	effort.ThreadBytes += int64(floatBytes * p.blockRows() * p.registerColumns())
 	return effort
 }
 

@@ -21,8 +21,9 @@ const (
 	// taskOperations is the least work that is worth waking a thread for.
 	taskOperations = 1 << 22
 	maxTasks       = 256
-	// maxTotals bounds the tasks of a program with totals, since each task has its own until they are added in order.
-	maxTotals = 8
+	// Each task of a program with totals clears its own and adds them to the rest, which this many rows make up for.
+	rowsForTotals = 32
+	maxTotals     = 32
 	// A larger operand whose rows are not dense is better left to PyTorch, which keeps its layout.
 	maxScattered = 1 << 12
 )
@@ -51,9 +52,9 @@ type job struct {
 	*Program
 	tensors         []kernels.Tensor
 	rows, blockRows int
-	// factors has a matrix for each tensor of that role, and totals has such a list for each task.
-	factors []vector.Rows
-	totals  [][]vector.Rows
+	// whole has a matrix for each factor and each total.
+	whole   []vector.Rows
+	turns   parallel.Turns
 	numbers vector.Rows
 }
 
@@ -79,24 +80,31 @@ func (p *Program) Run(tensors []kernels.Tensor, team parallel.Team) error {
 		return kernels.ErrMisfit
 	}
 	tasks := min(1+j.rows*p.rowOperations()/taskOperations, max(1, work.blocks), maxTasks)
-	if p.hasRole(Total, TurnedTotal) {
-		tasks = min(tasks, maxTotals)
+	hasTotals := p.hasRole(Total, TurnedTotal)
+	if hasTotals {
+		tasks = max(1, min(tasks, maxTotals, j.rows/rowsForTotals))
 	}
 
 	shared := vector.NewSpace()
 	defer shared.Release()
-	j.prepare(shared, tasks)
+	j.prepare(shared)
 	err := parallel.Share(team, tasks, func(own iter.Seq[int]) {
 		space := vector.NewSpace()
 		defer space.Release()
 		w := newWorker(j, space)
 		for task := range own {
-			w.begin(task)
-			for block := range work.blocksIn(share(work.blocks, task, tasks)) {
-				w.run(block.First, block.Count())
+			runTask := func() {
+				for block := range work.blocksIn(share(work.blocks, task, tasks)) {
+					w.run(block.First, block.Count())
+				}
+				dead := share(len(work.dead), task, tasks)
+				j.clearResults(work.dead[dead.First:dead.End])
 			}
-			dead := share(len(work.dead), task, tasks)
-			j.clearResults(work.dead[dead.First:dead.End])
+			if hasTotals {
+				j.turns.Take(task, runTask, w.handOverTotals)
+			} else {
+				runTask()
+			}
 		}
 	})
 	j.storeTotals(shared)
@@ -161,42 +169,33 @@ func withLongRuns(t kernels.Tensor) kernels.Tensor {
 	return t
 }
 
-func (j *job) prepare(shared *vector.Space, tasks int) {
+func (j *job) prepare(shared *vector.Space) {
 	j.numbers = shared.Rows(1, len(j.Numbers))
 	for position, number := range j.Numbers {
 		j.numbers.Data[position] = float32(number)
 	}
-	j.factors = make([]vector.Rows, len(j.Tensors))
-	if j.hasRole(Total, TurnedTotal) {
-		for range tasks {
-			j.totals = append(j.totals, make([]vector.Rows, len(j.Tensors)))
-		}
-	}
+	j.whole = make([]vector.Rows, len(j.Tensors))
 	for number, declared := range j.Tensors {
-		switch declared.Role {
-		case Factor:
+		if declared.Role == Factor || declared.isTotal() {
 			// Zeros keep the padding from slowing the product with subnormal numbers.
-			j.factors[number] = shared.Zeros(declared.Depth, declared.Width)
-			shared.Load(j.factors[number], j.tensors[number].Matrix(0), declared.extent())
-		case Total, TurnedTotal:
-			for _, totals := range j.totals {
-				totals[number] = shared.Rows(declared.Depth, declared.Width)
-			}
+			j.whole[number] = shared.Zeros(declared.Depth, declared.Width)
+		}
+		if declared.Role == Factor {
+			shared.Load(j.whole[number], j.tensors[number].Matrix(0), declared.extent())
 		}
 	}
 }
+
+func (t Tensor) isTotal() bool { return t.Role == Total || t.Role == TurnedTotal }
 
 func (t Tensor) extent() vector.Extent { return vector.Extent{Rows: t.Depth, Columns: t.Width} }
 
 func (j *job) storeTotals(shared *vector.Space) {
 	for number, declared := range j.Tensors {
-		if declared.Role != Total && declared.Role != TurnedTotal {
+		if !declared.isTotal() {
 			continue
 		}
-		total, e := j.totals[0][number], declared.extent()
-		for _, totals := range j.totals[1:] {
-			vector.Add.ByElement(total, total, totals[number], e)
-		}
+		total, e := j.whole[number], declared.extent()
 		if declared.Role == TurnedTotal {
 			turned := shared.Rows(e.Columns, e.Rows)
 			vector.Transpose(turned, total, e)
@@ -221,15 +220,21 @@ func newWorker(j *job, space *vector.Space) *worker {
 		w.registers[number] = space.Rows(j.blockRows, width)
 	}
 	w.own = slices.Clone(w.registers)
+	w.ownTotals = make([]vector.Rows, len(j.Tensors))
+	for number, declared := range j.Tensors {
+		if declared.isTotal() {
+			w.ownTotals[number] = space.Zeros(declared.Depth, declared.Width)
+		}
+	}
 	return w
 }
 
-func (w *worker) begin(task int) {
-	if w.totals != nil {
-		w.ownTotals = w.totals[task]
-	}
-	for _, total := range w.ownTotals {
-		clear(total.Data)
+func (w *worker) handOverTotals() {
+	for number, own := range w.ownTotals {
+		if own.Data != nil {
+			vector.Add.ByElement(w.whole[number], w.whole[number], own, w.Tensors[number].extent())
+			clear(own.Data)
+		}
 	}
 }
 
@@ -279,7 +284,7 @@ func (w *worker) run(first, rows int) {
 		case Largest:
 			vector.Largest(to, a, e)
 		case Product:
-			vector.Product(to, a.Factor(), w.factors[step.Tensor], e, w.Tensors[step.Tensor].Depth)
+			vector.Product(to, a.Factor(), w.whole[step.Tensor], e, w.Tensors[step.Tensor].Depth)
 		case Outer:
 			vector.AddProduct(w.ownTotals[step.Tensor], a.Transposed(), b, w.Tensors[step.Tensor].extent(), e.Rows)
 		case Log, Pick, Put:

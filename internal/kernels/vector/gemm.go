@@ -20,13 +20,31 @@ func (r Rows) Factor() Factor { return Factor{Data: r.Data, Stride: r.Stride, St
 // Transposed is the matrix's transpose as a left side.
 func (r Rows) Transposed() Factor { return Factor{Data: r.Data, Stride: 1, Step: r.Stride} }
 
+// Arithmetic says what the 32-bit words of a product's factors hold.
+type Arithmetic int
+
+// The kinds of arithmetic.
+const (
+	Floats Arithmetic = iota
+	// IntegerPairs has two steps of the depth in a word, each an int16. The sums are int32.
+	IntegerPairs
+	arithmeticCount
+)
+
 // Product sets an extent of y to a·b, where a has depth columns, and at least one.
-func Product(y Rows, a Factor, b Rows, e Extent, depth int) { product(y, a, b, e, depth, false) }
+func Product(y Rows, a Factor, b Rows, e Extent, depth int) { Floats.product(y, a, b, e, depth, false) }
 
 // AddProduct adds a·b to y.
-func AddProduct(y Rows, a Factor, b Rows, e Extent, depth int) { product(y, a, b, e, depth, true) }
+func AddProduct(y Rows, a Factor, b Rows, e Extent, depth int) {
+	Floats.product(y, a, b, e, depth, true)
+}
 
-func product(y Rows, a Factor, b Rows, e Extent, depth int, adds bool) {
+// Product is the function of that name, for a depth in words.
+func (kind Arithmetic) Product(y Rows, a Factor, b Rows, e Extent, depth int) {
+	kind.product(y, a, b, e, depth, false)
+}
+
+func (kind Arithmetic) product(y Rows, a Factor, b Rows, e Extent, depth int, adds bool) {
 	if e.isEmpty() || depth <= 0 {
 		return
 	}
@@ -42,7 +60,7 @@ func product(y Rows, a Factor, b Rows, e Extent, depth int, adds bool) {
 	address := func(data []float32, at int) *byte { return (*byte)(unsafe.Pointer(&data[at])) }
 	for k := 0; k < depth; k += depthAtOnce {
 		for row := 0; row < e.Rows; row += gemmRows {
-			tiles := active.gemm[min(gemmRows, e.Rows-row)-1]
+			tiles := active.gemm[kind][min(gemmRows, e.Rows-row)-1]
 			for column := 0; column < columns; column += tileColumns {
 				tile := tiles[len(tiles)-1]
 				if column == lastColumn {

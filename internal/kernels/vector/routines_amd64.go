@@ -47,6 +47,18 @@ func byElement_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, 
 func byRow_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
+func byElement_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func byRow_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func byElement_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func byRow_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
 func byElement_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
@@ -71,10 +83,16 @@ func sum_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, 
 func largest_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
+func floats_Float32_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
 func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func floats_Float32_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_Float16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
@@ -86,40 +104,85 @@ func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride
 func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func gemm_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func gemm_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func toLevels_InPairs_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func gemm_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func toLevels_InQuads_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func gemm_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_Floats_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_Floats_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_Floats_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
 func floats_Float32_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
@@ -272,6 +335,18 @@ func byElement_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int
 func byRow_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
+func byElement_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func byRow_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func byElement_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func byRow_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
 func byElement_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
@@ -296,10 +371,16 @@ func sum_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int
 func largest_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
+func floats_Float32_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
 func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func floats_Float32_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_Float16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
@@ -311,76 +392,157 @@ func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStri
 func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func gemm_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func gemm_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func toLevels_InPairs_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func gemm_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func toLevels_InQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func gemm_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func gemm_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+func gemm_Floats_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_Floats_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_Floats_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_Floats_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_IntegerPairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
 func floats_Float32_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)

@@ -438,6 +438,152 @@ vector:
 	VZEROUPPER
 	RET
 
+// func byElement_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·byElement_LargerMagnitude_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VMOVUPS (DX)(BX*4), Y0
+	VMOVUPS (CX)(BX*4), Y1
+	VANDPS  number7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	CMPQ    BX, R10
+	JLT     vector
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	DECQ    R9
+	JNZ     row
+	VZEROUPPER
+	RET
+
+DATA number7fffffff<>+0(SB)/4, $0x7fffffff
+DATA number7fffffff<>+4(SB)/4, $0x7fffffff
+DATA number7fffffff<>+8(SB)/4, $0x7fffffff
+DATA number7fffffff<>+12(SB)/4, $0x7fffffff
+DATA number7fffffff<>+16(SB)/4, $0x7fffffff
+DATA number7fffffff<>+20(SB)/4, $0x7fffffff
+DATA number7fffffff<>+24(SB)/4, $0x7fffffff
+DATA number7fffffff<>+28(SB)/4, $0x7fffffff
+DATA number7fffffff<>+32(SB)/4, $0x7fffffff
+DATA number7fffffff<>+36(SB)/4, $0x7fffffff
+DATA number7fffffff<>+40(SB)/4, $0x7fffffff
+DATA number7fffffff<>+44(SB)/4, $0x7fffffff
+DATA number7fffffff<>+48(SB)/4, $0x7fffffff
+DATA number7fffffff<>+52(SB)/4, $0x7fffffff
+DATA number7fffffff<>+56(SB)/4, $0x7fffffff
+DATA number7fffffff<>+60(SB)/4, $0x7fffffff
+GLOBL number7fffffff<>(SB), RODATA|NOPTR, $64
+
+// func byRow_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·byRow_LargerMagnitude_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	VBROADCASTSS (DX), Y0
+	XORQ         BX, BX
+
+vector:
+	VMOVUPS (CX)(BX*4), Y1
+	VANDPS  number7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	CMPQ    BX, R10
+	JLT     vector
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	DECQ    R9
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func byElement_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX
+TEXT ·byElement_ScaleInteger_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VMOVUPS   (DX)(BX*4), Y0
+	VMOVUPS   (CX)(BX*4), Y1
+	VCVTDQ2PS Y1, Y1
+	VMULPS    Y0, Y1, Y1
+	VMOVUPS   Y1, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func byRow_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX
+TEXT ·byRow_ScaleInteger_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	VBROADCASTSS (DX), Y0
+	XORQ         BX, BX
+
+vector:
+	VMOVUPS   (CX)(BX*4), Y1
+	VCVTDQ2PS Y1, Y1
+	VMULPS    Y0, Y1, Y1
+	VMOVUPS   Y1, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
 // func byElement_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
 TEXT ·byElement_Second_AVX2(SB), NOSPLIT, $0-64
@@ -1015,8 +1161,38 @@ vector:
 	VZEROUPPER
 	RET
 
+// func floats_Float32_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, MMX+
+TEXT ·floats_Float32_widen_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	PREFETCHT0 (DX)(BX*4)
+	VMOVUPS    (CX)(BX*4), Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	ADDQ       $0x00000008, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
+	VZEROUPPER
+	RET
+
 // func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·floats_BFloat16_widen_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
@@ -1031,22 +1207,23 @@ row:
 	XORQ BX, BX
 
 vector:
-	VPMOVZXWD (CX)(BX*2), Y0
-	VPSLLD    $0x10, Y0, Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VPMOVZXWD  (CX)(BX*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	ADDQ       $0x00000008, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
 // func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, F16C
+// Requires: AVX, F16C, MMX+
 TEXT ·floats_Float16_widen_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
@@ -1061,21 +1238,52 @@ row:
 	XORQ BX, BX
 
 vector:
-	VCVTPH2PS (CX)(BX*2), Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VCVTPH2PS  (CX)(BX*2), Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	ADDQ       $0x00000008, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, MMX+
+TEXT ·floats_Float32_narrow_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	PREFETCHT0 (DX)(BX*4)
+	VMOVUPS    (CX)(BX*4), Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	ADDQ       $0x00000008, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
 // func floats_Float16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, F16C
+// Requires: AVX, F16C, MMX+
 TEXT ·floats_Float16_narrow_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
@@ -1090,21 +1298,22 @@ row:
 	XORQ BX, BX
 
 vector:
-	VMOVUPS   (CX)(BX*4), Y0
-	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VMOVUPS    (CX)(BX*4), Y0
+	VCVTPS2PH  $0x00, Y0, (AX)(BX*2)
+	ADDQ       $0x00000008, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
 // func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·floats_BFloat16_narrow_AVX2(SB), NOSPLIT, $0-64
 	MOVL         $0x00000001, AX
 	VMOVD        AX, X0
@@ -1128,6 +1337,7 @@ row:
 	XORQ BX, BX
 
 vector:
+	PREFETCHT0   (DX)(BX*2)
 	VMOVUPS      (CX)(BX*4), Y3
 	VPSRLD       $0x10, Y3, Y4
 	VANDPS       Y0, Y4, Y4
@@ -1223,9 +1433,227 @@ block:
 	VZEROUPPER
 	RET
 
-// func gemm_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX
+TEXT ·rotate_AVX2(SB), NOSPLIT, $0-64
+	MOVQ bStride+40(FP), AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), DI
+	MOVQ aStride+32(FP), R8
+	MOVQ bStride+40(FP), R9
+	MOVQ rows+48(FP), R10
+	MOVQ columns+56(FP), R11
+
+row:
+	XORQ SI, SI
+
+vector:
+	LEAQ    (CX)(SI*4), R12
+	VMOVUPS (R12), Y0
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y1
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y2
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y3
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y4
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y5
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y6
+	ADDQ    AX, R12
+	VMOVUPS (R12), Y7
+	ADDQ    AX, R12
+	VSUBPS  Y1, Y0, Y8
+	VADDPS  Y1, Y0, Y0
+	VSUBPS  Y3, Y2, Y1
+	VADDPS  Y3, Y2, Y2
+	VSUBPS  Y5, Y4, Y3
+	VADDPS  Y5, Y4, Y4
+	VSUBPS  Y7, Y6, Y5
+	VADDPS  Y7, Y6, Y6
+	VSUBPS  Y2, Y0, Y7
+	VADDPS  Y2, Y0, Y0
+	VSUBPS  Y1, Y8, Y2
+	VADDPS  Y1, Y8, Y8
+	VSUBPS  Y6, Y4, Y1
+	VADDPS  Y6, Y4, Y4
+	VSUBPS  Y5, Y3, Y6
+	VADDPS  Y5, Y3, Y3
+	VSUBPS  Y4, Y0, Y5
+	VADDPS  Y4, Y0, Y0
+	VSUBPS  Y3, Y8, Y4
+	VADDPS  Y3, Y8, Y8
+	VSUBPS  Y1, Y7, Y3
+	VADDPS  Y1, Y7, Y7
+	VSUBPS  Y6, Y2, Y1
+	VADDPS  Y6, Y2, Y2
+	LEAQ    (CX)(SI*4), R12
+	VMOVUPS Y0, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y8, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y7, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y2, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y5, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y4, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y3, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Y1, (R12)
+	ADDQ    AX, R12
+	ADDQ    $0x00000008, SI
+	CMPQ    SI, R11
+	JLT     vector
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	ADDQ    R9, BX
+	DECQ    R10
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func toLevels_InPairs_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·toLevels_InPairs_AVX2(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), DI
+	MOVQ aStride+32(FP), R8
+	MOVQ bStride+40(FP), R9
+	MOVQ rows+48(FP), R10
+	MOVQ columns+56(FP), R11
+
+row:
+	XORQ SI, SI
+
+vector:
+	VMOVUPS   (BX)(SI*4), Y0
+	LEAQ      (DX)(SI*4), R12
+	VMULPS    (R12), Y0, Y1
+	VCVTPS2DQ Y1, Y1
+	VANDPS    number0000ffff<>+0(SB), Y1, Y1
+	ADDQ      AX, R12
+	VMULPS    (R12), Y0, Y0
+	VCVTPS2DQ Y0, Y0
+	VANDPS    number0000ffff<>+0(SB), Y0, Y0
+	VPSLLD    $0x10, Y0, Y0
+	VORPS     Y0, Y1, Y1
+	ADDQ      AX, R12
+	VMOVUPS   Y1, (CX)(SI*4)
+	ADDQ      $0x00000008, SI
+	CMPQ      SI, R11
+	JLT       vector
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	ADDQ      R9, BX
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
+
+DATA number0000ffff<>+0(SB)/4, $0x0000ffff
+DATA number0000ffff<>+4(SB)/4, $0x0000ffff
+DATA number0000ffff<>+8(SB)/4, $0x0000ffff
+DATA number0000ffff<>+12(SB)/4, $0x0000ffff
+DATA number0000ffff<>+16(SB)/4, $0x0000ffff
+DATA number0000ffff<>+20(SB)/4, $0x0000ffff
+DATA number0000ffff<>+24(SB)/4, $0x0000ffff
+DATA number0000ffff<>+28(SB)/4, $0x0000ffff
+DATA number0000ffff<>+32(SB)/4, $0x0000ffff
+DATA number0000ffff<>+36(SB)/4, $0x0000ffff
+DATA number0000ffff<>+40(SB)/4, $0x0000ffff
+DATA number0000ffff<>+44(SB)/4, $0x0000ffff
+DATA number0000ffff<>+48(SB)/4, $0x0000ffff
+DATA number0000ffff<>+52(SB)/4, $0x0000ffff
+DATA number0000ffff<>+56(SB)/4, $0x0000ffff
+DATA number0000ffff<>+60(SB)/4, $0x0000ffff
+GLOBL number0000ffff<>(SB), RODATA|NOPTR, $64
+
+// func toLevels_InQuads_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·toLevels_InQuads_AVX2(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x02, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), DI
+	MOVQ aStride+32(FP), R8
+	MOVQ bStride+40(FP), R9
+	MOVQ rows+48(FP), R10
+	MOVQ columns+56(FP), R11
+
+row:
+	XORQ SI, SI
+
+vector:
+	VMOVUPS   (BX)(SI*4), Y0
+	LEAQ      (DX)(SI*4), R12
+	VMULPS    (R12), Y0, Y1
+	VCVTPS2DQ Y1, Y1
+	VANDPS    number000000ff<>+0(SB), Y1, Y1
+	ADDQ      AX, R12
+	VMULPS    (R12), Y0, Y2
+	VCVTPS2DQ Y2, Y2
+	VANDPS    number000000ff<>+0(SB), Y2, Y2
+	VPSLLD    $0x08, Y2, Y2
+	VORPS     Y2, Y1, Y1
+	ADDQ      AX, R12
+	VMULPS    (R12), Y0, Y2
+	VCVTPS2DQ Y2, Y2
+	VANDPS    number000000ff<>+0(SB), Y2, Y2
+	VPSLLD    $0x10, Y2, Y2
+	VORPS     Y2, Y1, Y1
+	ADDQ      AX, R12
+	VMULPS    (R12), Y0, Y0
+	VCVTPS2DQ Y0, Y0
+	VANDPS    number000000ff<>+0(SB), Y0, Y0
+	VPSLLD    $0x18, Y0, Y0
+	VORPS     Y0, Y1, Y1
+	ADDQ      AX, R12
+	VMOVUPS   Y1, (CX)(SI*4)
+	ADDQ      $0x00000008, SI
+	CMPQ      SI, R11
+	JLT       vector
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	ADDQ      R9, BX
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
+
+DATA number000000ff<>+0(SB)/4, $0x000000ff
+DATA number000000ff<>+4(SB)/4, $0x000000ff
+DATA number000000ff<>+8(SB)/4, $0x000000ff
+DATA number000000ff<>+12(SB)/4, $0x000000ff
+DATA number000000ff<>+16(SB)/4, $0x000000ff
+DATA number000000ff<>+20(SB)/4, $0x000000ff
+DATA number000000ff<>+24(SB)/4, $0x000000ff
+DATA number000000ff<>+28(SB)/4, $0x000000ff
+DATA number000000ff<>+32(SB)/4, $0x000000ff
+DATA number000000ff<>+36(SB)/4, $0x000000ff
+DATA number000000ff<>+40(SB)/4, $0x000000ff
+DATA number000000ff<>+44(SB)/4, $0x000000ff
+DATA number000000ff<>+48(SB)/4, $0x000000ff
+DATA number000000ff<>+52(SB)/4, $0x000000ff
+DATA number000000ff<>+56(SB)/4, $0x000000ff
+DATA number000000ff<>+60(SB)/4, $0x000000ff
+GLOBL number000000ff<>(SB), RODATA|NOPTR, $64
+
+// func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_0_0_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_0_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1265,9 +1693,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_0_1_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_0_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1313,9 +1741,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_1_0_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_1_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1364,9 +1792,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_1_1_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_1_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1426,9 +1854,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_2_0_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_2_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1486,9 +1914,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_2_1_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_2_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1562,9 +1990,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_3_0_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_3_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1631,9 +2059,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_3_1_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_3_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1721,9 +2149,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_4_0_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_4_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1799,9 +2227,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_4_1_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_4_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1903,9 +2331,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_5_0_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_5_0_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -1990,9 +2418,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·gemm_5_1_AVX2(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_5_1_AVX2(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -2082,6 +2510,954 @@ step:
 	ADDQ         CX, AX
 	VADDPS       (AX), Y10, Y10
 	VADDPS       32(AX), Y11, Y11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y10, (AX)
+	VMOVUPS Y11, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_0_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Y1
+	VBROADCASTSS (AX), Y2
+	VPMADDWD     Y1, Y2, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_0_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 32(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      32(CX), Y3
+	VBROADCASTSS (AX), Y4
+	VPMADDWD     Y2, Y4, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y3, Y4, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	VPADDD       32(AX), Y1, Y1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_1_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS (AX), Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (AX)(BX*1), Y3
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VPADDD       (AX), Y1, Y1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_1_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y4
+	VMOVUPS      32(CX), Y5
+	VBROADCASTSS (AX), Y6
+	VPMADDWD     Y4, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (AX)(BX*1), Y6
+	VPMADDWD     Y4, Y6, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y5, Y6, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	VPADDD       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	VPADDD       32(AX), Y3, Y3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_2_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS (AX), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (AX)(BX*1), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (AX)(BX*2), Y4
+	VPMADDWD     Y3, Y4, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VPADDD       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_2_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y6
+	VMOVUPS      32(CX), Y7
+	VBROADCASTSS (AX), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (AX)(BX*1), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (AX)(BX*2), Y8
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	VPADDD       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	VPADDD       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VPADDD       (AX), Y4, Y4
+	VPADDD       32(AX), Y5, Y5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_3_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (AX), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (AX)(BX*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (AX)(BX*2), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VPADDD       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VPADDD       (AX), Y3, Y3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_3_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (AX), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (AX)(BX*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (AX)(BX*2), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	VPADDD       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	VPADDD       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VPADDD       (AX), Y4, Y4
+	VPADDD       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VPADDD       (AX), Y6, Y6
+	VPADDD       32(AX), Y7, Y7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_4_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS (AX), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (AX)(BX*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (AX)(BX*2), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(BX*1), Y6
+	VPMADDWD     Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VPADDD       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VPADDD       (AX), Y3, Y3
+	ADDQ         CX, AX
+	VPADDD       (AX), Y4, Y4
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_4_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	VBROADCASTSS (AX), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (AX)(BX*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (AX)(BX*2), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(BX*1), Y12
+	VPMADDWD     Y10, Y12, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y11, Y12, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	VPADDD       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	VPADDD       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VPADDD       (AX), Y4, Y4
+	VPADDD       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VPADDD       (AX), Y6, Y6
+	VPADDD       32(AX), Y7, Y7
+	ADDQ         CX, AX
+	VPADDD       (AX), Y8, Y8
+	VPADDD       32(AX), Y9, Y9
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_5_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS (AX), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (AX)(BX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (AX)(BX*2), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(BX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(BX*2), Y7
+	VPMADDWD     Y6, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	ADDQ         CX, AX
+	VPADDD       (AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	ADDQ         CX, AX
+	VPADDD       (AX), Y3, Y3
+	ADDQ         CX, AX
+	VPADDD       (AX), Y4, Y4
+	ADDQ         CX, AX
+	VPADDD       (AX), Y5, Y5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_5_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 32(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	VBROADCASTSS (AX), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (AX)(BX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (AX)(BX*2), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(BX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(BX*2), Y14
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Y0, Y0
+	VPADDD       32(AX), Y1, Y1
+	ADDQ         CX, AX
+	VPADDD       (AX), Y2, Y2
+	VPADDD       32(AX), Y3, Y3
+	ADDQ         CX, AX
+	VPADDD       (AX), Y4, Y4
+	VPADDD       32(AX), Y5, Y5
+	ADDQ         CX, AX
+	VPADDD       (AX), Y6, Y6
+	VPADDD       32(AX), Y7, Y7
+	ADDQ         CX, AX
+	VPADDD       (AX), Y8, Y8
+	VPADDD       32(AX), Y9, Y9
+	ADDQ         CX, AX
+	VPADDD       (AX), Y10, Y10
+	VPADDD       32(AX), Y11, Y11
 	ADDQ         CX, AX
 
 store:
@@ -6961,6 +8337,134 @@ vector:
 	VZEROUPPER
 	RET
 
+// func byElement_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·byElement_LargerMagnitude_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VMOVUPS (DX)(BX*4), Z0
+	VMOVUPS (CX)(BX*4), Z1
+	VANDPS  number7fffffff<>+0(SB), Z1, Z1
+	VPMAXSD Z0, Z1, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	CMPQ    BX, R10
+	JLT     vector
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	DECQ    R9
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func byRow_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·byRow_LargerMagnitude_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	VBROADCASTSS (DX), Z0
+	XORQ         BX, BX
+
+vector:
+	VMOVUPS (CX)(BX*4), Z1
+	VANDPS  number7fffffff<>+0(SB), Z1, Z1
+	VPMAXSD Z0, Z1, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	CMPQ    BX, R10
+	JLT     vector
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	DECQ    R9
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func byElement_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·byElement_ScaleInteger_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VMOVUPS   (DX)(BX*4), Z0
+	VMOVUPS   (CX)(BX*4), Z1
+	VCVTDQ2PS Z1, Z1
+	VMULPS    Z0, Z1, Z1
+	VMOVUPS   Z1, (AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func byRow_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·byRow_ScaleInteger_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	VBROADCASTSS (DX), Z0
+	XORQ         BX, BX
+
+vector:
+	VMOVUPS   (CX)(BX*4), Z1
+	VCVTDQ2PS Z1, Z1
+	VMULPS    Z0, Z1, Z1
+	VMOVUPS   Z1, (AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, R10
+	JLT       vector
+	ADDQ      SI, AX
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
 // func byElement_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·byElement_Second_AVX512(SB), NOSPLIT, $0-64
@@ -7308,8 +8812,38 @@ vector:
 	VZEROUPPER
 	RET
 
+// func floats_Float32_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_Float32_widen_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	PREFETCHT0 (DX)(BX*4)
+	VMOVUPS    (CX)(BX*4), Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	ADDQ       $0x00000010, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
+	VZEROUPPER
+	RET
+
 // func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·floats_BFloat16_widen_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
@@ -7324,22 +8858,23 @@ row:
 	XORQ BX, BX
 
 vector:
-	VPMOVZXWD (CX)(BX*2), Z0
-	VPSLLD    $0x10, Z0, Z0
-	VMOVUPS   Z0, (AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VPMOVZXWD  (CX)(BX*2), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	ADDQ       $0x00000010, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
 // func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·floats_Float16_widen_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
@@ -7354,21 +8889,52 @@ row:
 	XORQ BX, BX
 
 vector:
-	VCVTPH2PS (CX)(BX*2), Z0
-	VMOVUPS   Z0, (AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VCVTPH2PS  (CX)(BX*2), Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	ADDQ       $0x00000010, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_Float32_narrow_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	PREFETCHT0 (DX)(BX*4)
+	VMOVUPS    (CX)(BX*4), Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	ADDQ       $0x00000010, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
 // func floats_Float16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·floats_Float16_narrow_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
@@ -7383,21 +8949,22 @@ row:
 	XORQ BX, BX
 
 vector:
-	VMOVUPS   (CX)(BX*4), Z0
-	VCVTPS2PH $0x00, Z0, (AX)(BX*2)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VMOVUPS    (CX)(BX*4), Z0
+	VCVTPS2PH  $0x00, Z0, (AX)(BX*2)
+	ADDQ       $0x00000010, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
 // func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·floats_BFloat16_narrow_AVX512(SB), NOSPLIT, $0-64
 	MOVL         $0x00000001, AX
 	VMOVD        AX, X0
@@ -7421,23 +8988,24 @@ row:
 	XORQ BX, BX
 
 vector:
-	VMOVUPS   (CX)(BX*4), Z3
-	VPSRLD    $0x10, Z3, Z4
-	VANDPS    Z0, Z4, Z4
-	VPADDD    Z1, Z4, Z4
-	VPADDD    Z3, Z4, Z4
-	VPSRLD    $0x10, Z4, Z4
-	VCMPPS    $0x03, Z3, Z3, K1
-	VBLENDMPS Z2, Z4, K1, Z4
-	VPMOVDW   Z4, (AX)(BX*2)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
-	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
-	JNZ       row
+	PREFETCHT0 (DX)(BX*2)
+	VMOVUPS    (CX)(BX*4), Z3
+	VPSRLD     $0x10, Z3, Z4
+	VANDPS     Z0, Z4, Z4
+	VPADDD     Z1, Z4, Z4
+	VPADDD     Z3, Z4, Z4
+	VPSRLD     $0x10, Z4, Z4
+	VCMPPS     $0x03, Z3, Z3, K1
+	VBLENDMPS  Z2, Z4, K1, Z4
+	VPMOVDW    Z4, (AX)(BX*2)
+	ADDQ       $0x00000010, BX
+	CMPQ       BX, R10
+	JLT        vector
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	ADDQ       R8, DX
+	DECQ       R9
+	JNZ        row
 	VZEROUPPER
 	RET
 
@@ -7514,9 +9082,191 @@ block:
 	VZEROUPPER
 	RET
 
-// func gemm_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·rotate_AVX512(SB), NOSPLIT, $0-64
+	MOVQ bStride+40(FP), AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), DI
+	MOVQ aStride+32(FP), R8
+	MOVQ bStride+40(FP), R9
+	MOVQ rows+48(FP), R10
+	MOVQ columns+56(FP), R11
+
+row:
+	XORQ SI, SI
+
+vector:
+	LEAQ    (CX)(SI*4), R12
+	VMOVUPS (R12), Z0
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z1
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z2
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z3
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z4
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z5
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z6
+	ADDQ    AX, R12
+	VMOVUPS (R12), Z7
+	ADDQ    AX, R12
+	VSUBPS  Z1, Z0, Z8
+	VADDPS  Z1, Z0, Z0
+	VSUBPS  Z3, Z2, Z1
+	VADDPS  Z3, Z2, Z2
+	VSUBPS  Z5, Z4, Z3
+	VADDPS  Z5, Z4, Z4
+	VSUBPS  Z7, Z6, Z5
+	VADDPS  Z7, Z6, Z6
+	VSUBPS  Z2, Z0, Z7
+	VADDPS  Z2, Z0, Z0
+	VSUBPS  Z1, Z8, Z2
+	VADDPS  Z1, Z8, Z8
+	VSUBPS  Z6, Z4, Z1
+	VADDPS  Z6, Z4, Z4
+	VSUBPS  Z5, Z3, Z6
+	VADDPS  Z5, Z3, Z3
+	VSUBPS  Z4, Z0, Z5
+	VADDPS  Z4, Z0, Z0
+	VSUBPS  Z3, Z8, Z4
+	VADDPS  Z3, Z8, Z8
+	VSUBPS  Z1, Z7, Z3
+	VADDPS  Z1, Z7, Z7
+	VSUBPS  Z6, Z2, Z1
+	VADDPS  Z6, Z2, Z2
+	LEAQ    (CX)(SI*4), R12
+	VMOVUPS Z0, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z8, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z7, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z2, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z5, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z4, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z3, (R12)
+	ADDQ    AX, R12
+	VMOVUPS Z1, (R12)
+	ADDQ    AX, R12
+	ADDQ    $0x00000010, SI
+	CMPQ    SI, R11
+	JLT     vector
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	ADDQ    R9, BX
+	DECQ    R10
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func toLevels_InPairs_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·toLevels_InPairs_AVX512(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), DI
+	MOVQ aStride+32(FP), R8
+	MOVQ bStride+40(FP), R9
+	MOVQ rows+48(FP), R10
+	MOVQ columns+56(FP), R11
+
+row:
+	XORQ SI, SI
+
+vector:
+	VMOVUPS   (BX)(SI*4), Z0
+	LEAQ      (DX)(SI*4), R12
+	VMULPS    (R12), Z0, Z1
+	VCVTPS2DQ Z1, Z1
+	VANDPS    number0000ffff<>+0(SB), Z1, Z1
+	ADDQ      AX, R12
+	VMULPS    (R12), Z0, Z0
+	VCVTPS2DQ Z0, Z0
+	VANDPS    number0000ffff<>+0(SB), Z0, Z0
+	VPSLLD    $0x10, Z0, Z0
+	VORPS     Z0, Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   Z1, (CX)(SI*4)
+	ADDQ      $0x00000010, SI
+	CMPQ      SI, R11
+	JLT       vector
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	ADDQ      R9, BX
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func toLevels_InQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·toLevels_InQuads_AVX512(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x02, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), DI
+	MOVQ aStride+32(FP), R8
+	MOVQ bStride+40(FP), R9
+	MOVQ rows+48(FP), R10
+	MOVQ columns+56(FP), R11
+
+row:
+	XORQ SI, SI
+
+vector:
+	VMOVUPS   (BX)(SI*4), Z0
+	LEAQ      (DX)(SI*4), R12
+	VMULPS    (R12), Z0, Z1
+	VCVTPS2DQ Z1, Z1
+	VANDPS    number000000ff<>+0(SB), Z1, Z1
+	ADDQ      AX, R12
+	VMULPS    (R12), Z0, Z2
+	VCVTPS2DQ Z2, Z2
+	VANDPS    number000000ff<>+0(SB), Z2, Z2
+	VPSLLD    $0x08, Z2, Z2
+	VORPS     Z2, Z1, Z1
+	ADDQ      AX, R12
+	VMULPS    (R12), Z0, Z2
+	VCVTPS2DQ Z2, Z2
+	VANDPS    number000000ff<>+0(SB), Z2, Z2
+	VPSLLD    $0x10, Z2, Z2
+	VORPS     Z2, Z1, Z1
+	ADDQ      AX, R12
+	VMULPS    (R12), Z0, Z0
+	VCVTPS2DQ Z0, Z0
+	VANDPS    number000000ff<>+0(SB), Z0, Z0
+	VPSLLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   Z1, (CX)(SI*4)
+	ADDQ      $0x00000010, SI
+	CMPQ      SI, R11
+	JLT       vector
+	ADDQ      DI, CX
+	ADDQ      R8, DX
+	ADDQ      R9, BX
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func gemm_Floats_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_0_0_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_0_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7556,9 +9306,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_0_1_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_0_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7604,9 +9354,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_0_2_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_0_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7658,9 +9408,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_0_3_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_0_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7718,9 +9468,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_1_0_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_1_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7769,9 +9519,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_1_1_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_1_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7831,9 +9581,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_1_2_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_1_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7904,9 +9654,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_1_3_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_1_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -7988,9 +9738,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_2_0_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_2_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8048,9 +9798,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_2_1_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_2_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8124,9 +9874,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_2_2_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_2_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8216,9 +9966,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_2_3_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_2_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8324,9 +10074,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_3_0_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_3_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8393,9 +10143,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_3_1_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_3_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8483,9 +10233,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_3_2_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_3_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8594,9 +10344,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_3_3_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_3_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8726,9 +10476,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_4_0_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_4_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8804,9 +10554,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_4_1_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_4_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -8908,9 +10658,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_4_2_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_4_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -9038,9 +10788,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_4_3_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_4_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -9194,9 +10944,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_5_0_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_5_0_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -9281,9 +11031,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_5_1_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_5_1_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -9399,9 +11149,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_5_2_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_5_2_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -9548,9 +11298,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func gemm_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// func gemm_Floats_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_5_3_AVX512(SB), NOSPLIT, $0-65
+TEXT ·gemm_Floats_5_3_AVX512(SB), NOSPLIT, $0-65
 	MOVQ       a+8(FP), AX
 	MOVQ       b+16(FP), CX
 	MOVQ       depth+56(FP), DX
@@ -9690,6 +11440,2430 @@ step:
 	VADDPS       64(AX), Z21, Z21
 	VADDPS       128(AX), Z22, Z22
 	VADDPS       192(AX), Z23, Z23
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_0_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS (AX), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_0_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (AX), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_0_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z3
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      128(CX), Z5
+	VBROADCASTSS (AX), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_0_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VMOVUPS      128(CX), Z6
+	VMOVUPS      192(CX), Z7
+	VBROADCASTSS (AX), Z8
+	VPMADDWD     Z4, Z8, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDWD     Z5, Z8, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDWD     Z6, Z8, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z7, Z8, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	VPADDD       192(AX), Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS (AX), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (AX)(BX*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VPADDD       (AX), Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (AX), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (AX)(BX*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	VPADDD       64(AX), Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VMOVUPS      128(CX), Z8
+	VBROADCASTSS (AX), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (AX)(BX*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	VPADDD       64(AX), Z4, Z4
+	VPADDD       128(AX), Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VMOVUPS      128(CX), Z10
+	VMOVUPS      192(CX), Z11
+	VBROADCASTSS (AX), Z12
+	VPMADDWD     Z8, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (AX)(BX*1), Z12
+	VPMADDWD     Z8, Z12, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDWD     Z9, Z12, Z8
+	VPADDD       Z8, Z5, Z5
+	VPMADDWD     Z10, Z12, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z11, Z12, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	VPADDD       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	VPADDD       128(AX), Z6, Z6
+	VPADDD       192(AX), Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS (AX), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (AX)(BX*1), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (AX)(BX*2), Z4
+	VPMADDWD     Z3, Z4, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VPADDD       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VBROADCASTSS (AX), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z0, Z0
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (AX)(BX*1), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z2, Z2
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS (AX)(BX*2), Z8
+	VPMADDWD     Z6, Z8, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z7, Z8, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	VPADDD       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z9
+	VMOVUPS      64(CX), Z10
+	VMOVUPS      128(CX), Z11
+	VBROADCASTSS (AX), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS (AX)(BX*1), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z3, Z3
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (AX)(BX*2), Z12
+	VPMADDWD     Z9, Z12, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDWD     Z10, Z12, Z9
+	VPADDD       Z9, Z7, Z7
+	VPMADDWD     Z11, Z12, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	VPADDD       64(AX), Z4, Z4
+	VPADDD       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	VPADDD       128(AX), Z8, Z8
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VMOVUPS      192(CX), Z15
+	VBROADCASTSS (AX), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (AX)(BX*1), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (AX)(BX*2), Z16
+	VPMADDWD     Z12, Z16, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDWD     Z13, Z16, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z14, Z16, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z15, Z16, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	VPADDD       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	VPADDD       128(AX), Z6, Z6
+	VPADDD       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VPADDD       (AX), Z8, Z8
+	VPADDD       64(AX), Z9, Z9
+	VPADDD       128(AX), Z10, Z10
+	VPADDD       192(AX), Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (AX), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (AX)(BX*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (AX)(BX*2), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R8), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VPADDD       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (AX), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (AX)(BX*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (AX)(BX*2), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R8), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	VPADDD       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (AX), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (AX)(BX*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (AX)(BX*2), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (R8), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	VPADDD       64(AX), Z4, Z4
+	VPADDD       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	VPADDD       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VPADDD       (AX), Z9, Z9
+	VPADDD       64(AX), Z10, Z10
+	VPADDD       128(AX), Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (AX), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (AX)(BX*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (AX)(BX*2), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (R8), Z20
+	VPMADDWD     Z16, Z20, Z16
+	VPADDD       Z16, Z12, Z12
+	VPMADDWD     Z17, Z20, Z16
+	VPADDD       Z16, Z13, Z13
+	VPMADDWD     Z18, Z20, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z19, Z20, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	VPADDD       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	VPADDD       128(AX), Z6, Z6
+	VPADDD       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VPADDD       (AX), Z8, Z8
+	VPADDD       64(AX), Z9, Z9
+	VPADDD       128(AX), Z10, Z10
+	VPADDD       192(AX), Z11, Z11
+	ADDQ         CX, AX
+	VPADDD       (AX), Z12, Z12
+	VPADDD       64(AX), Z13, Z13
+	VPADDD       128(AX), Z14, Z14
+	VPADDD       192(AX), Z15, Z15
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS (AX), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (AX)(BX*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (AX)(BX*2), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R8), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R8)(BX*1), Z6
+	VPMADDWD     Z5, Z6, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VPADDD       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z10
+	VMOVUPS      64(CX), Z11
+	VBROADCASTSS (AX), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (AX)(BX*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (AX)(BX*2), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (R8), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z6, Z6
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z7, Z7
+	VBROADCASTSS (R8)(BX*1), Z12
+	VPMADDWD     Z10, Z12, Z10
+	VPADDD       Z10, Z8, Z8
+	VPMADDWD     Z11, Z12, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	VPADDD       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VPADDD       (AX), Z8, Z8
+	VPADDD       64(AX), Z9, Z9
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z15
+	VMOVUPS      64(CX), Z16
+	VMOVUPS      128(CX), Z17
+	VBROADCASTSS (AX), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z1, Z1
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z2, Z2
+	VBROADCASTSS (AX)(BX*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z3, Z3
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (AX)(BX*2), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z7, Z7
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z8, Z8
+	VBROADCASTSS (R8), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z9, Z9
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (R8)(BX*1), Z18
+	VPMADDWD     Z15, Z18, Z15
+	VPADDD       Z15, Z12, Z12
+	VPMADDWD     Z16, Z18, Z15
+	VPADDD       Z15, Z13, Z13
+	VPMADDWD     Z17, Z18, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	VPADDD       64(AX), Z4, Z4
+	VPADDD       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	VPADDD       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VPADDD       (AX), Z9, Z9
+	VPADDD       64(AX), Z10, Z10
+	VPADDD       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VPADDD       (AX), Z12, Z12
+	VPADDD       64(AX), Z13, Z13
+	VPADDD       128(AX), Z14, Z14
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z20
+	VMOVUPS      64(CX), Z21
+	VMOVUPS      128(CX), Z22
+	VMOVUPS      192(CX), Z23
+	VBROADCASTSS (AX), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z3, Z3
+	VBROADCASTSS (AX)(BX*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z7, Z7
+	VBROADCASTSS (AX)(BX*2), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS (R8), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z15, Z15
+	VBROADCASTSS (R8)(BX*1), Z24
+	VPMADDWD     Z20, Z24, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDWD     Z21, Z24, Z20
+	VPADDD       Z20, Z17, Z17
+	VPMADDWD     Z22, Z24, Z20
+	VPADDD       Z20, Z18, Z18
+	VPMADDWD     Z23, Z24, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	VPADDD       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	VPADDD       128(AX), Z6, Z6
+	VPADDD       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VPADDD       (AX), Z8, Z8
+	VPADDD       64(AX), Z9, Z9
+	VPADDD       128(AX), Z10, Z10
+	VPADDD       192(AX), Z11, Z11
+	ADDQ         CX, AX
+	VPADDD       (AX), Z12, Z12
+	VPADDD       64(AX), Z13, Z13
+	VPADDD       128(AX), Z14, Z14
+	VPADDD       192(AX), Z15, Z15
+	ADDQ         CX, AX
+	VPADDD       (AX), Z16, Z16
+	VPADDD       64(AX), Z17, Z17
+	VPADDD       128(AX), Z18, Z18
+	VPADDD       192(AX), Z19, Z19
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS (AX), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (AX)(BX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (AX)(BX*2), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R8), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R8)(BX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R8)(BX*2), Z7
+	VPMADDWD     Z6, Z7, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VPADDD       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	ADDQ         CX, AX
+	VPADDD       (AX), Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VBROADCASTSS (AX), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z0, Z0
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z1, Z1
+	VBROADCASTSS (AX)(BX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z2, Z2
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z3, Z3
+	VBROADCASTSS (AX)(BX*2), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z4, Z4
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z5, Z5
+	VBROADCASTSS (R8), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z6, Z6
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z7, Z7
+	VBROADCASTSS (R8)(BX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z8, Z8
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z9, Z9
+	VBROADCASTSS (R8)(BX*2), Z14
+	VPMADDWD     Z12, Z14, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z13, Z14, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VPADDD       (AX), Z2, Z2
+	VPADDD       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VPADDD       (AX), Z8, Z8
+	VPADDD       64(AX), Z9, Z9
+	ADDQ         CX, AX
+	VPADDD       (AX), Z10, Z10
+	VPADDD       64(AX), Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z18
+	VMOVUPS      64(CX), Z19
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS (AX), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z1, Z1
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (AX)(BX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z3, Z3
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (AX)(BX*2), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z7, Z7
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R8), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z9, Z9
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R8)(BX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z13, Z13
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R8)(BX*2), Z21
+	VPMADDWD     Z18, Z21, Z18
+	VPADDD       Z18, Z15, Z15
+	VPMADDWD     Z19, Z21, Z18
+	VPADDD       Z18, Z16, Z16
+	VPMADDWD     Z20, Z21, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VPADDD       (AX), Z3, Z3
+	VPADDD       64(AX), Z4, Z4
+	VPADDD       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VPADDD       (AX), Z6, Z6
+	VPADDD       64(AX), Z7, Z7
+	VPADDD       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VPADDD       (AX), Z9, Z9
+	VPADDD       64(AX), Z10, Z10
+	VPADDD       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VPADDD       (AX), Z12, Z12
+	VPADDD       64(AX), Z13, Z13
+	VPADDD       128(AX), Z14, Z14
+	ADDQ         CX, AX
+	VPADDD       (AX), Z15, Z15
+	VPADDD       64(AX), Z16, Z16
+	VPADDD       128(AX), Z17, Z17
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (AX), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z2, Z2
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z3, Z3
+	VBROADCASTSS (AX)(BX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z5, Z5
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z7, Z7
+	VBROADCASTSS (AX)(BX*2), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z8, Z8
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (R8), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z14, Z14
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z15, Z15
+	VBROADCASTSS (R8)(BX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z17, Z17
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z19, Z19
+	VBROADCASTSS (R8)(BX*2), Z28
+	VPMADDWD     Z24, Z28, Z24
+	VPADDD       Z24, Z20, Z20
+	VPMADDWD     Z25, Z28, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z26, Z28, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z27, Z28, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VPADDD       (AX), Z0, Z0
+	VPADDD       64(AX), Z1, Z1
+	VPADDD       128(AX), Z2, Z2
+	VPADDD       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VPADDD       (AX), Z4, Z4
+	VPADDD       64(AX), Z5, Z5
+	VPADDD       128(AX), Z6, Z6
+	VPADDD       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VPADDD       (AX), Z8, Z8
+	VPADDD       64(AX), Z9, Z9
+	VPADDD       128(AX), Z10, Z10
+	VPADDD       192(AX), Z11, Z11
+	ADDQ         CX, AX
+	VPADDD       (AX), Z12, Z12
+	VPADDD       64(AX), Z13, Z13
+	VPADDD       128(AX), Z14, Z14
+	VPADDD       192(AX), Z15, Z15
+	ADDQ         CX, AX
+	VPADDD       (AX), Z16, Z16
+	VPADDD       64(AX), Z17, Z17
+	VPADDD       128(AX), Z18, Z18
+	VPADDD       192(AX), Z19, Z19
+	ADDQ         CX, AX
+	VPADDD       (AX), Z20, Z20
+	VPADDD       64(AX), Z21, Z21
+	VPADDD       128(AX), Z22, Z22
+	VPADDD       192(AX), Z23, Z23
 	ADDQ         CX, AX
 
 store:

@@ -37,6 +37,17 @@ func (m Stored) start(rows, columns int) *byte {
 	return &m.Data[0]
 }
 
+// ahead is what to prefetch while working through rows of some length: a later row, or a later part of a long one.
+func (m Stored) ahead(columns int) *byte {
+	const distance = 2048
+	size := int(m.DType.Size())
+	offset := distance
+	if rows := distance / (columns * size); rows > 0 {
+		offset = rows * m.Stride * size
+	}
+	return &m.Data[min(offset, len(m.Data)-1)]
+}
+
 func (r Rows) asStored() Stored {
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(r.Data))), len(r.Data)*floatBytes)
 	return Stored{Data: data, DType: tensor.Float32, Stride: r.Stride, Step: 1}
@@ -58,7 +69,7 @@ func (s *Space) Load(y Rows, from Stored, e Extent) {
 	case e.isEmpty():
 	case from.Step != 1 && from.Stride == 1 && e.Columns > 1:
 		s.loadTransposed(y, from.Transposed(), Extent{Rows: e.Columns, Columns: e.Rows})
-	case from.DType == tensor.Float32:
+	case from.DType == tensor.Float32 && wholeColumns(from, e) < e.Columns:
 		Copy(y.asStored(), from, e)
 	default:
 		s.widen(y, from, e)
@@ -84,8 +95,8 @@ func (s *Space) transposeInParts(y Rows, e Extent, load func(staged Rows, row, c
 func (s *Space) widen(y Rows, from Stored, e Extent) {
 	convert := active.floats[from.DType].widen
 	widenWhole := func(y Rows, from Stored, rows, columns int) {
-		source := from.start(rows, columns)
-		convert(y.start(rows, columns), source, source, y.Stride*floatBytes, from.Stride*halfBytes, 0, rows, columns)
+		stride := from.Stride * int(from.DType.Size())
+		convert(y.start(rows, columns), from.start(rows, columns), from.ahead(columns), y.Stride*floatBytes, stride, stride, rows, columns)
 	}
 	whole := wholeColumns(from, e)
 	if whole > 0 {
@@ -102,14 +113,14 @@ func (s *Space) Store(to Stored, a Rows, e Extent) {
 	if e.isEmpty() {
 		return
 	}
-	if to.DType == tensor.Float32 {
+	if to.DType == tensor.Float32 && wholeColumns(to, e) < e.Columns {
 		Copy(to, a.asStored(), e)
 		return
 	}
 	convert := active.floats[to.DType].narrow
 	narrowWhole := func(to Stored, a Rows, rows, columns int) {
-		source := a.start(rows, columns)
-		convert(to.start(rows, columns), source, source, to.Stride*halfBytes, a.Stride*floatBytes, 0, rows, columns)
+		stride := to.Stride * int(to.DType.Size())
+		convert(to.start(rows, columns), a.start(rows, columns), to.ahead(columns), stride, a.Stride*floatBytes, stride, rows, columns)
 	}
 	whole := wholeColumns(to, e)
 	if whole > 0 {

@@ -32,8 +32,10 @@ type table struct {
 	unary            [unaryCount]routine
 	sum, largest     routine
 	transpose        transposeRoutine
+	rotate           routine
+	toLevels         [wordFormCount]routine
 	// gemm has a routine for each number of rows, and then of vectors, from 1.
-	gemm [gemmRows][]gemmRoutine
+	gemm [arithmeticCount][gemmRows][]gemmRoutine
 	// floats has the routines for matrices of each dtype.
 	floats map[tensor.DType]*floatRoutines
 }

@@ -13,6 +13,13 @@ func addScaled(sums []float32, factor float32, values []float32) {
 	}
 }
 
+// addScaledPairs is that for words of two int16, and sums in int32.
+func addScaledPairs(sums []int32, factor int32, values []int32) {
+	for i, value := range values {
+		sums[i] += int32(int16(factor))*int32(int16(value)) + factor>>16*(value>>16)
+	}
+}
+
 func dotProduct(a, b []float32) (sum float32) {
 	for i, value := range a {
 		sum += value * b[i]
@@ -21,15 +28,15 @@ func dotProduct(a, b []float32) (sum float32) {
 }
 
 // gemmTwin sets a tile of y to a·b, or adds that to it. Along a row of a, elements are aStep bytes apart.
-func gemmTwin(rows, columns int) gemmRoutine {
+func gemmTwin[Word any](rows, columns int, addScaled func(sums []Word, factor Word, values []Word)) gemmRoutine {
 	return func(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool) {
 		for row := range rows {
-			sums := at[float32](y, row*yStride, columns)
+			sums := at[Word](y, row*yStride, columns)
 			if !adds {
 				clear(sums)
 			}
 			for k := range depth {
-				addScaled(sums, at[float32](a, row*aStride+k*aStep, 1)[0], at[float32](b, k*bStride, columns))
+				addScaled(sums, at[Word](a, row*aStride+k*aStep, 1)[0], at[Word](b, k*bStride, columns))
 			}
 		}
 	}

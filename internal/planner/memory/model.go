@@ -64,7 +64,8 @@ type step struct {
 	// working is what a product of ours needs beside its result.
 	working kernels.Effort
 	// skipping is set for a product that gathers the live tokens, which its last argument lists.
-	skipping *product.Skipping
+	skipping     *product.Skipping
+	isInt8OnATen bool
 	// tiles and tileCount are set for the kernel that runs an inner plan in tiles.
 	tiles     *Planner
 	tileCount func(ir.Measure) int64
@@ -158,6 +159,7 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 		s.kernel = &settings
 	case *product.Kernel:
 		s.working, s.skipping = settings.Working(), settings.Skipping
+		s.isInt8OnATen = settings.Choice.Many == product.Int8ATen
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)
 		s.tileCount = tiling.Counter(node)
@@ -215,6 +217,10 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 			if planned.skipping != nil {
 				live := shapeOf(planned.args[len(planned.args)-1])
 				s.scratch[position].pooled = min(live[0]*live[1], planned.skipping.TokensAtOnce) * planned.skipping.TokenBytes
+			}
+			if planned.isInt8OnATen {
+				shape := shapeOf(planned.results[0])
+				s.scratch[position].pooled += product.Int8Scratch(int64(elements)/max(1, shape[len(shape)-1]), measure(*planned.depth))
 			}
 		case planned.isRandom:
 			s.costs[position] = elements * randomCost

@@ -16,6 +16,9 @@ func reachesOneDNN(node *ir.Node, processor system.Processor) bool {
 	if node.Op().Shape != ops.Multiplied || len(node.Results) == 0 || node.Results[0].Tensor == nil {
 		return false
 	}
+	if kernel, isOurs := node.Settings.(*product.Kernel); isOurs && kernel.Choice.Many == product.Int8ATen {
+		return true
+	}
 	dtype := node.Results[0].Tensor.DType
 	isATens := !processor.RunsKernels || product.HasNativeArithmetic(processor, dtype)
 	return isATens && (dtype == tensor.BFloat16 || dtype == tensor.Float16)

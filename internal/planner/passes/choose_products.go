@@ -7,7 +7,6 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
-	"executorch_go/internal/system"
 	"executorch_go/tensor"
 )
 
@@ -19,13 +18,17 @@ const largeFactor = 1 << 17
 func chooseProducts(graph *ir.Graph, runner Runner) {
 	for node := range graph.Walk() {
 		if kernel, isPacked := node.Settings.(*product.Kernel); isPacked {
-			kernel.Choice = product.Choose(runner.Processor, product.Factors{DType: node.Results[0].Tensor.DType, IsPacked: true})
+			factors := product.Factors{DType: node.Results[0].Tensor.DType, Depth: kernel.Packed.Rows, Width: kernel.Packed.Columns, IsPacked: true}
+			if kernel.Packed.Transposed {
+				factors.Depth, factors.Width = factors.Width, factors.Depth
+			}
+			runner.choose(kernel, factors, true)
 			continue
 		}
 		if !isMatrixProduct(node) || !hasUsualFactors(node) {
 			continue
 		}
-		kernel, left := kernelFor(node, runner.Processor), ops.Lookup(node.Operator).Product.Left
+		kernel, left := kernelFor(node, runner), ops.Lookup(node.Operator).Product.Left
 		beatsATen := kernel.Choice.Few != product.ATen || kernel.Choice.For(mostRows(node.Arg(left))) != product.ATen
 		if beatsATen && IsLargeProduct(node) || node.Results[0].Tensor.Bytes() >= runner.LargeBytes {
 			node.Kind = ir.Kernel
@@ -38,7 +41,7 @@ func chooseProducts(graph *ir.Graph, runner Runner) {
 	}
 }
 
-func kernelFor(node *ir.Node, processor system.Processor) *product.Kernel {
+func kernelFor(node *ir.Node, runner Runner) *product.Kernel {
 	hasBias, isPlain := biasOf(node)
 	if !isPlain {
 		return &product.Kernel{Choice: product.OnlyATen}
@@ -48,7 +51,17 @@ func kernelFor(node *ir.Node, processor system.Processor) *product.Kernel {
 	if ops.Lookup(node.Operator).Product.Transposed {
 		factors.Depth, factors.Width = factors.Width, factors.Depth
 	}
-	return &product.Kernel{Choice: product.Choose(processor, factors), HasBias: hasBias}
+	kernel := &product.Kernel{HasBias: hasBias}
+	isFrozen := match.Rearranged(func(value *ir.Value) bool { return value.Origin == ir.Constant })
+	runner.choose(kernel, factors, isFrozen(rightFactor(node)))
+	return kernel
+}
+
+func (r Runner) choose(kernel *product.Kernel, factors product.Factors, isFrozen bool) {
+	kernel.Choice = product.Choose(r.Processor, factors)
+	if r.Int8 && isFrozen {
+		kernel.Choice, kernel.SlabDepth = product.InInt8(r.Processor, factors, kernel.Choice)
+	}
 }
 
 // biasOf also says whether a product is no more than x·weight + bias, for x as one matrix.

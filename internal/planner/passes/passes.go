@@ -23,6 +23,8 @@ type Runner struct {
 	// HasKernels means that it can call those of package kernels, on Processor.
 	HasKernels bool
 	Processor  system.Processor
+	// Int8 means that the user wants products with frozen weights computed in that.
+	Int8 bool
 	// DrawsMasks means that it has the kernels that stand for dropout, which follow PyTorch's on the CPU.
 	DrawsMasks bool
 	// TakesWideGradients means that a gradient which the file declares in float16 may be returned in float32.

@@ -3,28 +3,34 @@ package parallel
 
 import (
 	"iter"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"executorch_go/internal/system/guard"
 )
 
-// Team calls work once on each of its threads, at the same time, and returns when all calls have.
-type Team = func(work func())
+// Team is some threads.
+type Team struct {
+	// Size guides how finely work is divided. No result may depend on it.
+	Size int
+	// Run calls work once on each thread, at the same time, and returns when all calls have.
+	Run func(work func())
+}
 
 // Alone is the team of the calling thread.
-func Alone(work func()) { work() }
+var Alone = Team{Size: 1, Run: func(work func()) { work() }}
 
 // Goroutines is the team of the calling goroutine and enough new ones.
 func Goroutines(threads int) Team {
-	return func(work func()) {
+	return Team{Size: max(1, threads), Run: func(work func()) {
 		var group sync.WaitGroup
 		for range threads - 1 {
 			group.Go(work)
 		}
 		work()
 		group.Wait()
-	}
+	}}
 }
 
 // Share gives each thread the tasks that it gets to first, so that a delayed thread holds nothing up.
@@ -41,7 +47,7 @@ func Share(team Team, tasks int, work func(own iter.Seq[int])) error {
 	if tasks <= 1 {
 		team = Alone
 	}
-	team(func() {
+	team.Run(func() {
 		err := guard.Run(func() error {
 			work(own)
 			return nil
@@ -54,4 +60,24 @@ func Share(team Team, tasks int, work func(own iter.Seq[int])) error {
 		return *err
 	}
 	return nil
+}
+
+// Turns lets the tasks of Share add to one sum in the order of their numbers, so that it is rounded alike on any team.
+type Turns struct{ ended atomic.Int64 }
+
+// Take runs work, and then finish once all lower turns have ended. A turn also ends in a panic.
+func (t *Turns) Take(turn int, work, finish func()) {
+	// Those began earlier, and are about as long.
+	wait := func() {
+		for t.ended.Load() < int64(turn) {
+			runtime.Gosched()
+		}
+	}
+	defer func() {
+		wait()
+		t.ended.Add(1)
+	}()
+	work()
+	wait()
+	finish()
 }

@@ -19,11 +19,11 @@ func Team(entry uintptr, threads int) parallel.Team {
 	if entry == 0 {
 		return parallel.Goroutines(threads)
 	}
-	return func(work func()) {
+	return parallel.Team{Size: threads, Run: func(work func()) {
 		handle := cgo.NewHandle(work)
 		defer handle.Delete()
 		C.executorch_go_parallel(C.uintptr_t(entry), C.uintptr_t(handle), C.unsigned(threads))
-	}
+	}}
 }
 
 //export executorchGoTeamMember

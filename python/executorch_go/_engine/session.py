@@ -145,7 +145,7 @@ class Session:
 
     def _program_plans(self) -> Plans:
         if self._plans is None:
-            self._plans = Plans(self.program, unfused=self.records, lent=self._lent)
+            self._plans = Plans(self.program, unfused=self.records, lent=self._lent, int8=self._weights.int8)
         return self._plans
 
     def _delegated_runner(self, runtime: ModuleType, program: Program, method: Method) -> DelegatedRunner:

@@ -225,7 +225,9 @@ class CausalLM(Model):
         with self._session.lock:
             program = self._session.usable_program()
             weights = self._session.weights
-            return peft_view.over(self._settings, program, self._lend_members(), weights.device, weights.ledger.limit)
+            return peft_view.over(
+                self._settings, program, self._lend_members(), weights.device, weights.ledger.limit, int8=weights.int8
+            )
 
     def gradient_checkpointing_enable(self, *_: Any, **__: Any) -> None:
         """Warns that gradient checkpointing has no effect. Give `load` a `memory_limit` instead.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_go._engine.plans.suspended import Ledger, SuspendedCall
+from executorch_go._engine.plans.suspended import SuspendedCall
 from executorch_go._engine.plans.weights import Weights
 from executorch_go._engine.session import Session
 from executorch_go._errors import Code, Error
@@ -20,9 +20,8 @@ Backward = Callable[[Sequence[Tensor | None]], Sequence[Tensor | None]]
 
 
 class RecordedFunction:
-    def __init__(self, program: Program, ledger: Ledger, lent: Sequence[str], literals: Mapping[str, Tensor]) -> None:
+    def __init__(self, program: Program, weights: Weights, lent: Sequence[str], literals: Mapping[str, Tensor]) -> None:
         """`lent` names the tensors that a call is given. Any other is in the program's data, or among the literals."""
-        weights = Weights(torch.device("cpu"), ledger=ledger)
         self._session = Session(program, weights=weights, checks_shapes=True, lent=(*lent, *literals))
         self._method = program.method(_METHOD)
         self._literals = literals

@@ -217,6 +217,12 @@ def instruction_set() -> str:
     return reply
 
 
+def gains_from_int8() -> bool:
+    """GainsFromInt8 says whether this processor multiplies faster in it."""
+    reply: bool = decode(call("pyext_GainsFromInt8"), type=bool)
+    return reply
+
+
 def choose_packed_product(dtype: str) -> messages.ProductChoice:
     """ChoosePackedProduct is for a product outside any plan."""
     reply: messages.ProductChoice = decode(call("pyext_ChoosePackedProduct", encode(dtype)), type=messages.ProductChoice)

@@ -125,7 +125,7 @@ class PackedSettings(Packing, frozen=True, kw_only=True):
 
 
 # Provider is who computes a product.
-Provider = Literal["aten", "gemm", "gemv"]
+Provider = Literal["aten", "gemm", "gemv", "int8_aten", "int8_gemm"]
 
 
 class ProductChoice(Message, frozen=True):
@@ -151,6 +151,8 @@ class ProductSettings(Message, frozen=True):
     has_bias: bool
     # Packed is set if the weight is a packed matrix.
     packed: PackedSettings | None
+    # SlabDepth is set if a provider computes in int8. That much of the depth shares a scale.
+    slab_depth: int = 0
     # Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
     skipping: Skipping | None = None
 
@@ -586,6 +588,7 @@ class RunnerOptions(Message, frozen=True):
     large_bytes: int
     # Planners is the handle of a plannerList, or 0 if no memory planner is wanted.
     planners: int
+    int8: bool = False
 
 
 class Member(Message, frozen=True):

@@ -40,22 +40,33 @@ func (s isa) widen(from operand.Mem, t floatType) reg.VecVirtual {
 	return widened
 }
 
-// conversions write a to y in another type.
+// conversions write a to y in another type, and prefetch b.
 func (s isa) conversions() {
-	for _, t := range []floatType{bfloat16Type, float16Type} {
+	for _, t := range floatTypes {
 		s.begin(t.place("widen"), gridSignature)
-		s.loop(nil, func(g grid) { asm.VMOVUPS(s.widen(g.at(g.a, halfBytes), t), g.at(g.y, floatBytes)) }, nil)
+		s.loop(nil, func(g grid) {
+			asm.PREFETCHT0(g.at(g.b, t.bytes))
+			asm.VMOVUPS(s.widen(g.at(g.a, t.bytes), t), g.at(g.y, floatBytes))
+		}, nil)
 	}
+
+	s.begin(float32Type.place("narrow"), gridSignature)
+	s.loop(nil, func(g grid) {
+		asm.PREFETCHT0(g.at(g.b, floatBytes))
+		asm.VMOVUPS(s.load(g.at(g.a, floatBytes)), g.at(g.y, floatBytes))
+	}, nil)
 
 	s.begin(float16Type.place("narrow"), gridSignature)
 	const toNearestEven = 0
 	s.loop(nil, func(g grid) {
+		asm.PREFETCHT0(g.at(g.b, halfBytes))
 		asm.VCVTPS2PH(operand.U8(toNearestEven), s.load(g.at(g.a, floatBytes)), g.at(g.y, halfBytes))
 	}, nil)
 
 	s.begin(bfloat16Type.place("narrow"), gridSignature)
 	one, underHalf, nan := s.bits(1), s.bits(0x7fff), s.bits(0x7fc0)
 	s.loop(nil, func(g grid) {
+		asm.PREFETCHT0(g.at(g.b, halfBytes))
 		x, rounded := s.load(g.at(g.a, floatBytes)), s.vector()
 		// A tie goes up only from an odd number.
 		asm.VPSRLD(operand.U8(16), x, rounded)

@@ -17,8 +17,8 @@ type grid struct {
 	y, a, b, column reg.Register
 }
 
-func (g grid) at(base reg.Register, elementBytes uint8) operand.Mem {
-	return operand.Mem{Base: base, Index: g.column, Scale: elementBytes}
+func (g grid) at(base reg.Register, elementBytes int) operand.Mem {
+	return operand.Mem{Base: base, Index: g.column, Scale: uint8(elementBytes)}
 }
 
 // loop calls first and last once for each row, if they are not nil, and each once for each vector in it.
@@ -61,6 +61,14 @@ var binaryOperations = []struct {
 	{"Divide", func(a, b, y operand.Op) { asm.VDIVPS(b, a, y) }},
 	{"DivideInto", func(a, b, y operand.Op) { asm.VDIVPS(a, b, y) }},
 	{"Larger", func(a, b, y operand.Op) { asm.VMAXPS(b, a, y) }},
+	{"LargerMagnitude", func(a, b, y operand.Op) {
+		asm.VANDPS(bitsConstant(math.MaxInt32), a, y)
+		asm.VPMAXSD(b, y, y)
+	}},
+	{"ScaleInteger", func(a, b, y operand.Op) {
+		asm.VCVTDQ2PS(a, y)
+		asm.VMULPS(b, y, y)
+	}},
 	{"Second", func(_, b, y operand.Op) { asm.VMOVUPS(b, y) }},
 }
 
@@ -104,8 +112,9 @@ func (s isa) unaryOperations() {
 // constants keeps numbers in memory, as whole vectors, since AVX2 has too few registers for them.
 var constants = map[uint32]operand.Mem{}
 
-func constant(value float64) operand.Mem {
-	pattern := math.Float32bits(float32(value))
+func constant(value float64) operand.Mem { return bitsConstant(math.Float32bits(float32(value))) }
+
+func bitsConstant(pattern uint32) operand.Mem {
 	if _, known := constants[pattern]; !known {
 		constants[pattern] = asm.GLOBL(fmt.Sprintf("number%08x", pattern), asm.RODATA|asm.NOPTR)
 		for lane := range 16 {

@@ -13,17 +13,36 @@ const (
 	gemmSignature = "func(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool)"
 )
 
+// arithmetic is what a micro-kernel does with the words of its factors.
+type arithmetic struct {
+	name        string
+	multiplyAdd func(s isa, a, b, sum reg.VecVirtual)
+	add         func(...operand.Op)
+}
+
+var arithmetics = []arithmetic{
+	{name: "Floats", add: asm.VADDPS, multiplyAdd: func(_ isa, a, b, sum reg.VecVirtual) { asm.VFMADD231PS(b, a, sum) }},
+	// Unlike VPMADDUBSW on bytes, this cannot saturate.
+	{name: "IntegerPairs", add: asm.VPADDD, multiplyAdd: func(s isa, a, b, sum reg.VecVirtual) {
+		pairs := s.vector()
+		asm.VPMADDWD(b, a, pairs)
+		asm.VPADDD(pairs, sum, sum)
+	}},
+}
+
 // gemmRoutines writes a micro-kernel for each size of tile.
 func (s isa) gemmRoutines() {
-	for row := range gemmRows {
-		for vector := range s.gemmVectors {
-			s.begin(fmt.Sprintf("gemm[%d][%d]", row, vector), gemmSignature)
-			s.gemm(row+1, vector+1)
+	for _, kind := range arithmetics {
+		for row := range gemmRows {
+			for vector := range s.gemmVectors {
+				s.begin(fmt.Sprintf("gemm[%s][%d][%d]", kind.name, row, vector), gemmSignature)
+				s.gemm(kind, row+1, vector+1)
+			}
 		}
 	}
 }
 
-func (s isa) gemm(rows, vectors int) {
+func (s isa) gemm(kind arithmetic, rows, vectors int) {
 	a := argument("a")
 	b := argument("b")
 	depth := argument("depth")
@@ -59,7 +78,7 @@ func (s isa) gemm(rows, vectors int) {
 		factor := s.vector()
 		asm.VBROADCASTSS(left[row], factor)
 		for vector, sum := range sums[row] {
-			asm.VFMADD231PS(right[vector], factor, sum)
+			kind.multiplyAdd(s, factor, right[vector], sum)
 		}
 	}
 	asm.ADDQ(aStep, a)
@@ -70,7 +89,7 @@ func (s isa) gemm(rows, vectors int) {
 	adds := asm.Load(asm.Param("adds"), asm.GP8())
 	asm.TESTB(adds, adds)
 	asm.JZ(operand.LabelRef("store"))
-	eachSum(func(sum reg.VecVirtual, place operand.Mem) { asm.VADDPS(place, sum, sum) })
+	eachSum(func(sum reg.VecVirtual, place operand.Mem) { kind.add(place, sum, sum) })
 	asm.Label("store")
 	eachSum(func(sum reg.VecVirtual, place operand.Mem) { asm.VMOVUPS(sum, place) })
 	end()

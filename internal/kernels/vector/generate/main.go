@@ -53,6 +53,8 @@ func main() {
 		s.reductions()
 		s.conversions()
 		s.transpose()
+		s.rotate()
+		s.levelRoutines()
 		s.gemmRoutines()
 		s.gemvRoutines()
 		s.packedRoutines()

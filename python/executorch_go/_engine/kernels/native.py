@@ -50,7 +50,7 @@ def is_usable() -> bool:
 @functools.cache
 def _dtype_codes() -> dict[torch.dtype, int]:
     names = [dtype.name for dtype in go.tables().dtypes]
-    readable = ("bfloat16", "bool", "float16", "float32", "int8", "int64")
+    readable = ("bfloat16", "bool", "float16", "float32", "int8", "int32", "int64")
     return {tensors.dtype_named(name): names.index(name) for name in readable}
 
 

@@ -88,6 +88,7 @@ class Panels:
         self._settings = settings
         self._expand = kernels["expansion", msgspec.json.encode(settings)]
         self._may_use_go = may_use_go
+        self.is_transposed = settings.transposed
         self.depth, self.width = settings.rows, settings.columns
         if settings.transposed:
             self.depth, self.width = self.width, self.depth

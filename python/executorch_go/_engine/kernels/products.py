@@ -1,6 +1,7 @@
 """The kernel "product": x times a weight, which may be packed. The plan says for which rows Go computes it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,12 @@ import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine.kernels import native, packed, padding
+from executorch_go._engine.kernels import int8, native, packed, padding
 from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import fallbacks
 from executorch_go._native.messages import ProductSettings, Step
+
+_COLUMN_STEP = 64
 
 
 def _widened(weight: Tensor, x: Tensor) -> Tensor:
@@ -26,20 +29,35 @@ class Product:
         self._choice = settings.choice
         self._kernel = kernels["product", msgspec.json.encode(settings)]
         self._empty = functools.partial(arena.empty, handed_out=handed_out)
+        self._int8 = int8.Int8Product(settings.slab_depth, settings.packed, kernels)
         if settings.packed:
             self._panels = packed.Panels(settings.packed, kernels, may_use_go=self._choice.few != "aten")
 
-    def _in_go(self, x: Tensor, width: int, *weight_and_bias: Tensor) -> Tensor | None:
-        """None if ATen should compute the product."""
+    def _in_go(self, x: Tensor, width: int, weight: Tensor | packed.Matrix, *bias: Tensor) -> Tensor | None:
+        """None if ATen should compute the product as it is."""
         choice = self._choice
-        if (choice.few if len(x) <= choice.few_rows else choice.many) == "aten" or not (x.numel() and width):
+        provider = choice.few if len(x) <= choice.few_rows else choice.many
+        if provider == "aten" or not (x.numel() and width):
             return None
         if native.is_usable():
             y = self._empty((len(x), width), x.dtype)
-            if self._kernel.run((x, *weight_and_bias, y)):
+            if provider == "int8_aten":
+                is_done = self._int8.multiply(y, x, *self._columns_of(weight), bias)
+            else:
+                is_done = self._kernel.run(
+                    (x, *([weight] if isinstance(weight, Tensor) else weight.for_go()), *bias, y)
+                )
+            if is_done:
                 return y
         fallbacks.count("product")
         return None
+
+    def _columns_of(self, weight: Tensor | packed.Matrix) -> tuple[int8.Columns, int]:
+        if isinstance(weight, Tensor):
+            return lambda start, end: [weight[:, start:end]], _COLUMN_STEP
+        if self._panels.is_transposed:
+            return lambda start, end: weight.row_range(start, end).for_go(), _COLUMN_STEP
+        return lambda start, end: weight.column_range(start, end).for_go(), math.lcm(_COLUMN_STEP, weight.column_step)
 
     def _dense_in_go(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor | None:
         return self._in_go(x, weight.shape[1], weight, *bias) if x.dim() == weight.dim() == 2 else None
@@ -70,7 +88,7 @@ class Product:
         if x.shape[-1] != depth:
             raise ValueError(f"rows of {x.shape[-1]} elements cannot be multiplied by a matrix of {depth} x {width}")
         rows = x.reshape(-1, depth)
-        y = self._in_go(rows, width, *matrix.for_go())
+        y = self._in_go(rows, width, matrix)
         if y is None:
             shape = (len(rows), width)
             y = self._empty(shape, x.dtype) if arena.is_open() else rows.new_empty(shape)

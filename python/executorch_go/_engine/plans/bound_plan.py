@@ -58,10 +58,11 @@ class BoundPlan:
 class Plans:
     """Makes each plan of a program once."""
 
-    def __init__(self, program: Program, unfused: bool, lent: tuple[str, ...] | None) -> None:
+    def __init__(self, program: Program, unfused: bool, lent: tuple[str, ...] | None, int8: bool = False) -> None:
         self._program = program
         self._unfused = unfused
         self._lent = lent
+        self._int8 = int8
         self._planners: Handle | None = None
         self._model: messages.Model | None = None
         self._bound: dict[tuple[str, messages.Variant, torch.device], BoundPlan] = {}
@@ -70,7 +71,7 @@ class Plans:
         return self
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Plans, (self._program, self._unfused, self._lent)
+        return Plans, (self._program, self._unfused, self._lent, self._int8)
 
     def _options(self, methods: Sequence[messages.Method], device: torch.device) -> messages.RunnerOptions:
         if self._planners is None:
@@ -78,7 +79,7 @@ class Plans:
             go.new_planner_list(planners)
             self._planners = planners
         options = _planning.options_for(methods, device.type)
-        return msgspec.structs.replace(options, unfused=self._unfused, planners=self._planners.number)
+        return msgspec.structs.replace(options, unfused=self._unfused, int8=self._int8, planners=self._planners.number)
 
     def as_model(self, device: torch.device) -> messages.Model:
         """Plans all methods as those of one model, which share their weights. It must come before any `get`."""

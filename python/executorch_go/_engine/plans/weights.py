@@ -51,7 +51,11 @@ class Table:
 class Weights:
     """Each change drops the tables that it outdates, so nothing else needs to be told."""
 
-    def __init__(self, device: torch.device, *, cuda_graphs: bool = False, ledger: Ledger | None = None) -> None:
+    def __init__(
+        self, device: torch.device, *, cuda_graphs: bool = False, ledger: Ledger | None = None, int8: bool = False
+    ) -> None:
+        # Whether products with the frozen ones are computed in that.
+        self.int8 = int8
         self._device = device
         self.ledger = ledger or Ledger(None)
         self.pool = Pool.shared()

@@ -33,12 +33,13 @@ stand_in: contextvars.ContextVar[StandIn | None] = contextvars.ContextVar("stand
 
 
 class Backbone(Forward):
-    def __init__(self, model: transformers.PreTrainedModel, memory_limit: int | None) -> None:
+    def __init__(self, model: transformers.PreTrainedModel, memory_limit: int | None, *, int8: bool) -> None:
         super().__init__(_backbone_of(model))
         self.model = model
         self.lock = _fork.ProcessLock()
         self.bounds = BatchShape(_MOST_ROWS, architecture.longest_row(model))
         self._ledger = Ledger(memory_limit)
+        self._int8 = int8
         self.fallback = Fallback(self._ledger)
         self._takes_sdpa = architecture.takes_fused_attention(model)
         # Prompt tuning leaves no mark on the model.
@@ -48,12 +49,12 @@ class Backbone(Forward):
 
     @functools.cached_property
     def _graphs(self) -> Graphs:
-        return Graphs(self.module, self.model.config, self._ledger)
+        return Graphs(self.module, self.model.config, self._ledger, int8=self._int8)
 
     @functools.cached_property
     def head_graphs(self) -> Graphs:
         """Those of all that is outside the backbone. The limit has room reserved for them."""
-        return Graphs(self.model, self.model.config, Ledger(None), without=self.module)
+        return Graphs(self.model, self.model.config, Ledger(None), int8=self._int8, without=self.module)
 
     @functools.cached_property
     def _trl_head(self) -> trl_head.Head:

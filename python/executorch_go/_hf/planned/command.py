@@ -1,7 +1,8 @@
 """`from_pretrained`. It checks what it can before the seconds that importing PEFT takes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from executorch_go import _planning
 from executorch_go._engine.memory.budget import checked_limit
 from executorch_go._errors import Error
 from executorch_go._files.loaders import whole_number
@@ -20,6 +21,7 @@ def from_pretrained(
     dtype: "str | torch.dtype | None" = None,
     bits: int | None = None,
     memory_limit: int | str | None = None,
+    precision: Literal["int8"] | None = None,
     **config: Any,
 ) -> "PeftModel":
     """Loads a Hugging Face model with an adapter, as a real `PeftModel` that trains on our engine.
@@ -36,6 +38,8 @@ def from_pretrained(
         dtype: The dtype that the model computes in: float32, bfloat16 or float16. The default is the checkpoint's.
         bits: With 4 or 8, the base is quantized, as by `quantize`. The result is kept in Hugging Face's cache.
         memory_limit: The most memory that the model and its calls may use, as in `load`.
+        precision: With `"int8"`, products with the frozen weights are computed in int8. That is faster, and changes
+            the results slightly.
         **config: Fields of the model's configuration, such as `num_labels`. With `vocab_size`, the embeddings are
             resized for new tokens before the adapter is added.
 
@@ -51,7 +55,10 @@ def from_pretrained(
     dtype_name = options.checked_dtype(None if dtype == "auto" else dtype)
     if bits is not None and whole_number(bits, "bits") not in (4, 8):
         raise Error(f"bits must be 4 or 8, not {bits}")
+    int8 = _planning.wants_int8(precision)
     with extra.importing():
         from executorch_go._hf.planned import loading
 
-    return loading.load(name_or_folder, lora_config, loading.Options(dtype_name, bits and int(bits), limit, config))
+    return loading.load(
+        name_or_folder, lora_config, loading.Options(dtype_name, bits and int(bits), limit, int8, config)
+    )

@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from executorch_go import _quiet, _torch_private
 from executorch_go._engine.plans.support import require_kernels
 from executorch_go._engine.plans.suspended import Ledger
+from executorch_go._engine.plans.weights import Weights
 from executorch_go._engine.steps.modes import outside_inference_mode
 from executorch_go._errors import Error
 from executorch_go._files.program import Program
@@ -92,11 +93,13 @@ class Graphs:
         config: transformers.PreTrainedConfig,
         ledger: Ledger,
         *,
+        int8: bool,
         without: nn.Module | None = None,
     ) -> None:
         self._module = module
         self._config = config
         self._ledger = ledger
+        self._int8 = int8
         self._surveyor = Surveyor(module, without=without)
         self._structures: dict[Hashable, int] = {}
         self._latest: tuple[Survey, int] | None = None
@@ -209,7 +212,8 @@ class Graphs:
         )
         require_kernels(program, program.main_method())
         lent = [name for tensor, name in names.items() if tensor not in packed]
-        return _Recorded(RecordedFunction(program, self._ledger, lent, step.keys.literals), bounds)
+        weights = Weights(torch.device("cpu"), ledger=self._ledger, int8=self._int8)
+        return _Recorded(RecordedFunction(program, weights, lent, step.keys.literals), bounds)
 
 
 def _identity_of(stored: Tensor | Packed) -> Hashable:

@@ -47,6 +47,7 @@ class Options:
     dtype: str | None
     bits: int | None
     memory_limit: int | None
+    int8: bool
     config: dict[str, Any]
 
 
@@ -80,7 +81,7 @@ def load(name: StrPath, adapter: object, options: Options) -> peft.PeftModel:
             model = peft.PeftModel.from_pretrained(base, saved, is_trainable=True)
         else:
             model = architecture.with_lora(base, lora, as_peft_does=True)
-    put_on_the_engine(model, filled, options.memory_limit)
+    put_on_the_engine(model, filled, options.memory_limit, int8=options.int8)
     model.save_pretrained = saving.SavePretrained(model, described)
     return model
 
@@ -94,9 +95,11 @@ def base_named_by(lora: peft.PeftConfig, adapter: str | None) -> Checkpoint:
         ) from None
 
 
-def put_on_the_engine(model: peft.PeftModel, filled: Mapping[Tensor, str], memory_limit: int | None) -> None:
+def put_on_the_engine(
+    model: peft.PeftModel, filled: Mapping[Tensor, str], memory_limit: int | None, *, int8: bool
+) -> None:
     base = model.get_base_model()
-    backbone = Backbone(base, memory_limit)
+    backbone = Backbone(base, memory_limit, int8=int8)
     if backbone.module is not base and base.get_output_embeddings() is not None:
         Head(backbone)
         wanted.watch_for_trl(model)

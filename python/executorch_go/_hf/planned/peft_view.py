@@ -24,6 +24,8 @@ def over(
     trained: Mapping[str, Tensor],
     device: torch.device,
     memory_limit: int | None = None,
+    *,
+    int8: bool = False,
 ) -> PeftModel:
     # Building draws random numbers, which must not change the run that this may be in the middle of.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), _quiet.without_logs():
@@ -50,7 +52,7 @@ def over(
     model.base_model.add_weighted_adapter = functools.partial(
         _keeping_trainable, model.base_model, "add_weighted_adapter"
     )
-    put_on_the_engine(model, filled, memory_limit)
+    put_on_the_engine(model, filled, memory_limit, int8=int8)
     return model
 
 

@@ -51,6 +51,7 @@ def add_train_options(parser: argparse.ArgumentParser) -> None:
     option("--target-modules", nargs="+", default=[ALL_LINEAR], metavar="NAME", help=f"(default: {ALL_LINEAR})")
     option("--bits", type=int, choices=[4, 8], help="train on a base that is quantized to that many")
     option("--dtype", choices=DTYPES, help="what the model computes in (default: the checkpoint's)")
+    option("--precision", choices=["int8"], help="multiply by the frozen weights in int8, which is faster")
     option("--memory-limit", metavar="SIZE", help="such as 2GiB (default: by the memory that is free)")
     option("--seed", type=_number(int, 0), default=42, metavar="N", help="(default: 42)")
     option("--save-steps", type=_COUNT, metavar="N", help="steps between checkpoints (default: one a minute)")

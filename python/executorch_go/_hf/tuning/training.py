@@ -47,7 +47,12 @@ def train(args: argparse.Namespace, examples: list[Example], held_out: list[Exam
 
     transformers.set_seed(args.seed)
     model = from_pretrained(
-        name, _lora(args, revision), dtype=args.dtype, bits=args.bits, memory_limit=args.memory_limit
+        name,
+        _lora(args, revision),
+        dtype=args.dtype,
+        bits=args.bits,
+        memory_limit=args.memory_limit,
+        precision=args.precision,
     )
     _require_targets(model, args.target_modules)
     data = dataset.prepare(examples, held_out, encoder, _max_length(model, args.max_length))
@@ -166,6 +171,7 @@ def _settings(
         "base weights": msgspec.to_builtins(saving.base_of(model).digests),
         "data, or another --max-length or tokenizer": data.digest(),
         "--dtype": str(model.dtype).removeprefix("torch."),
+        "--precision": args.precision,
         "--rank": lora.r,
         "--lora-alpha": lora.lora_alpha,
         "--lora-dropout": lora.lora_dropout,

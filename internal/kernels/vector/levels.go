@@ -1,0 +1,53 @@
+package vector
+
+import "executorch_go/internal/system/generic"
+
+// A product in int8 rounds each line of its factors, along the depth, to levels of one scale. A few large numbers
+// would leave the rest no levels, so both factors are first rotated, which spreads those and keeps the product.
+const (
+	// Rotated is how many steps of the depth are mixed.
+	Rotated       = rotatedAtOnce * rotatedAtOnce
+	rotatedAtOnce = 8
+	highestLevel  = 127
+	// leastMagnitude keeps the inverse of a scale finite.
+	leastMagnitude = 1e-35
+)
+
+// WordForm is how levels are packed into 32-bit words.
+type WordForm int
+
+// The forms. InPairs is for IntegerPairs, and InQuads is plain int8.
+const (
+	InPairs WordForm = iota
+	InQuads
+	wordFormCount
+)
+
+// Words is how many a line of some depth takes, once it is padded for the rotation.
+func (form WordForm) Words(depth int) int { return generic.RoundUp(depth, Rotated) / (2 << form) }
+
+// Quantize rotates each column of an extent of a, which it spoils, and sets those of words to its levels.
+// The first row of scales gets their scales, and the second is spoilt. a needs room for whole rotations.
+func (form WordForm) Quantize(words, scales, a Rows, e Extent) {
+	depth, columns := generic.RoundUp(e.Rows, Rotated), Padded(e.Columns)
+	clear(a.Data[e.Rows*a.Stride : depth*a.Stride])
+	largest, inverses := scales.Repeated(), scales.From(1, 0).Repeated()
+	clear(largest.Data[:columns])
+	stride := a.Stride * floatBytes
+	for row := 0; row < depth; row += Rotated {
+		block := a.From(row, 0)
+		start := block.start(Rotated, columns)
+		active.rotate(start, start, start, rotatedAtOnce*stride, 0, stride, rotatedAtOnce, columns)
+		active.rotate(start, start, start, stride, 0, rotatedAtOnce*stride, rotatedAtOnce, columns)
+		LargerMagnitude.ByElement(largest, block, largest, Extent{Rows: Rotated, Columns: columns})
+	}
+	for column, magnitude := range largest.Data[:columns] {
+		magnitude = max(magnitude, leastMagnitude)
+		inverses.Data[column] = highestLevel / magnitude
+		// The rotation has made each line that many times longer.
+		largest.Data[column] = magnitude / (highestLevel * rotatedAtOnce)
+	}
+	count := form.Words(depth)
+	active.toLevels[form](words.start(count, columns), a.start(depth, columns), inverses.start(1, columns),
+		words.Stride*floatBytes, depth/count*stride, 0, count, columns)
+}
