@@ -19,7 +19,7 @@ TOOLS = Path(__file__).parents[1] / "tools"
 MIB = 2**20
 LABELS = {
     "ours": "executorch_go",
-    "ours-int8": "executorch_go, `precision=\"int8\"`",
+    "ours-int8": 'executorch_go, `precision="int8"`',
     "ours-int4": "executorch_go, 4-bit base",
     "ours-int4-int8": "executorch_go, 4-bit base in int8",
     "ours-limited": "executorch_go, limited",

@@ -79,7 +79,9 @@ def main() -> None:
             loss().backward()
 
         def save_gradients() -> None:
-            gradients = {key: each.grad.float().contiguous() for key, each in model.named_parameters() if each.grad is not None}
+            gradients = {
+                key: each.grad.float().contiguous() for key, each in model.named_parameters() if each.grad is not None
+            }
             save_file(gradients, folder / f"{name}.safetensors")
             if name.startswith("ours"):
                 (folder / f"{name}.predicted").write_text(f"{predicted_peak(model, ids) / 2**20:,.0f}")

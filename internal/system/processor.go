@@ -39,6 +39,9 @@ type Processor struct {
 	IsAMD      bool
 }
 
+// DotsBFloat16 means that its vector instruction for bfloat16 is faster than float32's. Intel's is slower.
+func (p Processor) DotsBFloat16() bool { return p.NativeBFloat16 && p.IsAMD }
+
 // ThisProcessor is as ISAVariable caps it. ErrUnknownISA is set if that names no instruction set, and whoever would
 // run a kernel must then refuse to.
 var ThisProcessor, ErrUnknownISA = detect().capped(os.Getenv(ISAVariable)) //nolint:revive // One call gives both.

@@ -35,6 +35,8 @@ type Kernel struct {
 	Cap   kernels.Number `json:"cap"`
 	// Masks are applied to the scores in order.
 	Masks []Mask `json:"masks,omitempty"`
+	// InPairs means that bfloat16 operands are multiplied as such, and the weights rounded to that.
+	InPairs bool `json:"in_pairs"`
 	// SkipsPadding means that a first operand says which tokens are live, as Reach gives them.
 	SkipsPadding bool `json:"skips_padding"`
 
@@ -93,6 +95,9 @@ func (k *Kernel) Effort(shapes [][]int64) kernels.Effort {
 	if k.IsBackward() {
 		products, copies = 5, 4
 	}
+	if k.InPairs {
+		copies += 2
+	}
 	operations := 2 * products * float64(tensor.Contiguous(tensor.Float32, queries...).Count()) * float64(keyCount)
 	return kernels.Effort{
 		Operations:  operations / float64(1+min(1, len(k.Masks))),
@@ -110,6 +115,7 @@ type job struct {
 
 	heads, queryCount, keyCount, keyWidth, valueWidth int
 	live                                              kernels.Live
+	arithmetic                                        vector.Arithmetic
 }
 
 // Run implements kernels.Kernel.
@@ -183,6 +189,10 @@ func (k *Kernel) jobFor(tensors []kernels.Tensor) (j *job, fits bool) {
 	j.gradients.values = take(k.Values, j.keyCount, j.valueWidth)
 
 	operands := []kernels.Tensor{j.queries, j.keys, j.values, j.outputGradient}
+	isWider := func(t kernels.Tensor) bool { return t.Data != nil && t.DType != tensor.BFloat16 }
+	if k.InPairs && !slices.ContainsFunc(operands, isWider) {
+		j.arithmetic = vector.BFloat16Pairs
+	}
 	isOdd := func(t kernels.Tensor) bool { return t.Data != nil && !vector.Converts(t.DType) }
 	return j, fits && !slices.ContainsFunc(operands, isOdd)
 }

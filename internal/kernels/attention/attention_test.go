@@ -18,7 +18,7 @@ import (
 func TestMain(m *testing.M) { operands.RunOnEachISA(m) }
 
 const (
-	heads, queryCount, keyCount = 2, 70, 135
+	heads, queryCount, keyCount = 2, 263, 271
 	keyWidth, valueWidth        = 20, 9
 	lowest                      = -math.MaxFloat32
 )
@@ -33,7 +33,7 @@ var visibilities = map[string]visibility{
 	"window": func(head, query, key int) bool { return causal(head, query, key) && !causal(head, query-5, key) },
 	"holes":  func(head, query, key int) bool { return causal(head, query, key) && key%7 != 3 },
 	// The first queries of one head see nothing.
-	"left padding": func(head, query, key int) bool { return causal(head, query, key) && key >= 80*head },
+	"left padding": func(head, query, key int) bool { return causal(head, query, key) && key >= 81*head },
 }
 
 func maskOf(dtype tensor.DType, sees visibility, seen, hidden float64) operands.Tensor {
@@ -220,5 +220,16 @@ func TestAMaskOfAnotherShapeIsRefused(t *testing.T) {
 	tensors := operands.List(p.q, p.k, p.v, operands.Unset(heads, queryCount, 1), operands.Unset(heads, queryCount, valueWidth))
 	if err := p.Run(tensors, parallel.Alone); !errors.Is(err, kernels.ErrMisfit) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestPairsOfBFloat16(t *testing.T) {
+	for name, sees := range visibilities {
+		t.Run(name, func(t *testing.T) {
+			p := newProblem(Kernel{Scale: 0.25, Masks: []Mask{{}}, InPairs: true}, maskOf(tensor.Float32, sees, 0, lowest))
+			p.q = operands.Random(1, tensor.BFloat16, heads, queryCount, keyWidth)
+			p.g = operands.Random(4, tensor.BFloat16, heads, queryCount, valueWidth)
+			p.check(t, 0.04)
+		})
 	}
 }

@@ -171,6 +171,10 @@ func (w *worker) blockAt(firstQuery, queries int) block {
 	if isSafe := lead > vast || float64(lead) > 2*w.largestScore(queries)+vanishing; !isSafe {
 		b.firstKey, b.endKey = 0, w.keyCount
 	}
+	if w.arithmetic != vector.Floats {
+		// A word has two keys.
+		b.firstKey, b.endKey = b.firstKey&^1, min(b.endKey+b.endKey%2, w.keyCount)
+	}
 	if b.plainEnd <= b.plainFirst {
 		b.plainFirst, b.plainEnd = b.endKey, b.endKey
 	}

@@ -7,8 +7,8 @@ import (
 	"executorch_go/internal/system/parallel"
 )
 
-// chunkKeys rows of scores stay in the nearest cache between the steps that are applied to them.
-const chunkKeys = 64
+// chunkKeys rows of scores stay in the nearest cache between the steps that are applied to them. They are whole tiles.
+const chunkKeys = 60
 
 // worker is one thread. It computes a part of a head at a time.
 type worker struct {
@@ -27,6 +27,13 @@ type worker struct {
 	// These have a number for each column of a block.
 	largest, sums, drift vector.Rows
 	chunk                vector.Rows
+
+	// keysAlong and valuesAlong are a head's as factors whose depth is the features, and the other two the keys.
+	keysAlong, valuesAlong, keysDown, valuesDown vector.Rows
+	// queriesDown is a block's queryColumns as a factor.
+	queriesDown vector.Rows
+	// leftRoom and rightRoom are for the factors of one product.
+	leftRoom, rightRoom vector.Rows
 
 	one, zero, scale, cap, gradientScale vector.Rows
 }
@@ -91,6 +98,7 @@ func newWorker(j *job, space *vector.Space) *worker {
 		cap:           space.Number(float32(j.Cap)),
 		gradientScale: space.Number(float32(j.GradientScale)),
 	}
+	w.makeRoomForWords(queries, widest)
 	w.capped = w.scores
 	if j.IsBackward() {
 		w.keyGradients = space.Rows(j.keyCount, j.keyWidth)
@@ -106,13 +114,40 @@ func newWorker(j *job, space *vector.Space) *worker {
 	return w
 }
 
+func (w *worker) makeRoomForWords(queries, widest int) {
+	kind := w.arithmetic
+	w.keysAlong = kind.Room(w.space, w.keyCount, kind.Words(w.keyWidth))
+	w.queriesDown = kind.Room(w.space, kind.Words(w.keyWidth), queries)
+	w.rightRoom = kind.Room(w.space, kind.Words(max(w.keyCount, widest, queries)), max(queries, widest))
+	if !w.IsBackward() {
+		w.valuesDown = kind.Room(w.space, kind.Words(w.keyCount), w.valueWidth)
+		return
+	}
+	w.valuesAlong = kind.Room(w.space, w.keyCount, kind.Words(w.valueWidth))
+	w.keysDown = kind.Room(w.space, kind.Words(w.keyCount), w.keyWidth)
+	w.leftRoom = kind.Room(w.space, chunkKeys, kind.Words(queries))
+}
+
+func (w *worker) loadHead(head int) {
+	kind := w.arithmetic
+	keys, values := vector.Extent{Rows: w.keyCount, Columns: w.keyWidth}, vector.Extent{Rows: w.keyCount, Columns: w.valueWidth}
+	w.space.Load(w.keyRows, w.keys.Matrix(head), keys)
+	w.space.Load(w.valueRows, w.values.Matrix(head), values)
+	w.keysAlong = kind.Along(w.space, w.keysAlong, w.keyRows, keys)
+	if w.IsBackward() {
+		w.valuesAlong = kind.Along(w.space, w.valuesAlong, w.valueRows, values)
+		w.keysDown = kind.Down(w.keysDown, w.keyRows, keys)
+	} else {
+		w.valuesDown = kind.Down(w.valuesDown, w.valueRows, values)
+	}
+	w.readMasks(head)
+}
+
 // blocks loads a head, and gives each block once its weights are in scores. Their sums are not yet 1, but in sums.
 func (w *worker) blocks(p part) iter.Seq[block] {
 	head := p.head
 	return func(visit func(block) bool) {
-		w.space.Load(w.keyRows, w.keys.Matrix(head), vector.Extent{Rows: w.keyCount, Columns: w.keyWidth})
-		w.space.Load(w.valueRows, w.values.Matrix(head), vector.Extent{Rows: w.keyCount, Columns: w.valueWidth})
-		w.readMasks(head)
+		w.loadHead(head)
 		for first := 0; first < w.queryCount; first += blockQueries {
 			if !p.has(first / blockQueries) {
 				continue
@@ -122,6 +157,7 @@ func (w *worker) blocks(p part) iter.Seq[block] {
 			b := w.blockAt(first, rows.Rows)
 			vector.Transpose(w.queryColumns, w.queryRows, rows)
 			vector.Multiply.ByRow(w.queryColumns, w.queryColumns, w.scale, b.columns(w.keyWidth))
+			w.queriesDown = w.arithmetic.Down(w.queriesDown, w.queryColumns, b.columns(w.keyWidth))
 			w.score(b, nil)
 			w.rescoreBlind(b)
 			w.weigh(b)
@@ -136,7 +172,7 @@ func (w *worker) blocks(p part) iter.Seq[block] {
 func (w *worker) score(b block, blind []int) {
 	for key, e := range b.chunks() {
 		scores := w.scores.From(key, 0)
-		vector.Product(scores, w.keyRows.From(key, 0).Factor(), w.queryColumns, e, w.keyWidth)
+		w.arithmetic.Product(scores, w.keysAlong.From(key, 0).Factor(), w.queriesDown, e, w.arithmetic.Words(w.keyWidth))
 		if w.Cap != 0 {
 			vector.Tanh.Apply(w.capped.From(key, 0), scores, e)
 			vector.Multiply.ByRow(scores, w.capped.From(key, 0), w.cap, e)
@@ -159,9 +195,11 @@ func (w *worker) weigh(b block) {
 }
 
 // mix sets resultColumns to the sum of some rows, one for each key, under a block's weights.
-func (w *worker) mix(b block, rows, weights vector.Rows, width int) {
-	left := rows.From(b.firstKey, 0).Transposed()
-	vector.Product(w.resultColumns, left, weights.From(b.firstKey, 0), b.columns(width), b.endKey-b.firstKey)
+func (w *worker) mix(b block, rowsDown, weights vector.Rows, width int) {
+	kind, keys := w.arithmetic, b.endKey-b.firstKey
+	left := rowsDown.From(kind.Words(b.firstKey), 0).Transposed()
+	right := kind.Down(w.rightRoom, weights.From(b.firstKey, 0), b.columns(keys))
+	kind.Product(w.resultColumns, left, right, b.columns(width), kind.Words(keys))
 }
 
 // storeResult overwrites queryRows.
@@ -172,7 +210,7 @@ func (w *worker) storeResult(b block, to vector.Stored, width int) {
 
 func (w *worker) forward(p part) {
 	for b := range w.blocks(p) {
-		w.mix(b, w.valueRows, w.scores, w.valueWidth)
+		w.mix(b, w.valuesDown, w.scores, w.valueWidth)
 		vector.Divide.ByElement(w.resultColumns, w.resultColumns, w.sums, b.columns(w.valueWidth))
 		w.storeResult(b, w.output.Matrix(p.head), w.valueWidth)
 	}
@@ -199,7 +237,7 @@ func (w *worker) differentiate(p part) {
 			w.spread(b, w.keyGradients, w.scoreGradients, w.queryRows, w.keyWidth)
 		}
 		if w.Queries {
-			w.mix(b, w.keyRows, w.scoreGradients, w.keyWidth)
+			w.mix(b, w.keysDown, w.scoreGradients, w.keyWidth)
 			vector.Multiply.ByRow(w.resultColumns, w.resultColumns, w.gradientScale, b.columns(w.keyWidth))
 			w.storeResult(b, w.gradients.queries.Matrix(head), w.keyWidth)
 		}
@@ -243,16 +281,21 @@ func (w *worker) loadGradient(head int, b block) {
 
 // spread adds to each key's row the sum of a block's rows under that key's weights.
 func (w *worker) spread(b block, to, weights, rows vector.Rows, width int) {
-	e := vector.Extent{Rows: b.endKey - b.firstKey, Columns: width}
-	vector.AddProduct(to.From(b.firstKey, 0), weights.From(b.firstKey, 0).Factor(), rows, e, b.queries)
+	kind := w.arithmetic
+	right := kind.Down(w.rightRoom, rows, vector.Extent{Rows: b.queries, Columns: width})
+	for key, e := range b.chunks() {
+		left := kind.Along(w.space, w.leftRoom, weights.From(key, 0), e)
+		kind.AddProduct(to.From(key, 0), left.Factor(), right, vector.Extent{Rows: e.Rows, Columns: width}, kind.Words(b.queries))
+	}
 }
 
 // differentiateScores gives each weight times its gradient, less the mean of those gradients under the weights.
 func (w *worker) differentiateScores(b block) {
 	vector.Second.ByRow(w.drift, w.drift, w.zero, b.columns(1))
+	right := w.arithmetic.Down(w.rightRoom, w.gradientColumns, b.columns(w.valueWidth))
 	for key, e := range b.chunks() {
 		gradients := w.scoreGradients.From(key, 0)
-		vector.Product(gradients, w.valueRows.From(key, 0).Factor(), w.gradientColumns, e, w.valueWidth)
+		w.arithmetic.Product(gradients, w.valuesAlong.From(key, 0).Factor(), right, e, w.arithmetic.Words(w.valueWidth))
 		vector.Multiply.ByElement(w.chunk, gradients, w.scores.From(key, 0), e)
 		vector.Add.ByElement(w.drift, w.drift, w.chunk, e)
 	}

@@ -18,6 +18,8 @@ const (
 	GEMV Provider = "gemv"
 	// GEMM copies a panel of the weight at a time into cache. It is for many rows, where arithmetic is the limit.
 	GEMM Provider = "gemm"
+	// PairGEMM is that with the processor's instruction for pairs of bfloat16.
+	PairGEMM Provider = "pair_gemm"
 	// ATen is PyTorch's own kernels.
 	ATen Provider = "aten"
 	// Int8GEMM rounds both factors to int8, a panel at a time. Int8ATen does so for ATen's int8 product.
@@ -87,6 +89,7 @@ func Choose(p system.Processor, f Factors) Choice {
 	}{
 		{!p.RunsKernels || !vector.Converts(f.DType), 0, ATen, ATen},
 
+		{f.IsPacked && f.DType == tensor.BFloat16 && p.DotsBFloat16(), 16, GEMV, PairGEMM},
 		{f.IsPacked && isNative, 16, GEMV, ATen},
 		{f.IsPacked, 16, GEMV, GEMM},
 

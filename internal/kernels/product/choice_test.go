@@ -10,6 +10,7 @@ import (
 func TestWhoComputesAProduct(t *testing.T) {
 	older := system.Processor{ISA: system.AVX2, RunsKernels: true, IsAMD: true}
 	zen4 := system.Processor{ISA: system.AVX512, RunsKernels: true, IsAMD: true, NativeBFloat16: true}
+	withAMX := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: true}
 	large := func(dtype tensor.DType) Factors { return Factors{DType: dtype, Depth: 3072, Width: 8192} }
 	small := func(dtype tensor.DType) Factors { return Factors{DType: dtype, Depth: 512, Width: 512} }
 	for _, c := range []struct {
@@ -28,7 +29,8 @@ func TestWhoComputesAProduct(t *testing.T) {
 		{zen4, large(tensor.BFloat16), "gemv up to 16 rows, then aten"},
 		{zen4, large(tensor.Float16), "gemv up to 64 rows, then gemm"},
 		{older, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then gemm"},
-		{zen4, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then aten"},
+		{zen4, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then pair_gemm"},
+		{withAMX, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then aten"},
 		{zen4, large(tensor.Int64), "aten"},
 		{system.Processor{}, large(tensor.Float32), "aten"},
 	} {

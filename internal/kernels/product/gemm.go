@@ -92,3 +92,39 @@ func (w *worker) blockOfX(row, k int, e vector.Extent) vector.Rows {
 	w.space.Load(w.staged, w.x.From(row, k), e)
 	return w.staged
 }
+
+// pairGEMM reads x in place, and so needs no pass over it for each panel.
+func (p *product) pairGEMM() error {
+	x, isUsable := p.x.AsPairs(p.depth)
+	if !isUsable {
+		return p.gemm()
+	}
+	// The last of a worker's panels holds the elements of the next one before they are paired.
+	const strips = mostStrips - 1
+	return p.shareParts(vector.Extent{Rows: mostRows, Columns: strips * stripColumns}, func(w *worker, part vector.Part) {
+		count := generic.DivideUp(part.Columns, stripColumns)
+		columnsOf := func(strip int) int { return min(stripColumns, part.Columns-strip*stripColumns) }
+		evenDepth := vector.InBlocks(generic.DivideUp(p.depth, generic.DivideUp(p.depth, 2*depthAtOnce)))
+		for k := 0; k < p.depth; k += evenDepth {
+			depth := min(evenDepth, p.depth-k)
+			for strip := range count {
+				for done := 0; done < depth; done += depthAtOnce {
+					e := vector.Extent{Rows: min(depthAtOnce, depth-done), Columns: columnsOf(strip)}
+					p.weight.loadPanel(w.space, w.panel[strips], k+done, part.Column+strip*stripColumns, e)
+					vector.BFloat16Pairs.Down(w.panel[strip].From(done/2, 0), w.panel[strips], e)
+				}
+			}
+			multiply := vector.BFloat16Pairs.AddProduct
+			if k == 0 {
+				multiply = vector.BFloat16Pairs.Product
+			}
+			for row := 0; row < part.Rows; row += rowsAtOnce {
+				for strip := range count {
+					tile := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: columnsOf(strip)}
+					multiply(w.sums.From(row, strip*stripColumns), x.From(part.Row+row, k/2).Factor(), w.panel[strip], tile, depth/2)
+				}
+			}
+		}
+		w.finish(w.sums, part)
+	})
+}

@@ -34,6 +34,12 @@ func (p *Packed) String() string {
 	return text
 }
 
+// WidenPanels gives a deep matrix enough columns in a panel that ATen does not mostly read x.
+func (p *Packed) WidenPanels(depth int64) {
+	const fewestColumns, mostTimes = 512, 4
+	p.PanelElements = min(max(p.PanelElements, fewestColumns*depth), mostTimes*p.PanelElements)
+}
+
 func (p *Packed) panelBytes() int64 {
 	const mostBytesForAnElement = 16
 	return min(2*p.PanelElements, mostBytesForAnElement*p.Rows*p.Columns)

@@ -50,7 +50,7 @@ func (k *Kernel) String() string {
 
 // Working is the memory that a product may need beside its result.
 func (k *Kernel) Working() (working kernels.Effort) {
-	if k.Packed != nil {
+	if k.Packed != nil && k.Choice.Many == ATen {
 		working.SharedBytes = k.Packed.panelBytes()
 	}
 	switch {
@@ -86,6 +86,8 @@ func (k *Kernel) Run(tensors []kernels.Tensor, team parallel.Team) error {
 		return p.weight.gemv(p)
 	case k.Choice.For(int64(p.rows)) == Int8GEMM:
 		return p.int8GEMM(k.SlabDepth)
+	case k.Choice.For(int64(p.rows)) == PairGEMM:
+		return p.pairGEMM()
 	default:
 		return p.gemm()
 	}

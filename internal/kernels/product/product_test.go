@@ -3,12 +3,14 @@ package product
 import (
 	"bytes"
 	"errors"
+	"math"
 	"slices"
 	"testing"
 
 	"executorch_go/internal/fixtures"
 	"executorch_go/internal/fixtures/operands"
 	"executorch_go/internal/kernels"
+	"executorch_go/internal/kernels/vector"
 	"executorch_go/internal/system/parallel"
 	"executorch_go/tensor"
 )
@@ -28,17 +30,34 @@ func check(t *testing.T, kernel Kernel, x, w operands.Tensor, others ...operands
 		}
 		return sum
 	})
-	for _, kernel.Choice.Many = range []Provider{GEMV, GEMM} {
+	// A sum of that many terms has errors of about the root of that times a term's.
+	ofTerms := math.Sqrt(float64(depth)) * largest(w)
+	tolerances := map[Provider]float64{GEMV: 2e-3, GEMM: 2e-3, PairGEMM: 2e-3 + ofTerms/256, Int8GEMM: ofTerms / 40}
+	kernel.SlabDepth = 2 * vector.Rotated
+	for provider, tolerance := range tolerances {
+		kernel.Choice.Many = provider
 		run := func(team parallel.Team) operands.Tensor {
 			y := operands.Unset(1, rows, width)
 			fixtures.Must(0, kernel.Run(operands.List(slices.Concat([]operands.Tensor{x}, others, []operands.Tensor{y})...), team))
 			return y
 		}
 		alone := run(parallel.Alone)
-		alone.Expect(t, 2e-3, want.At)
+		alone.Expect(t, tolerance, want.At)
 		if !bytes.Equal(alone.Data, run(operands.ThreeThreads).Data) {
 			t.Errorf("%v, %d×%d×%d: the threads changed the result", kernel.Choice.Many, rows, depth, width)
 		}
+	}
+}
+
+func largest(w operands.Tensor) (magnitude float64) {
+	w.Each(func(matrix, row, column int) { magnitude = max(magnitude, math.Abs(w.At(matrix, row, column))) })
+	return magnitude
+}
+
+func TestManyPartsOfADenseX(t *testing.T) {
+	for _, size := range []struct{ rows, depth, width int }{{1100, 6, 70}, {7, 1090, 260}, {30, 10, 1100}} {
+		w := operands.Random(2, tensor.BFloat16, 1, size.depth, size.width)
+		check(t, Kernel{}, operands.Random(1, tensor.BFloat16, 1, size.rows, size.depth), w, w)
 	}
 }
 

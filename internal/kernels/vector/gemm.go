@@ -28,6 +28,8 @@ const (
 	Floats Arithmetic = iota
 	// IntegerPairs has two steps of the depth in a word, each an int16. The sums are int32.
 	IntegerPairs
+	// BFloat16Pairs has two bfloat16. The sums are float32.
+	BFloat16Pairs
 	arithmeticCount
 )
 
@@ -42,6 +44,11 @@ func AddProduct(y Rows, a Factor, b Rows, e Extent, depth int) {
 // Product is the function of that name, for a depth in words.
 func (kind Arithmetic) Product(y Rows, a Factor, b Rows, e Extent, depth int) {
 	kind.product(y, a, b, e, depth, false)
+}
+
+// AddProduct is the function of that name, for a depth in words.
+func (kind Arithmetic) AddProduct(y Rows, a Factor, b Rows, e Extent, depth int) {
+	kind.product(y, a, b, e, depth, true)
 }
 
 func (kind Arithmetic) product(y Rows, a Factor, b Rows, e Extent, depth int, adds bool) {

@@ -104,6 +104,9 @@ func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride
 func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
+func pairRows_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
 func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
@@ -392,6 +395,9 @@ func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStri
 func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
+func pairRows_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
 func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
@@ -543,6 +549,78 @@ func gemm_IntegerPairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStrid
 
 //go:noescape
 func gemm_IntegerPairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_BFloat16Pairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
 func floats_Float32_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)

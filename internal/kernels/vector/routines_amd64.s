@@ -1433,6 +1433,45 @@ block:
 	VZEROUPPER
 	RET
 
+// func pairRows_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·pairRows_AVX2(SB), NOSPLIT, $0-64
+	MOVL         $0x00008000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0xffff0000, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	MOVQ         y+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         yStride+24(FP), SI
+	MOVQ         aStride+32(FP), DI
+	MOVQ         bStride+40(FP), R8
+	MOVQ         rows+48(FP), R9
+	MOVQ         columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VPADDD  (CX)(BX*4), Y0, Y2
+	VPADDD  (DX)(BX*4), Y0, Y3
+	VPSRLD  $0x10, Y2, Y2
+	VANDPS  Y1, Y3, Y3
+	VORPS   Y2, Y3, Y3
+	VMOVUPS Y3, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	CMPQ    BX, R10
+	JLT     vector
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	DECQ    R9
+	JNZ     row
+	VZEROUPPER
+	RET
+
 // func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
 TEXT ·rotate_AVX2(SB), NOSPLIT, $0-64
@@ -9082,6 +9121,45 @@ block:
 	VZEROUPPER
 	RET
 
+// func pairRows_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·pairRows_AVX512(SB), NOSPLIT, $0-64
+	MOVL         $0x00008000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Z0
+	MOVL         $0xffff0000, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Z1
+	MOVQ         y+0(FP), AX
+	MOVQ         a+8(FP), CX
+	MOVQ         b+16(FP), DX
+	MOVQ         yStride+24(FP), SI
+	MOVQ         aStride+32(FP), DI
+	MOVQ         bStride+40(FP), R8
+	MOVQ         rows+48(FP), R9
+	MOVQ         columns+56(FP), R10
+
+row:
+	XORQ BX, BX
+
+vector:
+	VPADDD  (CX)(BX*4), Z0, Z2
+	VPADDD  (DX)(BX*4), Z0, Z3
+	VPSRLD  $0x10, Z2, Z2
+	VANDPS  Z1, Z3, Z3
+	VORPS   Z2, Z3, Z3
+	VMOVUPS Z3, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	CMPQ    BX, R10
+	JLT     vector
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	ADDQ    R8, DX
+	DECQ    R9
+	JNZ     row
+	VZEROUPPER
+	RET
+
 // func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·rotate_AVX512(SB), NOSPLIT, $0-64
@@ -13864,6 +13942,2220 @@ step:
 	VPADDD       64(AX), Z21, Z21
 	VPADDD       128(AX), Z22, Z22
 	VPADDD       192(AX), Z23, Z23
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS (AX), Z2
+	LONG $0x486ef262; WORD $0xc152 // vdpbf16ps %zmm1, %zmm2, %zmm0
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (AX), Z4
+	LONG $0x485ef262; WORD $0xc252 // vdpbf16ps %zmm2, %zmm4, %zmm0
+	LONG $0x485ef262; WORD $0xcb52 // vdpbf16ps %zmm3, %zmm4, %zmm1
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z3
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      128(CX), Z5
+	VBROADCASTSS (AX), Z6
+	LONG $0x484ef262; WORD $0xc352 // vdpbf16ps %zmm3, %zmm6, %zmm0
+	LONG $0x484ef262; WORD $0xcc52 // vdpbf16ps %zmm4, %zmm6, %zmm1
+	LONG $0x484ef262; WORD $0xd552 // vdpbf16ps %zmm5, %zmm6, %zmm2
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), BX
+	MOVQ       yStride+24(FP), R9
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	ADDQ       R9, BX
+
+step:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VMOVUPS      128(CX), Z6
+	VMOVUPS      192(CX), Z7
+	VBROADCASTSS (AX), Z8
+	LONG $0x483ef262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm8, %zmm0
+	LONG $0x483ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm8, %zmm1
+	LONG $0x483ef262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm8, %zmm2
+	LONG $0x483ef262; WORD $0xdf52 // vdpbf16ps %zmm7, %zmm8, %zmm3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	VADDPS       192(AX), Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS (AX), Z3
+	LONG $0x4866f262; WORD $0xc252 // vdpbf16ps %zmm2, %zmm3, %zmm0
+	VBROADCASTSS (AX)(BX*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // vdpbf16ps %zmm2, %zmm3, %zmm1
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (AX), Z6
+	LONG $0x484ef262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm6, %zmm0
+	LONG $0x484ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm6, %zmm1
+	VBROADCASTSS (AX)(BX*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // vdpbf16ps %zmm4, %zmm6, %zmm2
+	LONG $0x484ef262; WORD $0xdd52 // vdpbf16ps %zmm5, %zmm6, %zmm3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VMOVUPS      128(CX), Z8
+	VBROADCASTSS (AX), Z9
+	LONG $0x4836f262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm9, %zmm0
+	LONG $0x4836f262; WORD $0xcf52 // vdpbf16ps %zmm7, %zmm9, %zmm1
+	LONG $0x4836d262; WORD $0xd052 // vdpbf16ps %zmm8, %zmm9, %zmm2
+	VBROADCASTSS (AX)(BX*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // vdpbf16ps %zmm6, %zmm9, %zmm3
+	LONG $0x4836f262; WORD $0xe752 // vdpbf16ps %zmm7, %zmm9, %zmm4
+	LONG $0x4836d262; WORD $0xe852 // vdpbf16ps %zmm8, %zmm9, %zmm5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VMOVUPS      128(CX), Z10
+	VMOVUPS      192(CX), Z11
+	VBROADCASTSS (AX), Z12
+	LONG $0x481ed262; WORD $0xc052 // vdpbf16ps %zmm8, %zmm12, %zmm0
+	LONG $0x481ed262; WORD $0xc952 // vdpbf16ps %zmm9, %zmm12, %zmm1
+	LONG $0x481ed262; WORD $0xd252 // vdpbf16ps %zmm10, %zmm12, %zmm2
+	LONG $0x481ed262; WORD $0xdb52 // vdpbf16ps %zmm11, %zmm12, %zmm3
+	VBROADCASTSS (AX)(BX*1), Z12
+	LONG $0x481ed262; WORD $0xe052 // vdpbf16ps %zmm8, %zmm12, %zmm4
+	LONG $0x481ed262; WORD $0xe952 // vdpbf16ps %zmm9, %zmm12, %zmm5
+	LONG $0x481ed262; WORD $0xf252 // vdpbf16ps %zmm10, %zmm12, %zmm6
+	LONG $0x481ed262; WORD $0xfb52 // vdpbf16ps %zmm11, %zmm12, %zmm7
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	VADDPS       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	VADDPS       128(AX), Z6, Z6
+	VADDPS       192(AX), Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS (AX), Z4
+	LONG $0x485ef262; WORD $0xc352 // vdpbf16ps %zmm3, %zmm4, %zmm0
+	VBROADCASTSS (AX)(BX*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // vdpbf16ps %zmm3, %zmm4, %zmm1
+	VBROADCASTSS (AX)(BX*2), Z4
+	LONG $0x485ef262; WORD $0xd352 // vdpbf16ps %zmm3, %zmm4, %zmm2
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z6
+	VMOVUPS      64(CX), Z7
+	VBROADCASTSS (AX), Z8
+	LONG $0x483ef262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm8, %zmm0
+	LONG $0x483ef262; WORD $0xcf52 // vdpbf16ps %zmm7, %zmm8, %zmm1
+	VBROADCASTSS (AX)(BX*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm8, %zmm2
+	LONG $0x483ef262; WORD $0xdf52 // vdpbf16ps %zmm7, %zmm8, %zmm3
+	VBROADCASTSS (AX)(BX*2), Z8
+	LONG $0x483ef262; WORD $0xe652 // vdpbf16ps %zmm6, %zmm8, %zmm4
+	LONG $0x483ef262; WORD $0xef52 // vdpbf16ps %zmm7, %zmm8, %zmm5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z9
+	VMOVUPS      64(CX), Z10
+	VMOVUPS      128(CX), Z11
+	VBROADCASTSS (AX), Z12
+	LONG $0x481ed262; WORD $0xc152 // vdpbf16ps %zmm9, %zmm12, %zmm0
+	LONG $0x481ed262; WORD $0xca52 // vdpbf16ps %zmm10, %zmm12, %zmm1
+	LONG $0x481ed262; WORD $0xd352 // vdpbf16ps %zmm11, %zmm12, %zmm2
+	VBROADCASTSS (AX)(BX*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // vdpbf16ps %zmm9, %zmm12, %zmm3
+	LONG $0x481ed262; WORD $0xe252 // vdpbf16ps %zmm10, %zmm12, %zmm4
+	LONG $0x481ed262; WORD $0xeb52 // vdpbf16ps %zmm11, %zmm12, %zmm5
+	VBROADCASTSS (AX)(BX*2), Z12
+	LONG $0x481ed262; WORD $0xf152 // vdpbf16ps %zmm9, %zmm12, %zmm6
+	LONG $0x481ed262; WORD $0xfa52 // vdpbf16ps %zmm10, %zmm12, %zmm7
+	LONG $0x481e5262; WORD $0xc352 // vdpbf16ps %zmm11, %zmm12, %zmm8
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VMOVUPS      192(CX), Z15
+	VBROADCASTSS (AX), Z16
+	LONG $0x407ed262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm16, %zmm0
+	LONG $0x407ed262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm16, %zmm1
+	LONG $0x407ed262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm16, %zmm2
+	LONG $0x407ed262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm16, %zmm3
+	VBROADCASTSS (AX)(BX*1), Z16
+	LONG $0x407ed262; WORD $0xe452 // vdpbf16ps %zmm12, %zmm16, %zmm4
+	LONG $0x407ed262; WORD $0xed52 // vdpbf16ps %zmm13, %zmm16, %zmm5
+	LONG $0x407ed262; WORD $0xf652 // vdpbf16ps %zmm14, %zmm16, %zmm6
+	LONG $0x407ed262; WORD $0xff52 // vdpbf16ps %zmm15, %zmm16, %zmm7
+	VBROADCASTSS (AX)(BX*2), Z16
+	LONG $0x407e5262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm16, %zmm8
+	LONG $0x407e5262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm16, %zmm9
+	LONG $0x407e5262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm16, %zmm10
+	LONG $0x407e5262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm16, %zmm11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	VADDPS       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	VADDPS       128(AX), Z6, Z6
+	VADDPS       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	VADDPS       128(AX), Z10, Z10
+	VADDPS       192(AX), Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (AX), Z5
+	LONG $0x4856f262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm5, %zmm0
+	VBROADCASTSS (AX)(BX*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // vdpbf16ps %zmm4, %zmm5, %zmm1
+	VBROADCASTSS (AX)(BX*2), Z5
+	LONG $0x4856f262; WORD $0xd452 // vdpbf16ps %zmm4, %zmm5, %zmm2
+	VBROADCASTSS (R8), Z5
+	LONG $0x4856f262; WORD $0xdc52 // vdpbf16ps %zmm4, %zmm5, %zmm3
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (AX), Z10
+	LONG $0x482ed262; WORD $0xc052 // vdpbf16ps %zmm8, %zmm10, %zmm0
+	LONG $0x482ed262; WORD $0xc952 // vdpbf16ps %zmm9, %zmm10, %zmm1
+	VBROADCASTSS (AX)(BX*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // vdpbf16ps %zmm8, %zmm10, %zmm2
+	LONG $0x482ed262; WORD $0xd952 // vdpbf16ps %zmm9, %zmm10, %zmm3
+	VBROADCASTSS (AX)(BX*2), Z10
+	LONG $0x482ed262; WORD $0xe052 // vdpbf16ps %zmm8, %zmm10, %zmm4
+	LONG $0x482ed262; WORD $0xe952 // vdpbf16ps %zmm9, %zmm10, %zmm5
+	VBROADCASTSS (R8), Z10
+	LONG $0x482ed262; WORD $0xf052 // vdpbf16ps %zmm8, %zmm10, %zmm6
+	LONG $0x482ed262; WORD $0xf952 // vdpbf16ps %zmm9, %zmm10, %zmm7
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (AX), Z15
+	LONG $0x4806d262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm15, %zmm0
+	LONG $0x4806d262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm15, %zmm1
+	LONG $0x4806d262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm15, %zmm2
+	VBROADCASTSS (AX)(BX*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // vdpbf16ps %zmm12, %zmm15, %zmm3
+	LONG $0x4806d262; WORD $0xe552 // vdpbf16ps %zmm13, %zmm15, %zmm4
+	LONG $0x4806d262; WORD $0xee52 // vdpbf16ps %zmm14, %zmm15, %zmm5
+	VBROADCASTSS (AX)(BX*2), Z15
+	LONG $0x4806d262; WORD $0xf452 // vdpbf16ps %zmm12, %zmm15, %zmm6
+	LONG $0x4806d262; WORD $0xfd52 // vdpbf16ps %zmm13, %zmm15, %zmm7
+	LONG $0x48065262; WORD $0xc652 // vdpbf16ps %zmm14, %zmm15, %zmm8
+	VBROADCASTSS (R8), Z15
+	LONG $0x48065262; WORD $0xcc52 // vdpbf16ps %zmm12, %zmm15, %zmm9
+	LONG $0x48065262; WORD $0xd552 // vdpbf16ps %zmm13, %zmm15, %zmm10
+	LONG $0x48065262; WORD $0xde52 // vdpbf16ps %zmm14, %zmm15, %zmm11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (AX), Z20
+	LONG $0x405eb262; WORD $0xc052 // vdpbf16ps %zmm16, %zmm20, %zmm0
+	LONG $0x405eb262; WORD $0xc952 // vdpbf16ps %zmm17, %zmm20, %zmm1
+	LONG $0x405eb262; WORD $0xd252 // vdpbf16ps %zmm18, %zmm20, %zmm2
+	LONG $0x405eb262; WORD $0xdb52 // vdpbf16ps %zmm19, %zmm20, %zmm3
+	VBROADCASTSS (AX)(BX*1), Z20
+	LONG $0x405eb262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm20, %zmm4
+	LONG $0x405eb262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm20, %zmm5
+	LONG $0x405eb262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm20, %zmm6
+	LONG $0x405eb262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm20, %zmm7
+	VBROADCASTSS (AX)(BX*2), Z20
+	LONG $0x405e3262; WORD $0xc052 // vdpbf16ps %zmm16, %zmm20, %zmm8
+	LONG $0x405e3262; WORD $0xc952 // vdpbf16ps %zmm17, %zmm20, %zmm9
+	LONG $0x405e3262; WORD $0xd252 // vdpbf16ps %zmm18, %zmm20, %zmm10
+	LONG $0x405e3262; WORD $0xdb52 // vdpbf16ps %zmm19, %zmm20, %zmm11
+	VBROADCASTSS (R8), Z20
+	LONG $0x405e3262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm20, %zmm12
+	LONG $0x405e3262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm20, %zmm13
+	LONG $0x405e3262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm20, %zmm14
+	LONG $0x405e3262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm20, %zmm15
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	VADDPS       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	VADDPS       128(AX), Z6, Z6
+	VADDPS       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	VADDPS       128(AX), Z10, Z10
+	VADDPS       192(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	VADDPS       192(AX), Z15, Z15
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS (AX), Z6
+	LONG $0x484ef262; WORD $0xc552 // vdpbf16ps %zmm5, %zmm6, %zmm0
+	VBROADCASTSS (AX)(BX*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm6, %zmm1
+	VBROADCASTSS (AX)(BX*2), Z6
+	LONG $0x484ef262; WORD $0xd552 // vdpbf16ps %zmm5, %zmm6, %zmm2
+	VBROADCASTSS (R8), Z6
+	LONG $0x484ef262; WORD $0xdd52 // vdpbf16ps %zmm5, %zmm6, %zmm3
+	VBROADCASTSS (R8)(BX*1), Z6
+	LONG $0x484ef262; WORD $0xe552 // vdpbf16ps %zmm5, %zmm6, %zmm4
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z10
+	VMOVUPS      64(CX), Z11
+	VBROADCASTSS (AX), Z12
+	LONG $0x481ed262; WORD $0xc252 // vdpbf16ps %zmm10, %zmm12, %zmm0
+	LONG $0x481ed262; WORD $0xcb52 // vdpbf16ps %zmm11, %zmm12, %zmm1
+	VBROADCASTSS (AX)(BX*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // vdpbf16ps %zmm10, %zmm12, %zmm2
+	LONG $0x481ed262; WORD $0xdb52 // vdpbf16ps %zmm11, %zmm12, %zmm3
+	VBROADCASTSS (AX)(BX*2), Z12
+	LONG $0x481ed262; WORD $0xe252 // vdpbf16ps %zmm10, %zmm12, %zmm4
+	LONG $0x481ed262; WORD $0xeb52 // vdpbf16ps %zmm11, %zmm12, %zmm5
+	VBROADCASTSS (R8), Z12
+	LONG $0x481ed262; WORD $0xf252 // vdpbf16ps %zmm10, %zmm12, %zmm6
+	LONG $0x481ed262; WORD $0xfb52 // vdpbf16ps %zmm11, %zmm12, %zmm7
+	VBROADCASTSS (R8)(BX*1), Z12
+	LONG $0x481e5262; WORD $0xc252 // vdpbf16ps %zmm10, %zmm12, %zmm8
+	LONG $0x481e5262; WORD $0xcb52 // vdpbf16ps %zmm11, %zmm12, %zmm9
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z15
+	VMOVUPS      64(CX), Z16
+	VMOVUPS      128(CX), Z17
+	VBROADCASTSS (AX), Z18
+	LONG $0x406ed262; WORD $0xc752 // vdpbf16ps %zmm15, %zmm18, %zmm0
+	LONG $0x406eb262; WORD $0xc852 // vdpbf16ps %zmm16, %zmm18, %zmm1
+	LONG $0x406eb262; WORD $0xd152 // vdpbf16ps %zmm17, %zmm18, %zmm2
+	VBROADCASTSS (AX)(BX*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm18, %zmm3
+	LONG $0x406eb262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm18, %zmm4
+	LONG $0x406eb262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm18, %zmm5
+	VBROADCASTSS (AX)(BX*2), Z18
+	LONG $0x406ed262; WORD $0xf752 // vdpbf16ps %zmm15, %zmm18, %zmm6
+	LONG $0x406eb262; WORD $0xf852 // vdpbf16ps %zmm16, %zmm18, %zmm7
+	LONG $0x406e3262; WORD $0xc152 // vdpbf16ps %zmm17, %zmm18, %zmm8
+	VBROADCASTSS (R8), Z18
+	LONG $0x406e5262; WORD $0xcf52 // vdpbf16ps %zmm15, %zmm18, %zmm9
+	LONG $0x406e3262; WORD $0xd052 // vdpbf16ps %zmm16, %zmm18, %zmm10
+	LONG $0x406e3262; WORD $0xd952 // vdpbf16ps %zmm17, %zmm18, %zmm11
+	VBROADCASTSS (R8)(BX*1), Z18
+	LONG $0x406e5262; WORD $0xe752 // vdpbf16ps %zmm15, %zmm18, %zmm12
+	LONG $0x406e3262; WORD $0xe852 // vdpbf16ps %zmm16, %zmm18, %zmm13
+	LONG $0x406e3262; WORD $0xf152 // vdpbf16ps %zmm17, %zmm18, %zmm14
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z20
+	VMOVUPS      64(CX), Z21
+	VMOVUPS      128(CX), Z22
+	VMOVUPS      192(CX), Z23
+	VBROADCASTSS (AX), Z24
+	LONG $0x403eb262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm0
+	LONG $0x403eb262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm1
+	LONG $0x403eb262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm2
+	LONG $0x403eb262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm3
+	VBROADCASTSS (AX)(BX*1), Z24
+	LONG $0x403eb262; WORD $0xe452 // vdpbf16ps %zmm20, %zmm24, %zmm4
+	LONG $0x403eb262; WORD $0xed52 // vdpbf16ps %zmm21, %zmm24, %zmm5
+	LONG $0x403eb262; WORD $0xf652 // vdpbf16ps %zmm22, %zmm24, %zmm6
+	LONG $0x403eb262; WORD $0xff52 // vdpbf16ps %zmm23, %zmm24, %zmm7
+	VBROADCASTSS (AX)(BX*2), Z24
+	LONG $0x403e3262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm8
+	LONG $0x403e3262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm9
+	LONG $0x403e3262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm10
+	LONG $0x403e3262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm11
+	VBROADCASTSS (R8), Z24
+	LONG $0x403e3262; WORD $0xe452 // vdpbf16ps %zmm20, %zmm24, %zmm12
+	LONG $0x403e3262; WORD $0xed52 // vdpbf16ps %zmm21, %zmm24, %zmm13
+	LONG $0x403e3262; WORD $0xf652 // vdpbf16ps %zmm22, %zmm24, %zmm14
+	LONG $0x403e3262; WORD $0xff52 // vdpbf16ps %zmm23, %zmm24, %zmm15
+	VBROADCASTSS (R8)(BX*1), Z24
+	LONG $0x403ea262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm16
+	LONG $0x403ea262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm17
+	LONG $0x403ea262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm18
+	LONG $0x403ea262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm19
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	VADDPS       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	VADDPS       128(AX), Z6, Z6
+	VADDPS       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	VADDPS       128(AX), Z10, Z10
+	VADDPS       192(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	VADDPS       192(AX), Z15, Z15
+	ADDQ         CX, AX
+	VADDPS       (AX), Z16, Z16
+	VADDPS       64(AX), Z17, Z17
+	VADDPS       128(AX), Z18, Z18
+	VADDPS       192(AX), Z19, Z19
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS (AX), Z7
+	LONG $0x4846f262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm7, %zmm0
+	VBROADCASTSS (AX)(BX*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // vdpbf16ps %zmm6, %zmm7, %zmm1
+	VBROADCASTSS (AX)(BX*2), Z7
+	LONG $0x4846f262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm7, %zmm2
+	VBROADCASTSS (R8), Z7
+	LONG $0x4846f262; WORD $0xde52 // vdpbf16ps %zmm6, %zmm7, %zmm3
+	VBROADCASTSS (R8)(BX*1), Z7
+	LONG $0x4846f262; WORD $0xe652 // vdpbf16ps %zmm6, %zmm7, %zmm4
+	VBROADCASTSS (R8)(BX*2), Z7
+	LONG $0x4846f262; WORD $0xee52 // vdpbf16ps %zmm6, %zmm7, %zmm5
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	ADDQ         CX, AX
+	VADDPS       (AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	ADDQ         CX, AX
+	VADDPS       (AX), Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VBROADCASTSS (AX), Z14
+	LONG $0x480ed262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm14, %zmm0
+	LONG $0x480ed262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm14, %zmm1
+	VBROADCASTSS (AX)(BX*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // vdpbf16ps %zmm12, %zmm14, %zmm2
+	LONG $0x480ed262; WORD $0xdd52 // vdpbf16ps %zmm13, %zmm14, %zmm3
+	VBROADCASTSS (AX)(BX*2), Z14
+	LONG $0x480ed262; WORD $0xe452 // vdpbf16ps %zmm12, %zmm14, %zmm4
+	LONG $0x480ed262; WORD $0xed52 // vdpbf16ps %zmm13, %zmm14, %zmm5
+	VBROADCASTSS (R8), Z14
+	LONG $0x480ed262; WORD $0xf452 // vdpbf16ps %zmm12, %zmm14, %zmm6
+	LONG $0x480ed262; WORD $0xfd52 // vdpbf16ps %zmm13, %zmm14, %zmm7
+	VBROADCASTSS (R8)(BX*1), Z14
+	LONG $0x480e5262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm14, %zmm8
+	LONG $0x480e5262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm14, %zmm9
+	VBROADCASTSS (R8)(BX*2), Z14
+	LONG $0x480e5262; WORD $0xd452 // vdpbf16ps %zmm12, %zmm14, %zmm10
+	LONG $0x480e5262; WORD $0xdd52 // vdpbf16ps %zmm13, %zmm14, %zmm11
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	ADDQ         CX, AX
+	VADDPS       (AX), Z2, Z2
+	VADDPS       64(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	ADDQ         CX, AX
+	VADDPS       (AX), Z10, Z10
+	VADDPS       64(AX), Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z18
+	VMOVUPS      64(CX), Z19
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS (AX), Z21
+	LONG $0x4056b262; WORD $0xc252 // vdpbf16ps %zmm18, %zmm21, %zmm0
+	LONG $0x4056b262; WORD $0xcb52 // vdpbf16ps %zmm19, %zmm21, %zmm1
+	LONG $0x4056b262; WORD $0xd452 // vdpbf16ps %zmm20, %zmm21, %zmm2
+	VBROADCASTSS (AX)(BX*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // vdpbf16ps %zmm18, %zmm21, %zmm3
+	LONG $0x4056b262; WORD $0xe352 // vdpbf16ps %zmm19, %zmm21, %zmm4
+	LONG $0x4056b262; WORD $0xec52 // vdpbf16ps %zmm20, %zmm21, %zmm5
+	VBROADCASTSS (AX)(BX*2), Z21
+	LONG $0x4056b262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm21, %zmm6
+	LONG $0x4056b262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm21, %zmm7
+	LONG $0x40563262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm21, %zmm8
+	VBROADCASTSS (R8), Z21
+	LONG $0x40563262; WORD $0xca52 // vdpbf16ps %zmm18, %zmm21, %zmm9
+	LONG $0x40563262; WORD $0xd352 // vdpbf16ps %zmm19, %zmm21, %zmm10
+	LONG $0x40563262; WORD $0xdc52 // vdpbf16ps %zmm20, %zmm21, %zmm11
+	VBROADCASTSS (R8)(BX*1), Z21
+	LONG $0x40563262; WORD $0xe252 // vdpbf16ps %zmm18, %zmm21, %zmm12
+	LONG $0x40563262; WORD $0xeb52 // vdpbf16ps %zmm19, %zmm21, %zmm13
+	LONG $0x40563262; WORD $0xf452 // vdpbf16ps %zmm20, %zmm21, %zmm14
+	VBROADCASTSS (R8)(BX*2), Z21
+	LONG $0x40563262; WORD $0xfa52 // vdpbf16ps %zmm18, %zmm21, %zmm15
+	LONG $0x4056a262; WORD $0xc352 // vdpbf16ps %zmm19, %zmm21, %zmm16
+	LONG $0x4056a262; WORD $0xcc52 // vdpbf16ps %zmm20, %zmm21, %zmm17
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	ADDQ         CX, AX
+	VADDPS       (AX), Z3, Z3
+	VADDPS       64(AX), Z4, Z4
+	VADDPS       128(AX), Z5, Z5
+	ADDQ         CX, AX
+	VADDPS       (AX), Z6, Z6
+	VADDPS       64(AX), Z7, Z7
+	VADDPS       128(AX), Z8, Z8
+	ADDQ         CX, AX
+	VADDPS       (AX), Z9, Z9
+	VADDPS       64(AX), Z10, Z10
+	VADDPS       128(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	ADDQ         CX, AX
+	VADDPS       (AX), Z15, Z15
+	VADDPS       64(AX), Z16, Z16
+	VADDPS       128(AX), Z17, Z17
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       a+8(FP), AX
+	MOVQ       b+16(FP), CX
+	MOVQ       depth+56(FP), DX
+	MOVQ       aStride+32(FP), BX
+	MOVQ       aStep+40(FP), SI
+	MOVQ       bStride+48(FP), DI
+	LEAQ       (AX)(BX*2), R8
+	ADDQ       BX, R8
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       y+0(FP), R9
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	PREFETCHT0 128(R9)
+	PREFETCHT0 192(R9)
+	ADDQ       R10, R9
+
+step:
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (AX), Z28
+	LONG $0x401e9262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm0
+	LONG $0x401e9262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm1
+	LONG $0x401e9262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm2
+	LONG $0x401e9262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm3
+	VBROADCASTSS (AX)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm4
+	LONG $0x401e9262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm5
+	LONG $0x401e9262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm6
+	LONG $0x401e9262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm7
+	VBROADCASTSS (AX)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm8
+	LONG $0x401e1262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm9
+	LONG $0x401e1262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm10
+	LONG $0x401e1262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm11
+	VBROADCASTSS (R8), Z28
+	LONG $0x401e1262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm12
+	LONG $0x401e1262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm13
+	LONG $0x401e1262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm14
+	LONG $0x401e1262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm15
+	VBROADCASTSS (R8)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm16
+	LONG $0x401e8262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm17
+	LONG $0x401e8262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm18
+	LONG $0x401e8262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm19
+	VBROADCASTSS (R8)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm20
+	LONG $0x401e8262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm21
+	LONG $0x401e8262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm22
+	LONG $0x401e8262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm23
+	ADDQ         SI, AX
+	ADDQ         SI, R8
+	ADDQ         DI, CX
+	DECQ         DX
+	JNZ          step
+	MOVB         adds+64(FP), AL
+	TESTB        AL, AL
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VADDPS       (AX), Z0, Z0
+	VADDPS       64(AX), Z1, Z1
+	VADDPS       128(AX), Z2, Z2
+	VADDPS       192(AX), Z3, Z3
+	ADDQ         CX, AX
+	VADDPS       (AX), Z4, Z4
+	VADDPS       64(AX), Z5, Z5
+	VADDPS       128(AX), Z6, Z6
+	VADDPS       192(AX), Z7, Z7
+	ADDQ         CX, AX
+	VADDPS       (AX), Z8, Z8
+	VADDPS       64(AX), Z9, Z9
+	VADDPS       128(AX), Z10, Z10
+	VADDPS       192(AX), Z11, Z11
+	ADDQ         CX, AX
+	VADDPS       (AX), Z12, Z12
+	VADDPS       64(AX), Z13, Z13
+	VADDPS       128(AX), Z14, Z14
+	VADDPS       192(AX), Z15, Z15
+	ADDQ         CX, AX
+	VADDPS       (AX), Z16, Z16
+	VADDPS       64(AX), Z17, Z17
+	VADDPS       128(AX), Z18, Z18
+	VADDPS       192(AX), Z19, Z19
+	ADDQ         CX, AX
+	VADDPS       (AX), Z20, Z20
+	VADDPS       64(AX), Z21, Z21
+	VADDPS       128(AX), Z22, Z22
+	VADDPS       192(AX), Z23, Z23
 	ADDQ         CX, AX
 
 store:

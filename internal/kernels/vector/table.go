@@ -32,6 +32,7 @@ type table struct {
 	unary            [unaryCount]routine
 	sum, largest     routine
 	transpose        transposeRoutine
+	pairRows         routine
 	rotate           routine
 	toLevels         [wordFormCount]routine
 	// gemm has a routine for each number of rows, and then of vectors, from 1.

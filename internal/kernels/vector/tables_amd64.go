@@ -43,6 +43,7 @@ func addAssembly() {
 		t.floats[tensor.Float16].narrow = floats_Float16_narrow_AVX2
 		t.floats[tensor.BFloat16].narrow = floats_BFloat16_narrow_AVX2
 		t.transpose = transpose_AVX2
+		t.pairRows = pairRows_AVX2
 		t.rotate = rotate_AVX2
 		t.toLevels[InPairs] = toLevels_InPairs_AVX2
 		t.toLevels[InQuads] = toLevels_InQuads_AVX2
@@ -143,6 +144,7 @@ func addAssembly() {
 		t.floats[tensor.Float16].narrow = floats_Float16_narrow_AVX512
 		t.floats[tensor.BFloat16].narrow = floats_BFloat16_narrow_AVX512
 		t.transpose = transpose_AVX512
+		t.pairRows = pairRows_AVX512
 		t.rotate = rotate_AVX512
 		t.toLevels[InPairs] = toLevels_InPairs_AVX512
 		t.toLevels[InQuads] = toLevels_InQuads_AVX512
@@ -194,6 +196,32 @@ func addAssembly() {
 		t.gemm[IntegerPairs][5][1] = gemm_IntegerPairs_5_1_AVX512
 		t.gemm[IntegerPairs][5][2] = gemm_IntegerPairs_5_2_AVX512
 		t.gemm[IntegerPairs][5][3] = gemm_IntegerPairs_5_3_AVX512
+		if system.ThisProcessor.NativeBFloat16 {
+			t.gemm[BFloat16Pairs][0][0] = gemm_BFloat16Pairs_0_0_AVX512
+			t.gemm[BFloat16Pairs][0][1] = gemm_BFloat16Pairs_0_1_AVX512
+			t.gemm[BFloat16Pairs][0][2] = gemm_BFloat16Pairs_0_2_AVX512
+			t.gemm[BFloat16Pairs][0][3] = gemm_BFloat16Pairs_0_3_AVX512
+			t.gemm[BFloat16Pairs][1][0] = gemm_BFloat16Pairs_1_0_AVX512
+			t.gemm[BFloat16Pairs][1][1] = gemm_BFloat16Pairs_1_1_AVX512
+			t.gemm[BFloat16Pairs][1][2] = gemm_BFloat16Pairs_1_2_AVX512
+			t.gemm[BFloat16Pairs][1][3] = gemm_BFloat16Pairs_1_3_AVX512
+			t.gemm[BFloat16Pairs][2][0] = gemm_BFloat16Pairs_2_0_AVX512
+			t.gemm[BFloat16Pairs][2][1] = gemm_BFloat16Pairs_2_1_AVX512
+			t.gemm[BFloat16Pairs][2][2] = gemm_BFloat16Pairs_2_2_AVX512
+			t.gemm[BFloat16Pairs][2][3] = gemm_BFloat16Pairs_2_3_AVX512
+			t.gemm[BFloat16Pairs][3][0] = gemm_BFloat16Pairs_3_0_AVX512
+			t.gemm[BFloat16Pairs][3][1] = gemm_BFloat16Pairs_3_1_AVX512
+			t.gemm[BFloat16Pairs][3][2] = gemm_BFloat16Pairs_3_2_AVX512
+			t.gemm[BFloat16Pairs][3][3] = gemm_BFloat16Pairs_3_3_AVX512
+			t.gemm[BFloat16Pairs][4][0] = gemm_BFloat16Pairs_4_0_AVX512
+			t.gemm[BFloat16Pairs][4][1] = gemm_BFloat16Pairs_4_1_AVX512
+			t.gemm[BFloat16Pairs][4][2] = gemm_BFloat16Pairs_4_2_AVX512
+			t.gemm[BFloat16Pairs][4][3] = gemm_BFloat16Pairs_4_3_AVX512
+			t.gemm[BFloat16Pairs][5][0] = gemm_BFloat16Pairs_5_0_AVX512
+			t.gemm[BFloat16Pairs][5][1] = gemm_BFloat16Pairs_5_1_AVX512
+			t.gemm[BFloat16Pairs][5][2] = gemm_BFloat16Pairs_5_2_AVX512
+			t.gemm[BFloat16Pairs][5][3] = gemm_BFloat16Pairs_5_3_AVX512
+		}
 		t.floats[tensor.Float32].dot[0] = floats_Float32_dot_0_AVX512
 		t.floats[tensor.Float32].axpy[0] = floats_Float32_axpy_0_AVX512
 		t.floats[tensor.Float32].dot[1] = floats_Float32_dot_1_AVX512

@@ -18,6 +18,7 @@ func twins(g geometry) *table {
 	for op, apply := range unaryTwins {
 		t.unary[op] = binaryTwin(func(a, _ float32) float32 { return float32(apply(float64(a))) }, 0)
 	}
+	t.pairRows = binaryTwin(pairOf, 1)
 	t.rotate = rotateTwin
 	t.toLevels = [wordFormCount]routine{InPairs: toLevelsTwin(2), InQuads: toLevelsTwin(4)}
 	t.sum = reductionTwin(binaryTwins[Add])
@@ -26,6 +27,7 @@ func twins(g geometry) *table {
 		for vector := range g.gemmVectors {
 			t.gemm[Floats][row] = append(t.gemm[Floats][row], gemmTwin(row+1, (vector+1)*g.lanes, addScaled))
 			t.gemm[IntegerPairs][row] = append(t.gemm[IntegerPairs][row], gemmTwin(row+1, (vector+1)*g.lanes, addScaledPairs))
+			t.gemm[BFloat16Pairs][row] = append(t.gemm[BFloat16Pairs][row], gemmTwin(row+1, (vector+1)*g.lanes, addScaledBFloat16))
 		}
 	}
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16} {
@@ -167,4 +169,10 @@ func toLevelsTwin(count int) routine {
 			}
 		}
 	}
+}
+
+// pairOf rounds ties away from zero. That keeps each NaN that arithmetic on 16-bit numbers can make.
+func pairOf(low, high float32) float32 {
+	const half = 0x8000
+	return math.Float32frombits((math.Float32bits(low)+half)>>16 | (math.Float32bits(high)+half)&^0xffff)
 }

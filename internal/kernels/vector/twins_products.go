@@ -1,6 +1,8 @@
 package vector
 
 import (
+	"math"
+
 	"executorch_go/internal/format/numbers"
 	"executorch_go/internal/format/packed"
 	"executorch_go/tensor"
@@ -17,6 +19,18 @@ func addScaled(sums []float32, factor float32, values []float32) {
 func addScaledPairs(sums []int32, factor int32, values []int32) {
 	for i, value := range values {
 		sums[i] += int32(int16(factor))*int32(int16(value)) + factor>>16*(value>>16)
+	}
+}
+
+// addScaledBFloat16 is that for words of two bfloat16.
+func addScaledBFloat16(sums []float32, factor float32, values []float32) {
+	halves := func(word float32) (low, high float32) {
+		return math.Float32frombits(math.Float32bits(word) << 16), math.Float32frombits(math.Float32bits(word) &^ 0xffff)
+	}
+	first, second := halves(factor)
+	for i, value := range values {
+		low, high := halves(value)
+		sums[i] += second*high + first*low
 	}
 }
 

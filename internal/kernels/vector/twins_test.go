@@ -133,3 +133,56 @@ func TestEachGEMVTile(t *testing.T) {
 		}
 	})
 }
+
+func TestBFloat16Pairs(t *testing.T) {
+	expectAsTwins(t, 2e-4, func(r *trial) {
+		for rows := 1; rows <= gemmRows+1; rows++ {
+			for columns := 1; columns < 6*Lanes; columns += Lanes {
+				kind, e, depth := BFloat16Pairs, Extent{rows, columns}, 1+r.IntN(600)
+				left := kind.Along(r.Space, kind.Room(r.Space, rows, kind.Words(depth)), r.random(Extent{rows, depth}), Extent{rows, depth})
+				right := kind.Down(kind.Room(r.Space, kind.Words(depth), columns), r.random(Extent{depth, columns}), Extent{depth, columns})
+				y := r.random(e)
+				kind.AddProduct(y, left.Factor(), right, e, kind.Words(depth))
+				r.keep(y, e)
+			}
+		}
+	})
+}
+
+func TestLevels(t *testing.T) {
+	expectAsTwins(t, 0, func(r *trial) {
+		for _, e := range extents {
+			for form := range wordFormCount {
+				depth := form.Words(e.Rows)
+				a, words, scales := r.Rows(e.Rows+Rotated, e.Columns), r.Rows(depth, e.Columns), r.Rows(2, e.Columns)
+				Second.ByElement(a, a, r.random(e), e)
+				form.Quantize(words, scales, a, e)
+				r.keep(scales, Extent{1, e.Columns})
+				each(Extent{depth, e.Columns}, func(row, column int) {
+					bits := math.Float32bits(*words.At(row, column))
+					r.results = append(r.results, float32(bits>>16), float32(bits&0xffff))
+				})
+			}
+		}
+	})
+}
+
+func TestTheHighestLevelsDoNotSaturate(t *testing.T) {
+	onEachISA(t, func(t *testing.T, s *Space) {
+		const words, both = 1000, highestLevel<<16 | highestLevel
+		for rows := 1; rows <= gemmRows; rows++ {
+			for columns := Lanes; columns <= 5*Lanes; columns += Lanes {
+				levels, y := s.Rows(1, words).Repeated(), s.Rows(rows, columns)
+				for i := range levels.Data {
+					levels.Data[i] = math.Float32frombits(both)
+				}
+				IntegerPairs.Product(y, levels.Factor(), levels, Extent{rows, columns}, words)
+				each(Extent{rows, columns}, func(row, column int) {
+					if sum := math.Float32bits(*y.At(row, column)); sum != 2*words*highestLevel*highestLevel {
+						t.Fatalf("a sum is %d", sum)
+					}
+				})
+			}
+		}
+	})
+}

@@ -23,6 +23,9 @@ func chooseProducts(graph *ir.Graph, runner Runner) {
 				factors.Depth, factors.Width = factors.Width, factors.Depth
 			}
 			runner.choose(kernel, factors, true)
+			if kernel.Choice.Many == product.ATen && runner.Processor.RunsKernels {
+				kernel.Packed.WidenPanels(factors.Depth)
+			}
 			continue
 		}
 		if !isMatrixProduct(node) || !hasUsualFactors(node) {

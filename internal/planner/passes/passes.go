@@ -78,7 +78,7 @@ func For(runner Runner) (passes []Pass) {
 	add(runner.HasKernels, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner) })
 	add(true, "drop_dead_nodes", dropDeadNodes)
 
-	add(fuses, "fuse_attention", fuse.Attention)
+	add(fuses, "fuse_attention", func(graph *ir.Graph) { fuseAttention(graph, runner.Processor) })
 	tidy(fuses)
 	// After attention, so that it takes only what has no kernel.
 	add(runner.RunsInner, "tile", func(graph *ir.Graph) { tile(graph, runner) })

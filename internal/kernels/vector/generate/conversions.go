@@ -79,6 +79,21 @@ func (s isa) conversions() {
 	}, nil)
 }
 
+// pairRows rounds a row of a and one of b to bfloat16, and makes a word of each two.
+func (s isa) pairRows() {
+	s.begin("pairRows", gridSignature)
+	half, upper := s.bits(0x8000), s.bits(0xffff0000)
+	s.loop(nil, func(g grid) {
+		low, high := s.vector(), s.vector()
+		asm.VPADDD(g.at(g.a, floatBytes), half, low)
+		asm.VPADDD(g.at(g.b, floatBytes), half, high)
+		asm.VPSRLD(operand.U8(16), low, low)
+		asm.VANDPS(upper, high, high)
+		asm.VORPS(low, high, high)
+		asm.VMOVUPS(high, g.at(g.y, floatBytes))
+	}, nil)
+}
+
 func (s isa) replaceWhereNaN(x, target, replacement reg.VecVirtual) {
 	const unordered = operand.U8(3)
 	if s.lanes == 16 {

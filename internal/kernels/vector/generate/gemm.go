@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"log"
+	"regexp"
 
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -30,16 +32,50 @@ var arithmetics = []arithmetic{
 	}},
 }
 
+// avo and Go's assembler lack VDPBF16PS. VPDPWSSD has the same operands, and stands in for it until encodeDots.
+var bfloat16Pairs = arithmetic{name: "BFloat16Pairs", add: asm.VADDPS, multiplyAdd: func(_ isa, a, b, sum reg.VecVirtual) {
+	asm.VPDPWSSD(b, a, sum)
+}}
+
 // gemmRoutines writes a micro-kernel for each size of tile.
 func (s isa) gemmRoutines() {
 	for _, kind := range arithmetics {
-		for row := range gemmRows {
-			for vector := range s.gemmVectors {
-				s.begin(fmt.Sprintf("gemm[%s][%d][%d]", kind.name, row, vector), gemmSignature)
-				s.gemm(kind, row+1, vector+1)
-			}
+		s.gemmTiles(kind)
+	}
+	if s.lanes == 16 {
+		tables.WriteString("if system.ThisProcessor.NativeBFloat16 {\n")
+		s.gemmTiles(bfloat16Pairs)
+		tables.WriteString("}\n")
+	}
+}
+
+func (s isa) gemmTiles(kind arithmetic) {
+	for row := range gemmRows {
+		for vector := range s.gemmVectors {
+			s.begin(fmt.Sprintf("gemm[%s][%d][%d]", kind.name, row, vector), gemmSignature)
+			s.gemm(kind, row+1, vector+1)
 		}
 	}
+}
+
+var standIn = regexp.MustCompile(`VPDPWSSD +Z(\d+), Z(\d+), Z(\d+)`)
+
+// encodeDots writes each VDPBF16PS as its bytes, beside its form for GNU as: EVEX.512.F3.0F38.W0 52 /r.
+func encodeDots(assembly string) string {
+	return standIn.ReplaceAllStringFunc(assembly, func(line string) string {
+		var b, a, sum uint32
+		if _, err := fmt.Sscanf(line, "VPDPWSSD Z%d, Z%d, Z%d", &b, &a, &sum); err != nil {
+			log.Fatal(err)
+		}
+		// The prefix holds the high bits of the registers' numbers inverted.
+		inverted := func(register, bit uint32) uint32 { return ^register >> bit & 1 }
+		first := inverted(sum, 3)<<7 | inverted(b, 4)<<6 | inverted(b, 3)<<5 | inverted(sum, 4)<<4 | 0b10
+		second := ^a&15<<3 | 0b110
+		third := 0b10<<5 | inverted(a, 4)<<3
+		operands := 0b11<<6 | sum&7<<3 | b&7
+		prefix := 0x62 | first<<8 | second<<16 | third<<24
+		return fmt.Sprintf("LONG $0x%08x; WORD $0x%02x52 // vdpbf16ps %%zmm%d, %%zmm%d, %%zmm%d", prefix, operands, b, a, sum)
+	})
 }
 
 func (s isa) gemm(kind arithmetic, rows, vectors int) {

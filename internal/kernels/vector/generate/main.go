@@ -15,6 +15,8 @@ import (
 
 const floatBytes = 4
 
+const assemblyFile = "routines_amd64.s"
+
 type isa struct {
 	name string
 	// gemmVectors and gemvRows are the most that leave registers for a step's factors, beside the sums.
@@ -53,6 +55,7 @@ func main() {
 		s.reductions()
 		s.conversions()
 		s.transpose()
+		s.pairRows()
 		s.rotate()
 		s.levelRoutines()
 		s.gemmRoutines()
@@ -62,6 +65,13 @@ func main() {
 	}
 	tables.WriteString("}\n")
 	asm.Generate()
+	assembly, err := os.ReadFile(assemblyFile)
+	if err == nil {
+		err = os.WriteFile(assemblyFile, []byte(encodeDots(string(assembly))), 0o666)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
 
 	source, err := format.Source([]byte(tables.String()))
 	if err == nil {
