@@ -50,10 +50,10 @@ class Case:
 RIVALS = (*ONLY_IN_16_BITS, "peft", "compiled", "trl", "bitsandbytes")
 EVERYONE = (*RIVALS, "ours", "ours-int8", "ours-int4", "ours-int4-int8")
 CASES = {
-    "smol-bfloat16": Case("smol", "bfloat16", 1024, EVERYONE),
+    "smol-bfloat16": Case("smol", "bfloat16", 1024, EVERYONE, rounds=2),
     "smol-float32": Case("smol", "float32", 1024),
-    "phi3x2-bfloat16": Case("phi3x2", "bfloat16", 2048, EVERYONE, rounds=2),
-    "phi3x2-float32": Case("phi3x2", "float32", 2048, rounds=2),
+    "phi3x2-bfloat16": Case("phi3x2", "bfloat16", 2048, EVERYONE[:-1], rounds=1),
+    "phi3x2-float32": Case("phi3x2", "float32", 2048, rounds=1),
     "smol-limited": Case("smol", "float32", 1024, ("checkpointing", "ours-limited")),
     "small": Case("small", "float32", 2048, rounds=7),
     "phi3": Case("phi3", "bfloat16", 2048, ("checkpointing", "ours-limited"), limit=1536 * MIB, rounds=0),

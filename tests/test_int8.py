@@ -13,7 +13,7 @@ from executorch_go._native import go
 from executorch_go._native.messages import PackedSettings, ProductChoice, ProductSettings
 
 pytestmark = pytest.mark.skipif(not go.gains_from_int8(), reason="needs our vector kernels")
-SIZES = {"hidden_size": 192, "intermediate_size": 328, "vocab_size": 200, "initializer_range": 0.05}
+SIZES = {"hidden_size": 192, "intermediate_size": 392, "vocab_size": 200, "initializer_range": 0.05}
 PROVIDERS = ["int8_gemm", "int8_aten"]
 
 
@@ -68,7 +68,7 @@ def test_zeros_and_nan_stay_in_their_rows(provider):
 
 def gradient_of(model, inputs):
     found = outcome(model, lambda model: model(**inputs).loss)
-    return found.pop("result"), torch.cat([each.flatten() for _, each in sorted(found.items())])
+    return found.pop("result").item(), torch.cat([each.flatten() for _, each in sorted(found.items())])
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": "bfloat16", "memory_limit": "120MiB"}, {"bits": 8}])
@@ -78,7 +78,8 @@ def test_a_model_stays_near_float32(options, tmp_path, monkeypatch):
     torch.manual_seed(1)
     ours = eg.from_pretrained(base, lora(), precision="int8", **options)
     torch.manual_seed(1)
-    (loss, gradient), (exact_loss, exact) = gradient_of(ours, inputs), gradient_of(plain(base, lora()), inputs)
+    theirs = plain(base, lora())
+    (loss, gradient), (exact_loss, exact) = gradient_of(ours, inputs), gradient_of(theirs, inputs)
     assert loss == pytest.approx(exact_loss, rel=2e-3) and 0.99 < torch.cosine_similarity(gradient, exact, 0) < 0.99999
     assert not declined_in(lambda: gradient_of(ours, inputs))
 

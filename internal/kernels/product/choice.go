@@ -72,6 +72,9 @@ const (
 	uncachedElements = 1 << 20
 	// Rounding a weight to int8 costs about as much as multiplying that many rows by it.
 	fewestInt8Rows = 65
+	narrowestInt8  = 384
+	// A deeper product is the head's gradient. In ATen's long slabs, the label would leave the other words no levels.
+	deepestForATen = 24 << 10
 )
 
 // Choose is the one table of who computes a product. Its first line that holds decides, and its numbers come from
@@ -113,12 +116,17 @@ func Choose(p system.Processor, f Factors) Choice {
 // InInt8 changes a choice for a frozen weight, where the user has asked for int8. It also gives Kernel.SlabDepth.
 // Few rows gain nothing, since they wait for memory.
 func InInt8(p system.Processor, f Factors, usual Choice) (c Choice, slabDepth int) {
-	if !p.RunsKernels || !vector.Converts(f.DType) || min(f.Depth, f.Width) < narrowest {
+	// These are the products for keys and values. They gain least, and their errors reach every later token.
+	isNarrowing := f.Width < min(f.Depth, narrowestInt8)
+	if !p.RunsKernels || !vector.Converts(f.DType) || min(f.Depth, f.Width) < narrowest || isNarrowing {
 		return usual, 0
 	}
 	c, deepest := Choice{FewRows: fewestInt8Rows - 1, Few: usual.For(fewestInt8Rows - 1), Many: Int8GEMM}, deepestSlab
-	if p.NativeInt8 {
+	switch {
+	case p.NativeInt8 && f.Depth <= deepestForATen:
 		c.Many, deepest = Int8ATen, deepestSlabForATen
+	case HasNativeArithmetic(p, f.DType):
+		return usual, 0
 	}
 	if usual.Few == GEMV {
 		c.FewRows, c.Few = min(c.FewRows, usual.FewRows), GEMV

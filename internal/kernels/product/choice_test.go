@@ -39,3 +39,26 @@ func TestWhoComputesAProduct(t *testing.T) {
 		}
 	}
 }
+
+func TestWhoComputesInInt8(t *testing.T) {
+	older := system.Processor{ISA: system.AVX2, RunsKernels: true}
+	newer := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: true, NativeInt8: true}
+	for _, c := range []struct {
+		system.Processor
+		depth, width int64
+		want         Provider
+		slabDepth    int
+	}{
+		{older, 960, 2560, Int8GEMM, 512},
+		{older, 49152, 576, Int8GEMM, 768},
+		{older, 576, 192, GEMM, 0},
+		{newer, 8192, 3072, Int8ATen, 4096},
+		{newer, 49152, 576, ATen, 0},
+		{system.Processor{}, 960, 2560, ATen, 0},
+	} {
+		f := Factors{DType: tensor.BFloat16, Depth: c.depth, Width: c.width}
+		if got, slabDepth := InInt8(c.Processor, f, Choose(c.Processor, f)); got.Many != c.want || slabDepth != c.slabDepth {
+			t.Errorf("%+v: got %v, in slabs of %d", c, got, slabDepth)
+		}
+	}
+}

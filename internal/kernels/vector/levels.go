@@ -13,6 +13,16 @@ const (
 	leastMagnitude = 1e-35
 )
 
+// signs are arbitrary. Without them, the rotation would gather the mean of a line into one large number.
+var signs = func() Rows {
+	const bits uint64 = 0x9e3779b97f4a7c15
+	column := Rows{Data: make([]float32, Rotated), Stride: 1}
+	for row := range column.Data {
+		column.Data[row] = float32(bits>>row&1)*2 - 1
+	}
+	return column
+}()
+
 // WordForm is how levels are packed into 32-bit words.
 type WordForm int
 
@@ -37,6 +47,7 @@ func (form WordForm) Quantize(words, scales, a Rows, e Extent) {
 	for row := 0; row < depth; row += Rotated {
 		block := a.From(row, 0)
 		start := block.start(Rotated, columns)
+		Multiply.ByRow(block, block, signs, Extent{Rows: Rotated, Columns: columns})
 		active.rotate(start, start, start, rotatedAtOnce*stride, 0, stride, rotatedAtOnce, columns)
 		active.rotate(start, start, start, stride, 0, rotatedAtOnce*stride, rotatedAtOnce, columns)
 		LargerMagnitude.ByElement(largest, block, largest, Extent{Rows: Rotated, Columns: columns})
