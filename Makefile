@@ -16,7 +16,7 @@ DEV_STAMP := $(VENV)/.dev-$(call checksum,cat requirements-dev.txt)
 LINK_STAMP := $(VENV)/.link-$(call checksum,pwd)
 GO_SOURCES := $(shell find . -path ./build -prune -o \( -name '*.go' -o -name '*.[cs]' -o -name '*.fbs' \) ! -name '*_test.go' -print)
 
-.PHONY: demo test test-slow test-newest test-torch test-torch-newest test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench notebook generate schemas reference programs exports dev
+.PHONY: demo test test-slow test-newest test-torch test-torch-newest test-windows test-arm64 wheel wheel-macos lint api cross fuzz fuzz-json bench bench-step notebook generate schemas reference programs exports dev
 
 demo: build/installed
 	$(BIN)/python examples/train_tiny_phi3.py
@@ -49,7 +49,7 @@ test-torch-%: build/installed
 	PATH=$$PATH:$(BIN) PYTHONPATH=$(CURDIR)/python $(call PYTEST_IN,$(CACHE)/torch-$*) -m 'not slow' --without-exporter
 
 # What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.
-PORTABLE := --without-exporter $(patsubst %,tests/test_%.py,programs training data saving fusion packed_products quantize cli)
+PORTABLE := --without-exporter $(patsubst %,tests/test_%.py,programs training data saving fusion packed_products providers quantize cli)
 
 test-windows: $(DEV_STAMP)
 	PATH=$(BIN):$$PATH tools/platforms/windows.sh $(CACHE)/windows $(PORTABLE)
@@ -111,9 +111,14 @@ bench: dev
 	$(BIN)/python benchmarks/files.py
 	PATH=$(BIN):$$PATH python benchmarks/scaling.py
 
+# The quickest look at a machine: a step of SmolLM2-135M, here and in PEFT.
+bench-step: dev
+	$(BIN)/python benchmarks/step.py
+
 notebook: dev
 	PATH=$(BIN):$$PATH jupyter nbconvert --to notebook --execute examples/finetune.ipynb --output-dir build
 
+# Needs llvm-mc, which encodes the NEON instructions.
 generate:
 	go generate ./...
 

@@ -28,7 +28,7 @@ def ours(folder: Path, name: str, limit: int) -> Callable[[], torch.nn.Module]:
 def predicted_peak(model: Any, ids: torch.Tensor) -> int:
     session = model._session
     budget = session.runner("forward")._plan.budget
-    return int(budget.schedule([ids] * 3, session.weights.memory_limit).peak)
+    return int(budget.schedule([ids] * 3, session.weights.ledger.limit, 0, is_frugal=False).peak)
 
 
 def peft(folder: Path, dtype: str, name: str) -> Callable[[], torch.nn.Module]:

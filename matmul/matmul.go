@@ -29,7 +29,7 @@ type Team func(work func())
 // Goroutines is a Team of the calling goroutine and enough new ones.
 func Goroutines(threads int) Team { return parallel.Goroutines(threads).Run }
 
-// InstructionSet names the assembly in use, as "AVX2" or "AVX512". It is empty where plain Go computes.
+// InstructionSet names the assembly in use, such as "AVX2" or "NEON". It is empty where plain Go computes.
 func InstructionSet() string {
 	if isa := system.ThisProcessor.ISA; isa != system.Portable {
 		return strings.ToUpper(isa.String())

@@ -43,7 +43,7 @@ func (api) InstructionSet() string {
 }
 
 // GainsFromInt8 says whether this processor multiplies faster in it.
-func (api) GainsFromInt8() bool { return system.ThisProcessor.ISA != system.Portable }
+func (api) GainsFromInt8() bool { return system.ThisProcessor.GainsFromInt8() }
 
 // ChoosePackedProduct is for a product outside any plan.
 func (api) ChoosePackedProduct(dtype tensor.DType) product.Choice {

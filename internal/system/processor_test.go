@@ -17,6 +17,10 @@ func TestACapOnlyTakesAway(t *testing.T) {
 		{" AVX2\r", newest, older},
 		{"avx512", older, older},
 		{"avx2", plain, plain},
+		{"neon", newest, newest},
+		{"avx2", Processor{ISA: I8MM}, Processor{ISA: I8MM}},
+		{"i8mm", Processor{ISA: NEON}, Processor{ISA: NEON}},
+		{"DotProd", Processor{ISA: I8MM, NativeBFloat16: true}, Processor{ISA: DotProd, RunsKernels: true}},
 		{"portable", newest, Processor{RunsKernels: true}},
 		{"portable", plain, Processor{RunsKernels: true}},
 	} {

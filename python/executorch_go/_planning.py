@@ -29,7 +29,7 @@ def wants_int8(precision: object, device_type: str = "cpu") -> bool:
     has_kernels = device_type == "cpu" and allows_kernels() and os.environ.get(PASSES_SWITCH) != "0"
     if precision and not (has_kernels and go.gains_from_int8()):
         warnings.warn(
-            "precision='int8' gains nothing here: it needs our kernels, on a processor with AVX2 or later",
+            "precision='int8' gains nothing here: it needs our kernels, and AVX2 or Arm's dot product",
             stacklevel=stacklevel_of_user(),
         )
     return precision is not None

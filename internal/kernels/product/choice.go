@@ -22,6 +22,8 @@ const (
 	PairGEMM Provider = "pair_gemm"
 	// ATen is PyTorch's own kernels.
 	ATen Provider = "aten"
+	// WidenedATen is ATen in float32, on a block of each factor at a time.
+	WidenedATen Provider = "widened_aten"
 	// Int8GEMM rounds both factors to int8, a panel at a time. Int8ATen does so for ATen's int8 product.
 	Int8GEMM Provider = "int8_gemm"
 	Int8ATen Provider = "int8_aten"
@@ -83,7 +85,12 @@ func Choose(p system.Processor, f Factors) Choice {
 	isNative := HasNativeArithmetic(p, f.DType)
 	isLarge := f.Depth*f.Width >= uncachedElements
 	// MKL, which computes ATen's float32 products, is slow with AMD's AVX-512.
-	gemmWins := f.IsWidened || p.IsAMD && p.ISA >= system.AVX512
+	gemmWins := f.IsWidened || p.IsAMD && p.ISA == system.AVX512
+	// On Arm, ATen's float32 is the vendor's own, and Apple's has a matrix unit that NEON cannot reach.
+	ours := GEMM
+	if p.ISA.IsArm() {
+		ours = WidenedATen
+	}
 	for _, line := range []struct {
 		holds   bool
 		fewRows int
@@ -94,17 +101,17 @@ func Choose(p system.Processor, f Factors) Choice {
 
 		{f.IsPacked && f.DType == tensor.BFloat16 && p.DotsBFloat16(), 16, GEMV, PairGEMM},
 		{f.IsPacked && isNative, 16, GEMV, ATen},
-		{f.IsPacked, 16, GEMV, GEMM},
+		{f.IsPacked, 16, GEMV, ours},
 
 		{min(f.Depth, f.Width) < narrowest, 0, ATen, ATen},
 
 		{isNative && isLarge, 16, GEMV, ATen},
 		{isNative, 0, ATen, ATen},
-		{f.DType != tensor.Float32, 64, GEMV, GEMM},
+		{f.DType != tensor.Float32, 64, GEMV, ours},
 
-		{isLarge && gemmWins, 64, GEMV, GEMM},
+		{isLarge && gemmWins, 64, GEMV, ours},
 		{isLarge, 64, GEMV, ATen},
-		{gemmWins, 64, ATen, GEMM},
+		{gemmWins, 64, ATen, ours},
 	} {
 		if line.holds {
 			return Choice{FewRows: line.fewRows, Few: line.few, Many: line.many}
@@ -118,14 +125,14 @@ func Choose(p system.Processor, f Factors) Choice {
 func InInt8(p system.Processor, f Factors, usual Choice) (c Choice, slabDepth int) {
 	// These are the products for keys and values. They gain least, and their errors reach every later token.
 	isNarrowing := f.Width < min(f.Depth, narrowestInt8)
-	if !p.RunsKernels || !vector.Converts(f.DType) || min(f.Depth, f.Width) < narrowest || isNarrowing {
+	if !p.GainsFromInt8() || !vector.Converts(f.DType) || min(f.Depth, f.Width) < narrowest || isNarrowing {
 		return usual, 0
 	}
 	c, deepest := Choice{FewRows: fewestInt8Rows - 1, Few: usual.For(fewestInt8Rows - 1), Many: Int8GEMM}, deepestSlab
 	switch {
 	case p.NativeInt8 && f.Depth <= deepestForATen:
 		c.Many, deepest = Int8ATen, deepestSlabForATen
-	case HasNativeArithmetic(p, f.DType):
+	case p.NativeInt8 && HasNativeArithmetic(p, f.DType):
 		return usual, 0
 	}
 	if usual.Few == GEMV {
@@ -138,4 +145,20 @@ func InInt8(p system.Processor, f Factors, usual Choice) (c Choice, slabDepth in
 // HasNativeArithmetic is true where oneDNN multiplies a 16-bit dtype as it is, several times faster than we can.
 func HasNativeArithmetic(p system.Processor, dtype tensor.DType) bool {
 	return dtype == tensor.BFloat16 && p.NativeBFloat16 || dtype == tensor.Float16 && p.NativeFloat16
+}
+
+// Scratch is the memory that the runner needs around ATen, for a product of some sizes. It follows the blocks of
+// _engine/kernels/int8.py and widened.py.
+func (p Provider) Scratch(rows, depth, width int64) int64 {
+	const blockRows, int8PanelBytes, floatBytes = 1024, 8 << 20, 4
+	rows = min(rows, blockRows)
+	switch p {
+	case Int8ATen:
+		return rows*depth + min(2*int8PanelBytes, width*(depth+floatBytes*rows))
+	case WidenedATen:
+		depth, width = min(depth, blockRows), min(width, blockRows)
+		return floatBytes * (rows*depth + depth*width + rows*width)
+	default:
+		return 0
+	}
 }

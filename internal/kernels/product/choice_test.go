@@ -10,6 +10,7 @@ import (
 func TestWhoComputesAProduct(t *testing.T) {
 	older := system.Processor{ISA: system.AVX2, RunsKernels: true, IsAMD: true}
 	zen4 := system.Processor{ISA: system.AVX512, RunsKernels: true, IsAMD: true, NativeBFloat16: true}
+	arm := system.Processor{ISA: system.I8MM, RunsKernels: true}
 	withAMX := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: true}
 	large := func(dtype tensor.DType) Factors { return Factors{DType: dtype, Depth: 3072, Width: 8192} }
 	small := func(dtype tensor.DType) Factors { return Factors{DType: dtype, Depth: 512, Width: 512} }
@@ -31,6 +32,9 @@ func TestWhoComputesAProduct(t *testing.T) {
 		{older, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then gemm"},
 		{zen4, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then pair_gemm"},
 		{withAMX, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then aten"},
+		{arm, large(tensor.Float32), "gemv up to 64 rows, then aten"},
+		{arm, large(tensor.BFloat16), "gemv up to 64 rows, then widened_aten"},
+		{arm, Factors{DType: tensor.BFloat16, IsPacked: true}, "gemv up to 16 rows, then widened_aten"},
 		{zen4, large(tensor.Int64), "aten"},
 		{system.Processor{}, large(tensor.Float32), "aten"},
 	} {
@@ -54,6 +58,8 @@ func TestWhoComputesInInt8(t *testing.T) {
 		{older, 576, 192, GEMM, 0},
 		{newer, 8192, 3072, Int8ATen, 4096},
 		{newer, 49152, 576, ATen, 0},
+		{system.Processor{ISA: system.NEON, RunsKernels: true}, 960, 2560, WidenedATen, 0},
+		{system.Processor{ISA: system.I8MM, RunsKernels: true, NativeBFloat16: true}, 960, 2560, Int8GEMM, 512},
 		{system.Processor{}, 960, 2560, ATen, 0},
 	} {
 		f := Factors{DType: tensor.BFloat16, Depth: c.depth, Width: c.width}

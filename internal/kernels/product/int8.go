@@ -40,6 +40,7 @@ func (q *quantizer) quantize(factor weight, k, line int, e vector.Extent) {
 // levels is a worker's memory for int8.
 type levels struct {
 	quantizer
+	kind vector.Arithmetic
 	// xWords has a row for each of a task's, and xScales a number. tile has the sums of some, in int32.
 	xWords, xScales, tile vector.Rows
 }
@@ -48,9 +49,11 @@ func (p *product) int8GEMM(slabDepth int) error {
 	return p.shareParts(vector.Extent{Rows: int8Rows, Columns: int8Columns}, func(w *worker, part vector.Part) {
 		if w.levels == nil {
 			rows := min(int8Rows, p.rows)
+			kind, form := vector.Int8()
 			w.levels = &levels{
-				quantizer: newQuantizer(w.space, vector.InPairs, slabDepth),
-				xWords:    w.space.Rows(rows, vector.InPairs.Words(slabDepth)+vector.Lanes),
+				quantizer: newQuantizer(w.space, form, slabDepth),
+				kind:      kind,
+				xWords:    w.space.Rows(rows, form.Words(slabDepth)+vector.Lanes),
 				xScales:   w.space.Rows(1, rows),
 				tile:      w.space.Rows(rowsAtOnce, stripColumns),
 			}
@@ -63,7 +66,7 @@ func (p *product) int8GEMM(slabDepth int) error {
 }
 
 func (w *worker) addInt8Slab(part vector.Part, k, depth int) {
-	l, words := w.levels, vector.InPairs.Words(depth)
+	l, words := w.levels, w.levels.form.Words(depth)
 	for row := 0; row < part.Rows; row += stripColumns {
 		rows := min(stripColumns, part.Rows-row)
 		l.quantize(denseWeight{w.x.Transposed()}, k, part.Row+row, vector.Extent{Rows: depth, Columns: rows})
@@ -74,9 +77,10 @@ func (w *worker) addInt8Slab(part vector.Part, k, depth int) {
 		column := strip * stripColumns
 		columns := min(stripColumns, part.Columns-column)
 		l.quantize(w.weight, k, part.Column+column, vector.Extent{Rows: depth, Columns: columns})
+		l.kind.Arrange(l.words, vector.Extent{Rows: words, Columns: columns})
 		for row := 0; row < part.Rows; row += rowsAtOnce {
 			e := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: columns}
-			vector.IntegerPairs.Product(l.tile, l.xWords.From(row, 0).Factor(), l.words, e, words)
+			l.kind.Product(l.tile, l.xWords.From(row, 0).Factor(), l.words, e, words)
 			rescale(w.sums.From(row, column), l.tile, l.xScales.Data[row:], l.scales, e, k > 0)
 		}
 	}

@@ -13,12 +13,6 @@ import (
 // The names, at the border, of the kernels that come before and after ATen's int8 product.
 const QuantizationName, RescalingName = "quantization", "rescaling"
 
-// The runner takes this many rows of x at a time, and as many columns of the weight as make up int8PanelBytes.
-const int8RowsForATen, int8PanelBytes = 1024, 8 << 20
-
-// Int8Scratch is the memory that the runner needs around ATen, for x of some size.
-func Int8Scratch(rows, depth int64) int64 { return min(rows, int8RowsForATen)*depth + 2*int8PanelBytes }
-
 // Quantization takes a factor, whose columns are its lines. It gives levels as [slabs, lines, slab depth], and scales
 // as [slabs, lines].
 type Quantization struct {

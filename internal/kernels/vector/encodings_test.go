@@ -21,13 +21,16 @@ var (
 
 // The instructions that Go's assembler lacks are written as numbers, beside their form for GNU as.
 func TestEncodingsAgreeWithGNU(t *testing.T) {
-	for file, tools := range map[string]string{"routines_amd64.s": "x86_64-linux-gnu-"} {
+	for file, tools := range map[string]string{"routines_amd64.s": "x86_64-linux-gnu-", "routines_arm64.s": "aarch64-linux-gnu-"} {
 		t.Run(file, func(t *testing.T) {
 			if _, err := exec.LookPath(tools + "as"); err != nil {
 				t.Skip(err)
 			}
 			lines := encodedLine.FindAllStringSubmatch(string(fixtures.Must(os.ReadFile(file))), -1)
 			var source strings.Builder
+			if strings.HasPrefix(tools, "aarch64") {
+				source.WriteString(".arch armv8.2-a+dotprod+i8mm\n")
+			}
 			for _, line := range lines {
 				source.WriteString(line[2] + "\n")
 			}

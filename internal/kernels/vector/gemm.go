@@ -28,6 +28,9 @@ const (
 	Floats Arithmetic = iota
 	// IntegerPairs has two steps of the depth in a word, each an int16. The sums are int32.
 	IntegerPairs
+	// IntegerQuads has four, each an int8. So has IntegerOctets, whose right factor is interleaved.
+	IntegerQuads
+	IntegerOctets
 	// BFloat16Pairs has two bfloat16. The sums are float32.
 	BFloat16Pairs
 	arithmeticCount

@@ -33,6 +33,22 @@ const (
 	wordFormCount
 )
 
+// Int8 is the arithmetic that this processor multiplies levels in, and the form that it takes them in.
+func Int8() (Arithmetic, WordForm) {
+	if active.int8 == IntegerPairs {
+		return IntegerPairs, InPairs
+	}
+	return active.int8, InQuads
+}
+
+// Arrange makes some words the right factor of a product.
+func (kind Arithmetic) Arrange(words Rows, e Extent) {
+	if kind == IntegerOctets {
+		even, odd := Rows{Data: words.Data, Stride: 2 * words.Stride}, Rows{Data: words.From(1, 0).Data, Stride: 2 * words.Stride}
+		active.interleave.over(even, even, odd, Extent{Rows: e.Rows / 2, Columns: e.Columns}, Padded(e.Columns))
+	}
+}
+
 // Words is how many a line of some depth takes, once it is padded for the rotation.
 func (form WordForm) Words(depth int) int { return generic.RoundUp(depth, Rotated) / (2 << form) }
 

@@ -86,34 +86,88 @@ func largest_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride i
 func floats_Float32_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
 func floats_Float32_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func floats_Float16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
+func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func floats_Float16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func pairRows_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func toLevels_InPairs_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func toLevels_InQuads_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
+
+//go:noescape
+func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
@@ -150,42 +204,6 @@ func gemm_Floats_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, a
 
 //go:noescape
 func gemm_Floats_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func gemm_IntegerPairs_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
 func floats_Float32_dot_0_AVX2(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
@@ -242,58 +260,40 @@ func floats_Float16_dot_2_AVX2(x *byte, w *byte, wStride int, vectors int, y *by
 func floats_Float16_axpy_2_AVX2(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
-func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float32_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float32_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_BFloat16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_BFloat16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_BFloat16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float32_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float32_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
-func floats_Float32_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+func gemm_IntegerPairs_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 
 //go:noescape
 func byElement_Add_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
@@ -377,34 +377,88 @@ func largest_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride
 func floats_Float32_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
 func floats_Float32_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func floats_Float16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
+func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func floats_Float16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func pairRows_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func toLevels_InPairs_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func toLevels_InQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float32_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_BFloat16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+
+//go:noescape
+func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
+
+//go:noescape
+func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
@@ -477,6 +531,114 @@ func gemm_Floats_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int,
 
 //go:noescape
 func gemm_Floats_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func floats_Float32_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float32_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float32_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_BFloat16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_BFloat16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
+
+//go:noescape
+func floats_Float16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
+
+//go:noescape
+func floats_Float16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
 
 //go:noescape
 func gemm_IntegerPairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
@@ -621,165 +783,3 @@ func gemm_BFloat16Pairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStri
 
 //go:noescape
 func gemm_BFloat16Pairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-
-//go:noescape
-func floats_Float32_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float32_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float32_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float32_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float32_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float32_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float32_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float32_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float32_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float32_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float32_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float32_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_BFloat16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_BFloat16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_BFloat16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_BFloat16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_BFloat16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_BFloat16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_BFloat16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_BFloat16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_BFloat16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_BFloat16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_BFloat16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_BFloat16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float16_dot_0_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float16_axpy_0_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float16_dot_1_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float16_axpy_1_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float16_dot_2_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float16_axpy_2_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float16_dot_3_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float16_axpy_3_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float16_dot_4_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float16_axpy_4_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float16_dot_5_AVX512(x *byte, w *byte, wStride int, vectors int, y *byte, yStride int, aheadA uintptr, aheadB uintptr)
-
-//go:noescape
-func floats_Float16_axpy_5_AVX512(x *byte, w *byte, wStride int, depth int, y *byte, yStride int, tiles int, ahead int)
-
-//go:noescape
-func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float32_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float32_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float32_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float32_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float32_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_BFloat16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-
-//go:noescape
-func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)

@@ -10,27 +10,27 @@ TEXT ·byElement_Add_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VADDPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VADDPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -41,27 +41,27 @@ TEXT ·byRow_Add_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VADDPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -72,27 +72,27 @@ TEXT ·byElement_Subtract_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VSUBPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VSUBPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -103,27 +103,27 @@ TEXT ·byRow_Subtract_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VSUBPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -134,27 +134,27 @@ TEXT ·byElement_SubtractFrom_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VSUBPS  Y1, Y0, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -165,27 +165,27 @@ TEXT ·byRow_SubtractFrom_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VSUBPS  Y1, Y0, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -196,27 +196,27 @@ TEXT ·byElement_Multiply_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VMULPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -227,27 +227,27 @@ TEXT ·byRow_Multiply_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -258,27 +258,27 @@ TEXT ·byElement_Divide_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VDIVPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VDIVPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -289,27 +289,27 @@ TEXT ·byRow_Divide_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VDIVPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -320,27 +320,27 @@ TEXT ·byElement_DivideInto_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VDIVPS  Y1, Y0, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -351,27 +351,27 @@ TEXT ·byRow_DivideInto_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VDIVPS  Y1, Y0, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -382,27 +382,27 @@ TEXT ·byElement_Larger_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VMAXPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VMAXPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -413,27 +413,27 @@ TEXT ·byRow_Larger_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VMAXPS  Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -444,28 +444,28 @@ TEXT ·byElement_LargerMagnitude_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
 	VANDPS  number7fffffff<>+0(SB), Y1, Y1
-	VPMAXSD Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VPMAXSD Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -494,28 +494,28 @@ TEXT ·byRow_LargerMagnitude_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS (CX)(R10*4), Y1
 	VANDPS  number7fffffff<>+0(SB), Y1, Y1
 	VPMAXSD Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y1, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -526,28 +526,28 @@ TEXT ·byElement_ScaleInteger_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS   (DX)(BX*4), Y0
-	VMOVUPS   (CX)(BX*4), Y1
+	VMOVUPS   (DX)(R10*4), Y0
+	VMOVUPS   (CX)(R10*4), Y1
 	VCVTDQ2PS Y1, Y1
-	VMULPS    Y0, Y1, Y1
-	VMOVUPS   Y1, (AX)(BX*4)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
+	VMULPS    Y0, Y1, Y0
+	VMOVUPS   Y0, (AX)(R10*4)
+	ADDQ      $0x00000008, R10
+	CMPQ      R10, R9
 	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
+	ADDQ      BX, AX
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	DECQ      R8
 	JNZ       row
 	VZEROUPPER
 	RET
@@ -558,28 +558,28 @@ TEXT ·byRow_ScaleInteger_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS   (CX)(BX*4), Y1
+	VMOVUPS   (CX)(R10*4), Y1
 	VCVTDQ2PS Y1, Y1
 	VMULPS    Y0, Y1, Y1
-	VMOVUPS   Y1, (AX)(BX*4)
-	ADDQ      $0x00000008, BX
-	CMPQ      BX, R10
+	VMOVUPS   Y1, (AX)(R10*4)
+	ADDQ      $0x00000008, R10
+	CMPQ      R10, R9
 	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
+	ADDQ      BX, AX
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	DECQ      R8
 	JNZ       row
 	VZEROUPPER
 	RET
@@ -590,27 +590,26 @@ TEXT ·byElement_Second_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Y0
-	VMOVUPS (CX)(BX*4), Y1
-	VMOVUPS Y0, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Y0
+	VMOVUPS (CX)(R10*4), Y1
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -621,27 +620,26 @@ TEXT ·byRow_Second_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Y0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y1
-	VMOVUPS Y0, Y1
-	VMOVUPS Y1, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS (CX)(R10*4), Y1
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -649,26 +647,22 @@ vector:
 // func unary_Exp_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·unary_Exp_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0xc2ae999a, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVL         $0x42b20000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Y1
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	VMOVUPS numberc2ae999a<>+0(SB), Y0
+	VMOVUPS number42b20000<>+0(SB), Y1
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      (CX)(R10*4), Y2
 	VMAXPS       Y2, Y0, Y2
 	VMINPS       Y2, Y1, Y2
 	VMOVUPS      number4b40007e<>+0(SB), Y3
@@ -687,17 +681,53 @@ vector:
 	VMULPS       Y4, Y2, Y2
 	VFMADD213PS  Y3, Y3, Y2
 	VADDPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	CMPQ         BX, R10
+	VMOVUPS      Y2, (AX)(R10*4)
+	ADDQ         $0x00000008, R10
+	CMPQ         R10, R9
 	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
+
+DATA numberc2ae999a<>+0(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+4(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+8(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+12(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+16(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+20(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+24(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+28(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+32(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+36(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+40(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+44(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+48(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+52(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+56(SB)/4, $0xc2ae999a
+DATA numberc2ae999a<>+60(SB)/4, $0xc2ae999a
+GLOBL numberc2ae999a<>(SB), RODATA|NOPTR, $64
+
+DATA number42b20000<>+0(SB)/4, $0x42b20000
+DATA number42b20000<>+4(SB)/4, $0x42b20000
+DATA number42b20000<>+8(SB)/4, $0x42b20000
+DATA number42b20000<>+12(SB)/4, $0x42b20000
+DATA number42b20000<>+16(SB)/4, $0x42b20000
+DATA number42b20000<>+20(SB)/4, $0x42b20000
+DATA number42b20000<>+24(SB)/4, $0x42b20000
+DATA number42b20000<>+28(SB)/4, $0x42b20000
+DATA number42b20000<>+32(SB)/4, $0x42b20000
+DATA number42b20000<>+36(SB)/4, $0x42b20000
+DATA number42b20000<>+40(SB)/4, $0x42b20000
+DATA number42b20000<>+44(SB)/4, $0x42b20000
+DATA number42b20000<>+48(SB)/4, $0x42b20000
+DATA number42b20000<>+52(SB)/4, $0x42b20000
+DATA number42b20000<>+56(SB)/4, $0x42b20000
+DATA number42b20000<>+60(SB)/4, $0x42b20000
+GLOBL number42b20000<>(SB), RODATA|NOPTR, $64
 
 DATA number4b40007e<>+0(SB)/4, $0x4b40007e
 DATA number4b40007e<>+4(SB)/4, $0x4b40007e
@@ -900,29 +930,23 @@ GLOBL number3f800000<>(SB), RODATA|NOPTR, $64
 // func unary_Sigmoid_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·unary_Sigmoid_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0xc2ae999a, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVL         $0x42b20000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Y1
-	MOVL         $0x3f800000, AX
-	VMOVD        AX, X2
-	VBROADCASTSS X2, Y2
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	VMOVUPS numberc2ae999a<>+0(SB), Y0
+	VMOVUPS number42b20000<>+0(SB), Y1
+	VMOVUPS number3f800000<>+0(SB), Y2
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS      (CX)(BX*4), Y3
+	VMOVUPS      (CX)(R10*4), Y3
 	VMULPS       numberbf800000<>+0(SB), Y3, Y3
 	VMAXPS       Y3, Y0, Y3
 	VMINPS       Y3, Y1, Y3
@@ -944,14 +968,14 @@ vector:
 	VADDPS       Y3, Y3, Y3
 	VADDPS       Y2, Y3, Y3
 	VDIVPS       Y3, Y2, Y3
-	VMOVUPS      Y3, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	CMPQ         BX, R10
+	VMOVUPS      Y3, (AX)(R10*4)
+	ADDQ         $0x00000008, R10
+	CMPQ         R10, R9
 	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
@@ -977,26 +1001,22 @@ GLOBL numberbf800000<>(SB), RODATA|NOPTR, $64
 // func unary_Tanh_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·unary_Tanh_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0xc2200000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVL         $0x42200000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Y1
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	VMOVUPS numberc2200000<>+0(SB), Y0
+	VMOVUPS number42200000<>+0(SB), Y1
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      (CX)(R10*4), Y2
 	VADDPS       Y2, Y2, Y2
 	VMAXPS       Y2, Y0, Y2
 	VMINPS       Y2, Y1, Y2
@@ -1017,19 +1037,55 @@ vector:
 	VADDPS       Y3, Y3, Y3
 	VSUBPS       number3f800000<>+0(SB), Y3, Y4
 	VFMADD213PS  Y4, Y3, Y2
-	VADDPS       number40000000<>+0(SB), Y2, Y4
-	VDIVPS       Y4, Y2, Y2
-	VMOVUPS      Y2, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	CMPQ         BX, R10
+	VADDPS       number40000000<>+0(SB), Y2, Y3
+	VDIVPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)(R10*4)
+	ADDQ         $0x00000008, R10
+	CMPQ         R10, R9
 	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
+
+DATA numberc2200000<>+0(SB)/4, $0xc2200000
+DATA numberc2200000<>+4(SB)/4, $0xc2200000
+DATA numberc2200000<>+8(SB)/4, $0xc2200000
+DATA numberc2200000<>+12(SB)/4, $0xc2200000
+DATA numberc2200000<>+16(SB)/4, $0xc2200000
+DATA numberc2200000<>+20(SB)/4, $0xc2200000
+DATA numberc2200000<>+24(SB)/4, $0xc2200000
+DATA numberc2200000<>+28(SB)/4, $0xc2200000
+DATA numberc2200000<>+32(SB)/4, $0xc2200000
+DATA numberc2200000<>+36(SB)/4, $0xc2200000
+DATA numberc2200000<>+40(SB)/4, $0xc2200000
+DATA numberc2200000<>+44(SB)/4, $0xc2200000
+DATA numberc2200000<>+48(SB)/4, $0xc2200000
+DATA numberc2200000<>+52(SB)/4, $0xc2200000
+DATA numberc2200000<>+56(SB)/4, $0xc2200000
+DATA numberc2200000<>+60(SB)/4, $0xc2200000
+GLOBL numberc2200000<>(SB), RODATA|NOPTR, $64
+
+DATA number42200000<>+0(SB)/4, $0x42200000
+DATA number42200000<>+4(SB)/4, $0x42200000
+DATA number42200000<>+8(SB)/4, $0x42200000
+DATA number42200000<>+12(SB)/4, $0x42200000
+DATA number42200000<>+16(SB)/4, $0x42200000
+DATA number42200000<>+20(SB)/4, $0x42200000
+DATA number42200000<>+24(SB)/4, $0x42200000
+DATA number42200000<>+28(SB)/4, $0x42200000
+DATA number42200000<>+32(SB)/4, $0x42200000
+DATA number42200000<>+36(SB)/4, $0x42200000
+DATA number42200000<>+40(SB)/4, $0x42200000
+DATA number42200000<>+44(SB)/4, $0x42200000
+DATA number42200000<>+48(SB)/4, $0x42200000
+DATA number42200000<>+52(SB)/4, $0x42200000
+DATA number42200000<>+56(SB)/4, $0x42200000
+DATA number42200000<>+60(SB)/4, $0x42200000
+GLOBL number42200000<>(SB), RODATA|NOPTR, $64
 
 DATA number40000000<>+0(SB)/4, $0x40000000
 DATA number40000000<>+4(SB)/4, $0x40000000
@@ -1055,111 +1111,143 @@ TEXT ·unary_Sqrt_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (CX)(R10*4), Y0
 	VSQRTPS Y0, Y0
-	VMOVUPS Y0, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
+	VMOVUPS Y0, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
 
 // func sum_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
+// Requires: AVX
 TEXT ·sum_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0x00000000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	VMOVUPS Y0, Y1
-	XORQ    BX, BX
+	VMOVUPS number00000000<>+0(SB), Y0
+	XORQ    R10, R10
 
 vector:
-	VADDPS       (CX)(BX*4), Y1, Y1
-	ADDQ         $0x00000008, BX
-	CMPQ         BX, R10
+	VMOVUPS      (CX)(R10*4), Y1
+	VADDPS       Y1, Y0, Y0
+	ADDQ         $0x00000008, R10
+	CMPQ         R10, R9
 	JLT          vector
-	VEXTRACTF128 $0x01, Y1, X2
-	VADDPS       X2, X1, X1
-	VMOVHLPS     X1, X1, X2
-	VADDPS       X2, X1, X1
-	VMOVSHDUP    X1, X2
-	VADDPS       X2, X1, X1
-	VMOVSS       (AX), X2
-	VADDPS       X2, X1, X1
-	VMOVSS       X1, (AX)
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (AX), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (AX)
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
+
+DATA number00000000<>+0(SB)/4, $0x00000000
+DATA number00000000<>+4(SB)/4, $0x00000000
+DATA number00000000<>+8(SB)/4, $0x00000000
+DATA number00000000<>+12(SB)/4, $0x00000000
+DATA number00000000<>+16(SB)/4, $0x00000000
+DATA number00000000<>+20(SB)/4, $0x00000000
+DATA number00000000<>+24(SB)/4, $0x00000000
+DATA number00000000<>+28(SB)/4, $0x00000000
+DATA number00000000<>+32(SB)/4, $0x00000000
+DATA number00000000<>+36(SB)/4, $0x00000000
+DATA number00000000<>+40(SB)/4, $0x00000000
+DATA number00000000<>+44(SB)/4, $0x00000000
+DATA number00000000<>+48(SB)/4, $0x00000000
+DATA number00000000<>+52(SB)/4, $0x00000000
+DATA number00000000<>+56(SB)/4, $0x00000000
+DATA number00000000<>+60(SB)/4, $0x00000000
+GLOBL number00000000<>(SB), RODATA|NOPTR, $64
 
 // func largest_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
+// Requires: AVX
 TEXT ·largest_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0xff800000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	VMOVUPS Y0, Y1
-	XORQ    BX, BX
+	VMOVUPS numberff800000<>+0(SB), Y0
+	XORQ    R10, R10
 
 vector:
-	VMAXPS       (CX)(BX*4), Y1, Y1
-	ADDQ         $0x00000008, BX
-	CMPQ         BX, R10
+	VMOVUPS      (CX)(R10*4), Y1
+	VMAXPS       Y1, Y0, Y0
+	ADDQ         $0x00000008, R10
+	CMPQ         R10, R9
 	JLT          vector
-	VEXTRACTF128 $0x01, Y1, X2
-	VMAXPS       X2, X1, X1
-	VMOVHLPS     X1, X1, X2
-	VMAXPS       X2, X1, X1
-	VMOVSHDUP    X1, X2
-	VMAXPS       X2, X1, X1
-	VMOVSS       (AX), X2
-	VMAXPS       X2, X1, X1
-	VMOVSS       X1, (AX)
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	VEXTRACTF128 $0x01, Y0, X1
+	VMAXPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VMAXPS       X1, X0, X0
+	VMOVSS       (AX), X1
+	VMAXPS       X1, X0, X0
+	VMOVSS       X0, (AX)
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
+
+DATA numberff800000<>+0(SB)/4, $0xff800000
+DATA numberff800000<>+4(SB)/4, $0xff800000
+DATA numberff800000<>+8(SB)/4, $0xff800000
+DATA numberff800000<>+12(SB)/4, $0xff800000
+DATA numberff800000<>+16(SB)/4, $0xff800000
+DATA numberff800000<>+20(SB)/4, $0xff800000
+DATA numberff800000<>+24(SB)/4, $0xff800000
+DATA numberff800000<>+28(SB)/4, $0xff800000
+DATA numberff800000<>+32(SB)/4, $0xff800000
+DATA numberff800000<>+36(SB)/4, $0xff800000
+DATA numberff800000<>+40(SB)/4, $0xff800000
+DATA numberff800000<>+44(SB)/4, $0xff800000
+DATA numberff800000<>+48(SB)/4, $0xff800000
+DATA numberff800000<>+52(SB)/4, $0xff800000
+DATA numberff800000<>+56(SB)/4, $0xff800000
+DATA numberff800000<>+60(SB)/4, $0xff800000
+GLOBL numberff800000<>(SB), RODATA|NOPTR, $64
 
 // func floats_Float32_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, MMX+
@@ -1167,87 +1255,26 @@ TEXT ·floats_Float32_widen_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	PREFETCHT0 (DX)(BX*4)
-	VMOVUPS    (CX)(BX*4), Y0
-	VMOVUPS    Y0, (AX)(BX*4)
-	ADDQ       $0x00000008, BX
-	CMPQ       BX, R10
+	PREFETCHT0 (DX)(R10*4)
+	VMOVUPS    (CX)(R10*4), Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	ADDQ       $0x00000008, R10
+	CMPQ       R10, R9
 	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
-	JNZ        row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2, MMX+
-TEXT ·floats_BFloat16_widen_AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	PREFETCHT0 (DX)(BX*2)
-	VPMOVZXWD  (CX)(BX*2), Y0
-	VPSLLD     $0x10, Y0, Y0
-	VMOVUPS    Y0, (AX)(BX*4)
-	ADDQ       $0x00000008, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
-	JNZ        row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, F16C, MMX+
-TEXT ·floats_Float16_widen_AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	PREFETCHT0 (DX)(BX*2)
-	VCVTPH2PS  (CX)(BX*2), Y0
-	VMOVUPS    Y0, (AX)(BX*4)
-	ADDQ       $0x00000008, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
 	JNZ        row
 	VZEROUPPER
 	RET
@@ -1258,26 +1285,183 @@ TEXT ·floats_Float32_narrow_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	PREFETCHT0 (DX)(BX*4)
-	VMOVUPS    (CX)(BX*4), Y0
-	VMOVUPS    Y0, (AX)(BX*4)
-	ADDQ       $0x00000008, BX
-	CMPQ       BX, R10
+	PREFETCHT0 (DX)(R10*4)
+	VMOVUPS    (CX)(R10*4), Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	ADDQ       $0x00000008, R10
+	CMPQ       R10, R9
 	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·floats_BFloat16_widen_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VPMOVZXWD  (CX)(R10*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	ADDQ       $0x00000008, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·floats_BFloat16_narrow_AVX2(SB), NOSPLIT, $0-64
+	VMOVUPS number00000001<>+0(SB), Y0
+	VMOVUPS number00007fff<>+0(SB), Y1
+	VMOVUPS number00007fc0<>+0(SB), Y2
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0   (DX)(R10*2)
+	VMOVUPS      (CX)(R10*4), Y3
+	VPSRLD       $0x10, Y3, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDD       Y1, Y4, Y4
+	VPADDD       Y3, Y4, Y4
+	VPSRLD       $0x10, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y3
+	VBLENDVPS    Y3, Y2, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X3
+	VPACKUSDW    X3, X4, X3
+	VMOVDQU      X3, (AX)(R10*2)
+	ADDQ         $0x00000008, R10
+	CMPQ         R10, R9
+	JLT          vector
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
+	JNZ          row
+	VZEROUPPER
+	RET
+
+DATA number00000001<>+0(SB)/4, $0x00000001
+DATA number00000001<>+4(SB)/4, $0x00000001
+DATA number00000001<>+8(SB)/4, $0x00000001
+DATA number00000001<>+12(SB)/4, $0x00000001
+DATA number00000001<>+16(SB)/4, $0x00000001
+DATA number00000001<>+20(SB)/4, $0x00000001
+DATA number00000001<>+24(SB)/4, $0x00000001
+DATA number00000001<>+28(SB)/4, $0x00000001
+DATA number00000001<>+32(SB)/4, $0x00000001
+DATA number00000001<>+36(SB)/4, $0x00000001
+DATA number00000001<>+40(SB)/4, $0x00000001
+DATA number00000001<>+44(SB)/4, $0x00000001
+DATA number00000001<>+48(SB)/4, $0x00000001
+DATA number00000001<>+52(SB)/4, $0x00000001
+DATA number00000001<>+56(SB)/4, $0x00000001
+DATA number00000001<>+60(SB)/4, $0x00000001
+GLOBL number00000001<>(SB), RODATA|NOPTR, $64
+
+DATA number00007fff<>+0(SB)/4, $0x00007fff
+DATA number00007fff<>+4(SB)/4, $0x00007fff
+DATA number00007fff<>+8(SB)/4, $0x00007fff
+DATA number00007fff<>+12(SB)/4, $0x00007fff
+DATA number00007fff<>+16(SB)/4, $0x00007fff
+DATA number00007fff<>+20(SB)/4, $0x00007fff
+DATA number00007fff<>+24(SB)/4, $0x00007fff
+DATA number00007fff<>+28(SB)/4, $0x00007fff
+DATA number00007fff<>+32(SB)/4, $0x00007fff
+DATA number00007fff<>+36(SB)/4, $0x00007fff
+DATA number00007fff<>+40(SB)/4, $0x00007fff
+DATA number00007fff<>+44(SB)/4, $0x00007fff
+DATA number00007fff<>+48(SB)/4, $0x00007fff
+DATA number00007fff<>+52(SB)/4, $0x00007fff
+DATA number00007fff<>+56(SB)/4, $0x00007fff
+DATA number00007fff<>+60(SB)/4, $0x00007fff
+GLOBL number00007fff<>(SB), RODATA|NOPTR, $64
+
+DATA number00007fc0<>+0(SB)/4, $0x00007fc0
+DATA number00007fc0<>+4(SB)/4, $0x00007fc0
+DATA number00007fc0<>+8(SB)/4, $0x00007fc0
+DATA number00007fc0<>+12(SB)/4, $0x00007fc0
+DATA number00007fc0<>+16(SB)/4, $0x00007fc0
+DATA number00007fc0<>+20(SB)/4, $0x00007fc0
+DATA number00007fc0<>+24(SB)/4, $0x00007fc0
+DATA number00007fc0<>+28(SB)/4, $0x00007fc0
+DATA number00007fc0<>+32(SB)/4, $0x00007fc0
+DATA number00007fc0<>+36(SB)/4, $0x00007fc0
+DATA number00007fc0<>+40(SB)/4, $0x00007fc0
+DATA number00007fc0<>+44(SB)/4, $0x00007fc0
+DATA number00007fc0<>+48(SB)/4, $0x00007fc0
+DATA number00007fc0<>+52(SB)/4, $0x00007fc0
+DATA number00007fc0<>+56(SB)/4, $0x00007fc0
+DATA number00007fc0<>+60(SB)/4, $0x00007fc0
+GLOBL number00007fc0<>(SB), RODATA|NOPTR, $64
+
+// func floats_Float16_widen_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, F16C, MMX+
+TEXT ·floats_Float16_widen_AVX2(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VCVTPH2PS  (CX)(R10*2), Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	ADDQ       $0x00000008, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
 	JNZ        row
 	VZEROUPPER
 	RET
@@ -1288,6 +1472,111 @@ TEXT ·floats_Float16_narrow_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VMOVUPS    (CX)(R10*4), Y0
+	VCVTPS2PH  $0x00, Y0, (AX)(R10*2)
+	ADDQ       $0x00000008, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func pairRows_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·pairRows_AVX2(SB), NOSPLIT, $0-64
+	VMOVUPS number00008000<>+0(SB), Y0
+	VMOVUPS numberffff0000<>+0(SB), Y1
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	VMOVUPS (CX)(R10*4), Y2
+	VPADDD  Y0, Y2, Y2
+	VPSRLD  $0x10, Y2, Y2
+	VMOVUPS (DX)(R10*4), Y3
+	VPADDD  Y0, Y3, Y3
+	VANDPS  Y1, Y3, Y3
+	VORPS   Y3, Y2, Y2
+	VMOVUPS Y2, (AX)(R10*4)
+	ADDQ    $0x00000008, R10
+	CMPQ    R10, R9
+	JLT     vector
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
+	JNZ     row
+	VZEROUPPER
+	RET
+
+DATA number00008000<>+0(SB)/4, $0x00008000
+DATA number00008000<>+4(SB)/4, $0x00008000
+DATA number00008000<>+8(SB)/4, $0x00008000
+DATA number00008000<>+12(SB)/4, $0x00008000
+DATA number00008000<>+16(SB)/4, $0x00008000
+DATA number00008000<>+20(SB)/4, $0x00008000
+DATA number00008000<>+24(SB)/4, $0x00008000
+DATA number00008000<>+28(SB)/4, $0x00008000
+DATA number00008000<>+32(SB)/4, $0x00008000
+DATA number00008000<>+36(SB)/4, $0x00008000
+DATA number00008000<>+40(SB)/4, $0x00008000
+DATA number00008000<>+44(SB)/4, $0x00008000
+DATA number00008000<>+48(SB)/4, $0x00008000
+DATA number00008000<>+52(SB)/4, $0x00008000
+DATA number00008000<>+56(SB)/4, $0x00008000
+DATA number00008000<>+60(SB)/4, $0x00008000
+GLOBL number00008000<>(SB), RODATA|NOPTR, $64
+
+DATA numberffff0000<>+0(SB)/4, $0xffff0000
+DATA numberffff0000<>+4(SB)/4, $0xffff0000
+DATA numberffff0000<>+8(SB)/4, $0xffff0000
+DATA numberffff0000<>+12(SB)/4, $0xffff0000
+DATA numberffff0000<>+16(SB)/4, $0xffff0000
+DATA numberffff0000<>+20(SB)/4, $0xffff0000
+DATA numberffff0000<>+24(SB)/4, $0xffff0000
+DATA numberffff0000<>+28(SB)/4, $0xffff0000
+DATA numberffff0000<>+32(SB)/4, $0xffff0000
+DATA numberffff0000<>+36(SB)/4, $0xffff0000
+DATA numberffff0000<>+40(SB)/4, $0xffff0000
+DATA numberffff0000<>+44(SB)/4, $0xffff0000
+DATA numberffff0000<>+48(SB)/4, $0xffff0000
+DATA numberffff0000<>+52(SB)/4, $0xffff0000
+DATA numberffff0000<>+56(SB)/4, $0xffff0000
+DATA numberffff0000<>+60(SB)/4, $0xffff0000
+GLOBL numberffff0000<>(SB), RODATA|NOPTR, $64
+
+// func toLevels_InPairs_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·toLevels_InPairs_AVX2(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
 	MOVQ yStride+24(FP), SI
 	MOVQ aStride+32(FP), DI
 	MOVQ bStride+40(FP), R8
@@ -1295,68 +1584,3238 @@ TEXT ·floats_Float16_narrow_AVX2(SB), NOSPLIT, $0-64
 	MOVQ columns+56(FP), R10
 
 row:
-	XORQ BX, BX
+	XORQ R11, R11
 
 vector:
-	PREFETCHT0 (DX)(BX*2)
-	VMOVUPS    (CX)(BX*4), Y0
-	VCVTPS2PH  $0x00, Y0, (AX)(BX*2)
-	ADDQ       $0x00000008, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
-	JNZ        row
+	VMOVUPS   (BX)(R11*4), Y0
+	MOVQ      DX, R12
+	VMOVUPS   (R12)(R11*4), Y1
+	VMULPS    Y0, Y1, Y1
+	VCVTPS2DQ Y1, Y1
+	VANDPS    number0000ffff<>+0(SB), Y1, Y1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Y2
+	VMULPS    Y0, Y2, Y0
+	VCVTPS2DQ Y0, Y0
+	VANDPS    number0000ffff<>+0(SB), Y0, Y0
+	VPSLLD    $0x10, Y0, Y0
+	VORPS     Y0, Y1, Y0
+	ADDQ      AX, R12
+	VMOVUPS   Y0, (CX)(R11*4)
+	ADDQ      $0x00000008, R11
+	CMPQ      R11, R10
+	JLT       vector
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	DECQ      R9
+	JNZ       row
 	VZEROUPPER
 	RET
 
-// func floats_BFloat16_narrow_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2, MMX+
-TEXT ·floats_BFloat16_narrow_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0x00000001, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVL         $0x00007fff, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Y1
-	MOVL         $0x00007fc0, AX
-	VMOVD        AX, X2
-	VBROADCASTSS X2, Y2
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+DATA number0000ffff<>+0(SB)/4, $0x0000ffff
+DATA number0000ffff<>+4(SB)/4, $0x0000ffff
+DATA number0000ffff<>+8(SB)/4, $0x0000ffff
+DATA number0000ffff<>+12(SB)/4, $0x0000ffff
+DATA number0000ffff<>+16(SB)/4, $0x0000ffff
+DATA number0000ffff<>+20(SB)/4, $0x0000ffff
+DATA number0000ffff<>+24(SB)/4, $0x0000ffff
+DATA number0000ffff<>+28(SB)/4, $0x0000ffff
+DATA number0000ffff<>+32(SB)/4, $0x0000ffff
+DATA number0000ffff<>+36(SB)/4, $0x0000ffff
+DATA number0000ffff<>+40(SB)/4, $0x0000ffff
+DATA number0000ffff<>+44(SB)/4, $0x0000ffff
+DATA number0000ffff<>+48(SB)/4, $0x0000ffff
+DATA number0000ffff<>+52(SB)/4, $0x0000ffff
+DATA number0000ffff<>+56(SB)/4, $0x0000ffff
+DATA number0000ffff<>+60(SB)/4, $0x0000ffff
+GLOBL number0000ffff<>(SB), RODATA|NOPTR, $64
+
+// func toLevels_InQuads_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·toLevels_InQuads_AVX2(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
 
 row:
-	XORQ BX, BX
+	XORQ R11, R11
 
 vector:
-	PREFETCHT0   (DX)(BX*2)
-	VMOVUPS      (CX)(BX*4), Y3
-	VPSRLD       $0x10, Y3, Y4
-	VANDPS       Y0, Y4, Y4
-	VPADDD       Y1, Y4, Y4
-	VPADDD       Y3, Y4, Y4
-	VPSRLD       $0x10, Y4, Y4
-	VCMPPS       $0x03, Y3, Y3, Y3
-	VBLENDVPS    Y3, Y2, Y4, Y4
-	VEXTRACTI128 $0x01, Y4, X3
-	VPACKUSDW    X3, X4, X3
-	VMOVDQU      X3, (AX)(BX*2)
-	ADDQ         $0x00000008, BX
-	CMPQ         BX, R10
-	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
+	VMOVUPS   (BX)(R11*4), Y0
+	MOVQ      DX, R12
+	VMOVUPS   (R12)(R11*4), Y1
+	VMULPS    Y0, Y1, Y1
+	VCVTPS2DQ Y1, Y1
+	VANDPS    number000000ff<>+0(SB), Y1, Y1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Y2
+	VMULPS    Y0, Y2, Y2
+	VCVTPS2DQ Y2, Y2
+	VANDPS    number000000ff<>+0(SB), Y2, Y2
+	VPSLLD    $0x08, Y2, Y2
+	VORPS     Y2, Y1, Y1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Y2
+	VMULPS    Y0, Y2, Y2
+	VCVTPS2DQ Y2, Y2
+	VANDPS    number000000ff<>+0(SB), Y2, Y2
+	VPSLLD    $0x10, Y2, Y2
+	VORPS     Y2, Y1, Y1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Y2
+	VMULPS    Y0, Y2, Y0
+	VCVTPS2DQ Y0, Y0
+	VANDPS    number000000ff<>+0(SB), Y0, Y0
+	VPSLLD    $0x18, Y0, Y0
+	VORPS     Y0, Y1, Y0
+	ADDQ      AX, R12
+	VMOVUPS   Y0, (CX)(R11*4)
+	ADDQ      $0x00000008, R11
+	CMPQ      R11, R10
+	JLT       vector
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+DATA number000000ff<>+0(SB)/4, $0x000000ff
+DATA number000000ff<>+4(SB)/4, $0x000000ff
+DATA number000000ff<>+8(SB)/4, $0x000000ff
+DATA number000000ff<>+12(SB)/4, $0x000000ff
+DATA number000000ff<>+16(SB)/4, $0x000000ff
+DATA number000000ff<>+20(SB)/4, $0x000000ff
+DATA number000000ff<>+24(SB)/4, $0x000000ff
+DATA number000000ff<>+28(SB)/4, $0x000000ff
+DATA number000000ff<>+32(SB)/4, $0x000000ff
+DATA number000000ff<>+36(SB)/4, $0x000000ff
+DATA number000000ff<>+40(SB)/4, $0x000000ff
+DATA number000000ff<>+44(SB)/4, $0x000000ff
+DATA number000000ff<>+48(SB)/4, $0x000000ff
+DATA number000000ff<>+52(SB)/4, $0x000000ff
+DATA number000000ff<>+56(SB)/4, $0x000000ff
+DATA number000000ff<>+60(SB)/4, $0x000000ff
+GLOBL number000000ff<>(SB), RODATA|NOPTR, $64
+
+// func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·floats_Float32_int4_expand_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  leaps+104(FP), R8
+	TESTQ R8, R8
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y0
+	VPMOVSXBD    (SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, (BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 64(BX)
+	VPMOVSXBD    8(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 32(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 96(BX)
+	VBROADCASTSS 4(DI), Y0
+	VPMOVSXBD    16(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 128(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 192(BX)
+	VPMOVSXBD    24(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 160(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 224(BX)
+	VBROADCASTSS 8(DI), Y0
+	VPMOVSXBD    32(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 256(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 320(BX)
+	VPMOVSXBD    40(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 288(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 352(BX)
+	VBROADCASTSS 12(DI), Y0
+	VPMOVSXBD    48(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 384(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 448(BX)
+	VPMOVSXBD    56(SI), Y1
+	VPSLLD       $0x1c, Y1, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VMOVUPS      Y2, 416(BX)
+	VPSRAD       $0x04, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 480(BX)
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000010, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R8
+	MOVQ  firstBlocks+112(FP), R9
+	TESTQ R8, R8
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y0
+	ADDQ         scaleStep+80(FP), DI
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVSXBD  (SI), Y1
+	VPSLLD     $0x1c, Y1, Y2
+	VPSRAD     $0x1c, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, (BX)
+	VPSRAD     $0x04, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 64(BX)
+	VPMOVSXBD  8(SI), Y1
+	VPSLLD     $0x1c, Y1, Y2
+	VPSRAD     $0x1c, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 32(BX)
+	VPSRAD     $0x04, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 96(BX)
+	ADDQ       $0x00000010, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R8
+	JZ         rowEnd
+	DECQ       R9
+	JNZ        block
+	ADDQ       groupBlocks+120(FP), R9
+	JMP        group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_Float32_int4_dot1_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   leaps+104(FP), R8
+	TESTQ  R8, R8
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y4
+	VPMOVSXBD    (SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  (BX), Y6, Y0
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  64(BX), Y5, Y2
+	VPMOVSXBD    8(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  32(BX), Y6, Y1
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  96(BX), Y4, Y3
+	VBROADCASTSS 4(DI), Y4
+	VPMOVSXBD    16(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  128(BX), Y6, Y0
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  192(BX), Y5, Y2
+	VPMOVSXBD    24(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  160(BX), Y6, Y1
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  224(BX), Y4, Y3
+	VBROADCASTSS 8(DI), Y4
+	VPMOVSXBD    32(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  256(BX), Y6, Y0
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  320(BX), Y5, Y2
+	VPMOVSXBD    40(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  288(BX), Y6, Y1
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  352(BX), Y4, Y3
+	VBROADCASTSS 12(DI), Y4
+	VPMOVSXBD    48(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  384(BX), Y6, Y0
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  448(BX), Y5, Y2
+	VPMOVSXBD    56(SI), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  416(BX), Y6, Y1
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  480(BX), Y4, Y3
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000010, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R8
+	MOVQ  firstBlocks+112(FP), R9
+	TESTQ R8, R8
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y4
+	ADDQ         scaleStep+80(FP), DI
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVSXBD   (SI), Y5
+	VPSLLD      $0x1c, Y5, Y6
+	VPSRAD      $0x1c, Y6, Y6
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS (BX), Y6, Y0
+	VPSRAD      $0x04, Y5, Y5
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS 64(BX), Y5, Y2
+	VPMOVSXBD   8(SI), Y5
+	VPSLLD      $0x1c, Y5, Y6
+	VPSRAD      $0x1c, Y6, Y6
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 32(BX), Y6, Y1
+	VPSRAD      $0x04, Y5, Y5
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS 96(BX), Y5, Y3
+	ADDQ        $0x00000010, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R8
+	JZ          rowEnd
+	DECQ        R9
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R9
+	JMP         group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+48(FP), BX
+	ADDQ         $0x00000001, AX
+	MOVQ         rows+136(FP), BX
+	CMPQ         AX, BX
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_Float32_int4_dot4_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   leaps+104(FP), R10
+	TESTQ  R10, R10
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R8)(BX*1)
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Y4
+	VPMOVSXBD    (R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  (DI), Y6, Y0
+	VFMADD231PS  (DI)(AX*1), Y6, Y1
+	VFMADD231PS  (DI)(AX*2), Y6, Y2
+	VFMADD231PS  (DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  64(DI), Y5, Y0
+	VFMADD231PS  64(DI)(AX*1), Y5, Y1
+	VFMADD231PS  64(DI)(AX*2), Y5, Y2
+	VFMADD231PS  64(DI)(CX*1), Y5, Y3
+	VPMOVSXBD    8(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  32(DI), Y6, Y0
+	VFMADD231PS  32(DI)(AX*1), Y6, Y1
+	VFMADD231PS  32(DI)(AX*2), Y6, Y2
+	VFMADD231PS  32(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  96(DI), Y4, Y0
+	VFMADD231PS  96(DI)(AX*1), Y4, Y1
+	VFMADD231PS  96(DI)(AX*2), Y4, Y2
+	VFMADD231PS  96(DI)(CX*1), Y4, Y3
+	VBROADCASTSS 4(R9), Y4
+	VPMOVSXBD    16(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  128(DI), Y6, Y0
+	VFMADD231PS  128(DI)(AX*1), Y6, Y1
+	VFMADD231PS  128(DI)(AX*2), Y6, Y2
+	VFMADD231PS  128(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  192(DI), Y5, Y0
+	VFMADD231PS  192(DI)(AX*1), Y5, Y1
+	VFMADD231PS  192(DI)(AX*2), Y5, Y2
+	VFMADD231PS  192(DI)(CX*1), Y5, Y3
+	VPMOVSXBD    24(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  160(DI), Y6, Y0
+	VFMADD231PS  160(DI)(AX*1), Y6, Y1
+	VFMADD231PS  160(DI)(AX*2), Y6, Y2
+	VFMADD231PS  160(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  224(DI), Y4, Y0
+	VFMADD231PS  224(DI)(AX*1), Y4, Y1
+	VFMADD231PS  224(DI)(AX*2), Y4, Y2
+	VFMADD231PS  224(DI)(CX*1), Y4, Y3
+	VBROADCASTSS 8(R9), Y4
+	VPMOVSXBD    32(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  256(DI), Y6, Y0
+	VFMADD231PS  256(DI)(AX*1), Y6, Y1
+	VFMADD231PS  256(DI)(AX*2), Y6, Y2
+	VFMADD231PS  256(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  320(DI), Y5, Y0
+	VFMADD231PS  320(DI)(AX*1), Y5, Y1
+	VFMADD231PS  320(DI)(AX*2), Y5, Y2
+	VFMADD231PS  320(DI)(CX*1), Y5, Y3
+	VPMOVSXBD    40(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  288(DI), Y6, Y0
+	VFMADD231PS  288(DI)(AX*1), Y6, Y1
+	VFMADD231PS  288(DI)(AX*2), Y6, Y2
+	VFMADD231PS  288(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  352(DI), Y4, Y0
+	VFMADD231PS  352(DI)(AX*1), Y4, Y1
+	VFMADD231PS  352(DI)(AX*2), Y4, Y2
+	VFMADD231PS  352(DI)(CX*1), Y4, Y3
+	VBROADCASTSS 12(R9), Y4
+	VPMOVSXBD    48(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  384(DI), Y6, Y0
+	VFMADD231PS  384(DI)(AX*1), Y6, Y1
+	VFMADD231PS  384(DI)(AX*2), Y6, Y2
+	VFMADD231PS  384(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  448(DI), Y5, Y0
+	VFMADD231PS  448(DI)(AX*1), Y5, Y1
+	VFMADD231PS  448(DI)(AX*2), Y5, Y2
+	VFMADD231PS  448(DI)(CX*1), Y5, Y3
+	VPMOVSXBD    56(R8), Y5
+	VPSLLD       $0x1c, Y5, Y6
+	VPSRAD       $0x1c, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  416(DI), Y6, Y0
+	VFMADD231PS  416(DI)(AX*1), Y6, Y1
+	VFMADD231PS  416(DI)(AX*2), Y6, Y2
+	VFMADD231PS  416(DI)(CX*1), Y6, Y3
+	VPSRAD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y4
+	VFMADD231PS  480(DI), Y4, Y0
+	VFMADD231PS  480(DI)(AX*1), Y4, Y1
+	VFMADD231PS  480(DI)(AX*2), Y4, Y2
+	VFMADD231PS  480(DI)(CX*1), Y4, Y3
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000200, DI
+	ADDQ         $0x00000010, R9
+	DECQ         R10
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R10
+	MOVQ  firstBlocks+112(FP), R11
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Y4
+	ADDQ         scaleStep+80(FP), R9
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVSXBD   (R8), Y5
+	VPSLLD      $0x1c, Y5, Y6
+	VPSRAD      $0x1c, Y6, Y6
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS (DI), Y6, Y0
+	VFMADD231PS (DI)(AX*1), Y6, Y1
+	VFMADD231PS (DI)(AX*2), Y6, Y2
+	VFMADD231PS (DI)(CX*1), Y6, Y3
+	VPSRAD      $0x04, Y5, Y5
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS 64(DI), Y5, Y0
+	VFMADD231PS 64(DI)(AX*1), Y5, Y1
+	VFMADD231PS 64(DI)(AX*2), Y5, Y2
+	VFMADD231PS 64(DI)(CX*1), Y5, Y3
+	VPMOVSXBD   8(R8), Y5
+	VPSLLD      $0x1c, Y5, Y6
+	VPSRAD      $0x1c, Y6, Y6
+	VCVTDQ2PS   Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 32(DI), Y6, Y0
+	VFMADD231PS 32(DI)(AX*1), Y6, Y1
+	VFMADD231PS 32(DI)(AX*2), Y6, Y2
+	VFMADD231PS 32(DI)(CX*1), Y6, Y3
+	VPSRAD      $0x04, Y5, Y5
+	VCVTDQ2PS   Y5, Y5
+	VMULPS      Y4, Y5, Y5
+	VFMADD231PS 96(DI), Y5, Y0
+	VFMADD231PS 96(DI)(AX*1), Y5, Y1
+	VFMADD231PS 96(DI)(AX*2), Y5, Y2
+	VFMADD231PS 96(DI)(CX*1), Y5, Y3
+	ADDQ        $0x00000010, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R10
+	JZ          rowEnd
+	DECQ        R11
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R11
+	JMP         group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	ADDQ         $0x00000001, DX
+	MOVQ         rows+136(FP), DI
+	CMPQ         DX, DI
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_int4_expand_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  leaps+104(FP), R8
+	TESTQ R8, R8
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMOVSXBD    8(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 96(BX)
+	VPBROADCASTW 2(DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    16(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 128(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMOVSXBD    24(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 160(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 224(BX)
+	VPBROADCASTW 4(DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    32(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 256(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 320(BX)
+	VPMOVSXBD    40(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 288(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 352(BX)
+	VPBROADCASTW 6(DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VPMOVSXBD    48(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 384(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 448(BX)
+	VPMOVSXBD    56(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 416(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 480(BX)
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R8
+	MOVQ  firstBlocks+112(FP), R9
+	TESTQ R8, R8
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	ADDQ         scaleStep+80(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMOVSXBD    8(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 96(BX)
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R8
+	JZ           rowEnd
 	DECQ         R9
-	JNZ          row
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R9
+	JMP          group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+DATA number47800080<>+0(SB)/4, $0x47800080
+DATA number47800080<>+4(SB)/4, $0x47800080
+DATA number47800080<>+8(SB)/4, $0x47800080
+DATA number47800080<>+12(SB)/4, $0x47800080
+DATA number47800080<>+16(SB)/4, $0x47800080
+DATA number47800080<>+20(SB)/4, $0x47800080
+DATA number47800080<>+24(SB)/4, $0x47800080
+DATA number47800080<>+28(SB)/4, $0x47800080
+DATA number47800080<>+32(SB)/4, $0x47800080
+DATA number47800080<>+36(SB)/4, $0x47800080
+DATA number47800080<>+40(SB)/4, $0x47800080
+DATA number47800080<>+44(SB)/4, $0x47800080
+DATA number47800080<>+48(SB)/4, $0x47800080
+DATA number47800080<>+52(SB)/4, $0x47800080
+DATA number47800080<>+56(SB)/4, $0x47800080
+DATA number47800080<>+60(SB)/4, $0x47800080
+GLOBL number47800080<>(SB), RODATA|NOPTR, $64
+
+DATA number47800000<>+0(SB)/4, $0x47800000
+DATA number47800000<>+4(SB)/4, $0x47800000
+DATA number47800000<>+8(SB)/4, $0x47800000
+DATA number47800000<>+12(SB)/4, $0x47800000
+DATA number47800000<>+16(SB)/4, $0x47800000
+DATA number47800000<>+20(SB)/4, $0x47800000
+DATA number47800000<>+24(SB)/4, $0x47800000
+DATA number47800000<>+28(SB)/4, $0x47800000
+DATA number47800000<>+32(SB)/4, $0x47800000
+DATA number47800000<>+36(SB)/4, $0x47800000
+DATA number47800000<>+40(SB)/4, $0x47800000
+DATA number47800000<>+44(SB)/4, $0x47800000
+DATA number47800000<>+48(SB)/4, $0x47800000
+DATA number47800000<>+52(SB)/4, $0x47800000
+DATA number47800000<>+56(SB)/4, $0x47800000
+DATA number47800000<>+60(SB)/4, $0x47800000
+GLOBL number47800000<>(SB), RODATA|NOPTR, $64
+
+// func floats_BFloat16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_int4_dot1_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   leaps+104(FP), R8
+	TESTQ  R8, R8
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(BX), Y7, Y2
+	VPMOVSXBD    8(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  96(BX), Y5, Y3
+	VPBROADCASTW 2(DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  128(BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  192(BX), Y7, Y2
+	VPMOVSXBD    24(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  160(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  224(BX), Y5, Y3
+	VPBROADCASTW 4(DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  256(BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  320(BX), Y7, Y2
+	VPMOVSXBD    40(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  288(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  352(BX), Y5, Y3
+	VPBROADCASTW 6(DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  384(BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  448(BX), Y7, Y2
+	VPMOVSXBD    56(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  416(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  480(BX), Y5, Y3
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R8
+	MOVQ  firstBlocks+112(FP), R9
+	TESTQ R8, R8
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+80(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(BX), Y7, Y2
+	VPMOVSXBD    8(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  96(BX), Y7, Y3
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R8
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R9
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+48(FP), BX
+	ADDQ         $0x00000001, AX
+	MOVQ         rows+136(FP), BX
+	CMPQ         AX, BX
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_int4_dot4_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   leaps+104(FP), R10
+	TESTQ  R10, R10
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R8)(BX*1)
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(DI), Y7, Y0
+	VFMADD231PS  64(DI)(AX*1), Y7, Y1
+	VFMADD231PS  64(DI)(AX*2), Y7, Y2
+	VFMADD231PS  64(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    8(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  96(DI), Y5, Y0
+	VFMADD231PS  96(DI)(AX*1), Y5, Y1
+	VFMADD231PS  96(DI)(AX*2), Y5, Y2
+	VFMADD231PS  96(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 2(R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  128(DI), Y8, Y0
+	VFMADD231PS  128(DI)(AX*1), Y8, Y1
+	VFMADD231PS  128(DI)(AX*2), Y8, Y2
+	VFMADD231PS  128(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  192(DI), Y7, Y0
+	VFMADD231PS  192(DI)(AX*1), Y7, Y1
+	VFMADD231PS  192(DI)(AX*2), Y7, Y2
+	VFMADD231PS  192(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    24(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  160(DI), Y8, Y0
+	VFMADD231PS  160(DI)(AX*1), Y8, Y1
+	VFMADD231PS  160(DI)(AX*2), Y8, Y2
+	VFMADD231PS  160(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  224(DI), Y5, Y0
+	VFMADD231PS  224(DI)(AX*1), Y5, Y1
+	VFMADD231PS  224(DI)(AX*2), Y5, Y2
+	VFMADD231PS  224(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 4(R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  256(DI), Y8, Y0
+	VFMADD231PS  256(DI)(AX*1), Y8, Y1
+	VFMADD231PS  256(DI)(AX*2), Y8, Y2
+	VFMADD231PS  256(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  320(DI), Y7, Y0
+	VFMADD231PS  320(DI)(AX*1), Y7, Y1
+	VFMADD231PS  320(DI)(AX*2), Y7, Y2
+	VFMADD231PS  320(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    40(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  288(DI), Y8, Y0
+	VFMADD231PS  288(DI)(AX*1), Y8, Y1
+	VFMADD231PS  288(DI)(AX*2), Y8, Y2
+	VFMADD231PS  288(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  352(DI), Y5, Y0
+	VFMADD231PS  352(DI)(AX*1), Y5, Y1
+	VFMADD231PS  352(DI)(AX*2), Y5, Y2
+	VFMADD231PS  352(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 6(R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  384(DI), Y8, Y0
+	VFMADD231PS  384(DI)(AX*1), Y8, Y1
+	VFMADD231PS  384(DI)(AX*2), Y8, Y2
+	VFMADD231PS  384(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  448(DI), Y7, Y0
+	VFMADD231PS  448(DI)(AX*1), Y7, Y1
+	VFMADD231PS  448(DI)(AX*2), Y7, Y2
+	VFMADD231PS  448(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    56(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  416(DI), Y8, Y0
+	VFMADD231PS  416(DI)(AX*1), Y8, Y1
+	VFMADD231PS  416(DI)(AX*2), Y8, Y2
+	VFMADD231PS  416(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  480(DI), Y5, Y0
+	VFMADD231PS  480(DI)(AX*1), Y5, Y1
+	VFMADD231PS  480(DI)(AX*2), Y5, Y2
+	VFMADD231PS  480(DI)(CX*1), Y5, Y3
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000200, DI
+	ADDQ         $0x00000008, R9
+	DECQ         R10
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R10
+	MOVQ  firstBlocks+112(FP), R11
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+80(FP), R9
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(DI), Y7, Y0
+	VFMADD231PS  64(DI)(AX*1), Y7, Y1
+	VFMADD231PS  64(DI)(AX*2), Y7, Y2
+	VFMADD231PS  64(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    8(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  96(DI), Y7, Y0
+	VFMADD231PS  96(DI)(AX*1), Y7, Y1
+	VFMADD231PS  96(DI)(AX*2), Y7, Y2
+	VFMADD231PS  96(DI)(CX*1), Y7, Y3
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R11
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R11
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	ADDQ         $0x00000001, DX
+	MOVQ         rows+136(FP), DI
+	CMPQ         DX, DI
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·floats_Float16_int4_expand_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  leaps+104(FP), R8
+	TESTQ R8, R8
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMOVSXBD    8(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 96(BX)
+	VPBROADCASTW 2(DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    16(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 128(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMOVSXBD    24(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 160(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 224(BX)
+	VPBROADCASTW 4(DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    32(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 256(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 320(BX)
+	VPMOVSXBD    40(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 288(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 352(BX)
+	VPBROADCASTW 6(DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VPMOVSXBD    48(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 384(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 448(BX)
+	VPMOVSXBD    56(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 416(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y1
+	VFNMADD231PS Y0, Y2, Y1
+	VMOVUPS      Y1, 480(BX)
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R8
+	MOVQ  firstBlocks+112(FP), R9
+	TESTQ R8, R8
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	ADDQ         scaleStep+80(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMOVSXBD    8(SI), Y2
+	VPSLLD       $0x1c, Y2, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y3
+	VFNMADD231PS Y0, Y2, Y3
+	VMOVUPS      Y3, 96(BX)
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R8
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R9
+	JMP          group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+DATA number46000400<>+0(SB)/4, $0x46000400
+DATA number46000400<>+4(SB)/4, $0x46000400
+DATA number46000400<>+8(SB)/4, $0x46000400
+DATA number46000400<>+12(SB)/4, $0x46000400
+DATA number46000400<>+16(SB)/4, $0x46000400
+DATA number46000400<>+20(SB)/4, $0x46000400
+DATA number46000400<>+24(SB)/4, $0x46000400
+DATA number46000400<>+28(SB)/4, $0x46000400
+DATA number46000400<>+32(SB)/4, $0x46000400
+DATA number46000400<>+36(SB)/4, $0x46000400
+DATA number46000400<>+40(SB)/4, $0x46000400
+DATA number46000400<>+44(SB)/4, $0x46000400
+DATA number46000400<>+48(SB)/4, $0x46000400
+DATA number46000400<>+52(SB)/4, $0x46000400
+DATA number46000400<>+56(SB)/4, $0x46000400
+DATA number46000400<>+60(SB)/4, $0x46000400
+GLOBL number46000400<>(SB), RODATA|NOPTR, $64
+
+DATA number46000000<>+0(SB)/4, $0x46000000
+DATA number46000000<>+4(SB)/4, $0x46000000
+DATA number46000000<>+8(SB)/4, $0x46000000
+DATA number46000000<>+12(SB)/4, $0x46000000
+DATA number46000000<>+16(SB)/4, $0x46000000
+DATA number46000000<>+20(SB)/4, $0x46000000
+DATA number46000000<>+24(SB)/4, $0x46000000
+DATA number46000000<>+28(SB)/4, $0x46000000
+DATA number46000000<>+32(SB)/4, $0x46000000
+DATA number46000000<>+36(SB)/4, $0x46000000
+DATA number46000000<>+40(SB)/4, $0x46000000
+DATA number46000000<>+44(SB)/4, $0x46000000
+DATA number46000000<>+48(SB)/4, $0x46000000
+DATA number46000000<>+52(SB)/4, $0x46000000
+DATA number46000000<>+56(SB)/4, $0x46000000
+DATA number46000000<>+60(SB)/4, $0x46000000
+GLOBL number46000000<>(SB), RODATA|NOPTR, $64
+
+// func floats_Float16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·floats_Float16_int4_dot1_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   leaps+104(FP), R8
+	TESTQ  R8, R8
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (SI)(CX*1)
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(BX), Y7, Y2
+	VPMOVSXBD    8(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  96(BX), Y5, Y3
+	VPBROADCASTW 2(DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  128(BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  192(BX), Y7, Y2
+	VPMOVSXBD    24(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  160(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  224(BX), Y5, Y3
+	VPBROADCASTW 4(DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  256(BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  320(BX), Y7, Y2
+	VPMOVSXBD    40(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  288(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  352(BX), Y5, Y3
+	VPBROADCASTW 6(DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  384(BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  448(BX), Y7, Y2
+	VPMOVSXBD    56(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  416(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  480(BX), Y5, Y3
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000200, BX
+	ADDQ         $0x00000008, DI
+	DECQ         R8
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R8
+	MOVQ  firstBlocks+112(FP), R9
+	TESTQ R8, R8
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+80(FP), DI
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(BX), Y7, Y2
+	VPMOVSXBD    8(SI), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  96(BX), Y7, Y3
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R8
+	JZ           rowEnd
+	DECQ         R9
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R9
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+48(FP), BX
+	ADDQ         $0x00000001, AX
+	MOVQ         rows+136(FP), BX
+	CMPQ         AX, BX
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·floats_Float16_int4_dot4_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   leaps+104(FP), R10
+	TESTQ  R10, R10
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R8)(BX*1)
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    (R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(DI), Y7, Y0
+	VFMADD231PS  64(DI)(AX*1), Y7, Y1
+	VFMADD231PS  64(DI)(AX*2), Y7, Y2
+	VFMADD231PS  64(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    8(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  96(DI), Y5, Y0
+	VFMADD231PS  96(DI)(AX*1), Y5, Y1
+	VFMADD231PS  96(DI)(AX*2), Y5, Y2
+	VFMADD231PS  96(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 2(R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    16(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  128(DI), Y8, Y0
+	VFMADD231PS  128(DI)(AX*1), Y8, Y1
+	VFMADD231PS  128(DI)(AX*2), Y8, Y2
+	VFMADD231PS  128(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  192(DI), Y7, Y0
+	VFMADD231PS  192(DI)(AX*1), Y7, Y1
+	VFMADD231PS  192(DI)(AX*2), Y7, Y2
+	VFMADD231PS  192(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    24(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  160(DI), Y8, Y0
+	VFMADD231PS  160(DI)(AX*1), Y8, Y1
+	VFMADD231PS  160(DI)(AX*2), Y8, Y2
+	VFMADD231PS  160(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  224(DI), Y5, Y0
+	VFMADD231PS  224(DI)(AX*1), Y5, Y1
+	VFMADD231PS  224(DI)(AX*2), Y5, Y2
+	VFMADD231PS  224(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 4(R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    32(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  256(DI), Y8, Y0
+	VFMADD231PS  256(DI)(AX*1), Y8, Y1
+	VFMADD231PS  256(DI)(AX*2), Y8, Y2
+	VFMADD231PS  256(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  320(DI), Y7, Y0
+	VFMADD231PS  320(DI)(AX*1), Y7, Y1
+	VFMADD231PS  320(DI)(AX*2), Y7, Y2
+	VFMADD231PS  320(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    40(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  288(DI), Y8, Y0
+	VFMADD231PS  288(DI)(AX*1), Y8, Y1
+	VFMADD231PS  288(DI)(AX*2), Y8, Y2
+	VFMADD231PS  288(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  352(DI), Y5, Y0
+	VFMADD231PS  352(DI)(AX*1), Y5, Y1
+	VFMADD231PS  352(DI)(AX*2), Y5, Y2
+	VFMADD231PS  352(DI)(CX*1), Y5, Y3
+	VPBROADCASTW 6(R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VPMOVSXBD    48(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  384(DI), Y8, Y0
+	VFMADD231PS  384(DI)(AX*1), Y8, Y1
+	VFMADD231PS  384(DI)(AX*2), Y8, Y2
+	VFMADD231PS  384(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  448(DI), Y7, Y0
+	VFMADD231PS  448(DI)(AX*1), Y7, Y1
+	VFMADD231PS  448(DI)(AX*2), Y7, Y2
+	VFMADD231PS  448(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    56(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  416(DI), Y8, Y0
+	VFMADD231PS  416(DI)(AX*1), Y8, Y1
+	VFMADD231PS  416(DI)(AX*2), Y8, Y2
+	VFMADD231PS  416(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y5
+	VFNMADD231PS Y4, Y6, Y5
+	VFMADD231PS  480(DI), Y5, Y0
+	VFMADD231PS  480(DI)(AX*1), Y5, Y1
+	VFMADD231PS  480(DI)(AX*2), Y5, Y2
+	VFMADD231PS  480(DI)(CX*1), Y5, Y3
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000200, DI
+	ADDQ         $0x00000008, R9
+	DECQ         R10
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R10
+	MOVQ  firstBlocks+112(FP), R11
+	TESTQ R10, R10
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	ADDQ         scaleStep+80(FP), R9
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  64(DI), Y7, Y0
+	VFMADD231PS  64(DI)(AX*1), Y7, Y1
+	VFMADD231PS  64(DI)(AX*2), Y7, Y2
+	VFMADD231PS  64(DI)(CX*1), Y7, Y3
+	VPMOVSXBD    8(R8), Y6
+	VPSLLD       $0x1c, Y6, Y7
+	VPSRAD       $0x1c, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPSRAD       $0x04, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y7
+	VFNMADD231PS Y4, Y6, Y7
+	VFMADD231PS  96(DI), Y7, Y0
+	VFMADD231PS  96(DI)(AX*1), Y7, Y1
+	VFMADD231PS  96(DI)(AX*2), Y7, Y2
+	VFMADD231PS  96(DI)(CX*1), Y7, Y3
+	ADDQ         $0x00000010, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R10
+	JZ           rowEnd
+	DECQ         R11
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R11
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	ADDQ         $0x00000001, DX
+	MOVQ         rows+136(FP), DI
+	CMPQ         DX, DI
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·floats_Float32_int8_expand_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+88(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (R8), Y1
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVSXBD  (SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, (BX)
+	VPMOVSXBD  8(SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 32(BX)
+	VPMOVSXBD  16(SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 64(BX)
+	VPMOVSXBD  24(SI), Y2
+	VCVTDQ2PS  Y2, Y2
+	VSUBPS     Y1, Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VMOVUPS    Y2, 96(BX)
+	ADDQ       $0x00000020, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R10
+	JNZ        block
+	ADDQ       groupBlocks+120(FP), R10
+	JMP        group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_Float32_int8_dot1_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+88(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   blocks+128(FP), R9
+	MOVQ   firstBlocks+112(FP), R10
+	TESTQ  R9, R9
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Y4
+	VBROADCASTSS (R8), Y5
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVSXBD   (SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS (BX), Y6, Y0
+	VPMOVSXBD   8(SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 32(BX), Y6, Y1
+	VPMOVSXBD   16(SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 64(BX), Y6, Y2
+	VPMOVSXBD   24(SI), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 96(BX), Y6, Y3
+	ADDQ        $0x00000020, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R10
+	JMP         group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+48(FP), BX
+	ADDQ         $0x00000001, AX
+	MOVQ         rows+136(FP), BX
+	CMPQ         AX, BX
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_Float32_int8_dot4_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+88(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   blocks+128(FP), R11
+	MOVQ   firstBlocks+112(FP), R12
+	TESTQ  R11, R11
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Y4
+	VBROADCASTSS (R10), Y5
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVSXBD   (R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS (DI), Y6, Y0
+	VFMADD231PS (DI)(AX*1), Y6, Y1
+	VFMADD231PS (DI)(AX*2), Y6, Y2
+	VFMADD231PS (DI)(CX*1), Y6, Y3
+	VPMOVSXBD   8(R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 32(DI), Y6, Y0
+	VFMADD231PS 32(DI)(AX*1), Y6, Y1
+	VFMADD231PS 32(DI)(AX*2), Y6, Y2
+	VFMADD231PS 32(DI)(CX*1), Y6, Y3
+	VPMOVSXBD   16(R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 64(DI), Y6, Y0
+	VFMADD231PS 64(DI)(AX*1), Y6, Y1
+	VFMADD231PS 64(DI)(AX*2), Y6, Y2
+	VFMADD231PS 64(DI)(CX*1), Y6, Y3
+	VPMOVSXBD   24(R8), Y6
+	VCVTDQ2PS   Y6, Y6
+	VSUBPS      Y5, Y6, Y6
+	VMULPS      Y4, Y6, Y6
+	VFMADD231PS 96(DI), Y6, Y0
+	VFMADD231PS 96(DI)(AX*1), Y6, Y1
+	VFMADD231PS 96(DI)(AX*2), Y6, Y2
+	VFMADD231PS 96(DI)(CX*1), Y6, Y3
+	ADDQ        $0x00000020, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R12
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R12
+	JMP         group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	ADDQ         $0x00000001, DX
+	MOVQ         rows+136(FP), DI
+	CMPQ         DX, DI
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_int8_expand_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+88(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMULPS       number47800080<>+0(SB), Y0, Y1
+	VMULPS       number47800000<>+0(SB), Y0, Y0
+	VBROADCASTSS (R8), Y2
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPMOVSXBD    16(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 64(BX)
+	VPMOVSXBD    24(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 96(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_int8_dot1_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+88(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   blocks+128(FP), R9
+	MOVQ   firstBlocks+112(FP), R10
+	TESTQ  R9, R9
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R8), Y6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPMOVSXBD    8(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPMOVSXBD    16(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(BX), Y8, Y2
+	VPMOVSXBD    24(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(BX), Y8, Y3
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+48(FP), BX
+	ADDQ         $0x00000001, AX
+	MOVQ         rows+136(FP), BX
+	CMPQ         AX, BX
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·floats_BFloat16_int8_dot4_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+88(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   blocks+128(FP), R11
+	MOVQ   firstBlocks+112(FP), R12
+	TESTQ  R11, R11
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VMULPS       number47800080<>+0(SB), Y4, Y5
+	VMULPS       number47800000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R10), Y6
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPMOVSXBD    8(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    16(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(DI), Y8, Y0
+	VFMADD231PS  64(DI)(AX*1), Y8, Y1
+	VFMADD231PS  64(DI)(AX*2), Y8, Y2
+	VFMADD231PS  64(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    24(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(DI), Y8, Y0
+	VFMADD231PS  96(DI)(AX*1), Y8, Y1
+	VFMADD231PS  96(DI)(AX*2), Y8, Y2
+	VFMADD231PS  96(DI)(CX*1), Y8, Y3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R11
+	JZ           rowEnd
+	DECQ         R12
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R12
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	ADDQ         $0x00000001, DX
+	MOVQ         rows+136(FP), DI
+	CMPQ         DX, DI
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·floats_Float16_int8_expand_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+88(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VMULPS       number46000400<>+0(SB), Y0, Y1
+	VMULPS       number46000000<>+0(SB), Y0, Y0
+	VBROADCASTSS (R8), Y2
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, (BX)
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VPMOVSXBD    16(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 64(BX)
+	VPMOVSXBD    24(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y1, Y3, Y4
+	VFNMADD231PS Y0, Y3, Y4
+	VMOVUPS      Y4, 96(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·floats_Float16_int8_dot1_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+88(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   blocks+128(FP), R9
+	MOVQ   firstBlocks+112(FP), R10
+	TESTQ  R9, R9
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R8), Y6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (BX), Y8, Y0
+	VPMOVSXBD    8(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(BX), Y8, Y1
+	VPMOVSXBD    16(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(BX), Y8, Y2
+	VPMOVSXBD    24(SI), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(BX), Y8, Y3
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	MOVQ         y+0(FP), BX
+	VEXTRACTF128 $0x01, Y0, X1
+	VADDPS       X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VADDPS       X1, X0, X0
+	VMOVSS       (BX)(AX*4), X1
+	VADDPS       X1, X0, X0
+	VMOVSS       X0, (BX)(AX*4)
+	ADDQ         yStride+48(FP), BX
+	ADDQ         $0x00000001, AX
+	MOVQ         rows+136(FP), BX
+	CMPQ         AX, BX
+	JLT          row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·floats_Float16_int8_dot4_AVX2(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+88(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   blocks+128(FP), R11
+	MOVQ   firstBlocks+112(FP), R12
+	TESTQ  R11, R11
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), X4
+	VCVTPH2PS    X4, Y4
+	VMULPS       number46000400<>+0(SB), Y4, Y5
+	VMULPS       number46000000<>+0(SB), Y4, Y4
+	VBROADCASTSS (R10), Y6
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  (DI), Y8, Y0
+	VFMADD231PS  (DI)(AX*1), Y8, Y1
+	VFMADD231PS  (DI)(AX*2), Y8, Y2
+	VFMADD231PS  (DI)(CX*1), Y8, Y3
+	VPMOVSXBD    8(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  32(DI), Y8, Y0
+	VFMADD231PS  32(DI)(AX*1), Y8, Y1
+	VFMADD231PS  32(DI)(AX*2), Y8, Y2
+	VFMADD231PS  32(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    16(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  64(DI), Y8, Y0
+	VFMADD231PS  64(DI)(AX*1), Y8, Y1
+	VFMADD231PS  64(DI)(AX*2), Y8, Y2
+	VFMADD231PS  64(DI)(CX*1), Y8, Y3
+	VPMOVSXBD    24(R8), Y7
+	VCVTDQ2PS    Y7, Y7
+	VSUBPS       Y6, Y7, Y7
+	VMULPS       Y5, Y7, Y8
+	VFNMADD231PS Y4, Y7, Y8
+	VFMADD231PS  96(DI), Y8, Y0
+	VFMADD231PS  96(DI)(AX*1), Y8, Y1
+	VFMADD231PS  96(DI)(AX*2), Y8, Y2
+	VFMADD231PS  96(DI)(CX*1), Y8, Y3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R11
+	JZ           rowEnd
+	DECQ         R12
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R12
+	JMP          group
+
+rowEnd:
+	MOVQ         y+0(FP), DI
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       (DI)(DX*4), X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X1, X1
+	VMOVSS       X1, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y2, X0
+	VADDPS       X0, X2, X2
+	VMOVHLPS     X2, X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSHDUP    X2, X0
+	VADDPS       X0, X2, X2
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X2, X2
+	VMOVSS       X2, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSS       (DI)(DX*4), X0
+	VADDPS       X0, X3, X3
+	VMOVSS       X3, (DI)(DX*4)
+	ADDQ         yStride+48(FP), DI
+	ADDQ         $0x00000001, DX
+	MOVQ         rows+136(FP), DI
+	CMPQ         DX, DI
+	JLT          row
 	VZEROUPPER
 	RET
 
@@ -1433,45 +4892,6 @@ block:
 	VZEROUPPER
 	RET
 
-// func pairRows_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
-TEXT ·pairRows_AVX2(SB), NOSPLIT, $0-64
-	MOVL         $0x00008000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Y0
-	MOVL         $0xffff0000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Y1
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	VPADDD  (CX)(BX*4), Y0, Y2
-	VPADDD  (DX)(BX*4), Y0, Y3
-	VPSRLD  $0x10, Y2, Y2
-	VANDPS  Y1, Y3, Y3
-	VORPS   Y2, Y3, Y3
-	VMOVUPS Y3, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-	CMPQ    BX, R10
-	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
-	JNZ     row
-	VZEROUPPER
-	RET
-
 // func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
 TEXT ·rotate_AVX2(SB), NOSPLIT, $0-64
@@ -1479,249 +4899,121 @@ TEXT ·rotate_AVX2(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
 	MOVQ b+16(FP), BX
-	MOVQ yStride+24(FP), DI
-	MOVQ aStride+32(FP), R8
-	MOVQ bStride+40(FP), R9
-	MOVQ rows+48(FP), R10
-	MOVQ columns+56(FP), R11
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
 
 row:
-	XORQ SI, SI
+	XORQ R11, R11
 
 vector:
-	LEAQ    (CX)(SI*4), R12
-	VMOVUPS (R12), Y0
+	MOVQ    CX, R12
+	VMOVUPS (R12)(R11*4), Y0
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y1
+	VMOVUPS (R12)(R11*4), Y1
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y2
+	VMOVUPS (R12)(R11*4), Y2
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y3
+	VMOVUPS (R12)(R11*4), Y3
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y4
+	VMOVUPS (R12)(R11*4), Y4
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y5
+	VMOVUPS (R12)(R11*4), Y5
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y6
+	VMOVUPS (R12)(R11*4), Y6
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y7
+	VMOVUPS (R12)(R11*4), Y7
 	ADDQ    AX, R12
-	VSUBPS  Y1, Y0, Y8
-	VADDPS  Y1, Y0, Y0
-	VSUBPS  Y3, Y2, Y1
-	VADDPS  Y3, Y2, Y2
-	VSUBPS  Y5, Y4, Y3
-	VADDPS  Y5, Y4, Y4
-	VSUBPS  Y7, Y6, Y5
-	VADDPS  Y7, Y6, Y6
-	VSUBPS  Y2, Y0, Y7
-	VADDPS  Y2, Y0, Y0
-	VSUBPS  Y1, Y8, Y2
-	VADDPS  Y1, Y8, Y8
-	VSUBPS  Y6, Y4, Y1
-	VADDPS  Y6, Y4, Y4
-	VSUBPS  Y5, Y3, Y6
-	VADDPS  Y5, Y3, Y3
-	VSUBPS  Y4, Y0, Y5
-	VADDPS  Y4, Y0, Y0
-	VSUBPS  Y3, Y8, Y4
-	VADDPS  Y3, Y8, Y8
-	VSUBPS  Y1, Y7, Y3
-	VADDPS  Y1, Y7, Y7
-	VSUBPS  Y6, Y2, Y1
-	VADDPS  Y6, Y2, Y2
-	LEAQ    (CX)(SI*4), R12
-	VMOVUPS Y0, (R12)
+	VADDPS  Y1, Y0, Y8
+	VSUBPS  Y1, Y0, Y0
+	VADDPS  Y3, Y2, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y5, Y4, Y3
+	VSUBPS  Y5, Y4, Y4
+	VADDPS  Y7, Y6, Y5
+	VSUBPS  Y7, Y6, Y6
+	VADDPS  Y1, Y8, Y7
+	VSUBPS  Y1, Y8, Y1
+	VADDPS  Y2, Y0, Y8
+	VSUBPS  Y2, Y0, Y0
+	VADDPS  Y5, Y3, Y2
+	VSUBPS  Y5, Y3, Y3
+	VADDPS  Y6, Y4, Y5
+	VSUBPS  Y6, Y4, Y4
+	VADDPS  Y2, Y7, Y6
+	VSUBPS  Y2, Y7, Y2
+	VADDPS  Y5, Y8, Y7
+	VSUBPS  Y5, Y8, Y5
+	VADDPS  Y3, Y1, Y8
+	VSUBPS  Y3, Y1, Y1
+	VADDPS  Y4, Y0, Y3
+	VSUBPS  Y4, Y0, Y0
+	MOVQ    CX, R12
+	VMOVUPS Y6, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y8, (R12)
+	VMOVUPS Y7, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y7, (R12)
+	VMOVUPS Y8, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y2, (R12)
+	VMOVUPS Y3, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y5, (R12)
+	VMOVUPS Y2, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y4, (R12)
+	VMOVUPS Y5, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y3, (R12)
+	VMOVUPS Y1, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Y1, (R12)
+	VMOVUPS Y0, (R12)(R11*4)
 	ADDQ    AX, R12
-	ADDQ    $0x00000008, SI
-	CMPQ    SI, R11
+	ADDQ    $0x00000008, R11
+	CMPQ    R11, R10
 	JLT     vector
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	ADDQ    R9, BX
-	DECQ    R10
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	ADDQ    R8, BX
+	DECQ    R9
 	JNZ     row
 	VZEROUPPER
 	RET
 
-// func toLevels_InPairs_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
-TEXT ·toLevels_InPairs_AVX2(SB), NOSPLIT, $0-64
-	MOVQ aStride+32(FP), AX
-	SHRQ $0x01, AX
-	MOVQ y+0(FP), CX
-	MOVQ a+8(FP), DX
-	MOVQ b+16(FP), BX
-	MOVQ yStride+24(FP), DI
-	MOVQ aStride+32(FP), R8
-	MOVQ bStride+40(FP), R9
-	MOVQ rows+48(FP), R10
-	MOVQ columns+56(FP), R11
-
-row:
-	XORQ SI, SI
-
-vector:
-	VMOVUPS   (BX)(SI*4), Y0
-	LEAQ      (DX)(SI*4), R12
-	VMULPS    (R12), Y0, Y1
-	VCVTPS2DQ Y1, Y1
-	VANDPS    number0000ffff<>+0(SB), Y1, Y1
-	ADDQ      AX, R12
-	VMULPS    (R12), Y0, Y0
-	VCVTPS2DQ Y0, Y0
-	VANDPS    number0000ffff<>+0(SB), Y0, Y0
-	VPSLLD    $0x10, Y0, Y0
-	VORPS     Y0, Y1, Y1
-	ADDQ      AX, R12
-	VMOVUPS   Y1, (CX)(SI*4)
-	ADDQ      $0x00000008, SI
-	CMPQ      SI, R11
-	JLT       vector
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	ADDQ      R9, BX
-	DECQ      R10
-	JNZ       row
-	VZEROUPPER
-	RET
-
-DATA number0000ffff<>+0(SB)/4, $0x0000ffff
-DATA number0000ffff<>+4(SB)/4, $0x0000ffff
-DATA number0000ffff<>+8(SB)/4, $0x0000ffff
-DATA number0000ffff<>+12(SB)/4, $0x0000ffff
-DATA number0000ffff<>+16(SB)/4, $0x0000ffff
-DATA number0000ffff<>+20(SB)/4, $0x0000ffff
-DATA number0000ffff<>+24(SB)/4, $0x0000ffff
-DATA number0000ffff<>+28(SB)/4, $0x0000ffff
-DATA number0000ffff<>+32(SB)/4, $0x0000ffff
-DATA number0000ffff<>+36(SB)/4, $0x0000ffff
-DATA number0000ffff<>+40(SB)/4, $0x0000ffff
-DATA number0000ffff<>+44(SB)/4, $0x0000ffff
-DATA number0000ffff<>+48(SB)/4, $0x0000ffff
-DATA number0000ffff<>+52(SB)/4, $0x0000ffff
-DATA number0000ffff<>+56(SB)/4, $0x0000ffff
-DATA number0000ffff<>+60(SB)/4, $0x0000ffff
-GLOBL number0000ffff<>(SB), RODATA|NOPTR, $64
-
-// func toLevels_InQuads_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
-TEXT ·toLevels_InQuads_AVX2(SB), NOSPLIT, $0-64
-	MOVQ aStride+32(FP), AX
-	SHRQ $0x02, AX
-	MOVQ y+0(FP), CX
-	MOVQ a+8(FP), DX
-	MOVQ b+16(FP), BX
-	MOVQ yStride+24(FP), DI
-	MOVQ aStride+32(FP), R8
-	MOVQ bStride+40(FP), R9
-	MOVQ rows+48(FP), R10
-	MOVQ columns+56(FP), R11
-
-row:
-	XORQ SI, SI
-
-vector:
-	VMOVUPS   (BX)(SI*4), Y0
-	LEAQ      (DX)(SI*4), R12
-	VMULPS    (R12), Y0, Y1
-	VCVTPS2DQ Y1, Y1
-	VANDPS    number000000ff<>+0(SB), Y1, Y1
-	ADDQ      AX, R12
-	VMULPS    (R12), Y0, Y2
-	VCVTPS2DQ Y2, Y2
-	VANDPS    number000000ff<>+0(SB), Y2, Y2
-	VPSLLD    $0x08, Y2, Y2
-	VORPS     Y2, Y1, Y1
-	ADDQ      AX, R12
-	VMULPS    (R12), Y0, Y2
-	VCVTPS2DQ Y2, Y2
-	VANDPS    number000000ff<>+0(SB), Y2, Y2
-	VPSLLD    $0x10, Y2, Y2
-	VORPS     Y2, Y1, Y1
-	ADDQ      AX, R12
-	VMULPS    (R12), Y0, Y0
-	VCVTPS2DQ Y0, Y0
-	VANDPS    number000000ff<>+0(SB), Y0, Y0
-	VPSLLD    $0x18, Y0, Y0
-	VORPS     Y0, Y1, Y1
-	ADDQ      AX, R12
-	VMOVUPS   Y1, (CX)(SI*4)
-	ADDQ      $0x00000008, SI
-	CMPQ      SI, R11
-	JLT       vector
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	ADDQ      R9, BX
-	DECQ      R10
-	JNZ       row
-	VZEROUPPER
-	RET
-
-DATA number000000ff<>+0(SB)/4, $0x000000ff
-DATA number000000ff<>+4(SB)/4, $0x000000ff
-DATA number000000ff<>+8(SB)/4, $0x000000ff
-DATA number000000ff<>+12(SB)/4, $0x000000ff
-DATA number000000ff<>+16(SB)/4, $0x000000ff
-DATA number000000ff<>+20(SB)/4, $0x000000ff
-DATA number000000ff<>+24(SB)/4, $0x000000ff
-DATA number000000ff<>+28(SB)/4, $0x000000ff
-DATA number000000ff<>+32(SB)/4, $0x000000ff
-DATA number000000ff<>+36(SB)/4, $0x000000ff
-DATA number000000ff<>+40(SB)/4, $0x000000ff
-DATA number000000ff<>+44(SB)/4, $0x000000ff
-DATA number000000ff<>+48(SB)/4, $0x000000ff
-DATA number000000ff<>+52(SB)/4, $0x000000ff
-DATA number000000ff<>+56(SB)/4, $0x000000ff
-DATA number000000ff<>+60(SB)/4, $0x000000ff
-GLOBL number000000ff<>(SB), RODATA|NOPTR, $64
-
 // func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_0_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	ADDQ       R9, BX
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
 
 step:
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (AX), Y2
+	VMOVUPS      (AX), Y1
+	VBROADCASTSS (SI), Y2
 	VFMADD231PS  Y1, Y2, Y0
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
+	VMOVUPS      (AX), Y1
+	VADDPS       Y1, Y0, Y0
 	ADDQ         CX, AX
 
 store:
@@ -1735,40 +5027,45 @@ store:
 // func gemm_Floats_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_0_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 32(BX)
-	ADDQ       R9, BX
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 32(DI)
+	ADDQ       R8, DI
 
 step:
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (AX), Y4
+	VMOVUPS      (AX), Y2
+	VMOVUPS      32(AX), Y3
+	VBROADCASTSS (SI), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      (AX), Y2
+	VADDPS       Y2, Y0, Y0
+	VMOVUPS      32(AX), Y2
+	VADDPS       Y2, Y1, Y1
 	ADDQ         CX, AX
 
 store:
@@ -1783,42 +5080,47 @@ store:
 // func gemm_Floats_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_1_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
-	MOVQ       y+0(FP), R9
+	MOVQ       y+0(FP), R8
 	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
 
 step:
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (AX), Y3
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS (SI), Y3
 	VFMADD231PS  Y2, Y3, Y0
-	VBROADCASTSS (AX)(BX*1), Y3
+	VBROADCASTSS (SI)(DI*1), Y3
 	VFMADD231PS  Y2, Y3, Y1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
+	VMOVUPS      (AX), Y2
+	VADDPS       Y2, Y0, Y0
 	ADDQ         CX, AX
-	VADDPS       (AX), Y1, Y1
+	VMOVUPS      (AX), Y2
+	VADDPS       Y2, Y1, Y1
 	ADDQ         CX, AX
 
 store:
@@ -1834,51 +5136,58 @@ store:
 // func gemm_Floats_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_1_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
-	MOVQ       y+0(FP), R9
+	MOVQ       y+0(FP), R8
 	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 32(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 32(R8)
+	ADDQ       R10, R8
 
 step:
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (AX), Y6
+	VMOVUPS      (AX), Y4
+	VMOVUPS      32(AX), Y5
+	VBROADCASTSS (SI), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (AX)(BX*1), Y6
+	VBROADCASTSS (SI)(DI*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      (AX), Y4
+	VADDPS       Y4, Y0, Y0
+	VMOVUPS      32(AX), Y4
+	VADDPS       Y4, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	VADDPS       32(AX), Y3, Y3
+	VMOVUPS      (AX), Y4
+	VADDPS       Y4, Y2, Y2
+	VMOVUPS      32(AX), Y4
+	VADDPS       Y4, Y3, Y3
 	ADDQ         CX, AX
 
 store:
@@ -1896,49 +5205,55 @@ store:
 // func gemm_Floats_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_2_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (AX), Y4
+	VMOVUPS      (AX), Y3
+	VBROADCASTSS (SI), Y4
 	VFMADD231PS  Y3, Y4, Y0
-	VBROADCASTSS (AX)(BX*1), Y4
+	VBROADCASTSS (SI)(DI*1), Y4
 	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS (AX)(BX*2), Y4
+	VBROADCASTSS (SI)(R8*1), Y4
 	VFMADD231PS  Y3, Y4, Y2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
+	VMOVUPS      (AX), Y3
+	VADDPS       Y3, Y0, Y0
 	ADDQ         CX, AX
-	VADDPS       (AX), Y1, Y1
+	VMOVUPS      (AX), Y3
+	VADDPS       Y3, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
+	VMOVUPS      (AX), Y3
+	VADDPS       Y3, Y2, Y2
 	ADDQ         CX, AX
 
 store:
@@ -1956,62 +5271,71 @@ store:
 // func gemm_Floats_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_2_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
 	VXORPS     Y5, Y5, Y5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (AX), Y8
+	VMOVUPS      (AX), Y6
+	VMOVUPS      32(AX), Y7
+	VBROADCASTSS (SI), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (AX)(BX*1), Y8
+	VBROADCASTSS (SI)(DI*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (AX)(BX*2), Y8
+	VBROADCASTSS (SI)(R8*1), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y0, Y0
+	VMOVUPS      32(AX), Y6
+	VADDPS       Y6, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	VADDPS       32(AX), Y3, Y3
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y2, Y2
+	VMOVUPS      32(AX), Y6
+	VADDPS       Y6, Y3, Y3
 	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
-	VADDPS       32(AX), Y5, Y5
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VADDPS       Y6, Y5, Y5
 	ADDQ         CX, AX
 
 store:
@@ -2032,56 +5356,63 @@ store:
 // func gemm_Floats_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_3_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y4
-	VBROADCASTSS (AX), Y5
+	VMOVUPS      (AX), Y4
+	VBROADCASTSS (SI), Y5
 	VFMADD231PS  Y4, Y5, Y0
-	VBROADCASTSS (AX)(BX*1), Y5
+	VBROADCASTSS (SI)(DI*1), Y5
 	VFMADD231PS  Y4, Y5, Y1
-	VBROADCASTSS (AX)(BX*2), Y5
+	VBROADCASTSS (SI)(R8*1), Y5
 	VFMADD231PS  Y4, Y5, Y2
-	VBROADCASTSS (R8), Y5
+	VBROADCASTSS (R9), Y5
 	VFMADD231PS  Y4, Y5, Y3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
+	VMOVUPS      (AX), Y4
+	VADDPS       Y4, Y0, Y0
 	ADDQ         CX, AX
-	VADDPS       (AX), Y1, Y1
+	VMOVUPS      (AX), Y4
+	VADDPS       Y4, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
+	VMOVUPS      (AX), Y4
+	VADDPS       Y4, Y2, Y2
 	ADDQ         CX, AX
-	VADDPS       (AX), Y3, Y3
+	VMOVUPS      (AX), Y4
+	VADDPS       Y4, Y3, Y3
 	ADDQ         CX, AX
 
 store:
@@ -2101,14 +5432,17 @@ store:
 // func gemm_Floats_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_3_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -2117,57 +5451,65 @@ TEXT ·gemm_Floats_3_1_AVX2(SB), NOSPLIT, $0-65
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
 	VXORPS     Y7, Y7, Y7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y8
-	VMOVUPS      32(CX), Y9
-	VBROADCASTSS (AX), Y10
+	VMOVUPS      (AX), Y8
+	VMOVUPS      32(AX), Y9
+	VBROADCASTSS (SI), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (AX)(BX*1), Y10
+	VBROADCASTSS (SI)(DI*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (AX)(BX*2), Y10
+	VBROADCASTSS (SI)(R8*1), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
-	VBROADCASTSS (R8), Y10
+	VBROADCASTSS (R9), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      (AX), Y8
+	VADDPS       Y8, Y0, Y0
+	VMOVUPS      32(AX), Y8
+	VADDPS       Y8, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	VADDPS       32(AX), Y3, Y3
+	VMOVUPS      (AX), Y8
+	VADDPS       Y8, Y2, Y2
+	VMOVUPS      32(AX), Y8
+	VADDPS       Y8, Y3, Y3
 	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
-	VADDPS       32(AX), Y5, Y5
+	VMOVUPS      (AX), Y8
+	VADDPS       Y8, Y4, Y4
+	VMOVUPS      32(AX), Y8
+	VADDPS       Y8, Y5, Y5
 	ADDQ         CX, AX
-	VADDPS       (AX), Y6, Y6
-	VADDPS       32(AX), Y7, Y7
+	VMOVUPS      (AX), Y8
+	VADDPS       Y8, Y6, Y6
+	VMOVUPS      32(AX), Y8
+	VADDPS       Y8, Y7, Y7
 	ADDQ         CX, AX
 
 store:
@@ -2191,63 +5533,71 @@ store:
 // func gemm_Floats_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_4_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y5
-	VBROADCASTSS (AX), Y6
+	VMOVUPS      (AX), Y5
+	VBROADCASTSS (SI), Y6
 	VFMADD231PS  Y5, Y6, Y0
-	VBROADCASTSS (AX)(BX*1), Y6
+	VBROADCASTSS (SI)(DI*1), Y6
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (AX)(BX*2), Y6
+	VBROADCASTSS (SI)(R8*1), Y6
 	VFMADD231PS  Y5, Y6, Y2
-	VBROADCASTSS (R8), Y6
+	VBROADCASTSS (R9), Y6
 	VFMADD231PS  Y5, Y6, Y3
-	VBROADCASTSS (R8)(BX*1), Y6
+	VBROADCASTSS (R9)(DI*1), Y6
 	VFMADD231PS  Y5, Y6, Y4
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
+	VMOVUPS      (AX), Y5
+	VADDPS       Y5, Y0, Y0
 	ADDQ         CX, AX
-	VADDPS       (AX), Y1, Y1
+	VMOVUPS      (AX), Y5
+	VADDPS       Y5, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
+	VMOVUPS      (AX), Y5
+	VADDPS       Y5, Y2, Y2
 	ADDQ         CX, AX
-	VADDPS       (AX), Y3, Y3
+	VMOVUPS      (AX), Y5
+	VADDPS       Y5, Y3, Y3
 	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
+	VMOVUPS      (AX), Y5
+	VADDPS       Y5, Y4, Y4
 	ADDQ         CX, AX
 
 store:
@@ -2269,14 +5619,17 @@ store:
 // func gemm_Floats_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_4_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -2287,66 +5640,76 @@ TEXT ·gemm_Floats_4_1_AVX2(SB), NOSPLIT, $0-65
 	VXORPS     Y7, Y7, Y7
 	VXORPS     Y8, Y8, Y8
 	VXORPS     Y9, Y9, Y9
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y10
-	VMOVUPS      32(CX), Y11
-	VBROADCASTSS (AX), Y12
+	VMOVUPS      (AX), Y10
+	VMOVUPS      32(AX), Y11
+	VBROADCASTSS (SI), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (AX)(BX*1), Y12
+	VBROADCASTSS (SI)(DI*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (AX)(BX*2), Y12
+	VBROADCASTSS (SI)(R8*1), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
-	VBROADCASTSS (R8), Y12
+	VBROADCASTSS (R9), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (R8)(BX*1), Y12
+	VBROADCASTSS (R9)(DI*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      (AX), Y10
+	VADDPS       Y10, Y0, Y0
+	VMOVUPS      32(AX), Y10
+	VADDPS       Y10, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	VADDPS       32(AX), Y3, Y3
+	VMOVUPS      (AX), Y10
+	VADDPS       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VADDPS       Y10, Y3, Y3
 	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
-	VADDPS       32(AX), Y5, Y5
+	VMOVUPS      (AX), Y10
+	VADDPS       Y10, Y4, Y4
+	VMOVUPS      32(AX), Y10
+	VADDPS       Y10, Y5, Y5
 	ADDQ         CX, AX
-	VADDPS       (AX), Y6, Y6
-	VADDPS       32(AX), Y7, Y7
+	VMOVUPS      (AX), Y10
+	VADDPS       Y10, Y6, Y6
+	VMOVUPS      32(AX), Y10
+	VADDPS       Y10, Y7, Y7
 	ADDQ         CX, AX
-	VADDPS       (AX), Y8, Y8
-	VADDPS       32(AX), Y9, Y9
+	VMOVUPS      (AX), Y10
+	VADDPS       Y10, Y8, Y8
+	VMOVUPS      32(AX), Y10
+	VADDPS       Y10, Y9, Y9
 	ADDQ         CX, AX
 
 store:
@@ -2373,70 +5736,79 @@ store:
 // func gemm_Floats_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_5_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
 	VXORPS     Y5, Y5, Y5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y6
-	VBROADCASTSS (AX), Y7
+	VMOVUPS      (AX), Y6
+	VBROADCASTSS (SI), Y7
 	VFMADD231PS  Y6, Y7, Y0
-	VBROADCASTSS (AX)(BX*1), Y7
+	VBROADCASTSS (SI)(DI*1), Y7
 	VFMADD231PS  Y6, Y7, Y1
-	VBROADCASTSS (AX)(BX*2), Y7
+	VBROADCASTSS (SI)(R8*1), Y7
 	VFMADD231PS  Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
+	VBROADCASTSS (R9), Y7
 	VFMADD231PS  Y6, Y7, Y3
-	VBROADCASTSS (R8)(BX*1), Y7
+	VBROADCASTSS (R9)(DI*1), Y7
 	VFMADD231PS  Y6, Y7, Y4
-	VBROADCASTSS (R8)(BX*2), Y7
+	VBROADCASTSS (R9)(R8*1), Y7
 	VFMADD231PS  Y6, Y7, Y5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y0, Y0
 	ADDQ         CX, AX
-	VADDPS       (AX), Y1, Y1
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y2, Y2
 	ADDQ         CX, AX
-	VADDPS       (AX), Y3, Y3
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y3, Y3
 	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y4, Y4
 	ADDQ         CX, AX
-	VADDPS       (AX), Y5, Y5
+	VMOVUPS      (AX), Y6
+	VADDPS       Y6, Y5, Y5
 	ADDQ         CX, AX
 
 store:
@@ -2460,14 +5832,17 @@ store:
 // func gemm_Floats_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·gemm_Floats_5_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Y0, Y0, Y0
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -2480,1023 +5855,87 @@ TEXT ·gemm_Floats_5_1_AVX2(SB), NOSPLIT, $0-65
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
 	VXORPS     Y11, Y11, Y11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Y12
-	VMOVUPS      32(CX), Y13
-	VBROADCASTSS (AX), Y14
+	VMOVUPS      (AX), Y12
+	VMOVUPS      32(AX), Y13
+	VBROADCASTSS (SI), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (AX)(BX*1), Y14
+	VBROADCASTSS (SI)(DI*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (AX)(BX*2), Y14
+	VBROADCASTSS (SI)(R8*1), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
-	VBROADCASTSS (R8), Y14
+	VBROADCASTSS (R9), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (R8)(BX*1), Y14
+	VBROADCASTSS (R9)(DI*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (R8)(BX*2), Y14
+	VBROADCASTSS (R9)(R8*1), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Y0, Y0
-	VADDPS       32(AX), Y1, Y1
+	VMOVUPS      (AX), Y12
+	VADDPS       Y12, Y0, Y0
+	VMOVUPS      32(AX), Y12
+	VADDPS       Y12, Y1, Y1
 	ADDQ         CX, AX
-	VADDPS       (AX), Y2, Y2
-	VADDPS       32(AX), Y3, Y3
+	VMOVUPS      (AX), Y12
+	VADDPS       Y12, Y2, Y2
+	VMOVUPS      32(AX), Y12
+	VADDPS       Y12, Y3, Y3
 	ADDQ         CX, AX
-	VADDPS       (AX), Y4, Y4
-	VADDPS       32(AX), Y5, Y5
+	VMOVUPS      (AX), Y12
+	VADDPS       Y12, Y4, Y4
+	VMOVUPS      32(AX), Y12
+	VADDPS       Y12, Y5, Y5
 	ADDQ         CX, AX
-	VADDPS       (AX), Y6, Y6
-	VADDPS       32(AX), Y7, Y7
+	VMOVUPS      (AX), Y12
+	VADDPS       Y12, Y6, Y6
+	VMOVUPS      32(AX), Y12
+	VADDPS       Y12, Y7, Y7
 	ADDQ         CX, AX
-	VADDPS       (AX), Y8, Y8
-	VADDPS       32(AX), Y9, Y9
+	VMOVUPS      (AX), Y12
+	VADDPS       Y12, Y8, Y8
+	VMOVUPS      32(AX), Y12
+	VADDPS       Y12, Y9, Y9
 	ADDQ         CX, AX
-	VADDPS       (AX), Y10, Y10
-	VADDPS       32(AX), Y11, Y11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y8, (AX)
-	VMOVUPS Y9, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y10, (AX)
-	VMOVUPS Y11, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_0_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (AX), Y2
-	VPMADDWD     Y1, Y2, Y1
-	VPADDD       Y1, Y0, Y0
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_0_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 32(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (AX), Y4
-	VPMADDWD     Y2, Y4, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y3, Y4, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	VPADDD       32(AX), Y1, Y1
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_1_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (AX), Y3
-	VPMADDWD     Y2, Y3, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (AX)(BX*1), Y3
-	VPMADDWD     Y2, Y3, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	ADDQ         CX, AX
-	VPADDD       (AX), Y1, Y1
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_1_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (AX), Y6
-	VPMADDWD     Y4, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (AX)(BX*1), Y6
-	VPMADDWD     Y4, Y6, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y5, Y6, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	VPADDD       32(AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	VPADDD       32(AX), Y3, Y3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_2_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (AX), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (AX)(BX*1), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (AX)(BX*2), Y4
-	VPMADDWD     Y3, Y4, Y3
-	VPADDD       Y3, Y2, Y2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	ADDQ         CX, AX
-	VPADDD       (AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_2_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (AX), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (AX)(BX*1), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (AX)(BX*2), Y8
-	VPMADDWD     Y6, Y8, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y7, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	VPADDD       32(AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	VPADDD       32(AX), Y3, Y3
-	ADDQ         CX, AX
-	VPADDD       (AX), Y4, Y4
-	VPADDD       32(AX), Y5, Y5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_3_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y4
-	VBROADCASTSS (AX), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (AX)(BX*1), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (AX)(BX*2), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y4, Y5, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	ADDQ         CX, AX
-	VPADDD       (AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	ADDQ         CX, AX
-	VPADDD       (AX), Y3, Y3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_3_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y8
-	VMOVUPS      32(CX), Y9
-	VBROADCASTSS (AX), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (AX)(BX*1), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (AX)(BX*2), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y8, Y10, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y9, Y10, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	VPADDD       32(AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	VPADDD       32(AX), Y3, Y3
-	ADDQ         CX, AX
-	VPADDD       (AX), Y4, Y4
-	VPADDD       32(AX), Y5, Y5
-	ADDQ         CX, AX
-	VPADDD       (AX), Y6, Y6
-	VPADDD       32(AX), Y7, Y7
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_4_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y5
-	VBROADCASTSS (AX), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (AX)(BX*1), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (AX)(BX*2), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R8)(BX*1), Y6
-	VPMADDWD     Y5, Y6, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	ADDQ         CX, AX
-	VPADDD       (AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	ADDQ         CX, AX
-	VPADDD       (AX), Y3, Y3
-	ADDQ         CX, AX
-	VPADDD       (AX), Y4, Y4
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_4_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	VXORPS     Y8, Y8, Y8
-	VXORPS     Y9, Y9, Y9
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y10
-	VMOVUPS      32(CX), Y11
-	VBROADCASTSS (AX), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (AX)(BX*1), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (AX)(BX*2), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R8)(BX*1), Y12
-	VPMADDWD     Y10, Y12, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y11, Y12, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	VPADDD       32(AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	VPADDD       32(AX), Y3, Y3
-	ADDQ         CX, AX
-	VPADDD       (AX), Y4, Y4
-	VPADDD       32(AX), Y5, Y5
-	ADDQ         CX, AX
-	VPADDD       (AX), Y6, Y6
-	VPADDD       32(AX), Y7, Y7
-	ADDQ         CX, AX
-	VPADDD       (AX), Y8, Y8
-	VPADDD       32(AX), Y9, Y9
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	VMOVUPS Y3, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y5, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y6, (AX)
-	VMOVUPS Y7, 32(AX)
-	ADDQ    CX, AX
-	VMOVUPS Y8, (AX)
-	VMOVUPS Y9, 32(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_5_0_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y6
-	VBROADCASTSS (AX), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (AX)(BX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (AX)(BX*2), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R8)(BX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R8)(BX*2), Y7
-	VPMADDWD     Y6, Y7, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	ADDQ         CX, AX
-	VPADDD       (AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	ADDQ         CX, AX
-	VPADDD       (AX), Y3, Y3
-	ADDQ         CX, AX
-	VPADDD       (AX), Y4, Y4
-	ADDQ         CX, AX
-	VPADDD       (AX), Y5, Y5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Y0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y4, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Y5, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·gemm_IntegerPairs_5_1_AVX2(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Y0, Y0, Y0
-	VXORPS     Y1, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VXORPS     Y4, Y4, Y4
-	VXORPS     Y5, Y5, Y5
-	VXORPS     Y6, Y6, Y6
-	VXORPS     Y7, Y7, Y7
-	VXORPS     Y8, Y8, Y8
-	VXORPS     Y9, Y9, Y9
-	VXORPS     Y10, Y10, Y10
-	VXORPS     Y11, Y11, Y11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 32(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Y12
-	VMOVUPS      32(CX), Y13
-	VBROADCASTSS (AX), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (AX)(BX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (AX)(BX*2), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R8)(BX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R8)(BX*2), Y14
-	VPMADDWD     Y12, Y14, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y13, Y14, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Y0, Y0
-	VPADDD       32(AX), Y1, Y1
-	ADDQ         CX, AX
-	VPADDD       (AX), Y2, Y2
-	VPADDD       32(AX), Y3, Y3
-	ADDQ         CX, AX
-	VPADDD       (AX), Y4, Y4
-	VPADDD       32(AX), Y5, Y5
-	ADDQ         CX, AX
-	VPADDD       (AX), Y6, Y6
-	VPADDD       32(AX), Y7, Y7
-	ADDQ         CX, AX
-	VPADDD       (AX), Y8, Y8
-	VPADDD       32(AX), Y9, Y9
-	ADDQ         CX, AX
-	VPADDD       (AX), Y10, Y10
-	VPADDD       32(AX), Y11, Y11
+	VMOVUPS      (AX), Y12
+	VADDPS       Y12, Y10, Y10
+	VMOVUPS      32(AX), Y12
+	VADDPS       Y12, Y11, Y11
 	ADDQ         CX, AX
 
 store:
@@ -3532,7 +5971,9 @@ TEXT ·floats_Float32_dot_0_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -3614,14 +6055,18 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y4
+	VADDPS       Y4, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, SI
@@ -3639,7 +6084,9 @@ TEXT ·floats_Float32_dot_1_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -3753,23 +6200,31 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y8
+	VADDPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y4, Y4
-	VMOVUPS      Y4, (R10)
-	VADDPS       32(R10), Y5, Y5
-	VMOVUPS      Y5, 32(R10)
-	VADDPS       64(R10), Y6, Y6
-	VMOVUPS      Y6, 64(R10)
-	VADDPS       96(R10), Y7, Y7
-	VMOVUPS      Y7, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y4, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y5, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y6, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y7, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, SI
@@ -3787,7 +6242,9 @@ TEXT ·floats_Float32_dot_2_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -3933,32 +6390,44 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y12
+	VADDPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y4, Y4
-	VMOVUPS      Y4, (R10)
-	VADDPS       32(R10), Y5, Y5
-	VMOVUPS      Y5, 32(R10)
-	VADDPS       64(R10), Y6, Y6
-	VMOVUPS      Y6, 64(R10)
-	VADDPS       96(R10), Y7, Y7
-	VMOVUPS      Y7, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y4, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y5, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y6, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y7, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y8, Y8
-	VMOVUPS      Y8, (R10)
-	VADDPS       32(R10), Y9, Y9
-	VMOVUPS      Y9, 32(R10)
-	VADDPS       64(R10), Y10, Y10
-	VMOVUPS      Y10, 64(R10)
-	VADDPS       96(R10), Y11, Y11
-	VMOVUPS      Y11, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y8, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y9, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y10, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y11, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, SI
@@ -3976,7 +6445,9 @@ TEXT ·floats_BFloat16_dot_0_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4065,14 +6536,18 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y4
+	VADDPS       Y4, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000040, CX
 	ADDQ         $0x00000080, SI
@@ -4090,7 +6565,9 @@ TEXT ·floats_BFloat16_dot_1_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4211,23 +6688,31 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y8
+	VADDPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y4, Y4
-	VMOVUPS      Y4, (R10)
-	VADDPS       32(R10), Y5, Y5
-	VMOVUPS      Y5, 32(R10)
-	VADDPS       64(R10), Y6, Y6
-	VMOVUPS      Y6, 64(R10)
-	VADDPS       96(R10), Y7, Y7
-	VMOVUPS      Y7, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y4, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y5, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y6, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y7, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000040, CX
 	ADDQ         $0x00000080, SI
@@ -4245,7 +6730,9 @@ TEXT ·floats_BFloat16_dot_2_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4398,32 +6885,44 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y12
+	VADDPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y4, Y4
-	VMOVUPS      Y4, (R10)
-	VADDPS       32(R10), Y5, Y5
-	VMOVUPS      Y5, 32(R10)
-	VADDPS       64(R10), Y6, Y6
-	VMOVUPS      Y6, 64(R10)
-	VADDPS       96(R10), Y7, Y7
-	VMOVUPS      Y7, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y4, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y5, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y6, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y7, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y8, Y8
-	VMOVUPS      Y8, (R10)
-	VADDPS       32(R10), Y9, Y9
-	VMOVUPS      Y9, 32(R10)
-	VADDPS       64(R10), Y10, Y10
-	VMOVUPS      Y10, 64(R10)
-	VADDPS       96(R10), Y11, Y11
-	VMOVUPS      Y11, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y8, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y9, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y10, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y11, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000040, CX
 	ADDQ         $0x00000080, SI
@@ -4441,7 +6940,9 @@ TEXT ·floats_Float16_dot_0_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4522,14 +7023,18 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y4
+	VADDPS       Y4, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000040, CX
 	ADDQ         $0x00000080, SI
@@ -4547,7 +7052,9 @@ TEXT ·floats_Float16_dot_1_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4660,23 +7167,31 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y8
+	VADDPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y4, Y4
-	VMOVUPS      Y4, (R10)
-	VADDPS       32(R10), Y5, Y5
-	VMOVUPS      Y5, 32(R10)
-	VADDPS       64(R10), Y6, Y6
-	VMOVUPS      Y6, 64(R10)
-	VADDPS       96(R10), Y7, Y7
-	VMOVUPS      Y7, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y4, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y5, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y6, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y7, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000040, CX
 	ADDQ         $0x00000080, SI
@@ -4694,7 +7209,9 @@ TEXT ·floats_Float16_dot_2_AVX2(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -4839,32 +7356,44 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Y0, Y0
+	VMOVUPS      (R10), Y12
+	VADDPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (R10)
-	VADDPS       32(R10), Y1, Y1
-	VMOVUPS      Y1, 32(R10)
-	VADDPS       64(R10), Y2, Y2
-	VMOVUPS      Y2, 64(R10)
-	VADDPS       96(R10), Y3, Y3
-	VMOVUPS      Y3, 96(R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y3, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y4, Y4
-	VMOVUPS      Y4, (R10)
-	VADDPS       32(R10), Y5, Y5
-	VMOVUPS      Y5, 32(R10)
-	VADDPS       64(R10), Y6, Y6
-	VMOVUPS      Y6, 64(R10)
-	VADDPS       96(R10), Y7, Y7
-	VMOVUPS      Y7, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y4, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y5, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y6, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y7, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Y8, Y8
-	VMOVUPS      Y8, (R10)
-	VADDPS       32(R10), Y9, Y9
-	VMOVUPS      Y9, 32(R10)
-	VADDPS       64(R10), Y10, Y10
-	VMOVUPS      Y10, 64(R10)
-	VADDPS       96(R10), Y11, Y11
-	VMOVUPS      Y11, 96(R10)
+	VMOVUPS      (R10), Y0
+	VADDPS       Y0, Y8, Y0
+	VMOVUPS      Y0, (R10)
+	VMOVUPS      32(R10), Y0
+	VADDPS       Y0, Y9, Y0
+	VMOVUPS      Y0, 32(R10)
+	VMOVUPS      64(R10), Y0
+	VADDPS       Y0, Y10, Y0
+	VMOVUPS      Y0, 64(R10)
+	VMOVUPS      96(R10), Y0
+	VADDPS       Y0, Y11, Y0
+	VMOVUPS      Y0, 96(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000040, CX
 	ADDQ         $0x00000080, SI
@@ -4873,3072 +7402,1050 @@ step:
 	VZEROUPPER
 	RET
 
-// func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func gemm_IntegerPairs_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·floats_Float32_int4_expand_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+TEXT ·gemm_IntegerPairs_0_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
 
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  leaps+104(FP), R8
-	TESTQ R8, R8
-	JZ    leapt
+step:
+	VMOVUPS      (AX), Y1
+	VBROADCASTSS (SI), Y2
+	VPMADDWD     Y1, Y2, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         CX, AX
 
-leap:
-	PREFETCHT0   (SI)(CX*1)
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y0
-	VPMOVSXBD    (SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, (BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 64(BX)
-	VPMOVSXBD    8(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 32(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 96(BX)
-	VBROADCASTSS 4(DI), Y0
-	VPMOVSXBD    16(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMOVSXBD    24(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 160(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 224(BX)
-	VBROADCASTSS 8(DI), Y0
-	VPMOVSXBD    32(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 320(BX)
-	VPMOVSXBD    40(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 288(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 352(BX)
-	VBROADCASTSS 12(DI), Y0
-	VPMOVSXBD    48(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 384(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 448(BX)
-	VPMOVSXBD    56(SI), Y2
-	VPSLLD       $0x1c, Y2, Y1
-	VPSRAD       $0x1c, Y1, Y1
-	VPSRAD       $0x04, Y2, Y2
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 416(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y0, Y2, Y2
-	VMOVUPS      Y2, 480(BX)
-	ADDQ         $0x00000040, SI
-	ADDQ         $0x00000200, BX
-	ADDQ         $0x00000010, DI
-	DECQ         R8
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R8
-	MOVQ  blocks+128(FP), R9
-	TESTQ R9, R9
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y0
-	ADDQ         scaleStep+80(FP), DI
-
-block:
-	PREFETCHT0 (SI)(CX*1)
-	VPMOVSXBD  (SI), Y2
-	VPSLLD     $0x1c, Y2, Y1
-	VPSRAD     $0x1c, Y1, Y1
-	VPSRAD     $0x04, Y2, Y2
-	VCVTDQ2PS  Y1, Y1
-	VMULPS     Y0, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y0, Y2, Y2
-	VMOVUPS    Y2, 64(BX)
-	VPMOVSXBD  8(SI), Y2
-	VPSLLD     $0x1c, Y2, Y1
-	VPSRAD     $0x1c, Y1, Y1
-	VPSRAD     $0x04, Y2, Y2
-	VCVTDQ2PS  Y1, Y1
-	VMULPS     Y0, Y1, Y1
-	VMOVUPS    Y1, 32(BX)
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y0, Y2, Y2
-	VMOVUPS    Y2, 96(BX)
-	ADDQ       $0x00000010, SI
-	ADDQ       $0x00000080, BX
-	DECQ       R9
-	JZ         rowEnd
-	DECQ       R8
-	JNZ        block
-	MOVQ       groupBlocks+120(FP), R8
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float32_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_Float32_int4_dot1_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   leaps+104(FP), R8
-	TESTQ  R8, R8
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (SI)(CX*1)
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y4
-	VPMOVSXBD    (SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  (BX), Y5, Y0
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  64(BX), Y6, Y2
-	VPMOVSXBD    8(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  32(BX), Y5, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  96(BX), Y6, Y3
-	VBROADCASTSS 4(DI), Y4
-	VPMOVSXBD    16(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  128(BX), Y5, Y0
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  192(BX), Y6, Y2
-	VPMOVSXBD    24(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  160(BX), Y5, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  224(BX), Y6, Y3
-	VBROADCASTSS 8(DI), Y4
-	VPMOVSXBD    32(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  256(BX), Y5, Y0
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  320(BX), Y6, Y2
-	VPMOVSXBD    40(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  288(BX), Y5, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  352(BX), Y6, Y3
-	VBROADCASTSS 12(DI), Y4
-	VPMOVSXBD    48(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  384(BX), Y5, Y0
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  448(BX), Y6, Y2
-	VPMOVSXBD    56(SI), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  416(BX), Y5, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  480(BX), Y6, Y3
-	ADDQ         $0x00000040, SI
-	ADDQ         $0x00000200, BX
-	ADDQ         $0x00000010, DI
-	DECQ         R8
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R8
-	MOVQ  blocks+128(FP), R9
-	TESTQ R9, R9
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y4
-	ADDQ         scaleStep+80(FP), DI
-
-block:
-	PREFETCHT0  (SI)(CX*1)
-	VPMOVSXBD   (SI), Y6
-	VPSLLD      $0x1c, Y6, Y5
-	VPSRAD      $0x1c, Y5, Y5
-	VPSRAD      $0x04, Y6, Y6
-	VCVTDQ2PS   Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VFMADD231PS (BX), Y5, Y0
-	VCVTDQ2PS   Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 64(BX), Y6, Y2
-	VPMOVSXBD   8(SI), Y6
-	VPSLLD      $0x1c, Y6, Y5
-	VPSRAD      $0x1c, Y5, Y5
-	VPSRAD      $0x04, Y6, Y6
-	VCVTDQ2PS   Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VFMADD231PS 32(BX), Y5, Y1
-	VCVTDQ2PS   Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 96(BX), Y6, Y3
-	ADDQ        $0x00000010, SI
-	ADDQ        $0x00000080, BX
-	DECQ        R9
-	JZ          rowEnd
-	DECQ        R8
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R8
-	JMP         group
-
-rowEnd:
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y2, Y0, Y0
-	VADDPS       Y3, Y0, Y0
-	MOVQ         y+0(FP), BX
-	VEXTRACTF128 $0x01, Y0, X1
-	VADDPS       X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSS       (BX)(AX*4), X1
-	VADDPS       X1, X0, X0
-	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+48(FP), BX
-	INCQ         AX
-	CMPQ         AX, rows+136(FP)
-	JLT          row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_Float32_int4_dot4_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
-
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   leaps+104(FP), R10
-	TESTQ  R10, R10
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (R8)(BX*1)
-	PREFETCHT0   (R9)(SI*1)
-	VBROADCASTSS (R9), Y4
-	VPMOVSXBD    (R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  (DI), Y5, Y0
-	VFMADD231PS  (DI)(AX*1), Y5, Y1
-	VFMADD231PS  (DI)(AX*2), Y5, Y2
-	VFMADD231PS  (DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  64(DI), Y6, Y0
-	VFMADD231PS  64(DI)(AX*1), Y6, Y1
-	VFMADD231PS  64(DI)(AX*2), Y6, Y2
-	VFMADD231PS  64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    8(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  32(DI), Y5, Y0
-	VFMADD231PS  32(DI)(AX*1), Y5, Y1
-	VFMADD231PS  32(DI)(AX*2), Y5, Y2
-	VFMADD231PS  32(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  96(DI), Y6, Y0
-	VFMADD231PS  96(DI)(AX*1), Y6, Y1
-	VFMADD231PS  96(DI)(AX*2), Y6, Y2
-	VFMADD231PS  96(DI)(CX*1), Y6, Y3
-	VBROADCASTSS 4(R9), Y4
-	VPMOVSXBD    16(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  128(DI), Y5, Y0
-	VFMADD231PS  128(DI)(AX*1), Y5, Y1
-	VFMADD231PS  128(DI)(AX*2), Y5, Y2
-	VFMADD231PS  128(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  192(DI), Y6, Y0
-	VFMADD231PS  192(DI)(AX*1), Y6, Y1
-	VFMADD231PS  192(DI)(AX*2), Y6, Y2
-	VFMADD231PS  192(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    24(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  160(DI), Y5, Y0
-	VFMADD231PS  160(DI)(AX*1), Y5, Y1
-	VFMADD231PS  160(DI)(AX*2), Y5, Y2
-	VFMADD231PS  160(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  224(DI), Y6, Y0
-	VFMADD231PS  224(DI)(AX*1), Y6, Y1
-	VFMADD231PS  224(DI)(AX*2), Y6, Y2
-	VFMADD231PS  224(DI)(CX*1), Y6, Y3
-	VBROADCASTSS 8(R9), Y4
-	VPMOVSXBD    32(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  256(DI), Y5, Y0
-	VFMADD231PS  256(DI)(AX*1), Y5, Y1
-	VFMADD231PS  256(DI)(AX*2), Y5, Y2
-	VFMADD231PS  256(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  320(DI), Y6, Y0
-	VFMADD231PS  320(DI)(AX*1), Y6, Y1
-	VFMADD231PS  320(DI)(AX*2), Y6, Y2
-	VFMADD231PS  320(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    40(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  288(DI), Y5, Y0
-	VFMADD231PS  288(DI)(AX*1), Y5, Y1
-	VFMADD231PS  288(DI)(AX*2), Y5, Y2
-	VFMADD231PS  288(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  352(DI), Y6, Y0
-	VFMADD231PS  352(DI)(AX*1), Y6, Y1
-	VFMADD231PS  352(DI)(AX*2), Y6, Y2
-	VFMADD231PS  352(DI)(CX*1), Y6, Y3
-	VBROADCASTSS 12(R9), Y4
-	VPMOVSXBD    48(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  384(DI), Y5, Y0
-	VFMADD231PS  384(DI)(AX*1), Y5, Y1
-	VFMADD231PS  384(DI)(AX*2), Y5, Y2
-	VFMADD231PS  384(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  448(DI), Y6, Y0
-	VFMADD231PS  448(DI)(AX*1), Y6, Y1
-	VFMADD231PS  448(DI)(AX*2), Y6, Y2
-	VFMADD231PS  448(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    56(R8), Y6
-	VPSLLD       $0x1c, Y6, Y5
-	VPSRAD       $0x1c, Y5, Y5
-	VPSRAD       $0x04, Y6, Y6
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  416(DI), Y5, Y0
-	VFMADD231PS  416(DI)(AX*1), Y5, Y1
-	VFMADD231PS  416(DI)(AX*2), Y5, Y2
-	VFMADD231PS  416(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  480(DI), Y6, Y0
-	VFMADD231PS  480(DI)(AX*1), Y6, Y1
-	VFMADD231PS  480(DI)(AX*2), Y6, Y2
-	VFMADD231PS  480(DI)(CX*1), Y6, Y3
-	ADDQ         $0x00000040, R8
-	ADDQ         $0x00000200, DI
-	ADDQ         $0x00000010, R9
-	DECQ         R10
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R10
-	MOVQ  blocks+128(FP), R11
-	TESTQ R11, R11
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VBROADCASTSS (R9), Y4
-	ADDQ         scaleStep+80(FP), R9
-
-block:
-	PREFETCHT0  (R8)(BX*1)
-	VPMOVSXBD   (R8), Y6
-	VPSLLD      $0x1c, Y6, Y5
-	VPSRAD      $0x1c, Y5, Y5
-	VPSRAD      $0x04, Y6, Y6
-	VCVTDQ2PS   Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VFMADD231PS (DI), Y5, Y0
-	VFMADD231PS (DI)(AX*1), Y5, Y1
-	VFMADD231PS (DI)(AX*2), Y5, Y2
-	VFMADD231PS (DI)(CX*1), Y5, Y3
-	VCVTDQ2PS   Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 64(DI), Y6, Y0
-	VFMADD231PS 64(DI)(AX*1), Y6, Y1
-	VFMADD231PS 64(DI)(AX*2), Y6, Y2
-	VFMADD231PS 64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD   8(R8), Y6
-	VPSLLD      $0x1c, Y6, Y5
-	VPSRAD      $0x1c, Y5, Y5
-	VPSRAD      $0x04, Y6, Y6
-	VCVTDQ2PS   Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VFMADD231PS 32(DI), Y5, Y0
-	VFMADD231PS 32(DI)(AX*1), Y5, Y1
-	VFMADD231PS 32(DI)(AX*2), Y5, Y2
-	VFMADD231PS 32(DI)(CX*1), Y5, Y3
-	VCVTDQ2PS   Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 96(DI), Y6, Y0
-	VFMADD231PS 96(DI)(AX*1), Y6, Y1
-	VFMADD231PS 96(DI)(AX*2), Y6, Y2
-	VFMADD231PS 96(DI)(CX*1), Y6, Y3
-	ADDQ        $0x00000010, R8
-	ADDQ        $0x00000080, DI
-	DECQ        R11
-	JZ          rowEnd
-	DECQ        R10
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R10
-	JMP         group
-
-rowEnd:
-	MOVQ         y+0(FP), DI
-	VEXTRACTF128 $0x01, Y0, X4
-	VADDPS       X4, X0, X0
-	VMOVHLPS     X0, X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSHDUP    X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSS       (DI)(DX*4), X4
-	VADDPS       X4, X0, X0
-	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X1, X1
-	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	INCQ         DX
-	CMPQ         DX, rows+136(FP)
-	JLT          row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_BFloat16_int4_expand_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  leaps+104(FP), R8
-	TESTQ R8, R8
-	JZ    leapt
-
-leap:
-	PREFETCHT0   (SI)(CX*1)
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y0
-	VPSLLD       $0x10, Y0, Y0
-	VMULPS       number47800080<>+0(SB), Y0, Y1
-	VMULPS       number47800000<>+0(SB), Y0, Y0
-	VPMOVSXBD    (SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 64(BX)
-	VPMOVSXBD    8(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 32(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 96(BX)
-	VPBROADCASTW 2(DI), Y0
-	VPSLLD       $0x10, Y0, Y0
-	VMULPS       number47800080<>+0(SB), Y0, Y1
-	VMULPS       number47800000<>+0(SB), Y0, Y0
-	VPMOVSXBD    16(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 128(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMOVSXBD    24(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 160(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 224(BX)
-	VPBROADCASTW 4(DI), Y0
-	VPSLLD       $0x10, Y0, Y0
-	VMULPS       number47800080<>+0(SB), Y0, Y1
-	VMULPS       number47800000<>+0(SB), Y0, Y0
-	VPMOVSXBD    32(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 256(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 320(BX)
-	VPMOVSXBD    40(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 288(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 352(BX)
-	VPBROADCASTW 6(DI), Y0
-	VPSLLD       $0x10, Y0, Y0
-	VMULPS       number47800080<>+0(SB), Y0, Y1
-	VMULPS       number47800000<>+0(SB), Y0, Y0
-	VPMOVSXBD    48(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 384(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 448(BX)
-	VPMOVSXBD    56(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 416(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 480(BX)
-	ADDQ         $0x00000040, SI
-	ADDQ         $0x00000200, BX
-	ADDQ         $0x00000008, DI
-	DECQ         R8
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R8
-	MOVQ  blocks+128(FP), R9
-	TESTQ R9, R9
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y0
-	VPSLLD       $0x10, Y0, Y0
-	VMULPS       number47800080<>+0(SB), Y0, Y1
-	VMULPS       number47800000<>+0(SB), Y0, Y0
-	ADDQ         scaleStep+80(FP), DI
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 64(BX)
-	VPMOVSXBD    8(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 32(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 96(BX)
-	ADDQ         $0x00000010, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R9
-	JZ           rowEnd
-	DECQ         R8
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R8
-	JMP          group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-DATA number47800080<>+0(SB)/4, $0x47800080
-DATA number47800080<>+4(SB)/4, $0x47800080
-DATA number47800080<>+8(SB)/4, $0x47800080
-DATA number47800080<>+12(SB)/4, $0x47800080
-DATA number47800080<>+16(SB)/4, $0x47800080
-DATA number47800080<>+20(SB)/4, $0x47800080
-DATA number47800080<>+24(SB)/4, $0x47800080
-DATA number47800080<>+28(SB)/4, $0x47800080
-DATA number47800080<>+32(SB)/4, $0x47800080
-DATA number47800080<>+36(SB)/4, $0x47800080
-DATA number47800080<>+40(SB)/4, $0x47800080
-DATA number47800080<>+44(SB)/4, $0x47800080
-DATA number47800080<>+48(SB)/4, $0x47800080
-DATA number47800080<>+52(SB)/4, $0x47800080
-DATA number47800080<>+56(SB)/4, $0x47800080
-DATA number47800080<>+60(SB)/4, $0x47800080
-GLOBL number47800080<>(SB), RODATA|NOPTR, $64
-
-DATA number47800000<>+0(SB)/4, $0x47800000
-DATA number47800000<>+4(SB)/4, $0x47800000
-DATA number47800000<>+8(SB)/4, $0x47800000
-DATA number47800000<>+12(SB)/4, $0x47800000
-DATA number47800000<>+16(SB)/4, $0x47800000
-DATA number47800000<>+20(SB)/4, $0x47800000
-DATA number47800000<>+24(SB)/4, $0x47800000
-DATA number47800000<>+28(SB)/4, $0x47800000
-DATA number47800000<>+32(SB)/4, $0x47800000
-DATA number47800000<>+36(SB)/4, $0x47800000
-DATA number47800000<>+40(SB)/4, $0x47800000
-DATA number47800000<>+44(SB)/4, $0x47800000
-DATA number47800000<>+48(SB)/4, $0x47800000
-DATA number47800000<>+52(SB)/4, $0x47800000
-DATA number47800000<>+56(SB)/4, $0x47800000
-DATA number47800000<>+60(SB)/4, $0x47800000
-GLOBL number47800000<>(SB), RODATA|NOPTR, $64
-
-// func floats_BFloat16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_BFloat16_int4_dot1_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   leaps+104(FP), R8
-	TESTQ  R8, R8
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (SI)(CX*1)
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    (SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(BX), Y6, Y2
-	VPMOVSXBD    8(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  96(BX), Y5, Y3
-	VPBROADCASTW 2(DI), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    16(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  128(BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  192(BX), Y6, Y2
-	VPMOVSXBD    24(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  160(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  224(BX), Y5, Y3
-	VPBROADCASTW 4(DI), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    32(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  256(BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  320(BX), Y6, Y2
-	VPMOVSXBD    40(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  288(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  352(BX), Y5, Y3
-	VPBROADCASTW 6(DI), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    48(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  384(BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  448(BX), Y6, Y2
-	VPMOVSXBD    56(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  416(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  480(BX), Y5, Y3
-	ADDQ         $0x00000040, SI
-	ADDQ         $0x00000200, BX
-	ADDQ         $0x00000008, DI
-	DECQ         R8
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R8
-	MOVQ  blocks+128(FP), R9
-	TESTQ R9, R9
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	ADDQ         scaleStep+80(FP), DI
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(BX), Y6, Y2
-	VPMOVSXBD    8(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  96(BX), Y6, Y3
-	ADDQ         $0x00000010, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R9
-	JZ           rowEnd
-	DECQ         R8
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R8
-	JMP          group
-
-rowEnd:
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y2, Y0, Y0
-	VADDPS       Y3, Y0, Y0
-	MOVQ         y+0(FP), BX
-	VEXTRACTF128 $0x01, Y0, X1
-	VADDPS       X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSS       (BX)(AX*4), X1
-	VADDPS       X1, X0, X0
-	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+48(FP), BX
-	INCQ         AX
-	CMPQ         AX, rows+136(FP)
-	JLT          row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_BFloat16_int4_dot4_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
-
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   leaps+104(FP), R10
-	TESTQ  R10, R10
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (R8)(BX*1)
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    (R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (DI), Y8, Y0
-	VFMADD231PS  (DI)(AX*1), Y8, Y1
-	VFMADD231PS  (DI)(AX*2), Y8, Y2
-	VFMADD231PS  (DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(DI), Y6, Y0
-	VFMADD231PS  64(DI)(AX*1), Y6, Y1
-	VFMADD231PS  64(DI)(AX*2), Y6, Y2
-	VFMADD231PS  64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    8(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(DI), Y8, Y0
-	VFMADD231PS  32(DI)(AX*1), Y8, Y1
-	VFMADD231PS  32(DI)(AX*2), Y8, Y2
-	VFMADD231PS  32(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  96(DI), Y5, Y0
-	VFMADD231PS  96(DI)(AX*1), Y5, Y1
-	VFMADD231PS  96(DI)(AX*2), Y5, Y2
-	VFMADD231PS  96(DI)(CX*1), Y5, Y3
-	VPBROADCASTW 2(R9), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    16(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  128(DI), Y8, Y0
-	VFMADD231PS  128(DI)(AX*1), Y8, Y1
-	VFMADD231PS  128(DI)(AX*2), Y8, Y2
-	VFMADD231PS  128(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  192(DI), Y6, Y0
-	VFMADD231PS  192(DI)(AX*1), Y6, Y1
-	VFMADD231PS  192(DI)(AX*2), Y6, Y2
-	VFMADD231PS  192(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    24(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  160(DI), Y8, Y0
-	VFMADD231PS  160(DI)(AX*1), Y8, Y1
-	VFMADD231PS  160(DI)(AX*2), Y8, Y2
-	VFMADD231PS  160(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  224(DI), Y5, Y0
-	VFMADD231PS  224(DI)(AX*1), Y5, Y1
-	VFMADD231PS  224(DI)(AX*2), Y5, Y2
-	VFMADD231PS  224(DI)(CX*1), Y5, Y3
-	VPBROADCASTW 4(R9), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    32(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  256(DI), Y8, Y0
-	VFMADD231PS  256(DI)(AX*1), Y8, Y1
-	VFMADD231PS  256(DI)(AX*2), Y8, Y2
-	VFMADD231PS  256(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  320(DI), Y6, Y0
-	VFMADD231PS  320(DI)(AX*1), Y6, Y1
-	VFMADD231PS  320(DI)(AX*2), Y6, Y2
-	VFMADD231PS  320(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    40(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  288(DI), Y8, Y0
-	VFMADD231PS  288(DI)(AX*1), Y8, Y1
-	VFMADD231PS  288(DI)(AX*2), Y8, Y2
-	VFMADD231PS  288(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  352(DI), Y5, Y0
-	VFMADD231PS  352(DI)(AX*1), Y5, Y1
-	VFMADD231PS  352(DI)(AX*2), Y5, Y2
-	VFMADD231PS  352(DI)(CX*1), Y5, Y3
-	VPBROADCASTW 6(R9), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VPMOVSXBD    48(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  384(DI), Y8, Y0
-	VFMADD231PS  384(DI)(AX*1), Y8, Y1
-	VFMADD231PS  384(DI)(AX*2), Y8, Y2
-	VFMADD231PS  384(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  448(DI), Y6, Y0
-	VFMADD231PS  448(DI)(AX*1), Y6, Y1
-	VFMADD231PS  448(DI)(AX*2), Y6, Y2
-	VFMADD231PS  448(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    56(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  416(DI), Y8, Y0
-	VFMADD231PS  416(DI)(AX*1), Y8, Y1
-	VFMADD231PS  416(DI)(AX*2), Y8, Y2
-	VFMADD231PS  416(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  480(DI), Y5, Y0
-	VFMADD231PS  480(DI)(AX*1), Y5, Y1
-	VFMADD231PS  480(DI)(AX*2), Y5, Y2
-	VFMADD231PS  480(DI)(CX*1), Y5, Y3
-	ADDQ         $0x00000040, R8
-	ADDQ         $0x00000200, DI
-	ADDQ         $0x00000008, R9
-	DECQ         R10
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R10
-	MOVQ  blocks+128(FP), R11
-	TESTQ R11, R11
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	ADDQ         scaleStep+80(FP), R9
-
-block:
-	PREFETCHT0   (R8)(BX*1)
-	VPMOVSXBD    (R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (DI), Y8, Y0
-	VFMADD231PS  (DI)(AX*1), Y8, Y1
-	VFMADD231PS  (DI)(AX*2), Y8, Y2
-	VFMADD231PS  (DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(DI), Y6, Y0
-	VFMADD231PS  64(DI)(AX*1), Y6, Y1
-	VFMADD231PS  64(DI)(AX*2), Y6, Y2
-	VFMADD231PS  64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    8(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(DI), Y8, Y0
-	VFMADD231PS  32(DI)(AX*1), Y8, Y1
-	VFMADD231PS  32(DI)(AX*2), Y8, Y2
-	VFMADD231PS  32(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  96(DI), Y6, Y0
-	VFMADD231PS  96(DI)(AX*1), Y6, Y1
-	VFMADD231PS  96(DI)(AX*2), Y6, Y2
-	VFMADD231PS  96(DI)(CX*1), Y6, Y3
-	ADDQ         $0x00000010, R8
-	ADDQ         $0x00000080, DI
-	DECQ         R11
-	JZ           rowEnd
-	DECQ         R10
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R10
-	JMP          group
-
-rowEnd:
-	MOVQ         y+0(FP), DI
-	VEXTRACTF128 $0x01, Y0, X4
-	VADDPS       X4, X0, X0
-	VMOVHLPS     X0, X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSHDUP    X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSS       (DI)(DX*4), X4
-	VADDPS       X4, X0, X0
-	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X1, X1
-	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	INCQ         DX
-	CMPQ         DX, rows+136(FP)
-	JLT          row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·floats_Float16_int4_expand_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  leaps+104(FP), R8
-	TESTQ R8, R8
-	JZ    leapt
-
-leap:
-	PREFETCHT0   (SI)(CX*1)
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X0
-	VCVTPH2PS    X0, Y0
-	VMULPS       number46000400<>+0(SB), Y0, Y1
-	VMULPS       number46000000<>+0(SB), Y0, Y0
-	VPMOVSXBD    (SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 64(BX)
-	VPMOVSXBD    8(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 32(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 96(BX)
-	VPBROADCASTW 2(DI), X0
-	VCVTPH2PS    X0, Y0
-	VMULPS       number46000400<>+0(SB), Y0, Y1
-	VMULPS       number46000000<>+0(SB), Y0, Y0
-	VPMOVSXBD    16(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 128(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMOVSXBD    24(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 160(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 224(BX)
-	VPBROADCASTW 4(DI), X0
-	VCVTPH2PS    X0, Y0
-	VMULPS       number46000400<>+0(SB), Y0, Y1
-	VMULPS       number46000000<>+0(SB), Y0, Y0
-	VPMOVSXBD    32(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 256(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 320(BX)
-	VPMOVSXBD    40(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 288(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 352(BX)
-	VPBROADCASTW 6(DI), X0
-	VCVTPH2PS    X0, Y0
-	VMULPS       number46000400<>+0(SB), Y0, Y1
-	VMULPS       number46000000<>+0(SB), Y0, Y0
-	VPMOVSXBD    48(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 384(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 448(BX)
-	VPMOVSXBD    56(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 416(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y1
-	VFNMADD231PS Y0, Y3, Y1
-	VMOVUPS      Y1, 480(BX)
-	ADDQ         $0x00000040, SI
-	ADDQ         $0x00000200, BX
-	ADDQ         $0x00000008, DI
-	DECQ         R8
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R8
-	MOVQ  blocks+128(FP), R9
-	TESTQ R9, R9
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X0
-	VCVTPH2PS    X0, Y0
-	VMULPS       number46000400<>+0(SB), Y0, Y1
-	VMULPS       number46000000<>+0(SB), Y0, Y0
-	ADDQ         scaleStep+80(FP), DI
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 64(BX)
-	VPMOVSXBD    8(SI), Y3
-	VPSLLD       $0x1c, Y3, Y2
-	VPSRAD       $0x1c, Y2, Y2
-	VPSRAD       $0x04, Y3, Y3
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y4
-	VFNMADD231PS Y0, Y2, Y4
-	VMOVUPS      Y4, 32(BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y1, Y3, Y2
-	VFNMADD231PS Y0, Y3, Y2
-	VMOVUPS      Y2, 96(BX)
-	ADDQ         $0x00000010, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R9
-	JZ           rowEnd
-	DECQ         R8
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R8
-	JMP          group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-DATA number46000400<>+0(SB)/4, $0x46000400
-DATA number46000400<>+4(SB)/4, $0x46000400
-DATA number46000400<>+8(SB)/4, $0x46000400
-DATA number46000400<>+12(SB)/4, $0x46000400
-DATA number46000400<>+16(SB)/4, $0x46000400
-DATA number46000400<>+20(SB)/4, $0x46000400
-DATA number46000400<>+24(SB)/4, $0x46000400
-DATA number46000400<>+28(SB)/4, $0x46000400
-DATA number46000400<>+32(SB)/4, $0x46000400
-DATA number46000400<>+36(SB)/4, $0x46000400
-DATA number46000400<>+40(SB)/4, $0x46000400
-DATA number46000400<>+44(SB)/4, $0x46000400
-DATA number46000400<>+48(SB)/4, $0x46000400
-DATA number46000400<>+52(SB)/4, $0x46000400
-DATA number46000400<>+56(SB)/4, $0x46000400
-DATA number46000400<>+60(SB)/4, $0x46000400
-GLOBL number46000400<>(SB), RODATA|NOPTR, $64
-
-DATA number46000000<>+0(SB)/4, $0x46000000
-DATA number46000000<>+4(SB)/4, $0x46000000
-DATA number46000000<>+8(SB)/4, $0x46000000
-DATA number46000000<>+12(SB)/4, $0x46000000
-DATA number46000000<>+16(SB)/4, $0x46000000
-DATA number46000000<>+20(SB)/4, $0x46000000
-DATA number46000000<>+24(SB)/4, $0x46000000
-DATA number46000000<>+28(SB)/4, $0x46000000
-DATA number46000000<>+32(SB)/4, $0x46000000
-DATA number46000000<>+36(SB)/4, $0x46000000
-DATA number46000000<>+40(SB)/4, $0x46000000
-DATA number46000000<>+44(SB)/4, $0x46000000
-DATA number46000000<>+48(SB)/4, $0x46000000
-DATA number46000000<>+52(SB)/4, $0x46000000
-DATA number46000000<>+56(SB)/4, $0x46000000
-DATA number46000000<>+60(SB)/4, $0x46000000
-GLOBL number46000000<>(SB), RODATA|NOPTR, $64
-
-// func floats_Float16_int4_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·floats_Float16_int4_dot1_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   leaps+104(FP), R8
-	TESTQ  R8, R8
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (SI)(CX*1)
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    (SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(BX), Y6, Y2
-	VPMOVSXBD    8(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  96(BX), Y5, Y3
-	VPBROADCASTW 2(DI), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    16(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  128(BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  192(BX), Y6, Y2
-	VPMOVSXBD    24(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  160(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  224(BX), Y5, Y3
-	VPBROADCASTW 4(DI), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    32(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  256(BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  320(BX), Y6, Y2
-	VPMOVSXBD    40(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  288(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  352(BX), Y5, Y3
-	VPBROADCASTW 6(DI), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    48(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  384(BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  448(BX), Y6, Y2
-	VPMOVSXBD    56(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  416(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  480(BX), Y5, Y3
-	ADDQ         $0x00000040, SI
-	ADDQ         $0x00000200, BX
-	ADDQ         $0x00000008, DI
-	DECQ         R8
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R8
-	MOVQ  blocks+128(FP), R9
-	TESTQ R9, R9
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	ADDQ         scaleStep+80(FP), DI
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (BX), Y8, Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(BX), Y6, Y2
-	VPMOVSXBD    8(SI), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(BX), Y8, Y1
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  96(BX), Y6, Y3
-	ADDQ         $0x00000010, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R9
-	JZ           rowEnd
-	DECQ         R8
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R8
-	JMP          group
-
-rowEnd:
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y2, Y0, Y0
-	VADDPS       Y3, Y0, Y0
-	MOVQ         y+0(FP), BX
-	VEXTRACTF128 $0x01, Y0, X1
-	VADDPS       X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSS       (BX)(AX*4), X1
-	VADDPS       X1, X0, X0
-	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+48(FP), BX
-	INCQ         AX
-	CMPQ         AX, rows+136(FP)
-	JLT          row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_int4_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·floats_Float16_int4_dot4_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
-
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   leaps+104(FP), R10
-	TESTQ  R10, R10
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (R8)(BX*1)
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    (R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (DI), Y8, Y0
-	VFMADD231PS  (DI)(AX*1), Y8, Y1
-	VFMADD231PS  (DI)(AX*2), Y8, Y2
-	VFMADD231PS  (DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(DI), Y6, Y0
-	VFMADD231PS  64(DI)(AX*1), Y6, Y1
-	VFMADD231PS  64(DI)(AX*2), Y6, Y2
-	VFMADD231PS  64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    8(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(DI), Y8, Y0
-	VFMADD231PS  32(DI)(AX*1), Y8, Y1
-	VFMADD231PS  32(DI)(AX*2), Y8, Y2
-	VFMADD231PS  32(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  96(DI), Y5, Y0
-	VFMADD231PS  96(DI)(AX*1), Y5, Y1
-	VFMADD231PS  96(DI)(AX*2), Y5, Y2
-	VFMADD231PS  96(DI)(CX*1), Y5, Y3
-	VPBROADCASTW 2(R9), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    16(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  128(DI), Y8, Y0
-	VFMADD231PS  128(DI)(AX*1), Y8, Y1
-	VFMADD231PS  128(DI)(AX*2), Y8, Y2
-	VFMADD231PS  128(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  192(DI), Y6, Y0
-	VFMADD231PS  192(DI)(AX*1), Y6, Y1
-	VFMADD231PS  192(DI)(AX*2), Y6, Y2
-	VFMADD231PS  192(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    24(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  160(DI), Y8, Y0
-	VFMADD231PS  160(DI)(AX*1), Y8, Y1
-	VFMADD231PS  160(DI)(AX*2), Y8, Y2
-	VFMADD231PS  160(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  224(DI), Y5, Y0
-	VFMADD231PS  224(DI)(AX*1), Y5, Y1
-	VFMADD231PS  224(DI)(AX*2), Y5, Y2
-	VFMADD231PS  224(DI)(CX*1), Y5, Y3
-	VPBROADCASTW 4(R9), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    32(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  256(DI), Y8, Y0
-	VFMADD231PS  256(DI)(AX*1), Y8, Y1
-	VFMADD231PS  256(DI)(AX*2), Y8, Y2
-	VFMADD231PS  256(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  320(DI), Y6, Y0
-	VFMADD231PS  320(DI)(AX*1), Y6, Y1
-	VFMADD231PS  320(DI)(AX*2), Y6, Y2
-	VFMADD231PS  320(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    40(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  288(DI), Y8, Y0
-	VFMADD231PS  288(DI)(AX*1), Y8, Y1
-	VFMADD231PS  288(DI)(AX*2), Y8, Y2
-	VFMADD231PS  288(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  352(DI), Y5, Y0
-	VFMADD231PS  352(DI)(AX*1), Y5, Y1
-	VFMADD231PS  352(DI)(AX*2), Y5, Y2
-	VFMADD231PS  352(DI)(CX*1), Y5, Y3
-	VPBROADCASTW 6(R9), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VPMOVSXBD    48(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  384(DI), Y8, Y0
-	VFMADD231PS  384(DI)(AX*1), Y8, Y1
-	VFMADD231PS  384(DI)(AX*2), Y8, Y2
-	VFMADD231PS  384(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  448(DI), Y6, Y0
-	VFMADD231PS  448(DI)(AX*1), Y6, Y1
-	VFMADD231PS  448(DI)(AX*2), Y6, Y2
-	VFMADD231PS  448(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    56(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  416(DI), Y8, Y0
-	VFMADD231PS  416(DI)(AX*1), Y8, Y1
-	VFMADD231PS  416(DI)(AX*2), Y8, Y2
-	VFMADD231PS  416(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y5
-	VFNMADD231PS Y4, Y7, Y5
-	VFMADD231PS  480(DI), Y5, Y0
-	VFMADD231PS  480(DI)(AX*1), Y5, Y1
-	VFMADD231PS  480(DI)(AX*2), Y5, Y2
-	VFMADD231PS  480(DI)(CX*1), Y5, Y3
-	ADDQ         $0x00000040, R8
-	ADDQ         $0x00000200, DI
-	ADDQ         $0x00000008, R9
-	DECQ         R10
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R10
-	MOVQ  blocks+128(FP), R11
-	TESTQ R11, R11
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	ADDQ         scaleStep+80(FP), R9
-
-block:
-	PREFETCHT0   (R8)(BX*1)
-	VPMOVSXBD    (R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  (DI), Y8, Y0
-	VFMADD231PS  (DI)(AX*1), Y8, Y1
-	VFMADD231PS  (DI)(AX*2), Y8, Y2
-	VFMADD231PS  (DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  64(DI), Y6, Y0
-	VFMADD231PS  64(DI)(AX*1), Y6, Y1
-	VFMADD231PS  64(DI)(AX*2), Y6, Y2
-	VFMADD231PS  64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD    8(R8), Y7
-	VPSLLD       $0x1c, Y7, Y6
-	VPSRAD       $0x1c, Y6, Y6
-	VPSRAD       $0x04, Y7, Y7
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y5, Y6, Y8
-	VFNMADD231PS Y4, Y6, Y8
-	VFMADD231PS  32(DI), Y8, Y0
-	VFMADD231PS  32(DI)(AX*1), Y8, Y1
-	VFMADD231PS  32(DI)(AX*2), Y8, Y2
-	VFMADD231PS  32(DI)(CX*1), Y8, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y5, Y7, Y6
-	VFNMADD231PS Y4, Y7, Y6
-	VFMADD231PS  96(DI), Y6, Y0
-	VFMADD231PS  96(DI)(AX*1), Y6, Y1
-	VFMADD231PS  96(DI)(AX*2), Y6, Y2
-	VFMADD231PS  96(DI)(CX*1), Y6, Y3
-	ADDQ         $0x00000010, R8
-	ADDQ         $0x00000080, DI
-	DECQ         R11
-	JZ           rowEnd
-	DECQ         R10
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R10
-	JMP          group
-
-rowEnd:
-	MOVQ         y+0(FP), DI
-	VEXTRACTF128 $0x01, Y0, X4
-	VADDPS       X4, X0, X0
-	VMOVHLPS     X0, X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSHDUP    X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSS       (DI)(DX*4), X4
-	VADDPS       X4, X0, X0
-	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X1, X1
-	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	INCQ         DX
-	CMPQ         DX, rows+136(FP)
-	JLT          row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func gemm_IntegerPairs_0_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX2, MMX+
-TEXT ·floats_Float32_int8_expand_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+TEXT ·gemm_IntegerPairs_0_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 32(DI)
+	ADDQ       R8, DI
 
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+88(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
+step:
+	VMOVUPS      (AX), Y2
+	VMOVUPS      32(AX), Y3
+	VBROADCASTSS (SI), Y4
+	VPMADDWD     Y2, Y4, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y3, Y4, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y2
+	VPADDD       Y2, Y0, Y0
+	VMOVUPS      32(AX), Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y0
-	VBROADCASTSS (R8), Y1
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0 (SI)(CX*1)
-	VPMOVSXBD  (SI), Y2
-	VCVTDQ2PS  Y2, Y2
-	VSUBPS     Y1, Y2, Y2
-	VMULPS     Y0, Y2, Y2
-	VMOVUPS    Y2, (BX)
-	VPMOVSXBD  8(SI), Y2
-	VCVTDQ2PS  Y2, Y2
-	VSUBPS     Y1, Y2, Y2
-	VMULPS     Y0, Y2, Y2
-	VMOVUPS    Y2, 32(BX)
-	VPMOVSXBD  16(SI), Y2
-	VCVTDQ2PS  Y2, Y2
-	VSUBPS     Y1, Y2, Y2
-	VMULPS     Y0, Y2, Y2
-	VMOVUPS    Y2, 64(BX)
-	VPMOVSXBD  24(SI), Y2
-	VCVTDQ2PS  Y2, Y2
-	VSUBPS     Y1, Y2, Y2
-	VMULPS     Y0, Y2, Y2
-	VMOVUPS    Y2, 96(BX)
-	ADDQ       $0x00000020, SI
-	ADDQ       $0x00000080, BX
-	DECQ       R10
-	JZ         rowEnd
-	DECQ       R9
-	JNZ        block
-	MOVQ       groupBlocks+120(FP), R9
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float32_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_Float32_int8_dot1_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_1_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_1_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
 
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+88(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+112(FP), R9
-	MOVQ   blocks+128(FP), R10
-	TESTQ  R10, R10
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS (SI), Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (SI)(DI*1), Y3
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y2
+	VPADDD       Y2, Y0, Y0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Y4
-	VBROADCASTSS (R8), Y5
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0  (SI)(CX*1)
-	VPMOVSXBD   (SI), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS (BX), Y6, Y0
-	VPMOVSXBD   8(SI), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 32(BX), Y6, Y1
-	VPMOVSXBD   16(SI), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 64(BX), Y6, Y2
-	VPMOVSXBD   24(SI), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 96(BX), Y6, Y3
-	ADDQ        $0x00000020, SI
-	ADDQ        $0x00000080, BX
-	DECQ        R10
-	JZ          rowEnd
-	DECQ        R9
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R9
-	JMP         group
-
-rowEnd:
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y2, Y0, Y0
-	VADDPS       Y3, Y0, Y0
-	MOVQ         y+0(FP), BX
-	VEXTRACTF128 $0x01, Y0, X1
-	VADDPS       X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSS       (BX)(AX*4), X1
-	VADDPS       X1, X0, X0
-	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+48(FP), BX
-	INCQ         AX
-	CMPQ         AX, rows+136(FP)
-	JLT          row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float32_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_Float32_int8_dot4_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
+// func gemm_IntegerPairs_1_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_1_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 32(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 32(R8)
+	ADDQ       R10, R8
 
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+88(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+112(FP), R11
-	MOVQ   blocks+128(FP), R12
-	TESTQ  R12, R12
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Y4
+	VMOVUPS      32(AX), Y5
+	VBROADCASTSS (SI), Y6
+	VPMADDWD     Y4, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (SI)(DI*1), Y6
+	VPMADDWD     Y4, Y6, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y5, Y6, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y4
+	VPADDD       Y4, Y0, Y0
+	VMOVUPS      32(AX), Y4
+	VPADDD       Y4, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y4
+	VPADDD       Y4, Y2, Y2
+	VMOVUPS      32(AX), Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VBROADCASTSS (R9), Y4
-	VBROADCASTSS (R10), Y5
-	ADDQ         scaleStep+80(FP), R9
-	ADDQ         zeroStep+96(FP), R10
-
-block:
-	PREFETCHT0  (R8)(BX*1)
-	VPMOVSXBD   (R8), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS (DI), Y6, Y0
-	VFMADD231PS (DI)(AX*1), Y6, Y1
-	VFMADD231PS (DI)(AX*2), Y6, Y2
-	VFMADD231PS (DI)(CX*1), Y6, Y3
-	VPMOVSXBD   8(R8), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 32(DI), Y6, Y0
-	VFMADD231PS 32(DI)(AX*1), Y6, Y1
-	VFMADD231PS 32(DI)(AX*2), Y6, Y2
-	VFMADD231PS 32(DI)(CX*1), Y6, Y3
-	VPMOVSXBD   16(R8), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 64(DI), Y6, Y0
-	VFMADD231PS 64(DI)(AX*1), Y6, Y1
-	VFMADD231PS 64(DI)(AX*2), Y6, Y2
-	VFMADD231PS 64(DI)(CX*1), Y6, Y3
-	VPMOVSXBD   24(R8), Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y5, Y6, Y6
-	VMULPS      Y4, Y6, Y6
-	VFMADD231PS 96(DI), Y6, Y0
-	VFMADD231PS 96(DI)(AX*1), Y6, Y1
-	VFMADD231PS 96(DI)(AX*2), Y6, Y2
-	VFMADD231PS 96(DI)(CX*1), Y6, Y3
-	ADDQ        $0x00000020, R8
-	ADDQ        $0x00000080, DI
-	DECQ        R12
-	JZ          rowEnd
-	DECQ        R11
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R11
-	JMP         group
-
-rowEnd:
-	MOVQ         y+0(FP), DI
-	VEXTRACTF128 $0x01, Y0, X4
-	VADDPS       X4, X0, X0
-	VMOVHLPS     X0, X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSHDUP    X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSS       (DI)(DX*4), X4
-	VADDPS       X4, X0, X0
-	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X1, X1
-	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	INCQ         DX
-	CMPQ         DX, rows+136(FP)
-	JLT          row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_BFloat16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_BFloat16_int8_expand_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_2_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_2_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+88(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
+step:
+	VMOVUPS      (AX), Y3
+	VBROADCASTSS (SI), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (SI)(DI*1), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (SI)(R8*1), Y4
+	VPMADDWD     Y3, Y4, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y3
+	VPADDD       Y3, Y0, Y0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y0
-	VPSLLD       $0x10, Y0, Y0
-	VMULPS       number47800080<>+0(SB), Y0, Y1
-	VMULPS       number47800000<>+0(SB), Y0, Y0
-	VBROADCASTSS (R8), Y2
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, (BX)
-	VPMOVSXBD    8(SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, 32(BX)
-	VPMOVSXBD    16(SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, 64(BX)
-	VPMOVSXBD    24(SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, 96(BX)
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_BFloat16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_BFloat16_int8_dot1_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_2_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_2_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+88(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+112(FP), R9
-	MOVQ   blocks+128(FP), R10
-	TESTQ  R10, R10
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Y6
+	VMOVUPS      32(AX), Y7
+	VBROADCASTSS (SI), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (SI)(DI*1), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (SI)(R8*1), Y8
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y0, Y0
+	VMOVUPS      32(AX), Y6
+	VPADDD       Y6, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y2, Y2
+	VMOVUPS      32(AX), Y6
+	VPADDD       Y6, Y3, Y3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VBROADCASTSS (R8), Y6
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  (BX), Y8, Y0
-	VPMOVSXBD    8(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  32(BX), Y8, Y1
-	VPMOVSXBD    16(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  64(BX), Y8, Y2
-	VPMOVSXBD    24(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  96(BX), Y8, Y3
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y2, Y0, Y0
-	VADDPS       Y3, Y0, Y0
-	MOVQ         y+0(FP), BX
-	VEXTRACTF128 $0x01, Y0, X1
-	VADDPS       X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSS       (BX)(AX*4), X1
-	VADDPS       X1, X0, X0
-	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+48(FP), BX
-	INCQ         AX
-	CMPQ         AX, rows+136(FP)
-	JLT          row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_BFloat16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·floats_BFloat16_int8_dot4_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
+// func gemm_IntegerPairs_3_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_3_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+88(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+112(FP), R11
-	MOVQ   blocks+128(FP), R12
-	TESTQ  R12, R12
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Y4
+	VBROADCASTSS (SI), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (SI)(DI*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (SI)(R8*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R9), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y4
+	VPADDD       Y4, Y0, Y0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y4
+	VPADDD       Y4, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y4
+	VPADDD       Y4, Y2, Y2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Y4
-	VPSLLD       $0x10, Y4, Y4
-	VMULPS       number47800080<>+0(SB), Y4, Y5
-	VMULPS       number47800000<>+0(SB), Y4, Y4
-	VBROADCASTSS (R10), Y6
-	ADDQ         scaleStep+80(FP), R9
-	ADDQ         zeroStep+96(FP), R10
-
-block:
-	PREFETCHT0   (R8)(BX*1)
-	VPMOVSXBD    (R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  (DI), Y8, Y0
-	VFMADD231PS  (DI)(AX*1), Y8, Y1
-	VFMADD231PS  (DI)(AX*2), Y8, Y2
-	VFMADD231PS  (DI)(CX*1), Y8, Y3
-	VPMOVSXBD    8(R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  32(DI), Y8, Y0
-	VFMADD231PS  32(DI)(AX*1), Y8, Y1
-	VFMADD231PS  32(DI)(AX*2), Y8, Y2
-	VFMADD231PS  32(DI)(CX*1), Y8, Y3
-	VPMOVSXBD    16(R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  64(DI), Y8, Y0
-	VFMADD231PS  64(DI)(AX*1), Y8, Y1
-	VFMADD231PS  64(DI)(AX*2), Y8, Y2
-	VFMADD231PS  64(DI)(CX*1), Y8, Y3
-	VPMOVSXBD    24(R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  96(DI), Y8, Y0
-	VFMADD231PS  96(DI)(AX*1), Y8, Y1
-	VFMADD231PS  96(DI)(AX*2), Y8, Y2
-	VFMADD231PS  96(DI)(CX*1), Y8, Y3
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000080, DI
-	DECQ         R12
-	JZ           rowEnd
-	DECQ         R11
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R11
-	JMP          group
-
-rowEnd:
-	MOVQ         y+0(FP), DI
-	VEXTRACTF128 $0x01, Y0, X4
-	VADDPS       X4, X0, X0
-	VMOVHLPS     X0, X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSHDUP    X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSS       (DI)(DX*4), X4
-	VADDPS       X4, X0, X0
-	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X1, X1
-	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	INCQ         DX
-	CMPQ         DX, rows+136(FP)
-	JLT          row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float16_int8_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·floats_Float16_int8_expand_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_3_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_3_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+88(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
+step:
+	VMOVUPS      (AX), Y8
+	VMOVUPS      32(AX), Y9
+	VBROADCASTSS (SI), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (SI)(DI*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (SI)(R8*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R9), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VMOVUPS      32(AX), Y8
+	VPADDD       Y8, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VMOVUPS      32(AX), Y8
+	VPADDD       Y8, Y3, Y3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VMOVUPS      32(AX), Y8
+	VPADDD       Y8, Y5, Y5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VMOVUPS      32(AX), Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X0
-	VCVTPH2PS    X0, Y0
-	VMULPS       number46000400<>+0(SB), Y0, Y1
-	VMULPS       number46000000<>+0(SB), Y0, Y0
-	VBROADCASTSS (R8), Y2
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, (BX)
-	VPMOVSXBD    8(SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, 32(BX)
-	VPMOVSXBD    16(SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, 64(BX)
-	VPMOVSXBD    24(SI), Y3
-	VCVTDQ2PS    Y3, Y3
-	VSUBPS       Y2, Y3, Y3
-	VMULPS       Y1, Y3, Y4
-	VFNMADD231PS Y0, Y3, Y4
-	VMOVUPS      Y4, 96(BX)
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float16_int8_dot1_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·floats_Float16_int8_dot1_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_4_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_4_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+88(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+112(FP), R9
-	MOVQ   blocks+128(FP), R10
-	TESTQ  R10, R10
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Y5
+	VBROADCASTSS (SI), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (SI)(DI*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (SI)(R8*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R9), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R9)(DI*1), Y6
+	VPMADDWD     Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y5
+	VPADDD       Y5, Y0, Y0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y5
+	VPADDD       Y5, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y5
+	VPADDD       Y5, Y2, Y2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VBROADCASTSS (R8), Y6
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  (BX), Y8, Y0
-	VPMOVSXBD    8(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  32(BX), Y8, Y1
-	VPMOVSXBD    16(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  64(BX), Y8, Y2
-	VPMOVSXBD    24(SI), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  96(BX), Y8, Y3
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y2, Y0, Y0
-	VADDPS       Y3, Y0, Y0
-	MOVQ         y+0(FP), BX
-	VEXTRACTF128 $0x01, Y0, X1
-	VADDPS       X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VADDPS       X1, X0, X0
-	VMOVSS       (BX)(AX*4), X1
-	VADDPS       X1, X0, X0
-	VMOVSS       X0, (BX)(AX*4)
-	ADDQ         yStride+48(FP), BX
-	INCQ         AX
-	CMPQ         AX, rows+136(FP)
-	JLT          row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·floats_Float16_int8_dot4_AVX2(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
+// func gemm_IntegerPairs_4_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_4_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
 
-row:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+88(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+112(FP), R11
-	MOVQ   blocks+128(FP), R12
-	TESTQ  R12, R12
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Y10
+	VMOVUPS      32(AX), Y11
+	VBROADCASTSS (SI), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (SI)(DI*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (SI)(R8*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R9), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R9)(DI*1), Y12
+	VPMADDWD     Y10, Y12, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y11, Y12, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y10
+	VPADDD       Y10, Y0, Y0
+	VMOVUPS      32(AX), Y10
+	VPADDD       Y10, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y10
+	VPADDD       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPADDD       Y10, Y3, Y3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y10
+	VPADDD       Y10, Y4, Y4
+	VMOVUPS      32(AX), Y10
+	VPADDD       Y10, Y5, Y5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y10
+	VPADDD       Y10, Y6, Y6
+	VMOVUPS      32(AX), Y10
+	VPADDD       Y10, Y7, Y7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y10
+	VPADDD       Y10, Y8, Y8
+	VMOVUPS      32(AX), Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), X4
-	VCVTPH2PS    X4, Y4
-	VMULPS       number46000400<>+0(SB), Y4, Y5
-	VMULPS       number46000000<>+0(SB), Y4, Y4
-	VBROADCASTSS (R10), Y6
-	ADDQ         scaleStep+80(FP), R9
-	ADDQ         zeroStep+96(FP), R10
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
 
-block:
-	PREFETCHT0   (R8)(BX*1)
-	VPMOVSXBD    (R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  (DI), Y8, Y0
-	VFMADD231PS  (DI)(AX*1), Y8, Y1
-	VFMADD231PS  (DI)(AX*2), Y8, Y2
-	VFMADD231PS  (DI)(CX*1), Y8, Y3
-	VPMOVSXBD    8(R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  32(DI), Y8, Y0
-	VFMADD231PS  32(DI)(AX*1), Y8, Y1
-	VFMADD231PS  32(DI)(AX*2), Y8, Y2
-	VFMADD231PS  32(DI)(CX*1), Y8, Y3
-	VPMOVSXBD    16(R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  64(DI), Y8, Y0
-	VFMADD231PS  64(DI)(AX*1), Y8, Y1
-	VFMADD231PS  64(DI)(AX*2), Y8, Y2
-	VFMADD231PS  64(DI)(CX*1), Y8, Y3
-	VPMOVSXBD    24(R8), Y7
-	VCVTDQ2PS    Y7, Y7
-	VSUBPS       Y6, Y7, Y7
-	VMULPS       Y5, Y7, Y8
-	VFNMADD231PS Y4, Y7, Y8
-	VFMADD231PS  96(DI), Y8, Y0
-	VFMADD231PS  96(DI)(AX*1), Y8, Y1
-	VFMADD231PS  96(DI)(AX*2), Y8, Y2
-	VFMADD231PS  96(DI)(CX*1), Y8, Y3
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000080, DI
-	DECQ         R12
-	JZ           rowEnd
-	DECQ         R11
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R11
-	JMP          group
+// func gemm_IntegerPairs_5_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_5_0_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
-rowEnd:
-	MOVQ         y+0(FP), DI
-	VEXTRACTF128 $0x01, Y0, X4
-	VADDPS       X4, X0, X0
-	VMOVHLPS     X0, X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSHDUP    X0, X4
-	VADDPS       X4, X0, X0
-	VMOVSS       (DI)(DX*4), X4
-	VADDPS       X4, X0, X0
-	VMOVSS       X0, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X1, X1
-	VMOVSS       X1, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       (DI)(DX*4), X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, (DI)(DX*4)
-	ADDQ         yStride+48(FP), DI
-	INCQ         DX
-	CMPQ         DX, rows+136(FP)
-	JLT          row
+step:
+	VMOVUPS      (AX), Y6
+	VBROADCASTSS (SI), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (SI)(DI*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (SI)(R8*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R9), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R9)(DI*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R9)(R8*1), Y7
+	VPMADDWD     Y6, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y0, Y0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y2, Y2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y3, Y3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y4, Y4
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Y5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·gemm_IntegerPairs_5_1_AVX2(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 32(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Y12
+	VMOVUPS      32(AX), Y13
+	VBROADCASTSS (SI), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (SI)(DI*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (SI)(R8*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R9), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R9)(DI*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R9)(R8*1), Y14
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Y12
+	VPADDD       Y12, Y0, Y0
+	VMOVUPS      32(AX), Y12
+	VPADDD       Y12, Y1, Y1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y12
+	VPADDD       Y12, Y2, Y2
+	VMOVUPS      32(AX), Y12
+	VPADDD       Y12, Y3, Y3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y12
+	VPADDD       Y12, Y4, Y4
+	VMOVUPS      32(AX), Y12
+	VPADDD       Y12, Y5, Y5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y12
+	VPADDD       Y12, Y6, Y6
+	VMOVUPS      32(AX), Y12
+	VPADDD       Y12, Y7, Y7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y12
+	VPADDD       Y12, Y8, Y8
+	VMOVUPS      32(AX), Y12
+	VPADDD       Y12, Y9, Y9
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Y12
+	VPADDD       Y12, Y10, Y10
+	VMOVUPS      32(AX), Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y2, (AX)
+	VMOVUPS Y3, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y5, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y6, (AX)
+	VMOVUPS Y7, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y8, (AX)
+	VMOVUPS Y9, 32(AX)
+	ADDQ    CX, AX
+	VMOVUPS Y10, (AX)
+	VMOVUPS Y11, 32(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
@@ -7948,27 +8455,27 @@ TEXT ·byElement_Add_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VADDPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VADDPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -7979,27 +8486,27 @@ TEXT ·byRow_Add_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VADDPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8010,27 +8517,27 @@ TEXT ·byElement_Subtract_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VSUBPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VSUBPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8041,27 +8548,27 @@ TEXT ·byRow_Subtract_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VSUBPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8072,27 +8579,27 @@ TEXT ·byElement_SubtractFrom_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VSUBPS  Z1, Z0, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8103,27 +8610,27 @@ TEXT ·byRow_SubtractFrom_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VSUBPS  Z1, Z0, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8134,27 +8641,27 @@ TEXT ·byElement_Multiply_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VMULPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8165,27 +8672,27 @@ TEXT ·byRow_Multiply_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8196,27 +8703,27 @@ TEXT ·byElement_Divide_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VDIVPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VDIVPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8227,27 +8734,27 @@ TEXT ·byRow_Divide_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VDIVPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8258,27 +8765,27 @@ TEXT ·byElement_DivideInto_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VDIVPS  Z1, Z0, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VDIVPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8289,27 +8796,27 @@ TEXT ·byRow_DivideInto_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VDIVPS  Z1, Z0, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8320,27 +8827,27 @@ TEXT ·byElement_Larger_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VMAXPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VMAXPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8351,27 +8858,27 @@ TEXT ·byRow_Larger_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VMAXPS  Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8382,28 +8889,28 @@ TEXT ·byElement_LargerMagnitude_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
 	VANDPS  number7fffffff<>+0(SB), Z1, Z1
-	VPMAXSD Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VPMAXSD Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8414,28 +8921,28 @@ TEXT ·byRow_LargerMagnitude_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS (CX)(R10*4), Z1
 	VANDPS  number7fffffff<>+0(SB), Z1, Z1
 	VPMAXSD Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z1, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8446,28 +8953,28 @@ TEXT ·byElement_ScaleInteger_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS   (DX)(BX*4), Z0
-	VMOVUPS   (CX)(BX*4), Z1
+	VMOVUPS   (DX)(R10*4), Z0
+	VMOVUPS   (CX)(R10*4), Z1
 	VCVTDQ2PS Z1, Z1
-	VMULPS    Z0, Z1, Z1
-	VMOVUPS   Z1, (AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
+	VMULPS    Z0, Z1, Z0
+	VMOVUPS   Z0, (AX)(R10*4)
+	ADDQ      $0x00000010, R10
+	CMPQ      R10, R9
 	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
+	ADDQ      BX, AX
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	DECQ      R8
 	JNZ       row
 	VZEROUPPER
 	RET
@@ -8478,28 +8985,28 @@ TEXT ·byRow_ScaleInteger_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS   (CX)(BX*4), Z1
+	VMOVUPS   (CX)(R10*4), Z1
 	VCVTDQ2PS Z1, Z1
 	VMULPS    Z0, Z1, Z1
-	VMOVUPS   Z1, (AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	CMPQ      BX, R10
+	VMOVUPS   Z1, (AX)(R10*4)
+	ADDQ      $0x00000010, R10
+	CMPQ      R10, R9
 	JLT       vector
-	ADDQ      SI, AX
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	DECQ      R9
+	ADDQ      BX, AX
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	DECQ      R8
 	JNZ       row
 	VZEROUPPER
 	RET
@@ -8510,27 +9017,26 @@ TEXT ·byElement_Second_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (DX)(BX*4), Z0
-	VMOVUPS (CX)(BX*4), Z1
-	VMOVUPS Z0, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (DX)(R10*4), Z0
+	VMOVUPS (CX)(R10*4), Z1
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8541,27 +9047,26 @@ TEXT ·byRow_Second_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
 	VBROADCASTSS (DX), Z0
-	XORQ         BX, BX
+	XORQ         R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z1
-	VMOVUPS Z0, Z1
-	VMOVUPS Z1, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS (CX)(R10*4), Z1
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8569,26 +9074,22 @@ vector:
 // func unary_Exp_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·unary_Exp_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0xc2ae999a, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVL         $0x42b20000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Z1
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	VMOVUPS numberc2ae999a<>+0(SB), Z0
+	VMOVUPS number42b20000<>+0(SB), Z1
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      (CX)(R10*4), Z2
 	VMAXPS       Z2, Z0, Z2
 	VMINPS       Z2, Z1, Z2
 	VMOVUPS      number4b40007e<>+0(SB), Z3
@@ -8607,14 +9108,14 @@ vector:
 	VMULPS       Z4, Z2, Z2
 	VFMADD213PS  Z3, Z3, Z2
 	VADDPS       Z2, Z2, Z2
-	VMOVUPS      Z2, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	CMPQ         BX, R10
+	VMOVUPS      Z2, (AX)(R10*4)
+	ADDQ         $0x00000010, R10
+	CMPQ         R10, R9
 	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
@@ -8622,29 +9123,23 @@ vector:
 // func unary_Sigmoid_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·unary_Sigmoid_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0xc2ae999a, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVL         $0x42b20000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Z1
-	MOVL         $0x3f800000, AX
-	VMOVD        AX, X2
-	VBROADCASTSS X2, Z2
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	VMOVUPS numberc2ae999a<>+0(SB), Z0
+	VMOVUPS number42b20000<>+0(SB), Z1
+	VMOVUPS number3f800000<>+0(SB), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS      (CX)(BX*4), Z3
+	VMOVUPS      (CX)(R10*4), Z3
 	VMULPS       numberbf800000<>+0(SB), Z3, Z3
 	VMAXPS       Z3, Z0, Z3
 	VMINPS       Z3, Z1, Z3
@@ -8666,14 +9161,14 @@ vector:
 	VADDPS       Z3, Z3, Z3
 	VADDPS       Z2, Z3, Z3
 	VDIVPS       Z3, Z2, Z3
-	VMOVUPS      Z3, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	CMPQ         BX, R10
+	VMOVUPS      Z3, (AX)(R10*4)
+	ADDQ         $0x00000010, R10
+	CMPQ         R10, R9
 	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
@@ -8681,26 +9176,22 @@ vector:
 // func unary_Tanh_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·unary_Tanh_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0xc2200000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVL         $0x42200000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Z1
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	VMOVUPS numberc2200000<>+0(SB), Z0
+	VMOVUPS number42200000<>+0(SB), Z1
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      (CX)(R10*4), Z2
 	VADDPS       Z2, Z2, Z2
 	VMAXPS       Z2, Z0, Z2
 	VMINPS       Z2, Z1, Z2
@@ -8721,16 +9212,16 @@ vector:
 	VADDPS       Z3, Z3, Z3
 	VSUBPS       number3f800000<>+0(SB), Z3, Z4
 	VFMADD213PS  Z4, Z3, Z2
-	VADDPS       number40000000<>+0(SB), Z2, Z4
-	VDIVPS       Z4, Z2, Z2
-	VMOVUPS      Z2, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	CMPQ         BX, R10
+	VADDPS       number40000000<>+0(SB), Z2, Z3
+	VDIVPS       Z3, Z2, Z2
+	VMOVUPS      Z2, (AX)(R10*4)
+	ADDQ         $0x00000010, R10
+	CMPQ         R10, R9
 	JLT          vector
-	ADDQ         SI, AX
-	ADDQ         DI, CX
-	ADDQ         R8, DX
-	DECQ         R9
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	DECQ         R8
 	JNZ          row
 	VZEROUPPER
 	RET
@@ -8741,26 +9232,26 @@ TEXT ·unary_Sqrt_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	VMOVUPS (CX)(BX*4), Z0
+	VMOVUPS (CX)(R10*4), Z0
 	VSQRTPS Z0, Z0
-	VMOVUPS Z0, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
+	VMOVUPS Z0, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
 	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
 	JNZ     row
 	VZEROUPPER
 	RET
@@ -8768,42 +9259,40 @@ vector:
 // func sum_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sum_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0x00000000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	VMOVUPS Z0, Z1
-	XORQ    BX, BX
+	VMOVUPS number00000000<>+0(SB), Z0
+	XORQ    R10, R10
 
 vector:
-	VADDPS        (CX)(BX*4), Z1, Z1
-	ADDQ          $0x00000010, BX
-	CMPQ          BX, R10
+	VMOVUPS       (CX)(R10*4), Z1
+	VADDPS        Z1, Z0, Z0
+	ADDQ          $0x00000010, R10
+	CMPQ          R10, R9
 	JLT           vector
-	VEXTRACTF32X8 $0x01, Z1, Y2
-	VADDPS        Y2, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X2
-	VADDPS        X2, X1, X1
-	VMOVHLPS      X1, X1, X2
-	VADDPS        X2, X1, X1
-	VMOVSHDUP     X1, X2
-	VADDPS        X2, X1, X1
-	VMOVSS        (AX), X2
-	VADDPS        X2, X1, X1
-	VMOVSS        X1, (AX)
-	ADDQ          SI, AX
-	ADDQ          DI, CX
-	ADDQ          R8, DX
-	DECQ          R9
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (AX), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (AX)
+	ADDQ          BX, AX
+	ADDQ          SI, CX
+	ADDQ          DI, DX
+	DECQ          R8
 	JNZ           row
 	VZEROUPPER
 	RET
@@ -8811,42 +9300,40 @@ vector:
 // func largest_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·largest_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0xff800000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	VMOVUPS Z0, Z1
-	XORQ    BX, BX
+	VMOVUPS numberff800000<>+0(SB), Z0
+	XORQ    R10, R10
 
 vector:
-	VMAXPS        (CX)(BX*4), Z1, Z1
-	ADDQ          $0x00000010, BX
-	CMPQ          BX, R10
+	VMOVUPS       (CX)(R10*4), Z1
+	VMAXPS        Z1, Z0, Z0
+	ADDQ          $0x00000010, R10
+	CMPQ          R10, R9
 	JLT           vector
-	VEXTRACTF32X8 $0x01, Z1, Y2
-	VMAXPS        Y2, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X2
-	VMAXPS        X2, X1, X1
-	VMOVHLPS      X1, X1, X2
-	VMAXPS        X2, X1, X1
-	VMOVSHDUP     X1, X2
-	VMAXPS        X2, X1, X1
-	VMOVSS        (AX), X2
-	VMAXPS        X2, X1, X1
-	VMOVSS        X1, (AX)
-	ADDQ          SI, AX
-	ADDQ          DI, CX
-	ADDQ          R8, DX
-	DECQ          R9
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VMAXPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VMAXPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VMAXPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VMAXPS        X1, X0, X0
+	VMOVSS        (AX), X1
+	VMAXPS        X1, X0, X0
+	VMOVSS        X0, (AX)
+	ADDQ          BX, AX
+	ADDQ          SI, CX
+	ADDQ          DI, DX
+	DECQ          R8
 	JNZ           row
 	VZEROUPPER
 	RET
@@ -8857,87 +9344,26 @@ TEXT ·floats_Float32_widen_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	PREFETCHT0 (DX)(BX*4)
-	VMOVUPS    (CX)(BX*4), Z0
-	VMOVUPS    Z0, (AX)(BX*4)
-	ADDQ       $0x00000010, BX
-	CMPQ       BX, R10
+	PREFETCHT0 (DX)(R10*4)
+	VMOVUPS    (CX)(R10*4), Z0
+	VMOVUPS    Z0, (AX)(R10*4)
+	ADDQ       $0x00000010, R10
+	CMPQ       R10, R9
 	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
-	JNZ        row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·floats_BFloat16_widen_AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	PREFETCHT0 (DX)(BX*2)
-	VPMOVZXWD  (CX)(BX*2), Z0
-	VPSLLD     $0x10, Z0, Z0
-	VMOVUPS    Z0, (AX)(BX*4)
-	ADDQ       $0x00000010, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
-	JNZ        row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·floats_Float16_widen_AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	PREFETCHT0 (DX)(BX*2)
-	VCVTPH2PS  (CX)(BX*2), Z0
-	VMOVUPS    Z0, (AX)(BX*4)
-	ADDQ       $0x00000010, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
 	JNZ        row
 	VZEROUPPER
 	RET
@@ -8948,26 +9374,127 @@ TEXT ·floats_Float32_narrow_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), SI
-	MOVQ aStride+32(FP), DI
-	MOVQ bStride+40(FP), R8
-	MOVQ rows+48(FP), R9
-	MOVQ columns+56(FP), R10
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
 
 row:
-	XORQ BX, BX
+	XORQ R10, R10
 
 vector:
-	PREFETCHT0 (DX)(BX*4)
-	VMOVUPS    (CX)(BX*4), Z0
-	VMOVUPS    Z0, (AX)(BX*4)
-	ADDQ       $0x00000010, BX
-	CMPQ       BX, R10
+	PREFETCHT0 (DX)(R10*4)
+	VMOVUPS    (CX)(R10*4), Z0
+	VMOVUPS    Z0, (AX)(R10*4)
+	ADDQ       $0x00000010, R10
+	CMPQ       R10, R9
 	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_BFloat16_widen_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VPMOVZXWD  (CX)(R10*2), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, (AX)(R10*4)
+	ADDQ       $0x00000010, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_narrow_AVX512(SB), NOSPLIT, $0-64
+	VMOVUPS number00000001<>+0(SB), Z0
+	VMOVUPS number00007fff<>+0(SB), Z1
+	VMOVUPS number00007fc0<>+0(SB), Z2
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VMOVUPS    (CX)(R10*4), Z3
+	VPSRLD     $0x10, Z3, Z4
+	VANDPS     Z0, Z4, Z4
+	VPADDD     Z1, Z4, Z4
+	VPADDD     Z3, Z4, Z4
+	VPSRLD     $0x10, Z4, Z4
+	VCMPPS     $0x03, Z3, Z3, K1
+	VBLENDMPS  Z2, Z4, K1, Z4
+	VPMOVDW    Z4, (AX)(R10*2)
+	ADDQ       $0x00000010, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_widen_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_Float16_widen_AVX512(SB), NOSPLIT, $0-64
+	MOVQ y+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VCVTPH2PS  (CX)(R10*2), Z0
+	VMOVUPS    Z0, (AX)(R10*4)
+	ADDQ       $0x00000010, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
 	JNZ        row
 	VZEROUPPER
 	RET
@@ -8978,6 +9505,75 @@ TEXT ·floats_Float16_narrow_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), AX
 	MOVQ a+8(FP), CX
 	MOVQ b+16(FP), DX
+	MOVQ yStride+24(FP), BX
+	MOVQ aStride+32(FP), SI
+	MOVQ bStride+40(FP), DI
+	MOVQ rows+48(FP), R8
+	MOVQ columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	PREFETCHT0 (DX)(R10*2)
+	VMOVUPS    (CX)(R10*4), Z0
+	VCVTPS2PH  $0x00, Z0, (AX)(R10*2)
+	ADDQ       $0x00000010, R10
+	CMPQ       R10, R9
+	JLT        vector
+	ADDQ       BX, AX
+	ADDQ       SI, CX
+	ADDQ       DI, DX
+	DECQ       R8
+	JNZ        row
+	VZEROUPPER
+	RET
+
+// func pairRows_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·pairRows_AVX512(SB), NOSPLIT, $0-64
+	VMOVUPS number00008000<>+0(SB), Z0
+	VMOVUPS numberffff0000<>+0(SB), Z1
+	MOVQ    y+0(FP), AX
+	MOVQ    a+8(FP), CX
+	MOVQ    b+16(FP), DX
+	MOVQ    yStride+24(FP), BX
+	MOVQ    aStride+32(FP), SI
+	MOVQ    bStride+40(FP), DI
+	MOVQ    rows+48(FP), R8
+	MOVQ    columns+56(FP), R9
+
+row:
+	XORQ R10, R10
+
+vector:
+	VMOVUPS (CX)(R10*4), Z2
+	VPADDD  Z0, Z2, Z2
+	VPSRLD  $0x10, Z2, Z2
+	VMOVUPS (DX)(R10*4), Z3
+	VPADDD  Z0, Z3, Z3
+	VANDPS  Z1, Z3, Z3
+	VORPS   Z3, Z2, Z2
+	VMOVUPS Z2, (AX)(R10*4)
+	ADDQ    $0x00000010, R10
+	CMPQ    R10, R9
+	JLT     vector
+	ADDQ    BX, AX
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	DECQ    R8
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func toLevels_InPairs_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·toLevels_InPairs_AVX512(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
 	MOVQ yStride+24(FP), SI
 	MOVQ aStride+32(FP), DI
 	MOVQ bStride+40(FP), R8
@@ -8985,66 +9581,2224 @@ TEXT ·floats_Float16_narrow_AVX512(SB), NOSPLIT, $0-64
 	MOVQ columns+56(FP), R10
 
 row:
-	XORQ BX, BX
+	XORQ R11, R11
 
 vector:
-	PREFETCHT0 (DX)(BX*2)
-	VMOVUPS    (CX)(BX*4), Z0
-	VCVTPS2PH  $0x00, Z0, (AX)(BX*2)
-	ADDQ       $0x00000010, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
-	DECQ       R9
-	JNZ        row
+	VMOVUPS   (BX)(R11*4), Z0
+	MOVQ      DX, R12
+	VMOVUPS   (R12)(R11*4), Z1
+	VMULPS    Z0, Z1, Z1
+	VCVTPS2DQ Z1, Z1
+	VANDPS    number0000ffff<>+0(SB), Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z0
+	VCVTPS2DQ Z0, Z0
+	VANDPS    number0000ffff<>+0(SB), Z0, Z0
+	VPSLLD    $0x10, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	ADDQ      AX, R12
+	VMOVUPS   Z0, (CX)(R11*4)
+	ADDQ      $0x00000010, R11
+	CMPQ      R11, R10
+	JLT       vector
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	DECQ      R9
+	JNZ       row
 	VZEROUPPER
 	RET
 
-// func floats_BFloat16_narrow_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_BFloat16_narrow_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0x00000001, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVL         $0x00007fff, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Z1
-	MOVL         $0x00007fc0, AX
-	VMOVD        AX, X2
-	VBROADCASTSS X2, Z2
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
+// func toLevels_InQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·toLevels_InQuads_AVX512(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
 
 row:
-	XORQ BX, BX
+	XORQ R11, R11
 
 vector:
-	PREFETCHT0 (DX)(BX*2)
-	VMOVUPS    (CX)(BX*4), Z3
-	VPSRLD     $0x10, Z3, Z4
-	VANDPS     Z0, Z4, Z4
-	VPADDD     Z1, Z4, Z4
-	VPADDD     Z3, Z4, Z4
-	VPSRLD     $0x10, Z4, Z4
-	VCMPPS     $0x03, Z3, Z3, K1
-	VBLENDMPS  Z2, Z4, K1, Z4
-	VPMOVDW    Z4, (AX)(BX*2)
-	ADDQ       $0x00000010, BX
-	CMPQ       BX, R10
-	JLT        vector
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	ADDQ       R8, DX
+	VMOVUPS   (BX)(R11*4), Z0
+	MOVQ      DX, R12
+	VMOVUPS   (R12)(R11*4), Z1
+	VMULPS    Z0, Z1, Z1
+	VCVTPS2DQ Z1, Z1
+	VANDPS    number000000ff<>+0(SB), Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z2
+	VCVTPS2DQ Z2, Z2
+	VANDPS    number000000ff<>+0(SB), Z2, Z2
+	VPSLLD    $0x08, Z2, Z2
+	VORPS     Z2, Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z2
+	VCVTPS2DQ Z2, Z2
+	VANDPS    number000000ff<>+0(SB), Z2, Z2
+	VPSLLD    $0x10, Z2, Z2
+	VORPS     Z2, Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z0
+	VCVTPS2DQ Z0, Z0
+	VANDPS    number000000ff<>+0(SB), Z0, Z0
+	VPSLLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	ADDQ      AX, R12
+	VMOVUPS   Z0, (CX)(R11*4)
+	ADDQ      $0x00000010, R11
+	CMPQ      R11, R10
+	JLT       vector
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_Float32_int4_expand_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), AX
+	XORQ  BX, BX
+
+row:
+	MOVQ  yStride+48(FP), SI
+	IMULQ BX, SI
+	ADDQ  y+0(FP), SI
+	MOVQ  levelStride+64(FP), DI
+	IMULQ BX, DI
+	ADDQ  levels+16(FP), DI
+	MOVQ  scaleStride+72(FP), R8
+	IMULQ BX, R8
+	ADDQ  scales+24(FP), R8
+	MOVQ  leaps+104(FP), R9
+	TESTQ R9, R9
+	JZ    leapt
+
+leap:
+	PREFETCHT0   (DI)(CX*1)
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z0
+	VMULPS       (AX), Z0, Z0
+	VPMOVZXBD    (DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, (SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z0
+	VMOVUPS      Z0, 64(SI)
+	VBROADCASTSS 4(R8), Z0
+	VMULPS       (AX), Z0, Z0
+	VPMOVZXBD    16(DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, 128(SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z0
+	VMOVUPS      Z0, 192(SI)
+	VBROADCASTSS 8(R8), Z0
+	VMULPS       (AX), Z0, Z0
+	VPMOVZXBD    32(DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, 256(SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z0
+	VMOVUPS      Z0, 320(SI)
+	VBROADCASTSS 12(R8), Z0
+	VMULPS       (AX), Z0, Z0
+	VPMOVZXBD    48(DI), Z1
+	VPERMPS      Z0, Z1, Z2
+	VMOVUPS      Z2, 384(SI)
+	VPSRLD       $0x04, Z1, Z1
+	VPERMPS      Z0, Z1, Z0
+	VMOVUPS      Z0, 448(SI)
+	ADDQ         $0x00000040, DI
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x00000010, R8
+	DECQ         R9
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z0
+	VMULPS       (AX), Z0, Z0
+	ADDQ         scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0 (DI)(CX*1)
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $0x00000010, DI
+	ADDQ       $0x00000080, SI
 	DECQ       R9
-	JNZ        row
+	JZ         rowEnd
+	DECQ       R10
+	JNZ        block
+	ADDQ       groupBlocks+120(FP), R10
+	JMP        group
+
+rowEnd:
+	ADDQ $0x00000001, BX
+	MOVQ rows+136(FP), SI
+	CMPQ BX, SI
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_int4_dot1_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), AX
+	XORQ  BX, BX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), SI
+	MOVQ   levelStride+64(FP), DI
+	IMULQ  BX, DI
+	ADDQ   levels+16(FP), DI
+	MOVQ   scaleStride+72(FP), R8
+	IMULQ  BX, R8
+	ADDQ   scales+24(FP), R8
+	MOVQ   leaps+104(FP), R9
+	TESTQ  R9, R9
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (DI)(CX*1)
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z4
+	VMULPS       (AX), Z4, Z4
+	VPMOVZXBD    (DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  (SI), Z6, Z0
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  64(SI), Z4, Z1
+	VBROADCASTSS 4(R8), Z4
+	VMULPS       (AX), Z4, Z4
+	VPMOVZXBD    16(DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  128(SI), Z6, Z2
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  192(SI), Z4, Z3
+	VBROADCASTSS 8(R8), Z4
+	VMULPS       (AX), Z4, Z4
+	VPMOVZXBD    32(DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  256(SI), Z6, Z0
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  320(SI), Z4, Z1
+	VBROADCASTSS 12(R8), Z4
+	VMULPS       (AX), Z4, Z4
+	VPMOVZXBD    48(DI), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  384(SI), Z6, Z2
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  448(SI), Z4, Z3
+	ADDQ         $0x00000040, DI
+	ADDQ         $0x00000200, SI
+	ADDQ         $0x00000010, R8
+	DECQ         R9
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R8)(DX*1)
+	VBROADCASTSS (R8), Z4
+	VMULPS       (AX), Z4, Z4
+	ADDQ         scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0  (DI)(CX*1)
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	ADDQ        $0x00000010, DI
+	ADDQ        $0x00000080, SI
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R10
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), SI
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (SI)(BX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (SI)(BX*4)
+	ADDQ          yStride+48(FP), SI
+	ADDQ          $0x00000001, BX
+	MOVQ          rows+136(FP), SI
+	CMPQ          BX, SI
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_int4_dot4_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	MOVQ  tables+40(FP), DX
+	XORQ  DI, DI
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), R8
+	MOVQ   levelStride+64(FP), R9
+	IMULQ  DI, R9
+	ADDQ   levels+16(FP), R9
+	MOVQ   scaleStride+72(FP), R10
+	IMULQ  DI, R10
+	ADDQ   scales+24(FP), R10
+	MOVQ   leaps+104(FP), R11
+	TESTQ  R11, R11
+	JZ     leapt
+
+leap:
+	PREFETCHT0   (R9)(BX*1)
+	PREFETCHT0   (R10)(SI*1)
+	VBROADCASTSS (R10), Z4
+	VMULPS       (DX), Z4, Z4
+	VPMOVZXBD    (R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  (R8), Z6, Z0
+	VFMADD231PS  (R8)(AX*1), Z6, Z1
+	VFMADD231PS  (R8)(AX*2), Z6, Z2
+	VFMADD231PS  (R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  64(R8), Z4, Z0
+	VFMADD231PS  64(R8)(AX*1), Z4, Z1
+	VFMADD231PS  64(R8)(AX*2), Z4, Z2
+	VFMADD231PS  64(R8)(CX*1), Z4, Z3
+	VBROADCASTSS 4(R10), Z4
+	VMULPS       (DX), Z4, Z4
+	VPMOVZXBD    16(R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  128(R8), Z6, Z0
+	VFMADD231PS  128(R8)(AX*1), Z6, Z1
+	VFMADD231PS  128(R8)(AX*2), Z6, Z2
+	VFMADD231PS  128(R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  192(R8), Z4, Z0
+	VFMADD231PS  192(R8)(AX*1), Z4, Z1
+	VFMADD231PS  192(R8)(AX*2), Z4, Z2
+	VFMADD231PS  192(R8)(CX*1), Z4, Z3
+	VBROADCASTSS 8(R10), Z4
+	VMULPS       (DX), Z4, Z4
+	VPMOVZXBD    32(R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  256(R8), Z6, Z0
+	VFMADD231PS  256(R8)(AX*1), Z6, Z1
+	VFMADD231PS  256(R8)(AX*2), Z6, Z2
+	VFMADD231PS  256(R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  320(R8), Z4, Z0
+	VFMADD231PS  320(R8)(AX*1), Z4, Z1
+	VFMADD231PS  320(R8)(AX*2), Z4, Z2
+	VFMADD231PS  320(R8)(CX*1), Z4, Z3
+	VBROADCASTSS 12(R10), Z4
+	VMULPS       (DX), Z4, Z4
+	VPMOVZXBD    48(R9), Z5
+	VPERMPS      Z4, Z5, Z6
+	VFMADD231PS  384(R8), Z6, Z0
+	VFMADD231PS  384(R8)(AX*1), Z6, Z1
+	VFMADD231PS  384(R8)(AX*2), Z6, Z2
+	VFMADD231PS  384(R8)(CX*1), Z6, Z3
+	VPSRLD       $0x04, Z5, Z5
+	VPERMPS      Z4, Z5, Z4
+	VFMADD231PS  448(R8), Z4, Z0
+	VFMADD231PS  448(R8)(AX*1), Z4, Z1
+	VFMADD231PS  448(R8)(AX*2), Z4, Z2
+	VFMADD231PS  448(R8)(CX*1), Z4, Z3
+	ADDQ         $0x00000040, R9
+	ADDQ         $0x00000200, R8
+	ADDQ         $0x00000010, R10
+	DECQ         R11
+	JNZ          leap
+
+leapt:
+	MOVQ  blocks+128(FP), R11
+	MOVQ  firstBlocks+112(FP), R12
+	TESTQ R11, R11
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (R10)(SI*1)
+	VBROADCASTSS (R10), Z4
+	VMULPS       (DX), Z4, Z4
+	ADDQ         scaleStep+80(FP), R10
+
+block:
+	PREFETCHT0  (R9)(BX*1)
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000010, R9
+	ADDQ        $0x00000080, R8
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R12
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R12
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), R8
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (R8)(DI*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	ADDQ          $0x00000001, DI
+	MOVQ          rows+136(FP), R8
+	CMPQ          DI, R8
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_BFloat16_int4_expand_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), AX
+	XORQ  BX, BX
+
+row:
+	MOVQ  yStride+48(FP), SI
+	IMULQ BX, SI
+	ADDQ  y+0(FP), SI
+	MOVQ  levelStride+64(FP), DI
+	IMULQ BX, DI
+	ADDQ  levels+16(FP), DI
+	MOVQ  scaleStride+72(FP), R8
+	IMULQ BX, R8
+	ADDQ  scales+24(FP), R8
+	MOVQ  leaps+104(FP), R9
+	TESTQ R9, R9
+	JZ    leapt
+
+leap:
+	PREFETCHT0 (DI)(CX*1)
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(SI)
+	MOVWQZX    2(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  16(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 128(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(SI)
+	MOVWQZX    4(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  32(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 256(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(SI)
+	MOVWQZX    6(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  48(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 384(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(SI)
+	ADDQ       $0x00000040, DI
+	ADDQ       $0x00000200, SI
+	ADDQ       $0x00000008, R8
+	DECQ       R9
+	JNZ        leap
+
+leapt:
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (AX)(R11*1), Z0
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0 (DI)(CX*1)
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $0x00000010, DI
+	ADDQ       $0x00000080, SI
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R10
+	JNZ        block
+	ADDQ       groupBlocks+120(FP), R10
+	JMP        group
+
+rowEnd:
+	ADDQ $0x00000001, BX
+	MOVQ rows+136(FP), SI
+	CMPQ BX, SI
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_int4_dot1_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), AX
+	XORQ  BX, BX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), SI
+	MOVQ   levelStride+64(FP), DI
+	IMULQ  BX, DI
+	ADDQ   levels+16(FP), DI
+	MOVQ   scaleStride+72(FP), R8
+	IMULQ  BX, R8
+	ADDQ   scales+24(FP), R8
+	MOVQ   leaps+104(FP), R9
+	TESTQ  R9, R9
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (DI)(CX*1)
+	PREFETCHT0  (R8)(DX*1)
+	MOVWQZX     (R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 64(SI), Z4, Z1
+	MOVWQZX     2(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   16(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 192(SI), Z4, Z3
+	MOVWQZX     4(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   32(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 320(SI), Z4, Z1
+	MOVWQZX     6(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   48(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 448(SI), Z4, Z3
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000200, SI
+	ADDQ        $0x00000008, R8
+	DECQ        R9
+	JNZ         leap
+
+leapt:
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (AX)(R11*1), Z4
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0  (DI)(CX*1)
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	ADDQ        $0x00000010, DI
+	ADDQ        $0x00000080, SI
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R10
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), SI
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (SI)(BX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (SI)(BX*4)
+	ADDQ          yStride+48(FP), SI
+	ADDQ          $0x00000001, BX
+	MOVQ          rows+136(FP), SI
+	CMPQ          BX, SI
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_int4_dot4_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	MOVQ  tables+40(FP), DX
+	XORQ  DI, DI
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), R8
+	MOVQ   levelStride+64(FP), R9
+	IMULQ  DI, R9
+	ADDQ   levels+16(FP), R9
+	MOVQ   scaleStride+72(FP), R10
+	IMULQ  DI, R10
+	ADDQ   scales+24(FP), R10
+	MOVQ   leaps+104(FP), R11
+	TESTQ  R11, R11
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  (R10)(SI*1)
+	MOVWQZX     (R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 64(R8), Z4, Z0
+	VFMADD231PS 64(R8)(AX*1), Z4, Z1
+	VFMADD231PS 64(R8)(AX*2), Z4, Z2
+	VFMADD231PS 64(R8)(CX*1), Z4, Z3
+	MOVWQZX     2(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   16(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(R8), Z6, Z0
+	VFMADD231PS 128(R8)(AX*1), Z6, Z1
+	VFMADD231PS 128(R8)(AX*2), Z6, Z2
+	VFMADD231PS 128(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 192(R8), Z4, Z0
+	VFMADD231PS 192(R8)(AX*1), Z4, Z1
+	VFMADD231PS 192(R8)(AX*2), Z4, Z2
+	VFMADD231PS 192(R8)(CX*1), Z4, Z3
+	MOVWQZX     4(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   32(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(R8), Z6, Z0
+	VFMADD231PS 256(R8)(AX*1), Z6, Z1
+	VFMADD231PS 256(R8)(AX*2), Z6, Z2
+	VFMADD231PS 256(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 320(R8), Z4, Z0
+	VFMADD231PS 320(R8)(AX*1), Z4, Z1
+	VFMADD231PS 320(R8)(AX*2), Z4, Z2
+	VFMADD231PS 320(R8)(CX*1), Z4, Z3
+	MOVWQZX     6(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   48(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(R8), Z6, Z0
+	VFMADD231PS 384(R8)(AX*1), Z6, Z1
+	VFMADD231PS 384(R8)(AX*2), Z6, Z2
+	VFMADD231PS 384(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 448(R8), Z4, Z0
+	VFMADD231PS 448(R8)(AX*1), Z4, Z1
+	VFMADD231PS 448(R8)(AX*2), Z4, Z2
+	VFMADD231PS 448(R8)(CX*1), Z4, Z3
+	ADDQ        $0x00000040, R9
+	ADDQ        $0x00000200, R8
+	ADDQ        $0x00000008, R10
+	DECQ        R11
+	JNZ         leap
+
+leapt:
+	MOVQ  blocks+128(FP), R11
+	MOVQ  firstBlocks+112(FP), R12
+	TESTQ R11, R11
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R10)(SI*1)
+	MOVWQZX    (R10), R13
+	SHLQ       $0x06, R13
+	VMOVUPS    (DX)(R13*1), Z4
+	ADDQ       scaleStep+80(FP), R10
+
+block:
+	PREFETCHT0  (R9)(BX*1)
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000010, R9
+	ADDQ        $0x00000080, R8
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R12
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R12
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), R8
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (R8)(DI*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	ADDQ          $0x00000001, DI
+	MOVQ          rows+136(FP), R8
+	CMPQ          DI, R8
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_Float16_int4_expand_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), AX
+	XORQ  BX, BX
+
+row:
+	MOVQ  yStride+48(FP), SI
+	IMULQ BX, SI
+	ADDQ  y+0(FP), SI
+	MOVQ  levelStride+64(FP), DI
+	IMULQ BX, DI
+	ADDQ  levels+16(FP), DI
+	MOVQ  scaleStride+72(FP), R8
+	IMULQ BX, R8
+	ADDQ  scales+24(FP), R8
+	MOVQ  leaps+104(FP), R9
+	TESTQ R9, R9
+	JZ    leapt
+
+leap:
+	PREFETCHT0 (DI)(CX*1)
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 64(SI)
+	MOVWQZX    2(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  16(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 128(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 192(SI)
+	MOVWQZX    4(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  32(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 256(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 320(SI)
+	MOVWQZX    6(R8), R10
+	SHLQ       $0x06, R10
+	VMOVUPS    (AX)(R10*1), Z0
+	VPMOVZXBD  48(DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, 384(SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z0
+	VMOVUPS    Z0, 448(SI)
+	ADDQ       $0x00000040, DI
+	ADDQ       $0x00000200, SI
+	ADDQ       $0x00000008, R8
+	DECQ       R9
+	JNZ        leap
+
+leapt:
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (AX)(R11*1), Z0
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0 (DI)(CX*1)
+	VPMOVZXBD  (DI), Z1
+	VPERMPS    Z0, Z1, Z2
+	VMOVUPS    Z2, (SI)
+	VPSRLD     $0x04, Z1, Z1
+	VPERMPS    Z0, Z1, Z1
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $0x00000010, DI
+	ADDQ       $0x00000080, SI
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R10
+	JNZ        block
+	ADDQ       groupBlocks+120(FP), R10
+	JMP        group
+
+rowEnd:
+	ADDQ $0x00000001, BX
+	MOVQ rows+136(FP), SI
+	CMPQ BX, SI
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_int4_dot1_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	MOVQ  tables+40(FP), AX
+	XORQ  BX, BX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), SI
+	MOVQ   levelStride+64(FP), DI
+	IMULQ  BX, DI
+	ADDQ   levels+16(FP), DI
+	MOVQ   scaleStride+72(FP), R8
+	IMULQ  BX, R8
+	ADDQ   scales+24(FP), R8
+	MOVQ   leaps+104(FP), R9
+	TESTQ  R9, R9
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (DI)(CX*1)
+	PREFETCHT0  (R8)(DX*1)
+	MOVWQZX     (R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 64(SI), Z4, Z1
+	MOVWQZX     2(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   16(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 192(SI), Z4, Z3
+	MOVWQZX     4(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   32(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 320(SI), Z4, Z1
+	MOVWQZX     6(R8), R10
+	SHLQ        $0x06, R10
+	VMOVUPS     (AX)(R10*1), Z4
+	VPMOVZXBD   48(DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(SI), Z6, Z2
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 448(SI), Z4, Z3
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000200, SI
+	ADDQ        $0x00000008, R8
+	DECQ        R9
+	JNZ         leap
+
+leapt:
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R8)(DX*1)
+	MOVWQZX    (R8), R11
+	SHLQ       $0x06, R11
+	VMOVUPS    (AX)(R11*1), Z4
+	ADDQ       scaleStep+80(FP), R8
+
+block:
+	PREFETCHT0  (DI)(CX*1)
+	VPMOVZXBD   (DI), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (SI), Z6, Z0
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(SI), Z5, Z1
+	ADDQ        $0x00000010, DI
+	ADDQ        $0x00000080, SI
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R10
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), SI
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (SI)(BX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (SI)(BX*4)
+	ADDQ          yStride+48(FP), SI
+	ADDQ          $0x00000001, BX
+	MOVQ          rows+136(FP), SI
+	CMPQ          BX, SI
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_int4_dot4_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	MOVQ  tables+40(FP), DX
+	XORQ  DI, DI
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), R8
+	MOVQ   levelStride+64(FP), R9
+	IMULQ  DI, R9
+	ADDQ   levels+16(FP), R9
+	MOVQ   scaleStride+72(FP), R10
+	IMULQ  DI, R10
+	ADDQ   scales+24(FP), R10
+	MOVQ   leaps+104(FP), R11
+	TESTQ  R11, R11
+	JZ     leapt
+
+leap:
+	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  (R10)(SI*1)
+	MOVWQZX     (R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 64(R8), Z4, Z0
+	VFMADD231PS 64(R8)(AX*1), Z4, Z1
+	VFMADD231PS 64(R8)(AX*2), Z4, Z2
+	VFMADD231PS 64(R8)(CX*1), Z4, Z3
+	MOVWQZX     2(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   16(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 128(R8), Z6, Z0
+	VFMADD231PS 128(R8)(AX*1), Z6, Z1
+	VFMADD231PS 128(R8)(AX*2), Z6, Z2
+	VFMADD231PS 128(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 192(R8), Z4, Z0
+	VFMADD231PS 192(R8)(AX*1), Z4, Z1
+	VFMADD231PS 192(R8)(AX*2), Z4, Z2
+	VFMADD231PS 192(R8)(CX*1), Z4, Z3
+	MOVWQZX     4(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   32(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 256(R8), Z6, Z0
+	VFMADD231PS 256(R8)(AX*1), Z6, Z1
+	VFMADD231PS 256(R8)(AX*2), Z6, Z2
+	VFMADD231PS 256(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 320(R8), Z4, Z0
+	VFMADD231PS 320(R8)(AX*1), Z4, Z1
+	VFMADD231PS 320(R8)(AX*2), Z4, Z2
+	VFMADD231PS 320(R8)(CX*1), Z4, Z3
+	MOVWQZX     6(R10), R12
+	SHLQ        $0x06, R12
+	VMOVUPS     (DX)(R12*1), Z4
+	VPMOVZXBD   48(R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS 384(R8), Z6, Z0
+	VFMADD231PS 384(R8)(AX*1), Z6, Z1
+	VFMADD231PS 384(R8)(AX*2), Z6, Z2
+	VFMADD231PS 384(R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z4
+	VFMADD231PS 448(R8), Z4, Z0
+	VFMADD231PS 448(R8)(AX*1), Z4, Z1
+	VFMADD231PS 448(R8)(AX*2), Z4, Z2
+	VFMADD231PS 448(R8)(CX*1), Z4, Z3
+	ADDQ        $0x00000040, R9
+	ADDQ        $0x00000200, R8
+	ADDQ        $0x00000008, R10
+	DECQ        R11
+	JNZ         leap
+
+leapt:
+	MOVQ  blocks+128(FP), R11
+	MOVQ  firstBlocks+112(FP), R12
+	TESTQ R11, R11
+	JZ    rowEnd
+
+group:
+	PREFETCHT0 (R10)(SI*1)
+	MOVWQZX    (R10), R13
+	SHLQ       $0x06, R13
+	VMOVUPS    (DX)(R13*1), Z4
+	ADDQ       scaleStep+80(FP), R10
+
+block:
+	PREFETCHT0  (R9)(BX*1)
+	VPMOVZXBD   (R9), Z5
+	VPERMPS     Z4, Z5, Z6
+	VFMADD231PS (R8), Z6, Z0
+	VFMADD231PS (R8)(AX*1), Z6, Z1
+	VFMADD231PS (R8)(AX*2), Z6, Z2
+	VFMADD231PS (R8)(CX*1), Z6, Z3
+	VPSRLD      $0x04, Z5, Z5
+	VPERMPS     Z4, Z5, Z5
+	VFMADD231PS 64(R8), Z5, Z0
+	VFMADD231PS 64(R8)(AX*1), Z5, Z1
+	VFMADD231PS 64(R8)(AX*2), Z5, Z2
+	VFMADD231PS 64(R8)(CX*1), Z5, Z3
+	ADDQ        $0x00000010, R9
+	ADDQ        $0x00000080, R8
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R12
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R12
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), R8
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (R8)(DI*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (R8)(DI*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (R8)(DI*4)
+	ADDQ          yStride+48(FP), R8
+	ADDQ          $0x00000001, DI
+	MOVQ          rows+136(FP), R8
+	CMPQ          DI, R8
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·floats_Float32_int8_expand_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+88(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (R8), Z1
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0 (SI)(CX*1)
+	VPMOVSXBD  (SI), Z2
+	VCVTDQ2PS  Z2, Z2
+	VSUBPS     Z1, Z2, Z2
+	VMULPS     Z0, Z2, Z2
+	VMOVUPS    Z2, (BX)
+	VPMOVSXBD  16(SI), Z2
+	VCVTDQ2PS  Z2, Z2
+	VSUBPS     Z1, Z2, Z2
+	VMULPS     Z0, Z2, Z2
+	VMOVUPS    Z2, 64(BX)
+	ADDQ       $0x00000020, SI
+	ADDQ       $0x00000080, BX
+	DECQ       R9
+	JZ         rowEnd
+	DECQ       R10
+	JNZ        block
+	ADDQ       groupBlocks+120(FP), R10
+	JMP        group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_int8_dot1_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+88(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   blocks+128(FP), R9
+	MOVQ   firstBlocks+112(FP), R10
+	TESTQ  R9, R9
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VBROADCASTSS (DI), Z4
+	VBROADCASTSS (R8), Z5
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0  (SI)(CX*1)
+	VPMOVSXBD   (SI), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS (BX), Z6, Z0
+	VPMOVSXBD   16(SI), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS 64(BX), Z6, Z1
+	ADDQ        $0x00000020, SI
+	ADDQ        $0x00000080, BX
+	DECQ        R9
+	JZ          rowEnd
+	DECQ        R10
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R10
+	JMP         group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (BX)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (BX)(AX*4)
+	ADDQ          yStride+48(FP), BX
+	ADDQ          $0x00000001, AX
+	MOVQ          rows+136(FP), BX
+	CMPQ          AX, BX
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float32_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float32_int8_dot4_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+88(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   blocks+128(FP), R11
+	MOVQ   firstBlocks+112(FP), R12
+	TESTQ  R11, R11
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VBROADCASTSS (R9), Z4
+	VBROADCASTSS (R10), Z5
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
+
+block:
+	PREFETCHT0  (R8)(BX*1)
+	VPMOVSXBD   (R8), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS (DI), Z6, Z0
+	VFMADD231PS (DI)(AX*1), Z6, Z1
+	VFMADD231PS (DI)(AX*2), Z6, Z2
+	VFMADD231PS (DI)(CX*1), Z6, Z3
+	VPMOVSXBD   16(R8), Z6
+	VCVTDQ2PS   Z6, Z6
+	VSUBPS      Z5, Z6, Z6
+	VMULPS      Z4, Z6, Z6
+	VFMADD231PS 64(DI), Z6, Z0
+	VFMADD231PS 64(DI)(AX*1), Z6, Z1
+	VFMADD231PS 64(DI)(AX*2), Z6, Z2
+	VFMADD231PS 64(DI)(CX*1), Z6, Z3
+	ADDQ        $0x00000020, R8
+	ADDQ        $0x00000080, DI
+	DECQ        R11
+	JZ          rowEnd
+	DECQ        R12
+	JNZ         block
+	ADDQ        groupBlocks+120(FP), R12
+	JMP         group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (DI)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	ADDQ          $0x00000001, DX
+	MOVQ          rows+136(FP), DI
+	CMPQ          DX, DI
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·floats_BFloat16_int8_expand_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+88(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Z0
+	VPSLLD       $0x10, Z0, Z0
+	VMULPS       number47800080<>+0(SB), Z0, Z1
+	VMULPS       number47800000<>+0(SB), Z0, Z0
+	VBROADCASTSS (R8), Z2
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, (BX)
+	VPMOVSXBD    16(SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, 64(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_int8_dot1_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+88(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   blocks+128(FP), R9
+	MOVQ   firstBlocks+112(FP), R10
+	TESTQ  R9, R9
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VMULPS       number47800080<>+0(SB), Z4, Z5
+	VMULPS       number47800000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R8), Z6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (BX), Z8, Z0
+	VPMOVSXBD    16(SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(BX), Z8, Z1
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (BX)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (BX)(AX*4)
+	ADDQ          yStride+48(FP), BX
+	ADDQ          $0x00000001, AX
+	MOVQ          rows+136(FP), BX
+	CMPQ          AX, BX
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_BFloat16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_BFloat16_int8_dot4_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+88(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   blocks+128(FP), R11
+	MOVQ   firstBlocks+112(FP), R12
+	TESTQ  R11, R11
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VMULPS       number47800080<>+0(SB), Z4, Z5
+	VMULPS       number47800000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R10), Z6
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (DI), Z8, Z0
+	VFMADD231PS  (DI)(AX*1), Z8, Z1
+	VFMADD231PS  (DI)(AX*2), Z8, Z2
+	VFMADD231PS  (DI)(CX*1), Z8, Z3
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(DI), Z8, Z0
+	VFMADD231PS  64(DI)(AX*1), Z8, Z1
+	VFMADD231PS  64(DI)(AX*2), Z8, Z2
+	VFMADD231PS  64(DI)(CX*1), Z8, Z3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R11
+	JZ           rowEnd
+	DECQ         R12
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R12
+	JMP          group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (DI)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	ADDQ          $0x00000001, DX
+	MOVQ          rows+136(FP), DI
+	CMPQ          DX, DI
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512F, MMX+
+TEXT ·floats_Float16_int8_expand_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	MOVQ  yStride+48(FP), BX
+	IMULQ AX, BX
+	ADDQ  y+0(FP), BX
+	MOVQ  levelStride+64(FP), SI
+	IMULQ AX, SI
+	ADDQ  levels+16(FP), SI
+	MOVQ  scaleStride+72(FP), DI
+	IMULQ AX, DI
+	ADDQ  scales+24(FP), DI
+	MOVQ  zeroStride+88(FP), R8
+	IMULQ AX, R8
+	ADDQ  zeros+32(FP), R8
+	MOVQ  blocks+128(FP), R9
+	MOVQ  firstBlocks+112(FP), R10
+	TESTQ R9, R9
+	JZ    rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VMULPS       number46000400<>+0(SB), Z0, Z1
+	VMULPS       number46000000<>+0(SB), Z0, Z0
+	VBROADCASTSS (R8), Z2
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, (BX)
+	VPMOVSXBD    16(SI), Z3
+	VCVTDQ2PS    Z3, Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z1, Z3, Z4
+	VFNMADD231PS Z0, Z3, Z4
+	VMOVUPS      Z4, 64(BX)
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	ADDQ $0x00000001, AX
+	MOVQ rows+136(FP), BX
+	CMPQ AX, BX
+	JLT  row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_int8_dot1_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), AX
+	MOVQ  levelStride+64(FP), CX
+	IMULQ AX, CX
+	MOVQ  scaleStride+72(FP), DX
+	IMULQ AX, DX
+	XORQ  AX, AX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), BX
+	MOVQ   levelStride+64(FP), SI
+	IMULQ  AX, SI
+	ADDQ   levels+16(FP), SI
+	MOVQ   scaleStride+72(FP), DI
+	IMULQ  AX, DI
+	ADDQ   scales+24(FP), DI
+	MOVQ   zeroStride+88(FP), R8
+	IMULQ  AX, R8
+	ADDQ   zeros+32(FP), R8
+	MOVQ   blocks+128(FP), R9
+	MOVQ   firstBlocks+112(FP), R10
+	TESTQ  R9, R9
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (DI)(DX*1)
+	VPBROADCASTW (DI), Y4
+	VCVTPH2PS    Y4, Z4
+	VMULPS       number46000400<>+0(SB), Z4, Z5
+	VMULPS       number46000000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R8), Z6
+	ADDQ         scaleStep+80(FP), DI
+	ADDQ         zeroStep+96(FP), R8
+
+block:
+	PREFETCHT0   (SI)(CX*1)
+	VPMOVSXBD    (SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (BX), Z8, Z0
+	VPMOVSXBD    16(SI), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(BX), Z8, Z1
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000080, BX
+	DECQ         R9
+	JZ           rowEnd
+	DECQ         R10
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R10
+	JMP          group
+
+rowEnd:
+	VADDPS        Z1, Z0, Z0
+	VADDPS        Z2, Z0, Z0
+	VADDPS        Z3, Z0, Z0
+	MOVQ          y+0(FP), BX
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VADDPS        Y1, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X1
+	VADDPS        X1, X0, X0
+	VMOVHLPS      X0, X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSHDUP     X0, X1
+	VADDPS        X1, X0, X0
+	VMOVSS        (BX)(AX*4), X1
+	VADDPS        X1, X0, X0
+	VMOVSS        X0, (BX)(AX*4)
+	ADDQ          yStride+48(FP), BX
+	ADDQ          $0x00000001, AX
+	MOVQ          rows+136(FP), BX
+	CMPQ          AX, BX
+	JLT           row
+	VZEROUPPER
+	RET
+
+// func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·floats_Float16_int8_dot4_AVX512(SB), NOSPLIT, $0-152
+	MOVQ  xStride+56(FP), AX
+	MOVQ  AX, CX
+	ADDQ  AX, CX
+	ADDQ  AX, CX
+	MOVQ  ahead+144(FP), DX
+	MOVQ  levelStride+64(FP), BX
+	IMULQ DX, BX
+	MOVQ  scaleStride+72(FP), SI
+	IMULQ DX, SI
+	XORQ  DX, DX
+
+row:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   x+8(FP), DI
+	MOVQ   levelStride+64(FP), R8
+	IMULQ  DX, R8
+	ADDQ   levels+16(FP), R8
+	MOVQ   scaleStride+72(FP), R9
+	IMULQ  DX, R9
+	ADDQ   scales+24(FP), R9
+	MOVQ   zeroStride+88(FP), R10
+	IMULQ  DX, R10
+	ADDQ   zeros+32(FP), R10
+	MOVQ   blocks+128(FP), R11
+	MOVQ   firstBlocks+112(FP), R12
+	TESTQ  R11, R11
+	JZ     rowEnd
+
+group:
+	PREFETCHT0   (R9)(SI*1)
+	VPBROADCASTW (R9), Y4
+	VCVTPH2PS    Y4, Z4
+	VMULPS       number46000400<>+0(SB), Z4, Z5
+	VMULPS       number46000000<>+0(SB), Z4, Z4
+	VBROADCASTSS (R10), Z6
+	ADDQ         scaleStep+80(FP), R9
+	ADDQ         zeroStep+96(FP), R10
+
+block:
+	PREFETCHT0   (R8)(BX*1)
+	VPMOVSXBD    (R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  (DI), Z8, Z0
+	VFMADD231PS  (DI)(AX*1), Z8, Z1
+	VFMADD231PS  (DI)(AX*2), Z8, Z2
+	VFMADD231PS  (DI)(CX*1), Z8, Z3
+	VPMOVSXBD    16(R8), Z7
+	VCVTDQ2PS    Z7, Z7
+	VSUBPS       Z6, Z7, Z7
+	VMULPS       Z5, Z7, Z8
+	VFNMADD231PS Z4, Z7, Z8
+	VFMADD231PS  64(DI), Z8, Z0
+	VFMADD231PS  64(DI)(AX*1), Z8, Z1
+	VFMADD231PS  64(DI)(AX*2), Z8, Z2
+	VFMADD231PS  64(DI)(CX*1), Z8, Z3
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000080, DI
+	DECQ         R11
+	JZ           rowEnd
+	DECQ         R12
+	JNZ          block
+	ADDQ         groupBlocks+120(FP), R12
+	JMP          group
+
+rowEnd:
+	MOVQ          y+0(FP), DI
+	VEXTRACTF32X8 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        (DI)(DX*4), X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z1, Y0
+	VADDPS        Y0, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X0
+	VADDPS        X0, X1, X1
+	VMOVHLPS      X1, X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSHDUP     X1, X0
+	VADDPS        X0, X1, X1
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X1, X1
+	VMOVSS        X1, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z2, Y0
+	VADDPS        Y0, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X0
+	VADDPS        X0, X2, X2
+	VMOVHLPS      X2, X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSHDUP     X2, X0
+	VADDPS        X0, X2, X2
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X2, X2
+	VMOVSS        X2, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	VEXTRACTF32X8 $0x01, Z3, Y0
+	VADDPS        Y0, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X0
+	VADDPS        X0, X3, X3
+	VMOVHLPS      X3, X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSHDUP     X3, X0
+	VADDPS        X0, X3, X3
+	VMOVSS        (DI)(DX*4), X0
+	VADDPS        X0, X3, X3
+	VMOVSS        X3, (DI)(DX*4)
+	ADDQ          yStride+48(FP), DI
+	ADDQ          $0x00000001, DX
+	MOVQ          rows+136(FP), DI
+	CMPQ          DX, DI
+	JLT           row
 	VZEROUPPER
 	RET
 
@@ -9121,45 +11875,6 @@ block:
 	VZEROUPPER
 	RET
 
-// func pairRows_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·pairRows_AVX512(SB), NOSPLIT, $0-64
-	MOVL         $0x00008000, AX
-	VMOVD        AX, X0
-	VBROADCASTSS X0, Z0
-	MOVL         $0xffff0000, AX
-	VMOVD        AX, X1
-	VBROADCASTSS X1, Z1
-	MOVQ         y+0(FP), AX
-	MOVQ         a+8(FP), CX
-	MOVQ         b+16(FP), DX
-	MOVQ         yStride+24(FP), SI
-	MOVQ         aStride+32(FP), DI
-	MOVQ         bStride+40(FP), R8
-	MOVQ         rows+48(FP), R9
-	MOVQ         columns+56(FP), R10
-
-row:
-	XORQ BX, BX
-
-vector:
-	VPADDD  (CX)(BX*4), Z0, Z2
-	VPADDD  (DX)(BX*4), Z0, Z3
-	VPSRLD  $0x10, Z2, Z2
-	VANDPS  Z1, Z3, Z3
-	VORPS   Z2, Z3, Z3
-	VMOVUPS Z3, (AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	CMPQ    BX, R10
-	JLT     vector
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	DECQ    R9
-	JNZ     row
-	VZEROUPPER
-	RET
-
 // func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·rotate_AVX512(SB), NOSPLIT, $0-64
@@ -9167,213 +11882,121 @@ TEXT ·rotate_AVX512(SB), NOSPLIT, $0-64
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
 	MOVQ b+16(FP), BX
-	MOVQ yStride+24(FP), DI
-	MOVQ aStride+32(FP), R8
-	MOVQ bStride+40(FP), R9
-	MOVQ rows+48(FP), R10
-	MOVQ columns+56(FP), R11
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
 
 row:
-	XORQ SI, SI
+	XORQ R11, R11
 
 vector:
-	LEAQ    (CX)(SI*4), R12
-	VMOVUPS (R12), Z0
+	MOVQ    CX, R12
+	VMOVUPS (R12)(R11*4), Z0
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z1
+	VMOVUPS (R12)(R11*4), Z1
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z2
+	VMOVUPS (R12)(R11*4), Z2
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z3
+	VMOVUPS (R12)(R11*4), Z3
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z4
+	VMOVUPS (R12)(R11*4), Z4
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z5
+	VMOVUPS (R12)(R11*4), Z5
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z6
+	VMOVUPS (R12)(R11*4), Z6
 	ADDQ    AX, R12
-	VMOVUPS (R12), Z7
+	VMOVUPS (R12)(R11*4), Z7
 	ADDQ    AX, R12
-	VSUBPS  Z1, Z0, Z8
-	VADDPS  Z1, Z0, Z0
-	VSUBPS  Z3, Z2, Z1
-	VADDPS  Z3, Z2, Z2
-	VSUBPS  Z5, Z4, Z3
-	VADDPS  Z5, Z4, Z4
-	VSUBPS  Z7, Z6, Z5
-	VADDPS  Z7, Z6, Z6
-	VSUBPS  Z2, Z0, Z7
-	VADDPS  Z2, Z0, Z0
-	VSUBPS  Z1, Z8, Z2
-	VADDPS  Z1, Z8, Z8
-	VSUBPS  Z6, Z4, Z1
-	VADDPS  Z6, Z4, Z4
-	VSUBPS  Z5, Z3, Z6
-	VADDPS  Z5, Z3, Z3
-	VSUBPS  Z4, Z0, Z5
-	VADDPS  Z4, Z0, Z0
-	VSUBPS  Z3, Z8, Z4
-	VADDPS  Z3, Z8, Z8
-	VSUBPS  Z1, Z7, Z3
-	VADDPS  Z1, Z7, Z7
-	VSUBPS  Z6, Z2, Z1
-	VADDPS  Z6, Z2, Z2
-	LEAQ    (CX)(SI*4), R12
-	VMOVUPS Z0, (R12)
+	VADDPS  Z1, Z0, Z8
+	VSUBPS  Z1, Z0, Z0
+	VADDPS  Z3, Z2, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z5, Z4, Z3
+	VSUBPS  Z5, Z4, Z4
+	VADDPS  Z7, Z6, Z5
+	VSUBPS  Z7, Z6, Z6
+	VADDPS  Z1, Z8, Z7
+	VSUBPS  Z1, Z8, Z1
+	VADDPS  Z2, Z0, Z8
+	VSUBPS  Z2, Z0, Z0
+	VADDPS  Z5, Z3, Z2
+	VSUBPS  Z5, Z3, Z3
+	VADDPS  Z6, Z4, Z5
+	VSUBPS  Z6, Z4, Z4
+	VADDPS  Z2, Z7, Z6
+	VSUBPS  Z2, Z7, Z2
+	VADDPS  Z5, Z8, Z7
+	VSUBPS  Z5, Z8, Z5
+	VADDPS  Z3, Z1, Z8
+	VSUBPS  Z3, Z1, Z1
+	VADDPS  Z4, Z0, Z3
+	VSUBPS  Z4, Z0, Z0
+	MOVQ    CX, R12
+	VMOVUPS Z6, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z8, (R12)
+	VMOVUPS Z7, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z7, (R12)
+	VMOVUPS Z8, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z2, (R12)
+	VMOVUPS Z3, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z5, (R12)
+	VMOVUPS Z2, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z4, (R12)
+	VMOVUPS Z5, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z3, (R12)
+	VMOVUPS Z1, (R12)(R11*4)
 	ADDQ    AX, R12
-	VMOVUPS Z1, (R12)
+	VMOVUPS Z0, (R12)(R11*4)
 	ADDQ    AX, R12
-	ADDQ    $0x00000010, SI
-	CMPQ    SI, R11
+	ADDQ    $0x00000010, R11
+	CMPQ    R11, R10
 	JLT     vector
-	ADDQ    DI, CX
-	ADDQ    R8, DX
-	ADDQ    R9, BX
-	DECQ    R10
+	ADDQ    SI, CX
+	ADDQ    DI, DX
+	ADDQ    R8, BX
+	DECQ    R9
 	JNZ     row
-	VZEROUPPER
-	RET
-
-// func toLevels_InPairs_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·toLevels_InPairs_AVX512(SB), NOSPLIT, $0-64
-	MOVQ aStride+32(FP), AX
-	SHRQ $0x01, AX
-	MOVQ y+0(FP), CX
-	MOVQ a+8(FP), DX
-	MOVQ b+16(FP), BX
-	MOVQ yStride+24(FP), DI
-	MOVQ aStride+32(FP), R8
-	MOVQ bStride+40(FP), R9
-	MOVQ rows+48(FP), R10
-	MOVQ columns+56(FP), R11
-
-row:
-	XORQ SI, SI
-
-vector:
-	VMOVUPS   (BX)(SI*4), Z0
-	LEAQ      (DX)(SI*4), R12
-	VMULPS    (R12), Z0, Z1
-	VCVTPS2DQ Z1, Z1
-	VANDPS    number0000ffff<>+0(SB), Z1, Z1
-	ADDQ      AX, R12
-	VMULPS    (R12), Z0, Z0
-	VCVTPS2DQ Z0, Z0
-	VANDPS    number0000ffff<>+0(SB), Z0, Z0
-	VPSLLD    $0x10, Z0, Z0
-	VORPS     Z0, Z1, Z1
-	ADDQ      AX, R12
-	VMOVUPS   Z1, (CX)(SI*4)
-	ADDQ      $0x00000010, SI
-	CMPQ      SI, R11
-	JLT       vector
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	ADDQ      R9, BX
-	DECQ      R10
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func toLevels_InQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·toLevels_InQuads_AVX512(SB), NOSPLIT, $0-64
-	MOVQ aStride+32(FP), AX
-	SHRQ $0x02, AX
-	MOVQ y+0(FP), CX
-	MOVQ a+8(FP), DX
-	MOVQ b+16(FP), BX
-	MOVQ yStride+24(FP), DI
-	MOVQ aStride+32(FP), R8
-	MOVQ bStride+40(FP), R9
-	MOVQ rows+48(FP), R10
-	MOVQ columns+56(FP), R11
-
-row:
-	XORQ SI, SI
-
-vector:
-	VMOVUPS   (BX)(SI*4), Z0
-	LEAQ      (DX)(SI*4), R12
-	VMULPS    (R12), Z0, Z1
-	VCVTPS2DQ Z1, Z1
-	VANDPS    number000000ff<>+0(SB), Z1, Z1
-	ADDQ      AX, R12
-	VMULPS    (R12), Z0, Z2
-	VCVTPS2DQ Z2, Z2
-	VANDPS    number000000ff<>+0(SB), Z2, Z2
-	VPSLLD    $0x08, Z2, Z2
-	VORPS     Z2, Z1, Z1
-	ADDQ      AX, R12
-	VMULPS    (R12), Z0, Z2
-	VCVTPS2DQ Z2, Z2
-	VANDPS    number000000ff<>+0(SB), Z2, Z2
-	VPSLLD    $0x10, Z2, Z2
-	VORPS     Z2, Z1, Z1
-	ADDQ      AX, R12
-	VMULPS    (R12), Z0, Z0
-	VCVTPS2DQ Z0, Z0
-	VANDPS    number000000ff<>+0(SB), Z0, Z0
-	VPSLLD    $0x18, Z0, Z0
-	VORPS     Z0, Z1, Z1
-	ADDQ      AX, R12
-	VMOVUPS   Z1, (CX)(SI*4)
-	ADDQ      $0x00000010, SI
-	CMPQ      SI, R11
-	JLT       vector
-	ADDQ      DI, CX
-	ADDQ      R8, DX
-	ADDQ      R9, BX
-	DECQ      R10
-	JNZ       row
 	VZEROUPPER
 	RET
 
 // func gemm_Floats_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_0_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	ADDQ       R9, BX
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
 
 step:
-	VMOVUPS      (CX), Z1
-	VBROADCASTSS (AX), Z2
+	VMOVUPS      (AX), Z1
+	VBROADCASTSS (SI), Z2
 	VFMADD231PS  Z1, Z2, Z0
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
+	VMOVUPS      (AX), Z1
+	VADDPS       Z1, Z0, Z0
 	ADDQ         CX, AX
 
 store:
@@ -9387,40 +12010,45 @@ store:
 // func gemm_Floats_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_0_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	ADDQ       R9, BX
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
 
 step:
-	VMOVUPS      (CX), Z2
-	VMOVUPS      64(CX), Z3
-	VBROADCASTSS (AX), Z4
+	VMOVUPS      (AX), Z2
+	VMOVUPS      64(AX), Z3
+	VBROADCASTSS (SI), Z4
 	VFMADD231PS  Z2, Z4, Z0
 	VFMADD231PS  Z3, Z4, Z1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
+	VMOVUPS      (AX), Z2
+	VADDPS       Z2, Z0, Z0
+	VMOVUPS      64(AX), Z2
+	VADDPS       Z2, Z1, Z1
 	ADDQ         CX, AX
 
 store:
@@ -9435,45 +12063,51 @@ store:
 // func gemm_Floats_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_0_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	PREFETCHT0 128(BX)
-	ADDQ       R9, BX
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	ADDQ       R8, DI
 
 step:
-	VMOVUPS      (CX), Z3
-	VMOVUPS      64(CX), Z4
-	VMOVUPS      128(CX), Z5
-	VBROADCASTSS (AX), Z6
+	VMOVUPS      (AX), Z3
+	VMOVUPS      64(AX), Z4
+	VMOVUPS      128(AX), Z5
+	VBROADCASTSS (SI), Z6
 	VFMADD231PS  Z3, Z6, Z0
 	VFMADD231PS  Z4, Z6, Z1
 	VFMADD231PS  Z5, Z6, Z2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z0, Z0
+	VMOVUPS      64(AX), Z3
+	VADDPS       Z3, Z1, Z1
+	VMOVUPS      128(AX), Z3
+	VADDPS       Z3, Z2, Z2
 	ADDQ         CX, AX
 
 store:
@@ -9489,50 +12123,57 @@ store:
 // func gemm_Floats_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_0_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	PREFETCHT0 128(BX)
-	PREFETCHT0 192(BX)
-	ADDQ       R9, BX
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+	ADDQ       R8, DI
 
 step:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	VBROADCASTSS (AX), Z8
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VMOVUPS      128(AX), Z6
+	VMOVUPS      192(AX), Z7
+	VBROADCASTSS (SI), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VADDPS       Z4, Z1, Z1
+	VMOVUPS      128(AX), Z4
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      192(AX), Z4
+	VADDPS       Z4, Z3, Z3
 	ADDQ         CX, AX
 
 store:
@@ -9549,42 +12190,47 @@ store:
 // func gemm_Floats_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_1_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
-	MOVQ       y+0(FP), R9
+	MOVQ       y+0(FP), R8
 	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
 
 step:
-	VMOVUPS      (CX), Z2
-	VBROADCASTSS (AX), Z3
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS (SI), Z3
 	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSS (AX)(BX*1), Z3
+	VBROADCASTSS (SI)(DI*1), Z3
 	VFMADD231PS  Z2, Z3, Z1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
+	VMOVUPS      (AX), Z2
+	VADDPS       Z2, Z0, Z0
 	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
+	VMOVUPS      (AX), Z2
+	VADDPS       Z2, Z1, Z1
 	ADDQ         CX, AX
 
 store:
@@ -9600,51 +12246,58 @@ store:
 // func gemm_Floats_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_1_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), R9
+	MOVQ       y+0(FP), R8
 	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
 
 step:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VBROADCASTSS (AX), Z6
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VBROADCASTSS (SI), Z6
 	VFMADD231PS  Z4, Z6, Z0
 	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (AX)(BX*1), Z6
+	VBROADCASTSS (SI)(DI*1), Z6
 	VFMADD231PS  Z4, Z6, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VADDPS       Z4, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      64(AX), Z4
+	VADDPS       Z4, Z3, Z3
 	ADDQ         CX, AX
 
 store:
@@ -9662,60 +12315,69 @@ store:
 // func gemm_Floats_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_1_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
 	VXORPS     Z4, Z4, Z4
 	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
+	MOVQ       y+0(FP), R8
 	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
 
 step:
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VMOVUPS      128(CX), Z8
-	VBROADCASTSS (AX), Z9
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VMOVUPS      128(AX), Z8
+	VBROADCASTSS (SI), Z9
 	VFMADD231PS  Z6, Z9, Z0
 	VFMADD231PS  Z7, Z9, Z1
 	VFMADD231PS  Z8, Z9, Z2
-	VBROADCASTSS (AX)(BX*1), Z9
+	VBROADCASTSS (SI)(DI*1), Z9
 	VFMADD231PS  Z6, Z9, Z3
 	VFMADD231PS  Z7, Z9, Z4
 	VFMADD231PS  Z8, Z9, Z5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z1, Z1
+	VMOVUPS      128(AX), Z6
+	VADDPS       Z6, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z3, Z3
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS      128(AX), Z6
+	VADDPS       Z6, Z5, Z5
 	ADDQ         CX, AX
 
 store:
@@ -9735,14 +12397,17 @@ store:
 // func gemm_Floats_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_1_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -9751,53 +12416,61 @@ TEXT ·gemm_Floats_1_3_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
-	MOVQ       y+0(FP), R9
+	MOVQ       y+0(FP), R8
 	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
 
 step:
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VMOVUPS      128(CX), Z10
-	VMOVUPS      192(CX), Z11
-	VBROADCASTSS (AX), Z12
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VMOVUPS      128(AX), Z10
+	VMOVUPS      192(AX), Z11
+	VBROADCASTSS (SI), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (AX)(BX*1), Z12
+	VBROADCASTSS (SI)(DI*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z1, Z1
+	VMOVUPS      128(AX), Z8
+	VADDPS       Z8, Z2, Z2
+	VMOVUPS      192(AX), Z8
+	VADDPS       Z8, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z5, Z5
+	VMOVUPS      128(AX), Z8
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS      192(AX), Z8
+	VADDPS       Z8, Z7, Z7
 	ADDQ         CX, AX
 
 store:
@@ -9819,49 +12492,55 @@ store:
 // func gemm_Floats_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_2_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z3
-	VBROADCASTSS (AX), Z4
+	VMOVUPS      (AX), Z3
+	VBROADCASTSS (SI), Z4
 	VFMADD231PS  Z3, Z4, Z0
-	VBROADCASTSS (AX)(BX*1), Z4
+	VBROADCASTSS (SI)(DI*1), Z4
 	VFMADD231PS  Z3, Z4, Z1
-	VBROADCASTSS (AX)(BX*2), Z4
+	VBROADCASTSS (SI)(R8*1), Z4
 	VFMADD231PS  Z3, Z4, Z2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z0, Z0
 	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z2, Z2
 	ADDQ         CX, AX
 
 store:
@@ -9879,62 +12558,71 @@ store:
 // func gemm_Floats_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_2_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
 	VXORPS     Z4, Z4, Z4
 	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VBROADCASTSS (AX), Z8
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VBROADCASTSS (SI), Z8
 	VFMADD231PS  Z6, Z8, Z0
 	VFMADD231PS  Z7, Z8, Z1
-	VBROADCASTSS (AX)(BX*1), Z8
+	VBROADCASTSS (SI)(DI*1), Z8
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
-	VBROADCASTSS (AX)(BX*2), Z8
+	VBROADCASTSS (SI)(R8*1), Z8
 	VFMADD231PS  Z6, Z8, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z2, Z2
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z5, Z5
 	ADDQ         CX, AX
 
 store:
@@ -9955,14 +12643,17 @@ store:
 // func gemm_Floats_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_2_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -9972,58 +12663,67 @@ TEXT ·gemm_Floats_2_2_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
 	VXORPS     Z8, Z8, Z8
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z9
-	VMOVUPS      64(CX), Z10
-	VMOVUPS      128(CX), Z11
-	VBROADCASTSS (AX), Z12
+	VMOVUPS      (AX), Z9
+	VMOVUPS      64(AX), Z10
+	VMOVUPS      128(AX), Z11
+	VBROADCASTSS (SI), Z12
 	VFMADD231PS  Z9, Z12, Z0
 	VFMADD231PS  Z10, Z12, Z1
 	VFMADD231PS  Z11, Z12, Z2
-	VBROADCASTSS (AX)(BX*1), Z12
+	VBROADCASTSS (SI)(DI*1), Z12
 	VFMADD231PS  Z9, Z12, Z3
 	VFMADD231PS  Z10, Z12, Z4
 	VFMADD231PS  Z11, Z12, Z5
-	VBROADCASTSS (AX)(BX*2), Z12
+	VBROADCASTSS (SI)(R8*1), Z12
 	VFMADD231PS  Z9, Z12, Z6
 	VFMADD231PS  Z10, Z12, Z7
 	VFMADD231PS  Z11, Z12, Z8
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
+	VMOVUPS      (AX), Z9
+	VADDPS       Z9, Z0, Z0
+	VMOVUPS      64(AX), Z9
+	VADDPS       Z9, Z1, Z1
+	VMOVUPS      128(AX), Z9
+	VADDPS       Z9, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
+	VMOVUPS      (AX), Z9
+	VADDPS       Z9, Z3, Z3
+	VMOVUPS      64(AX), Z9
+	VADDPS       Z9, Z4, Z4
+	VMOVUPS      128(AX), Z9
+	VADDPS       Z9, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
+	VMOVUPS      (AX), Z9
+	VADDPS       Z9, Z6, Z6
+	VMOVUPS      64(AX), Z9
+	VADDPS       Z9, Z7, Z7
+	VMOVUPS      128(AX), Z9
+	VADDPS       Z9, Z8, Z8
 	ADDQ         CX, AX
 
 store:
@@ -10047,14 +12747,17 @@ store:
 // func gemm_Floats_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_2_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10067,68 +12770,80 @@ TEXT ·gemm_Floats_2_3_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z9, Z9, Z9
 	VXORPS     Z10, Z10, Z10
 	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VMOVUPS      192(CX), Z15
-	VBROADCASTSS (AX), Z16
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VMOVUPS      192(AX), Z15
+	VBROADCASTSS (SI), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (AX)(BX*1), Z16
+	VBROADCASTSS (SI)(DI*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (AX)(BX*2), Z16
+	VBROADCASTSS (SI)(R8*1), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z2, Z2
+	VMOVUPS      192(AX), Z12
+	VADDPS       Z12, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z5, Z5
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z6, Z6
+	VMOVUPS      192(AX), Z12
+	VADDPS       Z12, Z7, Z7
 	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS      192(AX), Z12
+	VADDPS       Z12, Z11, Z11
 	ADDQ         CX, AX
 
 store:
@@ -10155,56 +12870,63 @@ store:
 // func gemm_Floats_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_3_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z4
-	VBROADCASTSS (AX), Z5
+	VMOVUPS      (AX), Z4
+	VBROADCASTSS (SI), Z5
 	VFMADD231PS  Z4, Z5, Z0
-	VBROADCASTSS (AX)(BX*1), Z5
+	VBROADCASTSS (SI)(DI*1), Z5
 	VFMADD231PS  Z4, Z5, Z1
-	VBROADCASTSS (AX)(BX*2), Z5
+	VBROADCASTSS (SI)(R8*1), Z5
 	VFMADD231PS  Z4, Z5, Z2
-	VBROADCASTSS (R8), Z5
+	VBROADCASTSS (R9), Z5
 	VFMADD231PS  Z4, Z5, Z3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z0, Z0
 	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z3, Z3
 	ADDQ         CX, AX
 
 store:
@@ -10224,14 +12946,17 @@ store:
 // func gemm_Floats_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_3_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10240,57 +12965,65 @@ TEXT ·gemm_Floats_3_1_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z5, Z5, Z5
 	VXORPS     Z6, Z6, Z6
 	VXORPS     Z7, Z7, Z7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VBROADCASTSS (AX), Z10
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VBROADCASTSS (SI), Z10
 	VFMADD231PS  Z8, Z10, Z0
 	VFMADD231PS  Z9, Z10, Z1
-	VBROADCASTSS (AX)(BX*1), Z10
+	VBROADCASTSS (SI)(DI*1), Z10
 	VFMADD231PS  Z8, Z10, Z2
 	VFMADD231PS  Z9, Z10, Z3
-	VBROADCASTSS (AX)(BX*2), Z10
+	VBROADCASTSS (SI)(R8*1), Z10
 	VFMADD231PS  Z8, Z10, Z4
 	VFMADD231PS  Z9, Z10, Z5
-	VBROADCASTSS (R8), Z10
+	VBROADCASTSS (R9), Z10
 	VFMADD231PS  Z8, Z10, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z2, Z2
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z7, Z7
 	ADDQ         CX, AX
 
 store:
@@ -10314,14 +13047,17 @@ store:
 // func gemm_Floats_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_3_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10334,70 +13070,82 @@ TEXT ·gemm_Floats_3_2_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z9, Z9, Z9
 	VXORPS     Z10, Z10, Z10
 	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VBROADCASTSS (AX), Z15
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VBROADCASTSS (SI), Z15
 	VFMADD231PS  Z12, Z15, Z0
 	VFMADD231PS  Z13, Z15, Z1
 	VFMADD231PS  Z14, Z15, Z2
-	VBROADCASTSS (AX)(BX*1), Z15
+	VBROADCASTSS (SI)(DI*1), Z15
 	VFMADD231PS  Z12, Z15, Z3
 	VFMADD231PS  Z13, Z15, Z4
 	VFMADD231PS  Z14, Z15, Z5
-	VBROADCASTSS (AX)(BX*2), Z15
+	VBROADCASTSS (SI)(R8*1), Z15
 	VFMADD231PS  Z12, Z15, Z6
 	VFMADD231PS  Z13, Z15, Z7
 	VFMADD231PS  Z14, Z15, Z8
-	VBROADCASTSS (R8), Z15
+	VBROADCASTSS (R9), Z15
 	VFMADD231PS  Z12, Z15, Z9
 	VFMADD231PS  Z13, Z15, Z10
 	VFMADD231PS  Z14, Z15, Z11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z3, Z3
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z4, Z4
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z7, Z7
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z8, Z8
 	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z11, Z11
 	ADDQ         CX, AX
 
 store:
@@ -10425,14 +13173,17 @@ store:
 // func gemm_Floats_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_3_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10449,83 +13200,99 @@ TEXT ·gemm_Floats_3_3_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z13, Z13, Z13
 	VXORPS     Z14, Z14, Z14
 	VXORPS     Z15, Z15, Z15
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z16
-	VMOVUPS      64(CX), Z17
-	VMOVUPS      128(CX), Z18
-	VMOVUPS      192(CX), Z19
-	VBROADCASTSS (AX), Z20
+	VMOVUPS      (AX), Z16
+	VMOVUPS      64(AX), Z17
+	VMOVUPS      128(AX), Z18
+	VMOVUPS      192(AX), Z19
+	VBROADCASTSS (SI), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VBROADCASTSS (AX)(BX*1), Z20
+	VBROADCASTSS (SI)(DI*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VBROADCASTSS (AX)(BX*2), Z20
+	VBROADCASTSS (SI)(R8*1), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
 	VFMADD231PS  Z19, Z20, Z11
-	VBROADCASTSS (R8), Z20
+	VBROADCASTSS (R9), Z20
 	VFMADD231PS  Z16, Z20, Z12
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z0, Z0
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z1, Z1
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z2, Z2
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z4, Z4
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z5, Z5
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z6, Z6
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z7, Z7
 	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z8, Z8
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z9, Z9
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z10, Z10
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z11, Z11
 	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	VADDPS       192(AX), Z15, Z15
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z12, Z12
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z13, Z13
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z14, Z14
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z15, Z15
 	ADDQ         CX, AX
 
 store:
@@ -10557,63 +13324,71 @@ store:
 // func gemm_Floats_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_4_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
 	VXORPS     Z4, Z4, Z4
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z5
-	VBROADCASTSS (AX), Z6
+	VMOVUPS      (AX), Z5
+	VBROADCASTSS (SI), Z6
 	VFMADD231PS  Z5, Z6, Z0
-	VBROADCASTSS (AX)(BX*1), Z6
+	VBROADCASTSS (SI)(DI*1), Z6
 	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (AX)(BX*2), Z6
+	VBROADCASTSS (SI)(R8*1), Z6
 	VFMADD231PS  Z5, Z6, Z2
-	VBROADCASTSS (R8), Z6
+	VBROADCASTSS (R9), Z6
 	VFMADD231PS  Z5, Z6, Z3
-	VBROADCASTSS (R8)(BX*1), Z6
+	VBROADCASTSS (R9)(DI*1), Z6
 	VFMADD231PS  Z5, Z6, Z4
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z0, Z0
 	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z4, Z4
 	ADDQ         CX, AX
 
 store:
@@ -10635,14 +13410,17 @@ store:
 // func gemm_Floats_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_4_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10653,66 +13431,76 @@ TEXT ·gemm_Floats_4_1_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z7, Z7, Z7
 	VXORPS     Z8, Z8, Z8
 	VXORPS     Z9, Z9, Z9
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z10
-	VMOVUPS      64(CX), Z11
-	VBROADCASTSS (AX), Z12
+	VMOVUPS      (AX), Z10
+	VMOVUPS      64(AX), Z11
+	VBROADCASTSS (SI), Z12
 	VFMADD231PS  Z10, Z12, Z0
 	VFMADD231PS  Z11, Z12, Z1
-	VBROADCASTSS (AX)(BX*1), Z12
+	VBROADCASTSS (SI)(DI*1), Z12
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (AX)(BX*2), Z12
+	VBROADCASTSS (SI)(R8*1), Z12
 	VFMADD231PS  Z10, Z12, Z4
 	VFMADD231PS  Z11, Z12, Z5
-	VBROADCASTSS (R8), Z12
+	VBROADCASTSS (R9), Z12
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	VBROADCASTSS (R8)(BX*1), Z12
+	VBROADCASTSS (R9)(DI*1), Z12
 	VFMADD231PS  Z10, Z12, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z0, Z0
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z2, Z2
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z4, Z4
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z6, Z6
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z7, Z7
 	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z8, Z8
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z9, Z9
 	ADDQ         CX, AX
 
 store:
@@ -10739,14 +13527,17 @@ store:
 // func gemm_Floats_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_4_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10762,82 +13553,97 @@ TEXT ·gemm_Floats_4_2_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z12, Z12, Z12
 	VXORPS     Z13, Z13, Z13
 	VXORPS     Z14, Z14, Z14
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z15
-	VMOVUPS      64(CX), Z16
-	VMOVUPS      128(CX), Z17
-	VBROADCASTSS (AX), Z18
+	VMOVUPS      (AX), Z15
+	VMOVUPS      64(AX), Z16
+	VMOVUPS      128(AX), Z17
+	VBROADCASTSS (SI), Z18
 	VFMADD231PS  Z15, Z18, Z0
 	VFMADD231PS  Z16, Z18, Z1
 	VFMADD231PS  Z17, Z18, Z2
-	VBROADCASTSS (AX)(BX*1), Z18
+	VBROADCASTSS (SI)(DI*1), Z18
 	VFMADD231PS  Z15, Z18, Z3
 	VFMADD231PS  Z16, Z18, Z4
 	VFMADD231PS  Z17, Z18, Z5
-	VBROADCASTSS (AX)(BX*2), Z18
+	VBROADCASTSS (SI)(R8*1), Z18
 	VFMADD231PS  Z15, Z18, Z6
 	VFMADD231PS  Z16, Z18, Z7
 	VFMADD231PS  Z17, Z18, Z8
-	VBROADCASTSS (R8), Z18
+	VBROADCASTSS (R9), Z18
 	VFMADD231PS  Z15, Z18, Z9
 	VFMADD231PS  Z16, Z18, Z10
 	VFMADD231PS  Z17, Z18, Z11
-	VBROADCASTSS (R8)(BX*1), Z18
+	VBROADCASTSS (R9)(DI*1), Z18
 	VFMADD231PS  Z15, Z18, Z12
 	VFMADD231PS  Z16, Z18, Z13
 	VFMADD231PS  Z17, Z18, Z14
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z0, Z0
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z1, Z1
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z3, Z3
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z4, Z4
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z6, Z6
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z7, Z7
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z8, Z8
 	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z9, Z9
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z10, Z10
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z11, Z11
 	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z12, Z12
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z13, Z13
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z14, Z14
 	ADDQ         CX, AX
 
 store:
@@ -10869,14 +13675,17 @@ store:
 // func gemm_Floats_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_4_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -10897,98 +13706,118 @@ TEXT ·gemm_Floats_4_3_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z17, Z17, Z17
 	VXORPS     Z18, Z18, Z18
 	VXORPS     Z19, Z19, Z19
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z20
-	VMOVUPS      64(CX), Z21
-	VMOVUPS      128(CX), Z22
-	VMOVUPS      192(CX), Z23
-	VBROADCASTSS (AX), Z24
+	VMOVUPS      (AX), Z20
+	VMOVUPS      64(AX), Z21
+	VMOVUPS      128(AX), Z22
+	VMOVUPS      192(AX), Z23
+	VBROADCASTSS (SI), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (AX)(BX*1), Z24
+	VBROADCASTSS (SI)(DI*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (AX)(BX*2), Z24
+	VBROADCASTSS (SI)(R8*1), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
 	VFMADD231PS  Z23, Z24, Z11
-	VBROADCASTSS (R8), Z24
+	VBROADCASTSS (R9), Z24
 	VFMADD231PS  Z20, Z24, Z12
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R8)(BX*1), Z24
+	VBROADCASTSS (R9)(DI*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z0, Z0
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z1, Z1
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z2, Z2
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z4, Z4
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z5, Z5
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z6, Z6
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z7, Z7
 	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z8, Z8
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z9, Z9
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z10, Z10
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z11, Z11
 	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	VADDPS       192(AX), Z15, Z15
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z12, Z12
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z13, Z13
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z14, Z14
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z15, Z15
 	ADDQ         CX, AX
-	VADDPS       (AX), Z16, Z16
-	VADDPS       64(AX), Z17, Z17
-	VADDPS       128(AX), Z18, Z18
-	VADDPS       192(AX), Z19, Z19
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z16, Z16
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z17, Z17
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z18, Z18
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z19, Z19
 	ADDQ         CX, AX
 
 store:
@@ -11025,70 +13854,79 @@ store:
 // func gemm_Floats_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_5_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
 	VXORPS     Z3, Z3, Z3
 	VXORPS     Z4, Z4, Z4
 	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z6
-	VBROADCASTSS (AX), Z7
+	VMOVUPS      (AX), Z6
+	VBROADCASTSS (SI), Z7
 	VFMADD231PS  Z6, Z7, Z0
-	VBROADCASTSS (AX)(BX*1), Z7
+	VBROADCASTSS (SI)(DI*1), Z7
 	VFMADD231PS  Z6, Z7, Z1
-	VBROADCASTSS (AX)(BX*2), Z7
+	VBROADCASTSS (SI)(R8*1), Z7
 	VFMADD231PS  Z6, Z7, Z2
-	VBROADCASTSS (R8), Z7
+	VBROADCASTSS (R9), Z7
 	VFMADD231PS  Z6, Z7, Z3
-	VBROADCASTSS (R8)(BX*1), Z7
+	VBROADCASTSS (R9)(DI*1), Z7
 	VFMADD231PS  Z6, Z7, Z4
-	VBROADCASTSS (R8)(BX*2), Z7
+	VBROADCASTSS (R9)(R8*1), Z7
 	VFMADD231PS  Z6, Z7, Z5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z0, Z0
 	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z4, Z4
 	ADDQ         CX, AX
-	VADDPS       (AX), Z5, Z5
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z5, Z5
 	ADDQ         CX, AX
 
 store:
@@ -11112,14 +13950,17 @@ store:
 // func gemm_Floats_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_5_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -11132,75 +13973,87 @@ TEXT ·gemm_Floats_5_1_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z9, Z9, Z9
 	VXORPS     Z10, Z10, Z10
 	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VBROADCASTSS (AX), Z14
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VBROADCASTSS (SI), Z14
 	VFMADD231PS  Z12, Z14, Z0
 	VFMADD231PS  Z13, Z14, Z1
-	VBROADCASTSS (AX)(BX*1), Z14
+	VBROADCASTSS (SI)(DI*1), Z14
 	VFMADD231PS  Z12, Z14, Z2
 	VFMADD231PS  Z13, Z14, Z3
-	VBROADCASTSS (AX)(BX*2), Z14
+	VBROADCASTSS (SI)(R8*1), Z14
 	VFMADD231PS  Z12, Z14, Z4
 	VFMADD231PS  Z13, Z14, Z5
-	VBROADCASTSS (R8), Z14
+	VBROADCASTSS (R9), Z14
 	VFMADD231PS  Z12, Z14, Z6
 	VFMADD231PS  Z13, Z14, Z7
-	VBROADCASTSS (R8)(BX*1), Z14
+	VBROADCASTSS (R9)(DI*1), Z14
 	VFMADD231PS  Z12, Z14, Z8
 	VFMADD231PS  Z13, Z14, Z9
-	VBROADCASTSS (R8)(BX*2), Z14
+	VBROADCASTSS (R9)(R8*1), Z14
 	VFMADD231PS  Z12, Z14, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z1, Z1
 	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z2, Z2
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z3, Z3
 	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z7, Z7
 	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z9, Z9
 	ADDQ         CX, AX
-	VADDPS       (AX), Z10, Z10
-	VADDPS       64(AX), Z11, Z11
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z11, Z11
 	ADDQ         CX, AX
 
 store:
@@ -11230,14 +14083,17 @@ store:
 // func gemm_Floats_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_5_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -11256,94 +14112,112 @@ TEXT ·gemm_Floats_5_2_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z15, Z15, Z15
 	VXORPS     Z16, Z16, Z16
 	VXORPS     Z17, Z17, Z17
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z18
-	VMOVUPS      64(CX), Z19
-	VMOVUPS      128(CX), Z20
-	VBROADCASTSS (AX), Z21
+	VMOVUPS      (AX), Z18
+	VMOVUPS      64(AX), Z19
+	VMOVUPS      128(AX), Z20
+	VBROADCASTSS (SI), Z21
 	VFMADD231PS  Z18, Z21, Z0
 	VFMADD231PS  Z19, Z21, Z1
 	VFMADD231PS  Z20, Z21, Z2
-	VBROADCASTSS (AX)(BX*1), Z21
+	VBROADCASTSS (SI)(DI*1), Z21
 	VFMADD231PS  Z18, Z21, Z3
 	VFMADD231PS  Z19, Z21, Z4
 	VFMADD231PS  Z20, Z21, Z5
-	VBROADCASTSS (AX)(BX*2), Z21
+	VBROADCASTSS (SI)(R8*1), Z21
 	VFMADD231PS  Z18, Z21, Z6
 	VFMADD231PS  Z19, Z21, Z7
 	VFMADD231PS  Z20, Z21, Z8
-	VBROADCASTSS (R8), Z21
+	VBROADCASTSS (R9), Z21
 	VFMADD231PS  Z18, Z21, Z9
 	VFMADD231PS  Z19, Z21, Z10
 	VFMADD231PS  Z20, Z21, Z11
-	VBROADCASTSS (R8)(BX*1), Z21
+	VBROADCASTSS (R9)(DI*1), Z21
 	VFMADD231PS  Z18, Z21, Z12
 	VFMADD231PS  Z19, Z21, Z13
 	VFMADD231PS  Z20, Z21, Z14
-	VBROADCASTSS (R8)(BX*2), Z21
+	VBROADCASTSS (R9)(R8*1), Z21
 	VFMADD231PS  Z18, Z21, Z15
 	VFMADD231PS  Z19, Z21, Z16
 	VFMADD231PS  Z20, Z21, Z17
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z0, Z0
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z1, Z1
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z2, Z2
 	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z3, Z3
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z4, Z4
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z5, Z5
 	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z6, Z6
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z7, Z7
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z8, Z8
 	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z9, Z9
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z10, Z10
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z11, Z11
 	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z12, Z12
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z13, Z13
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z14, Z14
 	ADDQ         CX, AX
-	VADDPS       (AX), Z15, Z15
-	VADDPS       64(AX), Z16, Z16
-	VADDPS       128(AX), Z17, Z17
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z15, Z15
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z16, Z16
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z17, Z17
 	ADDQ         CX, AX
 
 store:
@@ -11379,14 +14253,17 @@ store:
 // func gemm_Floats_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·gemm_Floats_5_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
 	VXORPS     Z0, Z0, Z0
 	VXORPS     Z1, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -11411,4751 +14288,137 @@ TEXT ·gemm_Floats_5_3_AVX512(SB), NOSPLIT, $0-65
 	VXORPS     Z21, Z21, Z21
 	VXORPS     Z22, Z22, Z22
 	VXORPS     Z23, Z23, Z23
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
 
 step:
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (AX), Z28
+	VMOVUPS      (AX), Z24
+	VMOVUPS      64(AX), Z25
+	VMOVUPS      128(AX), Z26
+	VMOVUPS      192(AX), Z27
+	VBROADCASTSS (SI), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (AX)(BX*1), Z28
+	VBROADCASTSS (SI)(DI*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (AX)(BX*2), Z28
+	VBROADCASTSS (SI)(R8*1), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
 	VFMADD231PS  Z27, Z28, Z11
-	VBROADCASTSS (R8), Z28
+	VBROADCASTSS (R9), Z28
 	VFMADD231PS  Z24, Z28, Z12
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R8)(BX*1), Z28
+	VBROADCASTSS (R9)(DI*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R8)(BX*2), Z28
+	VBROADCASTSS (R9)(R8*1), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
 	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
 	JZ           store
 	MOVQ         y+0(FP), AX
 	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	VADDPS       192(AX), Z15, Z15
-	ADDQ         CX, AX
-	VADDPS       (AX), Z16, Z16
-	VADDPS       64(AX), Z17, Z17
-	VADDPS       128(AX), Z18, Z18
-	VADDPS       192(AX), Z19, Z19
-	ADDQ         CX, AX
-	VADDPS       (AX), Z20, Z20
-	VADDPS       64(AX), Z21, Z21
-	VADDPS       128(AX), Z22, Z22
-	VADDPS       192(AX), Z23, Z23
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z16, (AX)
-	VMOVUPS Z17, 64(AX)
-	VMOVUPS Z18, 128(AX)
-	VMOVUPS Z19, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z20, (AX)
-	VMOVUPS Z21, 64(AX)
-	VMOVUPS Z22, 128(AX)
-	VMOVUPS Z23, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_0_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z1
-	VBROADCASTSS (AX), Z2
-	VPMADDWD     Z1, Z2, Z1
-	VPADDD       Z1, Z0, Z0
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_0_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z2
-	VMOVUPS      64(CX), Z3
-	VBROADCASTSS (AX), Z4
-	VPMADDWD     Z2, Z4, Z2
-	VPADDD       Z2, Z0, Z0
-	VPMADDWD     Z3, Z4, Z2
-	VPADDD       Z2, Z1, Z1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_0_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	PREFETCHT0 128(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z3
-	VMOVUPS      64(CX), Z4
-	VMOVUPS      128(CX), Z5
-	VBROADCASTSS (AX), Z6
-	VPMADDWD     Z3, Z6, Z3
-	VPADDD       Z3, Z0, Z0
-	VPMADDWD     Z4, Z6, Z3
-	VPADDD       Z3, Z1, Z1
-	VPMADDWD     Z5, Z6, Z3
-	VPADDD       Z3, Z2, Z2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_0_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	PREFETCHT0 128(BX)
-	PREFETCHT0 192(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	VBROADCASTSS (AX), Z8
-	VPMADDWD     Z4, Z8, Z4
-	VPADDD       Z4, Z0, Z0
-	VPMADDWD     Z5, Z8, Z4
-	VPADDD       Z4, Z1, Z1
-	VPMADDWD     Z6, Z8, Z4
-	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z7, Z8, Z4
-	VPADDD       Z4, Z3, Z3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	VPADDD       192(AX), Z3, Z3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_1_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z2
-	VBROADCASTSS (AX), Z3
-	VPMADDWD     Z2, Z3, Z3
-	VPADDD       Z3, Z0, Z0
-	VBROADCASTSS (AX)(BX*1), Z3
-	VPMADDWD     Z2, Z3, Z2
-	VPADDD       Z2, Z1, Z1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VPADDD       (AX), Z1, Z1
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_1_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VBROADCASTSS (AX), Z6
-	VPMADDWD     Z4, Z6, Z7
-	VPADDD       Z7, Z0, Z0
-	VPMADDWD     Z5, Z6, Z6
-	VPADDD       Z6, Z1, Z1
-	VBROADCASTSS (AX)(BX*1), Z6
-	VPMADDWD     Z4, Z6, Z4
-	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z5, Z6, Z4
-	VPADDD       Z4, Z3, Z3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	VPADDD       64(AX), Z3, Z3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_1_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VMOVUPS      128(CX), Z8
-	VBROADCASTSS (AX), Z9
-	VPMADDWD     Z6, Z9, Z10
-	VPADDD       Z10, Z0, Z0
-	VPMADDWD     Z7, Z9, Z10
-	VPADDD       Z10, Z1, Z1
-	VPMADDWD     Z8, Z9, Z9
-	VPADDD       Z9, Z2, Z2
-	VBROADCASTSS (AX)(BX*1), Z9
-	VPMADDWD     Z6, Z9, Z6
-	VPADDD       Z6, Z3, Z3
-	VPMADDWD     Z7, Z9, Z6
-	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z8, Z9, Z6
-	VPADDD       Z6, Z5, Z5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	VPADDD       64(AX), Z4, Z4
-	VPADDD       128(AX), Z5, Z5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_1_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VMOVUPS      128(CX), Z10
-	VMOVUPS      192(CX), Z11
-	VBROADCASTSS (AX), Z12
-	VPMADDWD     Z8, Z12, Z13
-	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z9, Z12, Z13
-	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z3, Z3
-	VBROADCASTSS (AX)(BX*1), Z12
-	VPMADDWD     Z8, Z12, Z8
-	VPADDD       Z8, Z4, Z4
-	VPMADDWD     Z9, Z12, Z8
-	VPADDD       Z8, Z5, Z5
-	VPMADDWD     Z10, Z12, Z8
-	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z11, Z12, Z8
-	VPADDD       Z8, Z7, Z7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	VPADDD       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	VPADDD       128(AX), Z6, Z6
-	VPADDD       192(AX), Z7, Z7
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_2_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z3
-	VBROADCASTSS (AX), Z4
-	VPMADDWD     Z3, Z4, Z4
-	VPADDD       Z4, Z0, Z0
-	VBROADCASTSS (AX)(BX*1), Z4
-	VPMADDWD     Z3, Z4, Z4
-	VPADDD       Z4, Z1, Z1
-	VBROADCASTSS (AX)(BX*2), Z4
-	VPMADDWD     Z3, Z4, Z3
-	VPADDD       Z3, Z2, Z2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VPADDD       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_2_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VBROADCASTSS (AX), Z8
-	VPMADDWD     Z6, Z8, Z9
-	VPADDD       Z9, Z0, Z0
-	VPMADDWD     Z7, Z8, Z8
-	VPADDD       Z8, Z1, Z1
-	VBROADCASTSS (AX)(BX*1), Z8
-	VPMADDWD     Z6, Z8, Z9
-	VPADDD       Z9, Z2, Z2
-	VPMADDWD     Z7, Z8, Z8
-	VPADDD       Z8, Z3, Z3
-	VBROADCASTSS (AX)(BX*2), Z8
-	VPMADDWD     Z6, Z8, Z6
-	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z7, Z8, Z6
-	VPADDD       Z6, Z5, Z5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	VPADDD       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_2_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z9
-	VMOVUPS      64(CX), Z10
-	VMOVUPS      128(CX), Z11
-	VBROADCASTSS (AX), Z12
-	VPMADDWD     Z9, Z12, Z13
-	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z2, Z2
-	VBROADCASTSS (AX)(BX*1), Z12
-	VPMADDWD     Z9, Z12, Z13
-	VPADDD       Z13, Z3, Z3
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS (AX)(BX*2), Z12
-	VPMADDWD     Z9, Z12, Z9
-	VPADDD       Z9, Z6, Z6
-	VPMADDWD     Z10, Z12, Z9
-	VPADDD       Z9, Z7, Z7
-	VPMADDWD     Z11, Z12, Z9
-	VPADDD       Z9, Z8, Z8
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	VPADDD       64(AX), Z4, Z4
-	VPADDD       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	VPADDD       128(AX), Z8, Z8
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_2_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VMOVUPS      192(CX), Z15
-	VBROADCASTSS (AX), Z16
-	VPMADDWD     Z12, Z16, Z17
-	VPADDD       Z17, Z0, Z0
-	VPMADDWD     Z13, Z16, Z17
-	VPADDD       Z17, Z1, Z1
-	VPMADDWD     Z14, Z16, Z17
-	VPADDD       Z17, Z2, Z2
-	VPMADDWD     Z15, Z16, Z16
-	VPADDD       Z16, Z3, Z3
-	VBROADCASTSS (AX)(BX*1), Z16
-	VPMADDWD     Z12, Z16, Z17
-	VPADDD       Z17, Z4, Z4
-	VPMADDWD     Z13, Z16, Z17
-	VPADDD       Z17, Z5, Z5
-	VPMADDWD     Z14, Z16, Z17
-	VPADDD       Z17, Z6, Z6
-	VPMADDWD     Z15, Z16, Z16
-	VPADDD       Z16, Z7, Z7
-	VBROADCASTSS (AX)(BX*2), Z16
-	VPMADDWD     Z12, Z16, Z12
-	VPADDD       Z12, Z8, Z8
-	VPMADDWD     Z13, Z16, Z12
-	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z14, Z16, Z12
-	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z15, Z16, Z12
-	VPADDD       Z12, Z11, Z11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	VPADDD       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	VPADDD       128(AX), Z6, Z6
-	VPADDD       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VPADDD       (AX), Z8, Z8
-	VPADDD       64(AX), Z9, Z9
-	VPADDD       128(AX), Z10, Z10
-	VPADDD       192(AX), Z11, Z11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_3_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z4
-	VBROADCASTSS (AX), Z5
-	VPMADDWD     Z4, Z5, Z5
-	VPADDD       Z5, Z0, Z0
-	VBROADCASTSS (AX)(BX*1), Z5
-	VPMADDWD     Z4, Z5, Z5
-	VPADDD       Z5, Z1, Z1
-	VBROADCASTSS (AX)(BX*2), Z5
-	VPMADDWD     Z4, Z5, Z5
-	VPADDD       Z5, Z2, Z2
-	VBROADCASTSS (R8), Z5
-	VPMADDWD     Z4, Z5, Z4
-	VPADDD       Z4, Z3, Z3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VPADDD       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_3_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VBROADCASTSS (AX), Z10
-	VPMADDWD     Z8, Z10, Z11
-	VPADDD       Z11, Z0, Z0
-	VPMADDWD     Z9, Z10, Z10
-	VPADDD       Z10, Z1, Z1
-	VBROADCASTSS (AX)(BX*1), Z10
-	VPMADDWD     Z8, Z10, Z11
-	VPADDD       Z11, Z2, Z2
-	VPMADDWD     Z9, Z10, Z10
-	VPADDD       Z10, Z3, Z3
-	VBROADCASTSS (AX)(BX*2), Z10
-	VPMADDWD     Z8, Z10, Z11
-	VPADDD       Z11, Z4, Z4
-	VPMADDWD     Z9, Z10, Z10
-	VPADDD       Z10, Z5, Z5
-	VBROADCASTSS (R8), Z10
-	VPMADDWD     Z8, Z10, Z8
-	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z9, Z10, Z8
-	VPADDD       Z8, Z7, Z7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	VPADDD       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_3_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VBROADCASTSS (AX), Z15
-	VPMADDWD     Z12, Z15, Z16
-	VPADDD       Z16, Z0, Z0
-	VPMADDWD     Z13, Z15, Z16
-	VPADDD       Z16, Z1, Z1
-	VPMADDWD     Z14, Z15, Z15
-	VPADDD       Z15, Z2, Z2
-	VBROADCASTSS (AX)(BX*1), Z15
-	VPMADDWD     Z12, Z15, Z16
-	VPADDD       Z16, Z3, Z3
-	VPMADDWD     Z13, Z15, Z16
-	VPADDD       Z16, Z4, Z4
-	VPMADDWD     Z14, Z15, Z15
-	VPADDD       Z15, Z5, Z5
-	VBROADCASTSS (AX)(BX*2), Z15
-	VPMADDWD     Z12, Z15, Z16
-	VPADDD       Z16, Z6, Z6
-	VPMADDWD     Z13, Z15, Z16
-	VPADDD       Z16, Z7, Z7
-	VPMADDWD     Z14, Z15, Z15
-	VPADDD       Z15, Z8, Z8
-	VBROADCASTSS (R8), Z15
-	VPMADDWD     Z12, Z15, Z12
-	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z13, Z15, Z12
-	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z14, Z15, Z12
-	VPADDD       Z12, Z11, Z11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	VPADDD       64(AX), Z4, Z4
-	VPADDD       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	VPADDD       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VPADDD       (AX), Z9, Z9
-	VPADDD       64(AX), Z10, Z10
-	VPADDD       128(AX), Z11, Z11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_3_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z16
-	VMOVUPS      64(CX), Z17
-	VMOVUPS      128(CX), Z18
-	VMOVUPS      192(CX), Z19
-	VBROADCASTSS (AX), Z20
-	VPMADDWD     Z16, Z20, Z21
-	VPADDD       Z21, Z0, Z0
-	VPMADDWD     Z17, Z20, Z21
-	VPADDD       Z21, Z1, Z1
-	VPMADDWD     Z18, Z20, Z21
-	VPADDD       Z21, Z2, Z2
-	VPMADDWD     Z19, Z20, Z20
-	VPADDD       Z20, Z3, Z3
-	VBROADCASTSS (AX)(BX*1), Z20
-	VPMADDWD     Z16, Z20, Z21
-	VPADDD       Z21, Z4, Z4
-	VPMADDWD     Z17, Z20, Z21
-	VPADDD       Z21, Z5, Z5
-	VPMADDWD     Z18, Z20, Z21
-	VPADDD       Z21, Z6, Z6
-	VPMADDWD     Z19, Z20, Z20
-	VPADDD       Z20, Z7, Z7
-	VBROADCASTSS (AX)(BX*2), Z20
-	VPMADDWD     Z16, Z20, Z21
-	VPADDD       Z21, Z8, Z8
-	VPMADDWD     Z17, Z20, Z21
-	VPADDD       Z21, Z9, Z9
-	VPMADDWD     Z18, Z20, Z21
-	VPADDD       Z21, Z10, Z10
-	VPMADDWD     Z19, Z20, Z20
-	VPADDD       Z20, Z11, Z11
-	VBROADCASTSS (R8), Z20
-	VPMADDWD     Z16, Z20, Z16
-	VPADDD       Z16, Z12, Z12
-	VPMADDWD     Z17, Z20, Z16
-	VPADDD       Z16, Z13, Z13
-	VPMADDWD     Z18, Z20, Z16
-	VPADDD       Z16, Z14, Z14
-	VPMADDWD     Z19, Z20, Z16
-	VPADDD       Z16, Z15, Z15
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	VPADDD       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	VPADDD       128(AX), Z6, Z6
-	VPADDD       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VPADDD       (AX), Z8, Z8
-	VPADDD       64(AX), Z9, Z9
-	VPADDD       128(AX), Z10, Z10
-	VPADDD       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VPADDD       (AX), Z12, Z12
-	VPADDD       64(AX), Z13, Z13
-	VPADDD       128(AX), Z14, Z14
-	VPADDD       192(AX), Z15, Z15
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_4_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z5
-	VBROADCASTSS (AX), Z6
-	VPMADDWD     Z5, Z6, Z6
-	VPADDD       Z6, Z0, Z0
-	VBROADCASTSS (AX)(BX*1), Z6
-	VPMADDWD     Z5, Z6, Z6
-	VPADDD       Z6, Z1, Z1
-	VBROADCASTSS (AX)(BX*2), Z6
-	VPMADDWD     Z5, Z6, Z6
-	VPADDD       Z6, Z2, Z2
-	VBROADCASTSS (R8), Z6
-	VPMADDWD     Z5, Z6, Z6
-	VPADDD       Z6, Z3, Z3
-	VBROADCASTSS (R8)(BX*1), Z6
-	VPMADDWD     Z5, Z6, Z5
-	VPADDD       Z5, Z4, Z4
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VPADDD       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_4_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z10
-	VMOVUPS      64(CX), Z11
-	VBROADCASTSS (AX), Z12
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z1, Z1
-	VBROADCASTSS (AX)(BX*1), Z12
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z3, Z3
-	VBROADCASTSS (AX)(BX*2), Z12
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z5, Z5
-	VBROADCASTSS (R8), Z12
-	VPMADDWD     Z10, Z12, Z13
-	VPADDD       Z13, Z6, Z6
-	VPMADDWD     Z11, Z12, Z12
-	VPADDD       Z12, Z7, Z7
-	VBROADCASTSS (R8)(BX*1), Z12
-	VPMADDWD     Z10, Z12, Z10
-	VPADDD       Z10, Z8, Z8
-	VPMADDWD     Z11, Z12, Z10
-	VPADDD       Z10, Z9, Z9
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	VPADDD       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	ADDQ         CX, AX
-	VPADDD       (AX), Z8, Z8
-	VPADDD       64(AX), Z9, Z9
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_4_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z15
-	VMOVUPS      64(CX), Z16
-	VMOVUPS      128(CX), Z17
-	VBROADCASTSS (AX), Z18
-	VPMADDWD     Z15, Z18, Z19
-	VPADDD       Z19, Z0, Z0
-	VPMADDWD     Z16, Z18, Z19
-	VPADDD       Z19, Z1, Z1
-	VPMADDWD     Z17, Z18, Z18
-	VPADDD       Z18, Z2, Z2
-	VBROADCASTSS (AX)(BX*1), Z18
-	VPMADDWD     Z15, Z18, Z19
-	VPADDD       Z19, Z3, Z3
-	VPMADDWD     Z16, Z18, Z19
-	VPADDD       Z19, Z4, Z4
-	VPMADDWD     Z17, Z18, Z18
-	VPADDD       Z18, Z5, Z5
-	VBROADCASTSS (AX)(BX*2), Z18
-	VPMADDWD     Z15, Z18, Z19
-	VPADDD       Z19, Z6, Z6
-	VPMADDWD     Z16, Z18, Z19
-	VPADDD       Z19, Z7, Z7
-	VPMADDWD     Z17, Z18, Z18
-	VPADDD       Z18, Z8, Z8
-	VBROADCASTSS (R8), Z18
-	VPMADDWD     Z15, Z18, Z19
-	VPADDD       Z19, Z9, Z9
-	VPMADDWD     Z16, Z18, Z19
-	VPADDD       Z19, Z10, Z10
-	VPMADDWD     Z17, Z18, Z18
-	VPADDD       Z18, Z11, Z11
-	VBROADCASTSS (R8)(BX*1), Z18
-	VPMADDWD     Z15, Z18, Z15
-	VPADDD       Z15, Z12, Z12
-	VPMADDWD     Z16, Z18, Z15
-	VPADDD       Z15, Z13, Z13
-	VPMADDWD     Z17, Z18, Z15
-	VPADDD       Z15, Z14, Z14
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	VPADDD       64(AX), Z4, Z4
-	VPADDD       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	VPADDD       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VPADDD       (AX), Z9, Z9
-	VPADDD       64(AX), Z10, Z10
-	VPADDD       128(AX), Z11, Z11
-	ADDQ         CX, AX
-	VPADDD       (AX), Z12, Z12
-	VPADDD       64(AX), Z13, Z13
-	VPADDD       128(AX), Z14, Z14
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_4_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	VXORPS     Z18, Z18, Z18
-	VXORPS     Z19, Z19, Z19
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z20
-	VMOVUPS      64(CX), Z21
-	VMOVUPS      128(CX), Z22
-	VMOVUPS      192(CX), Z23
-	VBROADCASTSS (AX), Z24
-	VPMADDWD     Z20, Z24, Z25
-	VPADDD       Z25, Z0, Z0
-	VPMADDWD     Z21, Z24, Z25
-	VPADDD       Z25, Z1, Z1
-	VPMADDWD     Z22, Z24, Z25
-	VPADDD       Z25, Z2, Z2
-	VPMADDWD     Z23, Z24, Z24
-	VPADDD       Z24, Z3, Z3
-	VBROADCASTSS (AX)(BX*1), Z24
-	VPMADDWD     Z20, Z24, Z25
-	VPADDD       Z25, Z4, Z4
-	VPMADDWD     Z21, Z24, Z25
-	VPADDD       Z25, Z5, Z5
-	VPMADDWD     Z22, Z24, Z25
-	VPADDD       Z25, Z6, Z6
-	VPMADDWD     Z23, Z24, Z24
-	VPADDD       Z24, Z7, Z7
-	VBROADCASTSS (AX)(BX*2), Z24
-	VPMADDWD     Z20, Z24, Z25
-	VPADDD       Z25, Z8, Z8
-	VPMADDWD     Z21, Z24, Z25
-	VPADDD       Z25, Z9, Z9
-	VPMADDWD     Z22, Z24, Z25
-	VPADDD       Z25, Z10, Z10
-	VPMADDWD     Z23, Z24, Z24
-	VPADDD       Z24, Z11, Z11
-	VBROADCASTSS (R8), Z24
-	VPMADDWD     Z20, Z24, Z25
-	VPADDD       Z25, Z12, Z12
-	VPMADDWD     Z21, Z24, Z25
-	VPADDD       Z25, Z13, Z13
-	VPMADDWD     Z22, Z24, Z25
-	VPADDD       Z25, Z14, Z14
-	VPMADDWD     Z23, Z24, Z24
-	VPADDD       Z24, Z15, Z15
-	VBROADCASTSS (R8)(BX*1), Z24
-	VPMADDWD     Z20, Z24, Z20
-	VPADDD       Z20, Z16, Z16
-	VPMADDWD     Z21, Z24, Z20
-	VPADDD       Z20, Z17, Z17
-	VPMADDWD     Z22, Z24, Z20
-	VPADDD       Z20, Z18, Z18
-	VPMADDWD     Z23, Z24, Z20
-	VPADDD       Z20, Z19, Z19
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	VPADDD       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	VPADDD       128(AX), Z6, Z6
-	VPADDD       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VPADDD       (AX), Z8, Z8
-	VPADDD       64(AX), Z9, Z9
-	VPADDD       128(AX), Z10, Z10
-	VPADDD       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VPADDD       (AX), Z12, Z12
-	VPADDD       64(AX), Z13, Z13
-	VPADDD       128(AX), Z14, Z14
-	VPADDD       192(AX), Z15, Z15
-	ADDQ         CX, AX
-	VPADDD       (AX), Z16, Z16
-	VPADDD       64(AX), Z17, Z17
-	VPADDD       128(AX), Z18, Z18
-	VPADDD       192(AX), Z19, Z19
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z16, (AX)
-	VMOVUPS Z17, 64(AX)
-	VMOVUPS Z18, 128(AX)
-	VMOVUPS Z19, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_5_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z6
-	VBROADCASTSS (AX), Z7
-	VPMADDWD     Z6, Z7, Z7
-	VPADDD       Z7, Z0, Z0
-	VBROADCASTSS (AX)(BX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
-	VPADDD       Z7, Z1, Z1
-	VBROADCASTSS (AX)(BX*2), Z7
-	VPMADDWD     Z6, Z7, Z7
-	VPADDD       Z7, Z2, Z2
-	VBROADCASTSS (R8), Z7
-	VPMADDWD     Z6, Z7, Z7
-	VPADDD       Z7, Z3, Z3
-	VBROADCASTSS (R8)(BX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
-	VPADDD       Z7, Z4, Z4
-	VBROADCASTSS (R8)(BX*2), Z7
-	VPMADDWD     Z6, Z7, Z6
-	VPADDD       Z6, Z5, Z5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VPADDD       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	ADDQ         CX, AX
-	VPADDD       (AX), Z5, Z5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z5, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_5_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VBROADCASTSS (AX), Z14
-	VPMADDWD     Z12, Z14, Z15
-	VPADDD       Z15, Z0, Z0
-	VPMADDWD     Z13, Z14, Z14
-	VPADDD       Z14, Z1, Z1
-	VBROADCASTSS (AX)(BX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
-	VPADDD       Z15, Z2, Z2
-	VPMADDWD     Z13, Z14, Z14
-	VPADDD       Z14, Z3, Z3
-	VBROADCASTSS (AX)(BX*2), Z14
-	VPMADDWD     Z12, Z14, Z15
-	VPADDD       Z15, Z4, Z4
-	VPMADDWD     Z13, Z14, Z14
-	VPADDD       Z14, Z5, Z5
-	VBROADCASTSS (R8), Z14
-	VPMADDWD     Z12, Z14, Z15
-	VPADDD       Z15, Z6, Z6
-	VPMADDWD     Z13, Z14, Z14
-	VPADDD       Z14, Z7, Z7
-	VBROADCASTSS (R8)(BX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
-	VPADDD       Z15, Z8, Z8
-	VPMADDWD     Z13, Z14, Z14
-	VPADDD       Z14, Z9, Z9
-	VBROADCASTSS (R8)(BX*2), Z14
-	VPMADDWD     Z12, Z14, Z12
-	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z13, Z14, Z12
-	VPADDD       Z12, Z11, Z11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VPADDD       (AX), Z2, Z2
-	VPADDD       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	ADDQ         CX, AX
-	VPADDD       (AX), Z8, Z8
-	VPADDD       64(AX), Z9, Z9
-	ADDQ         CX, AX
-	VPADDD       (AX), Z10, Z10
-	VPADDD       64(AX), Z11, Z11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z10, (AX)
-	VMOVUPS Z11, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_5_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z18
-	VMOVUPS      64(CX), Z19
-	VMOVUPS      128(CX), Z20
-	VBROADCASTSS (AX), Z21
-	VPMADDWD     Z18, Z21, Z22
-	VPADDD       Z22, Z0, Z0
-	VPMADDWD     Z19, Z21, Z22
-	VPADDD       Z22, Z1, Z1
-	VPMADDWD     Z20, Z21, Z21
-	VPADDD       Z21, Z2, Z2
-	VBROADCASTSS (AX)(BX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
-	VPADDD       Z22, Z3, Z3
-	VPMADDWD     Z19, Z21, Z22
-	VPADDD       Z22, Z4, Z4
-	VPMADDWD     Z20, Z21, Z21
-	VPADDD       Z21, Z5, Z5
-	VBROADCASTSS (AX)(BX*2), Z21
-	VPMADDWD     Z18, Z21, Z22
-	VPADDD       Z22, Z6, Z6
-	VPMADDWD     Z19, Z21, Z22
-	VPADDD       Z22, Z7, Z7
-	VPMADDWD     Z20, Z21, Z21
-	VPADDD       Z21, Z8, Z8
-	VBROADCASTSS (R8), Z21
-	VPMADDWD     Z18, Z21, Z22
-	VPADDD       Z22, Z9, Z9
-	VPMADDWD     Z19, Z21, Z22
-	VPADDD       Z22, Z10, Z10
-	VPMADDWD     Z20, Z21, Z21
-	VPADDD       Z21, Z11, Z11
-	VBROADCASTSS (R8)(BX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
-	VPADDD       Z22, Z12, Z12
-	VPMADDWD     Z19, Z21, Z22
-	VPADDD       Z22, Z13, Z13
-	VPMADDWD     Z20, Z21, Z21
-	VPADDD       Z21, Z14, Z14
-	VBROADCASTSS (R8)(BX*2), Z21
-	VPMADDWD     Z18, Z21, Z18
-	VPADDD       Z18, Z15, Z15
-	VPMADDWD     Z19, Z21, Z18
-	VPADDD       Z18, Z16, Z16
-	VPMADDWD     Z20, Z21, Z18
-	VPADDD       Z18, Z17, Z17
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VPADDD       (AX), Z3, Z3
-	VPADDD       64(AX), Z4, Z4
-	VPADDD       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VPADDD       (AX), Z6, Z6
-	VPADDD       64(AX), Z7, Z7
-	VPADDD       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VPADDD       (AX), Z9, Z9
-	VPADDD       64(AX), Z10, Z10
-	VPADDD       128(AX), Z11, Z11
-	ADDQ         CX, AX
-	VPADDD       (AX), Z12, Z12
-	VPADDD       64(AX), Z13, Z13
-	VPADDD       128(AX), Z14, Z14
-	ADDQ         CX, AX
-	VPADDD       (AX), Z15, Z15
-	VPADDD       64(AX), Z16, Z16
-	VPADDD       128(AX), Z17, Z17
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z15, (AX)
-	VMOVUPS Z16, 64(AX)
-	VMOVUPS Z17, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_IntegerPairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·gemm_IntegerPairs_5_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	VXORPS     Z18, Z18, Z18
-	VXORPS     Z19, Z19, Z19
-	VXORPS     Z20, Z20, Z20
-	VXORPS     Z21, Z21, Z21
-	VXORPS     Z22, Z22, Z22
-	VXORPS     Z23, Z23, Z23
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (AX), Z28
-	VPMADDWD     Z24, Z28, Z29
-	VPADDD       Z29, Z0, Z0
-	VPMADDWD     Z25, Z28, Z29
-	VPADDD       Z29, Z1, Z1
-	VPMADDWD     Z26, Z28, Z29
-	VPADDD       Z29, Z2, Z2
-	VPMADDWD     Z27, Z28, Z28
-	VPADDD       Z28, Z3, Z3
-	VBROADCASTSS (AX)(BX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
-	VPADDD       Z29, Z4, Z4
-	VPMADDWD     Z25, Z28, Z29
-	VPADDD       Z29, Z5, Z5
-	VPMADDWD     Z26, Z28, Z29
-	VPADDD       Z29, Z6, Z6
-	VPMADDWD     Z27, Z28, Z28
-	VPADDD       Z28, Z7, Z7
-	VBROADCASTSS (AX)(BX*2), Z28
-	VPMADDWD     Z24, Z28, Z29
-	VPADDD       Z29, Z8, Z8
-	VPMADDWD     Z25, Z28, Z29
-	VPADDD       Z29, Z9, Z9
-	VPMADDWD     Z26, Z28, Z29
-	VPADDD       Z29, Z10, Z10
-	VPMADDWD     Z27, Z28, Z28
-	VPADDD       Z28, Z11, Z11
-	VBROADCASTSS (R8), Z28
-	VPMADDWD     Z24, Z28, Z29
-	VPADDD       Z29, Z12, Z12
-	VPMADDWD     Z25, Z28, Z29
-	VPADDD       Z29, Z13, Z13
-	VPMADDWD     Z26, Z28, Z29
-	VPADDD       Z29, Z14, Z14
-	VPMADDWD     Z27, Z28, Z28
-	VPADDD       Z28, Z15, Z15
-	VBROADCASTSS (R8)(BX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
-	VPADDD       Z29, Z16, Z16
-	VPMADDWD     Z25, Z28, Z29
-	VPADDD       Z29, Z17, Z17
-	VPMADDWD     Z26, Z28, Z29
-	VPADDD       Z29, Z18, Z18
-	VPMADDWD     Z27, Z28, Z28
-	VPADDD       Z28, Z19, Z19
-	VBROADCASTSS (R8)(BX*2), Z28
-	VPMADDWD     Z24, Z28, Z24
-	VPADDD       Z24, Z20, Z20
-	VPMADDWD     Z25, Z28, Z24
-	VPADDD       Z24, Z21, Z21
-	VPMADDWD     Z26, Z28, Z24
-	VPADDD       Z24, Z22, Z22
-	VPMADDWD     Z27, Z28, Z24
-	VPADDD       Z24, Z23, Z23
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VPADDD       (AX), Z0, Z0
-	VPADDD       64(AX), Z1, Z1
-	VPADDD       128(AX), Z2, Z2
-	VPADDD       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VPADDD       (AX), Z4, Z4
-	VPADDD       64(AX), Z5, Z5
-	VPADDD       128(AX), Z6, Z6
-	VPADDD       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VPADDD       (AX), Z8, Z8
-	VPADDD       64(AX), Z9, Z9
-	VPADDD       128(AX), Z10, Z10
-	VPADDD       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VPADDD       (AX), Z12, Z12
-	VPADDD       64(AX), Z13, Z13
-	VPADDD       128(AX), Z14, Z14
-	VPADDD       192(AX), Z15, Z15
-	ADDQ         CX, AX
-	VPADDD       (AX), Z16, Z16
-	VPADDD       64(AX), Z17, Z17
-	VPADDD       128(AX), Z18, Z18
-	VPADDD       192(AX), Z19, Z19
-	ADDQ         CX, AX
-	VPADDD       (AX), Z20, Z20
-	VPADDD       64(AX), Z21, Z21
-	VPADDD       128(AX), Z22, Z22
-	VPADDD       192(AX), Z23, Z23
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z16, (AX)
-	VMOVUPS Z17, 64(AX)
-	VMOVUPS Z18, 128(AX)
-	VMOVUPS Z19, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z20, (AX)
-	VMOVUPS Z21, 64(AX)
-	VMOVUPS Z22, 128(AX)
-	VMOVUPS Z23, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_0_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z1
-	VBROADCASTSS (AX), Z2
-	LONG $0x486ef262; WORD $0xc152 // vdpbf16ps %zmm1, %zmm2, %zmm0
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_0_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z2
-	VMOVUPS      64(CX), Z3
-	VBROADCASTSS (AX), Z4
-	LONG $0x485ef262; WORD $0xc252 // vdpbf16ps %zmm2, %zmm4, %zmm0
-	LONG $0x485ef262; WORD $0xcb52 // vdpbf16ps %zmm3, %zmm4, %zmm1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_0_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	PREFETCHT0 128(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z3
-	VMOVUPS      64(CX), Z4
-	VMOVUPS      128(CX), Z5
-	VBROADCASTSS (AX), Z6
-	LONG $0x484ef262; WORD $0xc352 // vdpbf16ps %zmm3, %zmm6, %zmm0
-	LONG $0x484ef262; WORD $0xcc52 // vdpbf16ps %zmm4, %zmm6, %zmm1
-	LONG $0x484ef262; WORD $0xd552 // vdpbf16ps %zmm5, %zmm6, %zmm2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_0_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), BX
-	MOVQ       yStride+24(FP), R9
-	PREFETCHT0 (BX)
-	PREFETCHT0 64(BX)
-	PREFETCHT0 128(BX)
-	PREFETCHT0 192(BX)
-	ADDQ       R9, BX
-
-step:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	VBROADCASTSS (AX), Z8
-	LONG $0x483ef262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm8, %zmm0
-	LONG $0x483ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm8, %zmm1
-	LONG $0x483ef262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm8, %zmm2
-	LONG $0x483ef262; WORD $0xdf52 // vdpbf16ps %zmm7, %zmm8, %zmm3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_1_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z2
-	VBROADCASTSS (AX), Z3
-	LONG $0x4866f262; WORD $0xc252 // vdpbf16ps %zmm2, %zmm3, %zmm0
-	VBROADCASTSS (AX)(BX*1), Z3
-	LONG $0x4866f262; WORD $0xca52 // vdpbf16ps %zmm2, %zmm3, %zmm1
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_1_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VBROADCASTSS (AX), Z6
-	LONG $0x484ef262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm6, %zmm0
-	LONG $0x484ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm6, %zmm1
-	VBROADCASTSS (AX)(BX*1), Z6
-	LONG $0x484ef262; WORD $0xd452 // vdpbf16ps %zmm4, %zmm6, %zmm2
-	LONG $0x484ef262; WORD $0xdd52 // vdpbf16ps %zmm5, %zmm6, %zmm3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_1_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VMOVUPS      128(CX), Z8
-	VBROADCASTSS (AX), Z9
-	LONG $0x4836f262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm9, %zmm0
-	LONG $0x4836f262; WORD $0xcf52 // vdpbf16ps %zmm7, %zmm9, %zmm1
-	LONG $0x4836d262; WORD $0xd052 // vdpbf16ps %zmm8, %zmm9, %zmm2
-	VBROADCASTSS (AX)(BX*1), Z9
-	LONG $0x4836f262; WORD $0xde52 // vdpbf16ps %zmm6, %zmm9, %zmm3
-	LONG $0x4836f262; WORD $0xe752 // vdpbf16ps %zmm7, %zmm9, %zmm4
-	LONG $0x4836d262; WORD $0xe852 // vdpbf16ps %zmm8, %zmm9, %zmm5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_1_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VMOVUPS      128(CX), Z10
-	VMOVUPS      192(CX), Z11
-	VBROADCASTSS (AX), Z12
-	LONG $0x481ed262; WORD $0xc052 // vdpbf16ps %zmm8, %zmm12, %zmm0
-	LONG $0x481ed262; WORD $0xc952 // vdpbf16ps %zmm9, %zmm12, %zmm1
-	LONG $0x481ed262; WORD $0xd252 // vdpbf16ps %zmm10, %zmm12, %zmm2
-	LONG $0x481ed262; WORD $0xdb52 // vdpbf16ps %zmm11, %zmm12, %zmm3
-	VBROADCASTSS (AX)(BX*1), Z12
-	LONG $0x481ed262; WORD $0xe052 // vdpbf16ps %zmm8, %zmm12, %zmm4
-	LONG $0x481ed262; WORD $0xe952 // vdpbf16ps %zmm9, %zmm12, %zmm5
-	LONG $0x481ed262; WORD $0xf252 // vdpbf16ps %zmm10, %zmm12, %zmm6
-	LONG $0x481ed262; WORD $0xfb52 // vdpbf16ps %zmm11, %zmm12, %zmm7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_2_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z3
-	VBROADCASTSS (AX), Z4
-	LONG $0x485ef262; WORD $0xc352 // vdpbf16ps %zmm3, %zmm4, %zmm0
-	VBROADCASTSS (AX)(BX*1), Z4
-	LONG $0x485ef262; WORD $0xcb52 // vdpbf16ps %zmm3, %zmm4, %zmm1
-	VBROADCASTSS (AX)(BX*2), Z4
-	LONG $0x485ef262; WORD $0xd352 // vdpbf16ps %zmm3, %zmm4, %zmm2
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_2_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VBROADCASTSS (AX), Z8
-	LONG $0x483ef262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm8, %zmm0
-	LONG $0x483ef262; WORD $0xcf52 // vdpbf16ps %zmm7, %zmm8, %zmm1
-	VBROADCASTSS (AX)(BX*1), Z8
-	LONG $0x483ef262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm8, %zmm2
-	LONG $0x483ef262; WORD $0xdf52 // vdpbf16ps %zmm7, %zmm8, %zmm3
-	VBROADCASTSS (AX)(BX*2), Z8
-	LONG $0x483ef262; WORD $0xe652 // vdpbf16ps %zmm6, %zmm8, %zmm4
-	LONG $0x483ef262; WORD $0xef52 // vdpbf16ps %zmm7, %zmm8, %zmm5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_2_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z9
-	VMOVUPS      64(CX), Z10
-	VMOVUPS      128(CX), Z11
-	VBROADCASTSS (AX), Z12
-	LONG $0x481ed262; WORD $0xc152 // vdpbf16ps %zmm9, %zmm12, %zmm0
-	LONG $0x481ed262; WORD $0xca52 // vdpbf16ps %zmm10, %zmm12, %zmm1
-	LONG $0x481ed262; WORD $0xd352 // vdpbf16ps %zmm11, %zmm12, %zmm2
-	VBROADCASTSS (AX)(BX*1), Z12
-	LONG $0x481ed262; WORD $0xd952 // vdpbf16ps %zmm9, %zmm12, %zmm3
-	LONG $0x481ed262; WORD $0xe252 // vdpbf16ps %zmm10, %zmm12, %zmm4
-	LONG $0x481ed262; WORD $0xeb52 // vdpbf16ps %zmm11, %zmm12, %zmm5
-	VBROADCASTSS (AX)(BX*2), Z12
-	LONG $0x481ed262; WORD $0xf152 // vdpbf16ps %zmm9, %zmm12, %zmm6
-	LONG $0x481ed262; WORD $0xfa52 // vdpbf16ps %zmm10, %zmm12, %zmm7
-	LONG $0x481e5262; WORD $0xc352 // vdpbf16ps %zmm11, %zmm12, %zmm8
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_2_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VMOVUPS      192(CX), Z15
-	VBROADCASTSS (AX), Z16
-	LONG $0x407ed262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm16, %zmm0
-	LONG $0x407ed262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm16, %zmm1
-	LONG $0x407ed262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm16, %zmm2
-	LONG $0x407ed262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm16, %zmm3
-	VBROADCASTSS (AX)(BX*1), Z16
-	LONG $0x407ed262; WORD $0xe452 // vdpbf16ps %zmm12, %zmm16, %zmm4
-	LONG $0x407ed262; WORD $0xed52 // vdpbf16ps %zmm13, %zmm16, %zmm5
-	LONG $0x407ed262; WORD $0xf652 // vdpbf16ps %zmm14, %zmm16, %zmm6
-	LONG $0x407ed262; WORD $0xff52 // vdpbf16ps %zmm15, %zmm16, %zmm7
-	VBROADCASTSS (AX)(BX*2), Z16
-	LONG $0x407e5262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm16, %zmm8
-	LONG $0x407e5262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm16, %zmm9
-	LONG $0x407e5262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm16, %zmm10
-	LONG $0x407e5262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm16, %zmm11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_3_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z4
-	VBROADCASTSS (AX), Z5
-	LONG $0x4856f262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm5, %zmm0
-	VBROADCASTSS (AX)(BX*1), Z5
-	LONG $0x4856f262; WORD $0xcc52 // vdpbf16ps %zmm4, %zmm5, %zmm1
-	VBROADCASTSS (AX)(BX*2), Z5
-	LONG $0x4856f262; WORD $0xd452 // vdpbf16ps %zmm4, %zmm5, %zmm2
-	VBROADCASTSS (R8), Z5
-	LONG $0x4856f262; WORD $0xdc52 // vdpbf16ps %zmm4, %zmm5, %zmm3
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_3_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VBROADCASTSS (AX), Z10
-	LONG $0x482ed262; WORD $0xc052 // vdpbf16ps %zmm8, %zmm10, %zmm0
-	LONG $0x482ed262; WORD $0xc952 // vdpbf16ps %zmm9, %zmm10, %zmm1
-	VBROADCASTSS (AX)(BX*1), Z10
-	LONG $0x482ed262; WORD $0xd052 // vdpbf16ps %zmm8, %zmm10, %zmm2
-	LONG $0x482ed262; WORD $0xd952 // vdpbf16ps %zmm9, %zmm10, %zmm3
-	VBROADCASTSS (AX)(BX*2), Z10
-	LONG $0x482ed262; WORD $0xe052 // vdpbf16ps %zmm8, %zmm10, %zmm4
-	LONG $0x482ed262; WORD $0xe952 // vdpbf16ps %zmm9, %zmm10, %zmm5
-	VBROADCASTSS (R8), Z10
-	LONG $0x482ed262; WORD $0xf052 // vdpbf16ps %zmm8, %zmm10, %zmm6
-	LONG $0x482ed262; WORD $0xf952 // vdpbf16ps %zmm9, %zmm10, %zmm7
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_3_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VBROADCASTSS (AX), Z15
-	LONG $0x4806d262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm15, %zmm0
-	LONG $0x4806d262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm15, %zmm1
-	LONG $0x4806d262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm15, %zmm2
-	VBROADCASTSS (AX)(BX*1), Z15
-	LONG $0x4806d262; WORD $0xdc52 // vdpbf16ps %zmm12, %zmm15, %zmm3
-	LONG $0x4806d262; WORD $0xe552 // vdpbf16ps %zmm13, %zmm15, %zmm4
-	LONG $0x4806d262; WORD $0xee52 // vdpbf16ps %zmm14, %zmm15, %zmm5
-	VBROADCASTSS (AX)(BX*2), Z15
-	LONG $0x4806d262; WORD $0xf452 // vdpbf16ps %zmm12, %zmm15, %zmm6
-	LONG $0x4806d262; WORD $0xfd52 // vdpbf16ps %zmm13, %zmm15, %zmm7
-	LONG $0x48065262; WORD $0xc652 // vdpbf16ps %zmm14, %zmm15, %zmm8
-	VBROADCASTSS (R8), Z15
-	LONG $0x48065262; WORD $0xcc52 // vdpbf16ps %zmm12, %zmm15, %zmm9
-	LONG $0x48065262; WORD $0xd552 // vdpbf16ps %zmm13, %zmm15, %zmm10
-	LONG $0x48065262; WORD $0xde52 // vdpbf16ps %zmm14, %zmm15, %zmm11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_3_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z16
-	VMOVUPS      64(CX), Z17
-	VMOVUPS      128(CX), Z18
-	VMOVUPS      192(CX), Z19
-	VBROADCASTSS (AX), Z20
-	LONG $0x405eb262; WORD $0xc052 // vdpbf16ps %zmm16, %zmm20, %zmm0
-	LONG $0x405eb262; WORD $0xc952 // vdpbf16ps %zmm17, %zmm20, %zmm1
-	LONG $0x405eb262; WORD $0xd252 // vdpbf16ps %zmm18, %zmm20, %zmm2
-	LONG $0x405eb262; WORD $0xdb52 // vdpbf16ps %zmm19, %zmm20, %zmm3
-	VBROADCASTSS (AX)(BX*1), Z20
-	LONG $0x405eb262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm20, %zmm4
-	LONG $0x405eb262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm20, %zmm5
-	LONG $0x405eb262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm20, %zmm6
-	LONG $0x405eb262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm20, %zmm7
-	VBROADCASTSS (AX)(BX*2), Z20
-	LONG $0x405e3262; WORD $0xc052 // vdpbf16ps %zmm16, %zmm20, %zmm8
-	LONG $0x405e3262; WORD $0xc952 // vdpbf16ps %zmm17, %zmm20, %zmm9
-	LONG $0x405e3262; WORD $0xd252 // vdpbf16ps %zmm18, %zmm20, %zmm10
-	LONG $0x405e3262; WORD $0xdb52 // vdpbf16ps %zmm19, %zmm20, %zmm11
-	VBROADCASTSS (R8), Z20
-	LONG $0x405e3262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm20, %zmm12
-	LONG $0x405e3262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm20, %zmm13
-	LONG $0x405e3262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm20, %zmm14
-	LONG $0x405e3262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm20, %zmm15
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	VADDPS       192(AX), Z15, Z15
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_4_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z5
-	VBROADCASTSS (AX), Z6
-	LONG $0x484ef262; WORD $0xc552 // vdpbf16ps %zmm5, %zmm6, %zmm0
-	VBROADCASTSS (AX)(BX*1), Z6
-	LONG $0x484ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm6, %zmm1
-	VBROADCASTSS (AX)(BX*2), Z6
-	LONG $0x484ef262; WORD $0xd552 // vdpbf16ps %zmm5, %zmm6, %zmm2
-	VBROADCASTSS (R8), Z6
-	LONG $0x484ef262; WORD $0xdd52 // vdpbf16ps %zmm5, %zmm6, %zmm3
-	VBROADCASTSS (R8)(BX*1), Z6
-	LONG $0x484ef262; WORD $0xe552 // vdpbf16ps %zmm5, %zmm6, %zmm4
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_4_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z10
-	VMOVUPS      64(CX), Z11
-	VBROADCASTSS (AX), Z12
-	LONG $0x481ed262; WORD $0xc252 // vdpbf16ps %zmm10, %zmm12, %zmm0
-	LONG $0x481ed262; WORD $0xcb52 // vdpbf16ps %zmm11, %zmm12, %zmm1
-	VBROADCASTSS (AX)(BX*1), Z12
-	LONG $0x481ed262; WORD $0xd252 // vdpbf16ps %zmm10, %zmm12, %zmm2
-	LONG $0x481ed262; WORD $0xdb52 // vdpbf16ps %zmm11, %zmm12, %zmm3
-	VBROADCASTSS (AX)(BX*2), Z12
-	LONG $0x481ed262; WORD $0xe252 // vdpbf16ps %zmm10, %zmm12, %zmm4
-	LONG $0x481ed262; WORD $0xeb52 // vdpbf16ps %zmm11, %zmm12, %zmm5
-	VBROADCASTSS (R8), Z12
-	LONG $0x481ed262; WORD $0xf252 // vdpbf16ps %zmm10, %zmm12, %zmm6
-	LONG $0x481ed262; WORD $0xfb52 // vdpbf16ps %zmm11, %zmm12, %zmm7
-	VBROADCASTSS (R8)(BX*1), Z12
-	LONG $0x481e5262; WORD $0xc252 // vdpbf16ps %zmm10, %zmm12, %zmm8
-	LONG $0x481e5262; WORD $0xcb52 // vdpbf16ps %zmm11, %zmm12, %zmm9
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_4_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z15
-	VMOVUPS      64(CX), Z16
-	VMOVUPS      128(CX), Z17
-	VBROADCASTSS (AX), Z18
-	LONG $0x406ed262; WORD $0xc752 // vdpbf16ps %zmm15, %zmm18, %zmm0
-	LONG $0x406eb262; WORD $0xc852 // vdpbf16ps %zmm16, %zmm18, %zmm1
-	LONG $0x406eb262; WORD $0xd152 // vdpbf16ps %zmm17, %zmm18, %zmm2
-	VBROADCASTSS (AX)(BX*1), Z18
-	LONG $0x406ed262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm18, %zmm3
-	LONG $0x406eb262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm18, %zmm4
-	LONG $0x406eb262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm18, %zmm5
-	VBROADCASTSS (AX)(BX*2), Z18
-	LONG $0x406ed262; WORD $0xf752 // vdpbf16ps %zmm15, %zmm18, %zmm6
-	LONG $0x406eb262; WORD $0xf852 // vdpbf16ps %zmm16, %zmm18, %zmm7
-	LONG $0x406e3262; WORD $0xc152 // vdpbf16ps %zmm17, %zmm18, %zmm8
-	VBROADCASTSS (R8), Z18
-	LONG $0x406e5262; WORD $0xcf52 // vdpbf16ps %zmm15, %zmm18, %zmm9
-	LONG $0x406e3262; WORD $0xd052 // vdpbf16ps %zmm16, %zmm18, %zmm10
-	LONG $0x406e3262; WORD $0xd952 // vdpbf16ps %zmm17, %zmm18, %zmm11
-	VBROADCASTSS (R8)(BX*1), Z18
-	LONG $0x406e5262; WORD $0xe752 // vdpbf16ps %zmm15, %zmm18, %zmm12
-	LONG $0x406e3262; WORD $0xe852 // vdpbf16ps %zmm16, %zmm18, %zmm13
-	LONG $0x406e3262; WORD $0xf152 // vdpbf16ps %zmm17, %zmm18, %zmm14
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_4_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	VXORPS     Z18, Z18, Z18
-	VXORPS     Z19, Z19, Z19
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z20
-	VMOVUPS      64(CX), Z21
-	VMOVUPS      128(CX), Z22
-	VMOVUPS      192(CX), Z23
-	VBROADCASTSS (AX), Z24
-	LONG $0x403eb262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm0
-	LONG $0x403eb262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm1
-	LONG $0x403eb262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm2
-	LONG $0x403eb262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm3
-	VBROADCASTSS (AX)(BX*1), Z24
-	LONG $0x403eb262; WORD $0xe452 // vdpbf16ps %zmm20, %zmm24, %zmm4
-	LONG $0x403eb262; WORD $0xed52 // vdpbf16ps %zmm21, %zmm24, %zmm5
-	LONG $0x403eb262; WORD $0xf652 // vdpbf16ps %zmm22, %zmm24, %zmm6
-	LONG $0x403eb262; WORD $0xff52 // vdpbf16ps %zmm23, %zmm24, %zmm7
-	VBROADCASTSS (AX)(BX*2), Z24
-	LONG $0x403e3262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm8
-	LONG $0x403e3262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm9
-	LONG $0x403e3262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm10
-	LONG $0x403e3262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm11
-	VBROADCASTSS (R8), Z24
-	LONG $0x403e3262; WORD $0xe452 // vdpbf16ps %zmm20, %zmm24, %zmm12
-	LONG $0x403e3262; WORD $0xed52 // vdpbf16ps %zmm21, %zmm24, %zmm13
-	LONG $0x403e3262; WORD $0xf652 // vdpbf16ps %zmm22, %zmm24, %zmm14
-	LONG $0x403e3262; WORD $0xff52 // vdpbf16ps %zmm23, %zmm24, %zmm15
-	VBROADCASTSS (R8)(BX*1), Z24
-	LONG $0x403ea262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm16
-	LONG $0x403ea262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm17
-	LONG $0x403ea262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm18
-	LONG $0x403ea262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm19
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	VADDPS       192(AX), Z15, Z15
-	ADDQ         CX, AX
-	VADDPS       (AX), Z16, Z16
-	VADDPS       64(AX), Z17, Z17
-	VADDPS       128(AX), Z18, Z18
-	VADDPS       192(AX), Z19, Z19
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	VMOVUPS Z6, 128(AX)
-	VMOVUPS Z7, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	VMOVUPS Z10, 128(AX)
-	VMOVUPS Z11, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	VMOVUPS Z15, 192(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z16, (AX)
-	VMOVUPS Z17, 64(AX)
-	VMOVUPS Z18, 128(AX)
-	VMOVUPS Z19, 192(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_5_0_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z6
-	VBROADCASTSS (AX), Z7
-	LONG $0x4846f262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm7, %zmm0
-	VBROADCASTSS (AX)(BX*1), Z7
-	LONG $0x4846f262; WORD $0xce52 // vdpbf16ps %zmm6, %zmm7, %zmm1
-	VBROADCASTSS (AX)(BX*2), Z7
-	LONG $0x4846f262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm7, %zmm2
-	VBROADCASTSS (R8), Z7
-	LONG $0x4846f262; WORD $0xde52 // vdpbf16ps %zmm6, %zmm7, %zmm3
-	VBROADCASTSS (R8)(BX*1), Z7
-	LONG $0x4846f262; WORD $0xe652 // vdpbf16ps %zmm6, %zmm7, %zmm4
-	VBROADCASTSS (R8)(BX*2), Z7
-	LONG $0x4846f262; WORD $0xee52 // vdpbf16ps %zmm6, %zmm7, %zmm5
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	ADDQ         CX, AX
-	VADDPS       (AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	ADDQ         CX, AX
-	VADDPS       (AX), Z5, Z5
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z1, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	ADDQ    CX, AX
-	VMOVUPS Z5, (AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_5_1_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VBROADCASTSS (AX), Z14
-	LONG $0x480ed262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm14, %zmm0
-	LONG $0x480ed262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm14, %zmm1
-	VBROADCASTSS (AX)(BX*1), Z14
-	LONG $0x480ed262; WORD $0xd452 // vdpbf16ps %zmm12, %zmm14, %zmm2
-	LONG $0x480ed262; WORD $0xdd52 // vdpbf16ps %zmm13, %zmm14, %zmm3
-	VBROADCASTSS (AX)(BX*2), Z14
-	LONG $0x480ed262; WORD $0xe452 // vdpbf16ps %zmm12, %zmm14, %zmm4
-	LONG $0x480ed262; WORD $0xed52 // vdpbf16ps %zmm13, %zmm14, %zmm5
-	VBROADCASTSS (R8), Z14
-	LONG $0x480ed262; WORD $0xf452 // vdpbf16ps %zmm12, %zmm14, %zmm6
-	LONG $0x480ed262; WORD $0xfd52 // vdpbf16ps %zmm13, %zmm14, %zmm7
-	VBROADCASTSS (R8)(BX*1), Z14
-	LONG $0x480e5262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm14, %zmm8
-	LONG $0x480e5262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm14, %zmm9
-	VBROADCASTSS (R8)(BX*2), Z14
-	LONG $0x480e5262; WORD $0xd452 // vdpbf16ps %zmm12, %zmm14, %zmm10
-	LONG $0x480e5262; WORD $0xdd52 // vdpbf16ps %zmm13, %zmm14, %zmm11
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	ADDQ         CX, AX
-	VADDPS       (AX), Z2, Z2
-	VADDPS       64(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	ADDQ         CX, AX
-	VADDPS       (AX), Z10, Z10
-	VADDPS       64(AX), Z11, Z11
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z2, (AX)
-	VMOVUPS Z3, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z4, (AX)
-	VMOVUPS Z5, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z8, (AX)
-	VMOVUPS Z9, 64(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z10, (AX)
-	VMOVUPS Z11, 64(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_5_2_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z18
-	VMOVUPS      64(CX), Z19
-	VMOVUPS      128(CX), Z20
-	VBROADCASTSS (AX), Z21
-	LONG $0x4056b262; WORD $0xc252 // vdpbf16ps %zmm18, %zmm21, %zmm0
-	LONG $0x4056b262; WORD $0xcb52 // vdpbf16ps %zmm19, %zmm21, %zmm1
-	LONG $0x4056b262; WORD $0xd452 // vdpbf16ps %zmm20, %zmm21, %zmm2
-	VBROADCASTSS (AX)(BX*1), Z21
-	LONG $0x4056b262; WORD $0xda52 // vdpbf16ps %zmm18, %zmm21, %zmm3
-	LONG $0x4056b262; WORD $0xe352 // vdpbf16ps %zmm19, %zmm21, %zmm4
-	LONG $0x4056b262; WORD $0xec52 // vdpbf16ps %zmm20, %zmm21, %zmm5
-	VBROADCASTSS (AX)(BX*2), Z21
-	LONG $0x4056b262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm21, %zmm6
-	LONG $0x4056b262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm21, %zmm7
-	LONG $0x40563262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm21, %zmm8
-	VBROADCASTSS (R8), Z21
-	LONG $0x40563262; WORD $0xca52 // vdpbf16ps %zmm18, %zmm21, %zmm9
-	LONG $0x40563262; WORD $0xd352 // vdpbf16ps %zmm19, %zmm21, %zmm10
-	LONG $0x40563262; WORD $0xdc52 // vdpbf16ps %zmm20, %zmm21, %zmm11
-	VBROADCASTSS (R8)(BX*1), Z21
-	LONG $0x40563262; WORD $0xe252 // vdpbf16ps %zmm18, %zmm21, %zmm12
-	LONG $0x40563262; WORD $0xeb52 // vdpbf16ps %zmm19, %zmm21, %zmm13
-	LONG $0x40563262; WORD $0xf452 // vdpbf16ps %zmm20, %zmm21, %zmm14
-	VBROADCASTSS (R8)(BX*2), Z21
-	LONG $0x40563262; WORD $0xfa52 // vdpbf16ps %zmm18, %zmm21, %zmm15
-	LONG $0x4056a262; WORD $0xc352 // vdpbf16ps %zmm19, %zmm21, %zmm16
-	LONG $0x4056a262; WORD $0xcc52 // vdpbf16ps %zmm20, %zmm21, %zmm17
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	ADDQ         CX, AX
-	VADDPS       (AX), Z3, Z3
-	VADDPS       64(AX), Z4, Z4
-	VADDPS       128(AX), Z5, Z5
-	ADDQ         CX, AX
-	VADDPS       (AX), Z6, Z6
-	VADDPS       64(AX), Z7, Z7
-	VADDPS       128(AX), Z8, Z8
-	ADDQ         CX, AX
-	VADDPS       (AX), Z9, Z9
-	VADDPS       64(AX), Z10, Z10
-	VADDPS       128(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	ADDQ         CX, AX
-	VADDPS       (AX), Z15, Z15
-	VADDPS       64(AX), Z16, Z16
-	VADDPS       128(AX), Z17, Z17
-	ADDQ         CX, AX
-
-store:
-	MOVQ    y+0(FP), AX
-	MOVQ    yStride+24(FP), CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z3, (AX)
-	VMOVUPS Z4, 64(AX)
-	VMOVUPS Z5, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z6, (AX)
-	VMOVUPS Z7, 64(AX)
-	VMOVUPS Z8, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z9, (AX)
-	VMOVUPS Z10, 64(AX)
-	VMOVUPS Z11, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z12, (AX)
-	VMOVUPS Z13, 64(AX)
-	VMOVUPS Z14, 128(AX)
-	ADDQ    CX, AX
-	VMOVUPS Z15, (AX)
-	VMOVUPS Z16, 64(AX)
-	VMOVUPS Z17, 128(AX)
-	ADDQ    CX, AX
-	VZEROUPPER
-	RET
-
-// func gemm_BFloat16Pairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·gemm_BFloat16Pairs_5_3_AVX512(SB), NOSPLIT, $0-65
-	MOVQ       a+8(FP), AX
-	MOVQ       b+16(FP), CX
-	MOVQ       depth+56(FP), DX
-	MOVQ       aStride+32(FP), BX
-	MOVQ       aStep+40(FP), SI
-	MOVQ       bStride+48(FP), DI
-	LEAQ       (AX)(BX*2), R8
-	ADDQ       BX, R8
-	VXORPS     Z0, Z0, Z0
-	VXORPS     Z1, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	VXORPS     Z4, Z4, Z4
-	VXORPS     Z5, Z5, Z5
-	VXORPS     Z6, Z6, Z6
-	VXORPS     Z7, Z7, Z7
-	VXORPS     Z8, Z8, Z8
-	VXORPS     Z9, Z9, Z9
-	VXORPS     Z10, Z10, Z10
-	VXORPS     Z11, Z11, Z11
-	VXORPS     Z12, Z12, Z12
-	VXORPS     Z13, Z13, Z13
-	VXORPS     Z14, Z14, Z14
-	VXORPS     Z15, Z15, Z15
-	VXORPS     Z16, Z16, Z16
-	VXORPS     Z17, Z17, Z17
-	VXORPS     Z18, Z18, Z18
-	VXORPS     Z19, Z19, Z19
-	VXORPS     Z20, Z20, Z20
-	VXORPS     Z21, Z21, Z21
-	VXORPS     Z22, Z22, Z22
-	VXORPS     Z23, Z23, Z23
-	MOVQ       y+0(FP), R9
-	MOVQ       yStride+24(FP), R10
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-	PREFETCHT0 (R9)
-	PREFETCHT0 64(R9)
-	PREFETCHT0 128(R9)
-	PREFETCHT0 192(R9)
-	ADDQ       R10, R9
-
-step:
-	VMOVUPS      (CX), Z24
-	VMOVUPS      64(CX), Z25
-	VMOVUPS      128(CX), Z26
-	VMOVUPS      192(CX), Z27
-	VBROADCASTSS (AX), Z28
-	LONG $0x401e9262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm0
-	LONG $0x401e9262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm1
-	LONG $0x401e9262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm2
-	LONG $0x401e9262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm3
-	VBROADCASTSS (AX)(BX*1), Z28
-	LONG $0x401e9262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm4
-	LONG $0x401e9262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm5
-	LONG $0x401e9262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm6
-	LONG $0x401e9262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm7
-	VBROADCASTSS (AX)(BX*2), Z28
-	LONG $0x401e1262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm8
-	LONG $0x401e1262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm9
-	LONG $0x401e1262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm10
-	LONG $0x401e1262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm11
-	VBROADCASTSS (R8), Z28
-	LONG $0x401e1262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm12
-	LONG $0x401e1262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm13
-	LONG $0x401e1262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm14
-	LONG $0x401e1262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm15
-	VBROADCASTSS (R8)(BX*1), Z28
-	LONG $0x401e8262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm16
-	LONG $0x401e8262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm17
-	LONG $0x401e8262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm18
-	LONG $0x401e8262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm19
-	VBROADCASTSS (R8)(BX*2), Z28
-	LONG $0x401e8262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm20
-	LONG $0x401e8262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm21
-	LONG $0x401e8262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm22
-	LONG $0x401e8262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm23
-	ADDQ         SI, AX
-	ADDQ         SI, R8
-	ADDQ         DI, CX
-	DECQ         DX
-	JNZ          step
-	MOVB         adds+64(FP), AL
-	TESTB        AL, AL
-	JZ           store
-	MOVQ         y+0(FP), AX
-	MOVQ         yStride+24(FP), CX
-	VADDPS       (AX), Z0, Z0
-	VADDPS       64(AX), Z1, Z1
-	VADDPS       128(AX), Z2, Z2
-	VADDPS       192(AX), Z3, Z3
-	ADDQ         CX, AX
-	VADDPS       (AX), Z4, Z4
-	VADDPS       64(AX), Z5, Z5
-	VADDPS       128(AX), Z6, Z6
-	VADDPS       192(AX), Z7, Z7
-	ADDQ         CX, AX
-	VADDPS       (AX), Z8, Z8
-	VADDPS       64(AX), Z9, Z9
-	VADDPS       128(AX), Z10, Z10
-	VADDPS       192(AX), Z11, Z11
-	ADDQ         CX, AX
-	VADDPS       (AX), Z12, Z12
-	VADDPS       64(AX), Z13, Z13
-	VADDPS       128(AX), Z14, Z14
-	VADDPS       192(AX), Z15, Z15
-	ADDQ         CX, AX
-	VADDPS       (AX), Z16, Z16
-	VADDPS       64(AX), Z17, Z17
-	VADDPS       128(AX), Z18, Z18
-	VADDPS       192(AX), Z19, Z19
-	ADDQ         CX, AX
-	VADDPS       (AX), Z20, Z20
-	VADDPS       64(AX), Z21, Z21
-	VADDPS       128(AX), Z22, Z22
-	VADDPS       192(AX), Z23, Z23
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z0, Z0
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z1, Z1
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z2, Z2
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z4, Z4
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z5, Z5
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z6, Z6
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z8, Z8
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z9, Z9
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z10, Z10
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z12, Z12
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z13, Z13
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z14, Z14
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z16, Z16
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z17, Z17
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z18, Z18
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z19, Z19
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z20, Z20
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z21, Z21
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z22, Z22
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z23, Z23
 	ADDQ         CX, AX
 
 store:
@@ -16203,7 +14466,9 @@ TEXT ·floats_Float32_dot_0_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -16289,14 +14554,18 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z4
+	VADDPS       Z4, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, SI
@@ -16314,7 +14583,9 @@ TEXT ·floats_Float32_dot_1_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -16434,23 +14705,31 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z8
+	VADDPS       Z8, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, SI
@@ -16468,7 +14747,9 @@ TEXT ·floats_Float32_dot_2_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -16622,32 +14903,44 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z12
+	VADDPS       Z12, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, SI
@@ -16665,7 +14958,9 @@ TEXT ·floats_Float32_dot_3_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -16853,41 +15148,57 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z16
+	VADDPS       Z16, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, SI
@@ -16905,7 +15216,9 @@ TEXT ·floats_Float32_dot_4_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -17127,50 +15440,70 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z20
+	VADDPS       Z20, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z16, Z16
-	VMOVUPS      Z16, (R10)
-	VADDPS       64(R10), Z17, Z17
-	VMOVUPS      Z17, 64(R10)
-	VADDPS       128(R10), Z18, Z18
-	VMOVUPS      Z18, 128(R10)
-	VADDPS       192(R10), Z19, Z19
-	VMOVUPS      Z19, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z16, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z17, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z18, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z19, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, SI
@@ -17188,7 +15521,9 @@ TEXT ·floats_Float32_dot_5_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -17444,59 +15779,83 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z24
+	VADDPS       Z24, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z16, Z16
-	VMOVUPS      Z16, (R10)
-	VADDPS       64(R10), Z17, Z17
-	VMOVUPS      Z17, 64(R10)
-	VADDPS       128(R10), Z18, Z18
-	VMOVUPS      Z18, 128(R10)
-	VADDPS       192(R10), Z19, Z19
-	VMOVUPS      Z19, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z16, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z17, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z18, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z19, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z20, Z20
-	VMOVUPS      Z20, (R10)
-	VADDPS       64(R10), Z21, Z21
-	VMOVUPS      Z21, 64(R10)
-	VADDPS       128(R10), Z22, Z22
-	VMOVUPS      Z22, 128(R10)
-	VADDPS       192(R10), Z23, Z23
-	VMOVUPS      Z23, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z20, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z21, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z22, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z23, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, SI
@@ -17514,7 +15873,9 @@ TEXT ·floats_BFloat16_dot_0_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -17606,14 +15967,18 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z4
+	VADDPS       Z4, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -17631,7 +15996,9 @@ TEXT ·floats_BFloat16_dot_1_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -17757,23 +16124,31 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z8
+	VADDPS       Z8, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -17791,7 +16166,9 @@ TEXT ·floats_BFloat16_dot_2_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -17951,32 +16328,44 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z12
+	VADDPS       Z12, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -17994,7 +16383,9 @@ TEXT ·floats_BFloat16_dot_3_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -18188,41 +16579,57 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z16
+	VADDPS       Z16, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -18240,7 +16647,9 @@ TEXT ·floats_BFloat16_dot_4_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -18468,50 +16877,70 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z20
+	VADDPS       Z20, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z16, Z16
-	VMOVUPS      Z16, (R10)
-	VADDPS       64(R10), Z17, Z17
-	VMOVUPS      Z17, 64(R10)
-	VADDPS       128(R10), Z18, Z18
-	VMOVUPS      Z18, 128(R10)
-	VADDPS       192(R10), Z19, Z19
-	VMOVUPS      Z19, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z16, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z17, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z18, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z19, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -18529,7 +16958,9 @@ TEXT ·floats_BFloat16_dot_5_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -18791,59 +17222,83 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z24
+	VADDPS       Z24, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z16, Z16
-	VMOVUPS      Z16, (R10)
-	VADDPS       64(R10), Z17, Z17
-	VMOVUPS      Z17, 64(R10)
-	VADDPS       128(R10), Z18, Z18
-	VMOVUPS      Z18, 128(R10)
-	VADDPS       192(R10), Z19, Z19
-	VMOVUPS      Z19, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z16, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z17, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z18, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z19, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z20, Z20
-	VMOVUPS      Z20, (R10)
-	VADDPS       64(R10), Z21, Z21
-	VMOVUPS      Z21, 64(R10)
-	VADDPS       128(R10), Z22, Z22
-	VMOVUPS      Z22, 128(R10)
-	VADDPS       192(R10), Z23, Z23
-	VMOVUPS      Z23, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z20, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z21, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z22, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z23, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -18861,7 +17316,9 @@ TEXT ·floats_Float16_dot_0_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -18945,14 +17402,18 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z4
+	VADDPS       Z4, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -18970,7 +17431,9 @@ TEXT ·floats_Float16_dot_1_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -19088,23 +17551,31 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z8
+	VADDPS       Z8, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -19122,7 +17593,9 @@ TEXT ·floats_Float16_dot_2_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -19274,32 +17747,44 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z12
+	VADDPS       Z12, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -19317,7 +17802,9 @@ TEXT ·floats_Float16_dot_3_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -19503,41 +17990,57 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z16
+	VADDPS       Z16, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -19555,7 +18058,9 @@ TEXT ·floats_Float16_dot_4_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -19775,50 +18280,70 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z20
+	VADDPS       Z20, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z16, Z16
-	VMOVUPS      Z16, (R10)
-	VADDPS       64(R10), Z17, Z17
-	VMOVUPS      Z17, 64(R10)
-	VADDPS       128(R10), Z18, Z18
-	VMOVUPS      Z18, 128(R10)
-	VADDPS       192(R10), Z19, Z19
-	VMOVUPS      Z19, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z16, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z17, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z18, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z19, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -19836,7 +18361,9 @@ TEXT ·floats_Float16_dot_5_AVX512(SB), NOSPLIT, $0-64
 	MOVQ   vectors+24(FP), BX
 	MOVQ   aheadA+48(FP), SI
 	MOVQ   aheadB+56(FP), DI
-	LEAQ   (CX)(DX*2), R8
+	MOVQ   CX, R8
+	ADDQ   DX, R8
+	ADDQ   DX, R8
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -20090,59 +18617,83 @@ step:
 	DECQ         R12
 	JNZ          step
 	MOVQ         SI, R10
-	VADDPS       (R10), Z0, Z0
+	VMOVUPS      (R10), Z24
+	VADDPS       Z24, Z0, Z0
 	VMOVUPS      Z0, (R10)
-	VADDPS       64(R10), Z1, Z1
-	VMOVUPS      Z1, 64(R10)
-	VADDPS       128(R10), Z2, Z2
-	VMOVUPS      Z2, 128(R10)
-	VADDPS       192(R10), Z3, Z3
-	VMOVUPS      Z3, 192(R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z2, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z4, Z4
-	VMOVUPS      Z4, (R10)
-	VADDPS       64(R10), Z5, Z5
-	VMOVUPS      Z5, 64(R10)
-	VADDPS       128(R10), Z6, Z6
-	VMOVUPS      Z6, 128(R10)
-	VADDPS       192(R10), Z7, Z7
-	VMOVUPS      Z7, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z4, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z5, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z7, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z8, Z8
-	VMOVUPS      Z8, (R10)
-	VADDPS       64(R10), Z9, Z9
-	VMOVUPS      Z9, 64(R10)
-	VADDPS       128(R10), Z10, Z10
-	VMOVUPS      Z10, 128(R10)
-	VADDPS       192(R10), Z11, Z11
-	VMOVUPS      Z11, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z8, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z9, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z10, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z11, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z12, Z12
-	VMOVUPS      Z12, (R10)
-	VADDPS       64(R10), Z13, Z13
-	VMOVUPS      Z13, 64(R10)
-	VADDPS       128(R10), Z14, Z14
-	VMOVUPS      Z14, 128(R10)
-	VADDPS       192(R10), Z15, Z15
-	VMOVUPS      Z15, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z12, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z13, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z14, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z15, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z16, Z16
-	VMOVUPS      Z16, (R10)
-	VADDPS       64(R10), Z17, Z17
-	VMOVUPS      Z17, 64(R10)
-	VADDPS       128(R10), Z18, Z18
-	VMOVUPS      Z18, 128(R10)
-	VADDPS       192(R10), Z19, Z19
-	VMOVUPS      Z19, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z16, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z17, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z18, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z19, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
-	VADDPS       (R10), Z20, Z20
-	VMOVUPS      Z20, (R10)
-	VADDPS       64(R10), Z21, Z21
-	VMOVUPS      Z21, 64(R10)
-	VADDPS       128(R10), Z22, Z22
-	VMOVUPS      Z22, 128(R10)
-	VADDPS       192(R10), Z23, Z23
-	VMOVUPS      Z23, 192(R10)
+	VMOVUPS      (R10), Z0
+	VADDPS       Z0, Z20, Z0
+	VMOVUPS      Z0, (R10)
+	VMOVUPS      64(R10), Z0
+	VADDPS       Z0, Z21, Z0
+	VMOVUPS      Z0, 64(R10)
+	VMOVUPS      128(R10), Z0
+	VADDPS       Z0, Z22, Z0
+	VMOVUPS      Z0, 128(R10)
+	VMOVUPS      192(R10), Z0
+	VADDPS       Z0, Z23, Z0
+	VMOVUPS      Z0, 192(R10)
 	ADDQ         DI, R10
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000100, SI
@@ -20151,2093 +18702,5204 @@ step:
 	VZEROUPPER
 	RET
 
-// func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·floats_Float32_int4_expand_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	MOVQ  tables+40(FP), BX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), SI
-	IMULQ AX, SI
-	ADDQ  y+0(FP), SI
-	MOVQ  levelStride+64(FP), DI
-	IMULQ AX, DI
-	ADDQ  levels+16(FP), DI
-	MOVQ  scaleStride+72(FP), R8
-	IMULQ AX, R8
-	ADDQ  scales+24(FP), R8
-	MOVQ  leaps+104(FP), R9
-	TESTQ R9, R9
-	JZ    leapt
-
-leap:
-	PREFETCHT0   (DI)(CX*1)
-	PREFETCHT0   (R8)(DX*1)
-	VBROADCASTSS (R8), Z0
-	VMULPS       (BX), Z0, Z0
-	VPMOVZXBD    (DI), Z1
-	VPERMPS      Z0, Z1, Z2
-	VMOVUPS      Z2, (SI)
-	VPSRLD       $0x04, Z1, Z1
-	VPERMPS      Z0, Z1, Z1
-	VMOVUPS      Z1, 64(SI)
-	VBROADCASTSS 4(R8), Z0
-	VMULPS       (BX), Z0, Z0
-	VPMOVZXBD    16(DI), Z1
-	VPERMPS      Z0, Z1, Z2
-	VMOVUPS      Z2, 128(SI)
-	VPSRLD       $0x04, Z1, Z1
-	VPERMPS      Z0, Z1, Z1
-	VMOVUPS      Z1, 192(SI)
-	VBROADCASTSS 8(R8), Z0
-	VMULPS       (BX), Z0, Z0
-	VPMOVZXBD    32(DI), Z1
-	VPERMPS      Z0, Z1, Z2
-	VMOVUPS      Z2, 256(SI)
-	VPSRLD       $0x04, Z1, Z1
-	VPERMPS      Z0, Z1, Z1
-	VMOVUPS      Z1, 320(SI)
-	VBROADCASTSS 12(R8), Z0
-	VMULPS       (BX), Z0, Z0
-	VPMOVZXBD    48(DI), Z1
-	VPERMPS      Z0, Z1, Z2
-	VMOVUPS      Z2, 384(SI)
-	VPSRLD       $0x04, Z1, Z1
-	VPERMPS      Z0, Z1, Z1
-	VMOVUPS      Z1, 448(SI)
-	ADDQ         $0x00000040, DI
-	ADDQ         $0x00000200, SI
-	ADDQ         $0x00000010, R8
-	DECQ         R9
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (R8)(DX*1)
-	VBROADCASTSS (R8), Z0
-	VMULPS       (BX), Z0, Z0
-	ADDQ         scaleStep+80(FP), R8
-
-block:
-	PREFETCHT0 (DI)(CX*1)
-	VPMOVZXBD  (DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, (SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $0x00000010, DI
-	ADDQ       $0x00000080, SI
-	DECQ       R10
-	JZ         rowEnd
-	DECQ       R9
-	JNZ        block
-	MOVQ       groupBlocks+120(FP), R9
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float32_int4_dot1_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	MOVQ  tables+40(FP), BX
-	XORQ  AX, AX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), SI
-	MOVQ   levelStride+64(FP), DI
-	IMULQ  AX, DI
-	ADDQ   levels+16(FP), DI
-	MOVQ   scaleStride+72(FP), R8
-	IMULQ  AX, R8
-	ADDQ   scales+24(FP), R8
-	MOVQ   leaps+104(FP), R9
-	TESTQ  R9, R9
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (DI)(CX*1)
-	PREFETCHT0   (R8)(DX*1)
-	VBROADCASTSS (R8), Z4
-	VMULPS       (BX), Z4, Z4
-	VPMOVZXBD    (DI), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  (SI), Z6, Z0
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  64(SI), Z5, Z1
-	VBROADCASTSS 4(R8), Z4
-	VMULPS       (BX), Z4, Z4
-	VPMOVZXBD    16(DI), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  128(SI), Z6, Z2
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  192(SI), Z5, Z3
-	VBROADCASTSS 8(R8), Z4
-	VMULPS       (BX), Z4, Z4
-	VPMOVZXBD    32(DI), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  256(SI), Z6, Z0
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  320(SI), Z5, Z1
-	VBROADCASTSS 12(R8), Z4
-	VMULPS       (BX), Z4, Z4
-	VPMOVZXBD    48(DI), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  384(SI), Z6, Z2
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  448(SI), Z5, Z3
-	ADDQ         $0x00000040, DI
-	ADDQ         $0x00000200, SI
-	ADDQ         $0x00000010, R8
-	DECQ         R9
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (R8)(DX*1)
-	VBROADCASTSS (R8), Z4
-	VMULPS       (BX), Z4, Z4
-	ADDQ         scaleStep+80(FP), R8
-
-block:
-	PREFETCHT0  (DI)(CX*1)
-	VPMOVZXBD   (DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(SI), Z5, Z1
-	ADDQ        $0x00000010, DI
-	ADDQ        $0x00000080, SI
-	DECQ        R10
-	JZ          rowEnd
-	DECQ        R9
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R9
-	JMP         group
-
-rowEnd:
-	VADDPS        Z1, Z0, Z0
-	VADDPS        Z2, Z0, Z0
-	VADDPS        Z3, Z0, Z0
-	MOVQ          y+0(FP), SI
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VMOVHLPS      X0, X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSHDUP     X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSS        (SI)(AX*4), X1
-	VADDPS        X1, X0, X0
-	VMOVSS        X0, (SI)(AX*4)
-	ADDQ          yStride+48(FP), SI
-	INCQ          AX
-	CMPQ          AX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float32_int4_dot4_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	MOVQ  tables+40(FP), DI
-	XORQ  DX, DX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), R8
-	MOVQ   levelStride+64(FP), R9
-	IMULQ  DX, R9
-	ADDQ   levels+16(FP), R9
-	MOVQ   scaleStride+72(FP), R10
-	IMULQ  DX, R10
-	ADDQ   scales+24(FP), R10
-	MOVQ   leaps+104(FP), R11
-	TESTQ  R11, R11
-	JZ     leapt
-
-leap:
-	PREFETCHT0   (R9)(BX*1)
-	PREFETCHT0   (R10)(SI*1)
-	VBROADCASTSS (R10), Z4
-	VMULPS       (DI), Z4, Z4
-	VPMOVZXBD    (R9), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  (R8), Z6, Z0
-	VFMADD231PS  (R8)(AX*1), Z6, Z1
-	VFMADD231PS  (R8)(AX*2), Z6, Z2
-	VFMADD231PS  (R8)(CX*1), Z6, Z3
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  64(R8), Z5, Z0
-	VFMADD231PS  64(R8)(AX*1), Z5, Z1
-	VFMADD231PS  64(R8)(AX*2), Z5, Z2
-	VFMADD231PS  64(R8)(CX*1), Z5, Z3
-	VBROADCASTSS 4(R10), Z4
-	VMULPS       (DI), Z4, Z4
-	VPMOVZXBD    16(R9), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  128(R8), Z6, Z0
-	VFMADD231PS  128(R8)(AX*1), Z6, Z1
-	VFMADD231PS  128(R8)(AX*2), Z6, Z2
-	VFMADD231PS  128(R8)(CX*1), Z6, Z3
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  192(R8), Z5, Z0
-	VFMADD231PS  192(R8)(AX*1), Z5, Z1
-	VFMADD231PS  192(R8)(AX*2), Z5, Z2
-	VFMADD231PS  192(R8)(CX*1), Z5, Z3
-	VBROADCASTSS 8(R10), Z4
-	VMULPS       (DI), Z4, Z4
-	VPMOVZXBD    32(R9), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  256(R8), Z6, Z0
-	VFMADD231PS  256(R8)(AX*1), Z6, Z1
-	VFMADD231PS  256(R8)(AX*2), Z6, Z2
-	VFMADD231PS  256(R8)(CX*1), Z6, Z3
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  320(R8), Z5, Z0
-	VFMADD231PS  320(R8)(AX*1), Z5, Z1
-	VFMADD231PS  320(R8)(AX*2), Z5, Z2
-	VFMADD231PS  320(R8)(CX*1), Z5, Z3
-	VBROADCASTSS 12(R10), Z4
-	VMULPS       (DI), Z4, Z4
-	VPMOVZXBD    48(R9), Z5
-	VPERMPS      Z4, Z5, Z6
-	VFMADD231PS  384(R8), Z6, Z0
-	VFMADD231PS  384(R8)(AX*1), Z6, Z1
-	VFMADD231PS  384(R8)(AX*2), Z6, Z2
-	VFMADD231PS  384(R8)(CX*1), Z6, Z3
-	VPSRLD       $0x04, Z5, Z5
-	VPERMPS      Z4, Z5, Z5
-	VFMADD231PS  448(R8), Z5, Z0
-	VFMADD231PS  448(R8)(AX*1), Z5, Z1
-	VFMADD231PS  448(R8)(AX*2), Z5, Z2
-	VFMADD231PS  448(R8)(CX*1), Z5, Z3
-	ADDQ         $0x00000040, R9
-	ADDQ         $0x00000200, R8
-	ADDQ         $0x00000010, R10
-	DECQ         R11
-	JNZ          leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R11
-	MOVQ  blocks+128(FP), R12
-	TESTQ R12, R12
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (R10)(SI*1)
-	VBROADCASTSS (R10), Z4
-	VMULPS       (DI), Z4, Z4
-	ADDQ         scaleStep+80(FP), R10
-
-block:
-	PREFETCHT0  (R9)(BX*1)
-	VPMOVZXBD   (R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (R8), Z6, Z0
-	VFMADD231PS (R8)(AX*1), Z6, Z1
-	VFMADD231PS (R8)(AX*2), Z6, Z2
-	VFMADD231PS (R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(R8), Z5, Z0
-	VFMADD231PS 64(R8)(AX*1), Z5, Z1
-	VFMADD231PS 64(R8)(AX*2), Z5, Z2
-	VFMADD231PS 64(R8)(CX*1), Z5, Z3
-	ADDQ        $0x00000010, R9
-	ADDQ        $0x00000080, R8
-	DECQ        R12
-	JZ          rowEnd
-	DECQ        R11
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R11
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), R8
-	VEXTRACTF32X8 $0x01, Z0, Y4
-	VADDPS        Y4, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X4
-	VADDPS        X4, X0, X0
-	VMOVHLPS      X0, X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSHDUP     X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSS        (R8)(DX*4), X4
-	VADDPS        X4, X0, X0
-	VMOVSS        X0, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z1, Y0
-	VADDPS        Y0, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VADDPS        X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X1, X1
-	VMOVSS        X1, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z2, Y0
-	VADDPS        Y0, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X0
-	VADDPS        X0, X2, X2
-	VMOVHLPS      X2, X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSHDUP     X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X2, X2
-	VMOVSS        X2, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z3, Y0
-	VADDPS        Y0, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X0
-	VADDPS        X0, X3, X3
-	VMOVHLPS      X3, X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSHDUP     X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X3, X3
-	VMOVSS        X3, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	INCQ          DX
-	CMPQ          DX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·floats_BFloat16_int4_expand_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	MOVQ  tables+40(FP), BX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), SI
-	IMULQ AX, SI
-	ADDQ  y+0(FP), SI
-	MOVQ  levelStride+64(FP), DI
-	IMULQ AX, DI
-	ADDQ  levels+16(FP), DI
-	MOVQ  scaleStride+72(FP), R8
-	IMULQ AX, R8
-	ADDQ  scales+24(FP), R8
-	MOVQ  leaps+104(FP), R9
-	TESTQ R9, R9
-	JZ    leapt
-
-leap:
-	PREFETCHT0 (DI)(CX*1)
-	PREFETCHT0 (R8)(DX*1)
-	MOVWQZX    (R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  (DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, (SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 64(SI)
-	MOVWQZX    2(R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  16(DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, 128(SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 192(SI)
-	MOVWQZX    4(R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  32(DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, 256(SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 320(SI)
-	MOVWQZX    6(R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  48(DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, 384(SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 448(SI)
-	ADDQ       $0x00000040, DI
-	ADDQ       $0x00000200, SI
-	ADDQ       $0x00000008, R8
-	DECQ       R9
-	JNZ        leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0 (R8)(DX*1)
-	MOVWQZX    (R8), R11
-	SHLQ       $0x06, R11
-	VMOVUPS    (BX)(R11*1), Z0
-	ADDQ       scaleStep+80(FP), R8
-
-block:
-	PREFETCHT0 (DI)(CX*1)
-	VPMOVZXBD  (DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, (SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $0x00000010, DI
-	ADDQ       $0x00000080, SI
-	DECQ       R10
-	JZ         rowEnd
-	DECQ       R9
-	JNZ        block
-	MOVQ       groupBlocks+120(FP), R9
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_BFloat16_int4_dot1_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	MOVQ  tables+40(FP), BX
-	XORQ  AX, AX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), SI
-	MOVQ   levelStride+64(FP), DI
-	IMULQ  AX, DI
-	ADDQ   levels+16(FP), DI
-	MOVQ   scaleStride+72(FP), R8
-	IMULQ  AX, R8
-	ADDQ   scales+24(FP), R8
-	MOVQ   leaps+104(FP), R9
-	TESTQ  R9, R9
-	JZ     leapt
-
-leap:
-	PREFETCHT0  (DI)(CX*1)
-	PREFETCHT0  (R8)(DX*1)
-	MOVWQZX     (R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   (DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(SI), Z5, Z1
-	MOVWQZX     2(R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   16(DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 128(SI), Z6, Z2
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 192(SI), Z5, Z3
-	MOVWQZX     4(R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   32(DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 256(SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 320(SI), Z5, Z1
-	MOVWQZX     6(R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   48(DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 384(SI), Z6, Z2
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 448(SI), Z5, Z3
-	ADDQ        $0x00000040, DI
-	ADDQ        $0x00000200, SI
-	ADDQ        $0x00000008, R8
-	DECQ        R9
-	JNZ         leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0 (R8)(DX*1)
-	MOVWQZX    (R8), R11
-	SHLQ       $0x06, R11
-	VMOVUPS    (BX)(R11*1), Z4
-	ADDQ       scaleStep+80(FP), R8
-
-block:
-	PREFETCHT0  (DI)(CX*1)
-	VPMOVZXBD   (DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(SI), Z5, Z1
-	ADDQ        $0x00000010, DI
-	ADDQ        $0x00000080, SI
-	DECQ        R10
-	JZ          rowEnd
-	DECQ        R9
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R9
-	JMP         group
-
-rowEnd:
-	VADDPS        Z1, Z0, Z0
-	VADDPS        Z2, Z0, Z0
-	VADDPS        Z3, Z0, Z0
-	MOVQ          y+0(FP), SI
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VMOVHLPS      X0, X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSHDUP     X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSS        (SI)(AX*4), X1
-	VADDPS        X1, X0, X0
-	VMOVSS        X0, (SI)(AX*4)
-	ADDQ          yStride+48(FP), SI
-	INCQ          AX
-	CMPQ          AX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_BFloat16_int4_dot4_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	MOVQ  tables+40(FP), DI
-	XORQ  DX, DX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), R8
-	MOVQ   levelStride+64(FP), R9
-	IMULQ  DX, R9
-	ADDQ   levels+16(FP), R9
-	MOVQ   scaleStride+72(FP), R10
-	IMULQ  DX, R10
-	ADDQ   scales+24(FP), R10
-	MOVQ   leaps+104(FP), R11
-	TESTQ  R11, R11
-	JZ     leapt
-
-leap:
-	PREFETCHT0  (R9)(BX*1)
-	PREFETCHT0  (R10)(SI*1)
-	MOVWQZX     (R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   (R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (R8), Z6, Z0
-	VFMADD231PS (R8)(AX*1), Z6, Z1
-	VFMADD231PS (R8)(AX*2), Z6, Z2
-	VFMADD231PS (R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(R8), Z5, Z0
-	VFMADD231PS 64(R8)(AX*1), Z5, Z1
-	VFMADD231PS 64(R8)(AX*2), Z5, Z2
-	VFMADD231PS 64(R8)(CX*1), Z5, Z3
-	MOVWQZX     2(R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   16(R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 128(R8), Z6, Z0
-	VFMADD231PS 128(R8)(AX*1), Z6, Z1
-	VFMADD231PS 128(R8)(AX*2), Z6, Z2
-	VFMADD231PS 128(R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 192(R8), Z5, Z0
-	VFMADD231PS 192(R8)(AX*1), Z5, Z1
-	VFMADD231PS 192(R8)(AX*2), Z5, Z2
-	VFMADD231PS 192(R8)(CX*1), Z5, Z3
-	MOVWQZX     4(R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   32(R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 256(R8), Z6, Z0
-	VFMADD231PS 256(R8)(AX*1), Z6, Z1
-	VFMADD231PS 256(R8)(AX*2), Z6, Z2
-	VFMADD231PS 256(R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 320(R8), Z5, Z0
-	VFMADD231PS 320(R8)(AX*1), Z5, Z1
-	VFMADD231PS 320(R8)(AX*2), Z5, Z2
-	VFMADD231PS 320(R8)(CX*1), Z5, Z3
-	MOVWQZX     6(R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   48(R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 384(R8), Z6, Z0
-	VFMADD231PS 384(R8)(AX*1), Z6, Z1
-	VFMADD231PS 384(R8)(AX*2), Z6, Z2
-	VFMADD231PS 384(R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 448(R8), Z5, Z0
-	VFMADD231PS 448(R8)(AX*1), Z5, Z1
-	VFMADD231PS 448(R8)(AX*2), Z5, Z2
-	VFMADD231PS 448(R8)(CX*1), Z5, Z3
-	ADDQ        $0x00000040, R9
-	ADDQ        $0x00000200, R8
-	ADDQ        $0x00000008, R10
-	DECQ        R11
-	JNZ         leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R11
-	MOVQ  blocks+128(FP), R12
-	TESTQ R12, R12
-	JZ    rowEnd
-
-group:
-	PREFETCHT0 (R10)(SI*1)
-	MOVWQZX    (R10), R13
-	SHLQ       $0x06, R13
-	VMOVUPS    (DI)(R13*1), Z4
-	ADDQ       scaleStep+80(FP), R10
-
-block:
-	PREFETCHT0  (R9)(BX*1)
-	VPMOVZXBD   (R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (R8), Z6, Z0
-	VFMADD231PS (R8)(AX*1), Z6, Z1
-	VFMADD231PS (R8)(AX*2), Z6, Z2
-	VFMADD231PS (R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(R8), Z5, Z0
-	VFMADD231PS 64(R8)(AX*1), Z5, Z1
-	VFMADD231PS 64(R8)(AX*2), Z5, Z2
-	VFMADD231PS 64(R8)(CX*1), Z5, Z3
-	ADDQ        $0x00000010, R9
-	ADDQ        $0x00000080, R8
-	DECQ        R12
-	JZ          rowEnd
-	DECQ        R11
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R11
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), R8
-	VEXTRACTF32X8 $0x01, Z0, Y4
-	VADDPS        Y4, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X4
-	VADDPS        X4, X0, X0
-	VMOVHLPS      X0, X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSHDUP     X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSS        (R8)(DX*4), X4
-	VADDPS        X4, X0, X0
-	VMOVSS        X0, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z1, Y0
-	VADDPS        Y0, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VADDPS        X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X1, X1
-	VMOVSS        X1, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z2, Y0
-	VADDPS        Y0, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X0
-	VADDPS        X0, X2, X2
-	VMOVHLPS      X2, X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSHDUP     X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X2, X2
-	VMOVSS        X2, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z3, Y0
-	VADDPS        Y0, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X0
-	VADDPS        X0, X3, X3
-	VMOVHLPS      X3, X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSHDUP     X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X3, X3
-	VMOVSS        X3, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	INCQ          DX
-	CMPQ          DX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·floats_Float16_int4_expand_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	MOVQ  tables+40(FP), BX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), SI
-	IMULQ AX, SI
-	ADDQ  y+0(FP), SI
-	MOVQ  levelStride+64(FP), DI
-	IMULQ AX, DI
-	ADDQ  levels+16(FP), DI
-	MOVQ  scaleStride+72(FP), R8
-	IMULQ AX, R8
-	ADDQ  scales+24(FP), R8
-	MOVQ  leaps+104(FP), R9
-	TESTQ R9, R9
-	JZ    leapt
-
-leap:
-	PREFETCHT0 (DI)(CX*1)
-	PREFETCHT0 (R8)(DX*1)
-	MOVWQZX    (R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  (DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, (SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 64(SI)
-	MOVWQZX    2(R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  16(DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, 128(SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 192(SI)
-	MOVWQZX    4(R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  32(DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, 256(SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 320(SI)
-	MOVWQZX    6(R8), R10
-	SHLQ       $0x06, R10
-	VMOVUPS    (BX)(R10*1), Z0
-	VPMOVZXBD  48(DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, 384(SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 448(SI)
-	ADDQ       $0x00000040, DI
-	ADDQ       $0x00000200, SI
-	ADDQ       $0x00000008, R8
-	DECQ       R9
-	JNZ        leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0 (R8)(DX*1)
-	MOVWQZX    (R8), R11
-	SHLQ       $0x06, R11
-	VMOVUPS    (BX)(R11*1), Z0
-	ADDQ       scaleStep+80(FP), R8
-
-block:
-	PREFETCHT0 (DI)(CX*1)
-	VPMOVZXBD  (DI), Z1
-	VPERMPS    Z0, Z1, Z2
-	VMOVUPS    Z2, (SI)
-	VPSRLD     $0x04, Z1, Z1
-	VPERMPS    Z0, Z1, Z1
-	VMOVUPS    Z1, 64(SI)
-	ADDQ       $0x00000010, DI
-	ADDQ       $0x00000080, SI
-	DECQ       R10
-	JZ         rowEnd
-	DECQ       R9
-	JNZ        block
-	MOVQ       groupBlocks+120(FP), R9
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_int4_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float16_int4_dot1_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	MOVQ  tables+40(FP), BX
-	XORQ  AX, AX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), SI
-	MOVQ   levelStride+64(FP), DI
-	IMULQ  AX, DI
-	ADDQ   levels+16(FP), DI
-	MOVQ   scaleStride+72(FP), R8
-	IMULQ  AX, R8
-	ADDQ   scales+24(FP), R8
-	MOVQ   leaps+104(FP), R9
-	TESTQ  R9, R9
-	JZ     leapt
-
-leap:
-	PREFETCHT0  (DI)(CX*1)
-	PREFETCHT0  (R8)(DX*1)
-	MOVWQZX     (R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   (DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(SI), Z5, Z1
-	MOVWQZX     2(R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   16(DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 128(SI), Z6, Z2
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 192(SI), Z5, Z3
-	MOVWQZX     4(R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   32(DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 256(SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 320(SI), Z5, Z1
-	MOVWQZX     6(R8), R10
-	SHLQ        $0x06, R10
-	VMOVUPS     (BX)(R10*1), Z4
-	VPMOVZXBD   48(DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 384(SI), Z6, Z2
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 448(SI), Z5, Z3
-	ADDQ        $0x00000040, DI
-	ADDQ        $0x00000200, SI
-	ADDQ        $0x00000008, R8
-	DECQ        R9
-	JNZ         leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0 (R8)(DX*1)
-	MOVWQZX    (R8), R11
-	SHLQ       $0x06, R11
-	VMOVUPS    (BX)(R11*1), Z4
-	ADDQ       scaleStep+80(FP), R8
-
-block:
-	PREFETCHT0  (DI)(CX*1)
-	VPMOVZXBD   (DI), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (SI), Z6, Z0
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(SI), Z5, Z1
-	ADDQ        $0x00000010, DI
-	ADDQ        $0x00000080, SI
-	DECQ        R10
-	JZ          rowEnd
-	DECQ        R9
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R9
-	JMP         group
-
-rowEnd:
-	VADDPS        Z1, Z0, Z0
-	VADDPS        Z2, Z0, Z0
-	VADDPS        Z3, Z0, Z0
-	MOVQ          y+0(FP), SI
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VMOVHLPS      X0, X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSHDUP     X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSS        (SI)(AX*4), X1
-	VADDPS        X1, X0, X0
-	VMOVSS        X0, (SI)(AX*4)
-	ADDQ          yStride+48(FP), SI
-	INCQ          AX
-	CMPQ          AX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_Float16_int4_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float16_int4_dot4_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	MOVQ  tables+40(FP), DI
-	XORQ  DX, DX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), R8
-	MOVQ   levelStride+64(FP), R9
-	IMULQ  DX, R9
-	ADDQ   levels+16(FP), R9
-	MOVQ   scaleStride+72(FP), R10
-	IMULQ  DX, R10
-	ADDQ   scales+24(FP), R10
-	MOVQ   leaps+104(FP), R11
-	TESTQ  R11, R11
-	JZ     leapt
-
-leap:
-	PREFETCHT0  (R9)(BX*1)
-	PREFETCHT0  (R10)(SI*1)
-	MOVWQZX     (R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   (R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (R8), Z6, Z0
-	VFMADD231PS (R8)(AX*1), Z6, Z1
-	VFMADD231PS (R8)(AX*2), Z6, Z2
-	VFMADD231PS (R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(R8), Z5, Z0
-	VFMADD231PS 64(R8)(AX*1), Z5, Z1
-	VFMADD231PS 64(R8)(AX*2), Z5, Z2
-	VFMADD231PS 64(R8)(CX*1), Z5, Z3
-	MOVWQZX     2(R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   16(R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 128(R8), Z6, Z0
-	VFMADD231PS 128(R8)(AX*1), Z6, Z1
-	VFMADD231PS 128(R8)(AX*2), Z6, Z2
-	VFMADD231PS 128(R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 192(R8), Z5, Z0
-	VFMADD231PS 192(R8)(AX*1), Z5, Z1
-	VFMADD231PS 192(R8)(AX*2), Z5, Z2
-	VFMADD231PS 192(R8)(CX*1), Z5, Z3
-	MOVWQZX     4(R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   32(R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 256(R8), Z6, Z0
-	VFMADD231PS 256(R8)(AX*1), Z6, Z1
-	VFMADD231PS 256(R8)(AX*2), Z6, Z2
-	VFMADD231PS 256(R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 320(R8), Z5, Z0
-	VFMADD231PS 320(R8)(AX*1), Z5, Z1
-	VFMADD231PS 320(R8)(AX*2), Z5, Z2
-	VFMADD231PS 320(R8)(CX*1), Z5, Z3
-	MOVWQZX     6(R10), R12
-	SHLQ        $0x06, R12
-	VMOVUPS     (DI)(R12*1), Z4
-	VPMOVZXBD   48(R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS 384(R8), Z6, Z0
-	VFMADD231PS 384(R8)(AX*1), Z6, Z1
-	VFMADD231PS 384(R8)(AX*2), Z6, Z2
-	VFMADD231PS 384(R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 448(R8), Z5, Z0
-	VFMADD231PS 448(R8)(AX*1), Z5, Z1
-	VFMADD231PS 448(R8)(AX*2), Z5, Z2
-	VFMADD231PS 448(R8)(CX*1), Z5, Z3
-	ADDQ        $0x00000040, R9
-	ADDQ        $0x00000200, R8
-	ADDQ        $0x00000008, R10
-	DECQ        R11
-	JNZ         leap
-
-leapt:
-	MOVQ  firstBlocks+112(FP), R11
-	MOVQ  blocks+128(FP), R12
-	TESTQ R12, R12
-	JZ    rowEnd
-
-group:
-	PREFETCHT0 (R10)(SI*1)
-	MOVWQZX    (R10), R13
-	SHLQ       $0x06, R13
-	VMOVUPS    (DI)(R13*1), Z4
-	ADDQ       scaleStep+80(FP), R10
-
-block:
-	PREFETCHT0  (R9)(BX*1)
-	VPMOVZXBD   (R9), Z5
-	VPERMPS     Z4, Z5, Z6
-	VFMADD231PS (R8), Z6, Z0
-	VFMADD231PS (R8)(AX*1), Z6, Z1
-	VFMADD231PS (R8)(AX*2), Z6, Z2
-	VFMADD231PS (R8)(CX*1), Z6, Z3
-	VPSRLD      $0x04, Z5, Z5
-	VPERMPS     Z4, Z5, Z5
-	VFMADD231PS 64(R8), Z5, Z0
-	VFMADD231PS 64(R8)(AX*1), Z5, Z1
-	VFMADD231PS 64(R8)(AX*2), Z5, Z2
-	VFMADD231PS 64(R8)(CX*1), Z5, Z3
-	ADDQ        $0x00000010, R9
-	ADDQ        $0x00000080, R8
-	DECQ        R12
-	JZ          rowEnd
-	DECQ        R11
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R11
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), R8
-	VEXTRACTF32X8 $0x01, Z0, Y4
-	VADDPS        Y4, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X4
-	VADDPS        X4, X0, X0
-	VMOVHLPS      X0, X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSHDUP     X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSS        (R8)(DX*4), X4
-	VADDPS        X4, X0, X0
-	VMOVSS        X0, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z1, Y0
-	VADDPS        Y0, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VADDPS        X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X1, X1
-	VMOVSS        X1, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z2, Y0
-	VADDPS        Y0, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X0
-	VADDPS        X0, X2, X2
-	VMOVHLPS      X2, X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSHDUP     X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X2, X2
-	VMOVSS        X2, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	VEXTRACTF32X8 $0x01, Z3, Y0
-	VADDPS        Y0, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X0
-	VADDPS        X0, X3, X3
-	VMOVHLPS      X3, X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSHDUP     X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSS        (R8)(DX*4), X0
-	VADDPS        X0, X3, X3
-	VMOVSS        X3, (R8)(DX*4)
-	ADDQ          yStride+48(FP), R8
-	INCQ          DX
-	CMPQ          DX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·floats_Float32_int8_expand_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+88(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Z0
-	VBROADCASTSS (R8), Z1
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0 (SI)(CX*1)
-	VPMOVSXBD  (SI), Z2
-	VCVTDQ2PS  Z2, Z2
-	VSUBPS     Z1, Z2, Z2
-	VMULPS     Z0, Z2, Z2
-	VMOVUPS    Z2, (BX)
-	VPMOVSXBD  16(SI), Z2
-	VCVTDQ2PS  Z2, Z2
-	VSUBPS     Z1, Z2, Z2
-	VMULPS     Z0, Z2, Z2
-	VMOVUPS    Z2, 64(BX)
-	ADDQ       $0x00000020, SI
-	ADDQ       $0x00000080, BX
-	DECQ       R10
-	JZ         rowEnd
-	DECQ       R9
-	JNZ        block
-	MOVQ       groupBlocks+120(FP), R9
-	JMP        group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float32_int8_dot1_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+88(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+112(FP), R9
-	MOVQ   blocks+128(FP), R10
-	TESTQ  R10, R10
-	JZ     rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VBROADCASTSS (DI), Z4
-	VBROADCASTSS (R8), Z5
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0  (SI)(CX*1)
-	VPMOVSXBD   (SI), Z6
-	VCVTDQ2PS   Z6, Z6
-	VSUBPS      Z5, Z6, Z6
-	VMULPS      Z4, Z6, Z6
-	VFMADD231PS (BX), Z6, Z0
-	VPMOVSXBD   16(SI), Z6
-	VCVTDQ2PS   Z6, Z6
-	VSUBPS      Z5, Z6, Z6
-	VMULPS      Z4, Z6, Z6
-	VFMADD231PS 64(BX), Z6, Z1
-	ADDQ        $0x00000020, SI
-	ADDQ        $0x00000080, BX
-	DECQ        R10
-	JZ          rowEnd
-	DECQ        R9
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R9
-	JMP         group
-
-rowEnd:
-	VADDPS        Z1, Z0, Z0
-	VADDPS        Z2, Z0, Z0
-	VADDPS        Z3, Z0, Z0
-	MOVQ          y+0(FP), BX
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VMOVHLPS      X0, X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSHDUP     X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSS        (BX)(AX*4), X1
-	VADDPS        X1, X0, X0
-	VMOVSS        X0, (BX)(AX*4)
-	ADDQ          yStride+48(FP), BX
-	INCQ          AX
-	CMPQ          AX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_Float32_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float32_int8_dot4_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
-
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+88(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+112(FP), R11
-	MOVQ   blocks+128(FP), R12
-	TESTQ  R12, R12
-	JZ     rowEnd
-
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VBROADCASTSS (R9), Z4
-	VBROADCASTSS (R10), Z5
-	ADDQ         scaleStep+80(FP), R9
-	ADDQ         zeroStep+96(FP), R10
-
-block:
-	PREFETCHT0  (R8)(BX*1)
-	VPMOVSXBD   (R8), Z6
-	VCVTDQ2PS   Z6, Z6
-	VSUBPS      Z5, Z6, Z6
-	VMULPS      Z4, Z6, Z6
-	VFMADD231PS (DI), Z6, Z0
-	VFMADD231PS (DI)(AX*1), Z6, Z1
-	VFMADD231PS (DI)(AX*2), Z6, Z2
-	VFMADD231PS (DI)(CX*1), Z6, Z3
-	VPMOVSXBD   16(R8), Z6
-	VCVTDQ2PS   Z6, Z6
-	VSUBPS      Z5, Z6, Z6
-	VMULPS      Z4, Z6, Z6
-	VFMADD231PS 64(DI), Z6, Z0
-	VFMADD231PS 64(DI)(AX*1), Z6, Z1
-	VFMADD231PS 64(DI)(AX*2), Z6, Z2
-	VFMADD231PS 64(DI)(CX*1), Z6, Z3
-	ADDQ        $0x00000020, R8
-	ADDQ        $0x00000080, DI
-	DECQ        R12
-	JZ          rowEnd
-	DECQ        R11
-	JNZ         block
-	MOVQ        groupBlocks+120(FP), R11
-	JMP         group
-
-rowEnd:
-	MOVQ          y+0(FP), DI
-	VEXTRACTF32X8 $0x01, Z0, Y4
-	VADDPS        Y4, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X4
-	VADDPS        X4, X0, X0
-	VMOVHLPS      X0, X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSHDUP     X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSS        (DI)(DX*4), X4
-	VADDPS        X4, X0, X0
-	VMOVSS        X0, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z1, Y0
-	VADDPS        Y0, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VADDPS        X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X1, X1
-	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z2, Y0
-	VADDPS        Y0, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X0
-	VADDPS        X0, X2, X2
-	VMOVHLPS      X2, X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSHDUP     X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X2, X2
-	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z3, Y0
-	VADDPS        Y0, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X0
-	VADDPS        X0, X3, X3
-	VMOVHLPS      X3, X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSHDUP     X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X3, X3
-	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	INCQ          DX
-	CMPQ          DX, rows+136(FP)
-	JLT           row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·floats_BFloat16_int8_expand_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
-
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+88(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
-
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Z0
-	VPSLLD       $0x10, Z0, Z0
-	VMULPS       number47800080<>+0(SB), Z0, Z1
-	VMULPS       number47800000<>+0(SB), Z0, Z0
-	VBROADCASTSS (R8), Z2
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Z3
-	VCVTDQ2PS    Z3, Z3
-	VSUBPS       Z2, Z3, Z3
-	VMULPS       Z1, Z3, Z4
-	VFNMADD231PS Z0, Z3, Z4
-	VMOVUPS      Z4, (BX)
-	VPMOVSXBD    16(SI), Z3
-	VCVTDQ2PS    Z3, Z3
-	VSUBPS       Z2, Z3, Z3
-	VMULPS       Z1, Z3, Z4
-	VFNMADD231PS Z0, Z3, Z4
-	VMOVUPS      Z4, 64(BX)
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
-	VZEROUPPER
-	RET
-
-// func floats_BFloat16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func gemm_IntegerPairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_BFloat16_int8_dot1_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+TEXT ·gemm_IntegerPairs_0_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
 
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+88(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+112(FP), R9
-	MOVQ   blocks+128(FP), R10
-	TESTQ  R10, R10
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Z1
+	VBROADCASTSS (SI), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VMULPS       number47800080<>+0(SB), Z4, Z5
-	VMULPS       number47800000<>+0(SB), Z4, Z4
-	VBROADCASTSS (R8), Z6
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  (BX), Z8, Z0
-	VPMOVSXBD    16(SI), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  64(BX), Z8, Z1
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	VADDPS        Z1, Z0, Z0
-	VADDPS        Z2, Z0, Z0
-	VADDPS        Z3, Z0, Z0
-	MOVQ          y+0(FP), BX
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VMOVHLPS      X0, X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSHDUP     X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSS        (BX)(AX*4), X1
-	VADDPS        X1, X0, X0
-	VMOVSS        X0, (BX)(AX*4)
-	ADDQ          yStride+48(FP), BX
-	INCQ          AX
-	CMPQ          AX, rows+136(FP)
-	JLT           row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_BFloat16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
+// func gemm_IntegerPairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_BFloat16_int8_dot4_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
+TEXT ·gemm_IntegerPairs_0_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
 
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+88(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+112(FP), R11
-	MOVQ   blocks+128(FP), R12
-	TESTQ  R12, R12
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Z2
+	VMOVUPS      64(AX), Z3
+	VBROADCASTSS (SI), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z2
+	VPADDD       Z2, Z0, Z0
+	VMOVUPS      64(AX), Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VMULPS       number47800080<>+0(SB), Z4, Z5
-	VMULPS       number47800000<>+0(SB), Z4, Z4
-	VBROADCASTSS (R10), Z6
-	ADDQ         scaleStep+80(FP), R9
-	ADDQ         zeroStep+96(FP), R10
-
-block:
-	PREFETCHT0   (R8)(BX*1)
-	VPMOVSXBD    (R8), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  (DI), Z8, Z0
-	VFMADD231PS  (DI)(AX*1), Z8, Z1
-	VFMADD231PS  (DI)(AX*2), Z8, Z2
-	VFMADD231PS  (DI)(CX*1), Z8, Z3
-	VPMOVSXBD    16(R8), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  64(DI), Z8, Z0
-	VFMADD231PS  64(DI)(AX*1), Z8, Z1
-	VFMADD231PS  64(DI)(AX*2), Z8, Z2
-	VFMADD231PS  64(DI)(CX*1), Z8, Z3
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000080, DI
-	DECQ         R12
-	JZ           rowEnd
-	DECQ         R11
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R11
-	JMP          group
-
-rowEnd:
-	MOVQ          y+0(FP), DI
-	VEXTRACTF32X8 $0x01, Z0, Y4
-	VADDPS        Y4, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X4
-	VADDPS        X4, X0, X0
-	VMOVHLPS      X0, X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSHDUP     X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSS        (DI)(DX*4), X4
-	VADDPS        X4, X0, X0
-	VMOVSS        X0, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z1, Y0
-	VADDPS        Y0, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VADDPS        X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X1, X1
-	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z2, Y0
-	VADDPS        Y0, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X0
-	VADDPS        X0, X2, X2
-	VMOVHLPS      X2, X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSHDUP     X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X2, X2
-	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z3, Y0
-	VADDPS        Y0, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X0
-	VADDPS        X0, X3, X3
-	VMOVHLPS      X3, X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSHDUP     X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X3, X3
-	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	INCQ          DX
-	CMPQ          DX, rows+136(FP)
-	JLT           row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float16_int8_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·floats_Float16_int8_expand_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_0_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	ADDQ       R8, DI
 
-row:
-	MOVQ  yStride+48(FP), BX
-	IMULQ AX, BX
-	ADDQ  y+0(FP), BX
-	MOVQ  levelStride+64(FP), SI
-	IMULQ AX, SI
-	ADDQ  levels+16(FP), SI
-	MOVQ  scaleStride+72(FP), DI
-	IMULQ AX, DI
-	ADDQ  scales+24(FP), DI
-	MOVQ  zeroStride+88(FP), R8
-	IMULQ AX, R8
-	ADDQ  zeros+32(FP), R8
-	MOVQ  firstBlocks+112(FP), R9
-	MOVQ  blocks+128(FP), R10
-	TESTQ R10, R10
-	JZ    rowEnd
+step:
+	VMOVUPS      (AX), Z3
+	VMOVUPS      64(AX), Z4
+	VMOVUPS      128(AX), Z5
+	VBROADCASTSS (SI), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z0, Z0
+	VMOVUPS      64(AX), Z3
+	VPADDD       Z3, Z1, Z1
+	VMOVUPS      128(AX), Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y0
-	VCVTPH2PS    Y0, Z0
-	VMULPS       number46000400<>+0(SB), Z0, Z1
-	VMULPS       number46000000<>+0(SB), Z0, Z0
-	VBROADCASTSS (R8), Z2
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Z3
-	VCVTDQ2PS    Z3, Z3
-	VSUBPS       Z2, Z3, Z3
-	VMULPS       Z1, Z3, Z4
-	VFNMADD231PS Z0, Z3, Z4
-	VMOVUPS      Z4, (BX)
-	VPMOVSXBD    16(SI), Z3
-	VCVTDQ2PS    Z3, Z3
-	VSUBPS       Z2, Z3, Z3
-	VMULPS       Z1, Z3, Z4
-	VFNMADD231PS Z0, Z3, Z4
-	VMOVUPS      Z4, 64(BX)
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	INCQ AX
-	CMPQ AX, rows+136(FP)
-	JLT  row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float16_int8_dot1_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float16_int8_dot1_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), AX
-	MOVQ  ahead+144(FP), AX
-	MOVQ  levelStride+64(FP), CX
-	IMULQ AX, CX
-	MOVQ  scaleStride+72(FP), DX
-	IMULQ AX, DX
-	XORQ  AX, AX
+// func gemm_IntegerPairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_0_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+	ADDQ       R8, DI
 
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), BX
-	MOVQ   levelStride+64(FP), SI
-	IMULQ  AX, SI
-	ADDQ   levels+16(FP), SI
-	MOVQ   scaleStride+72(FP), DI
-	IMULQ  AX, DI
-	ADDQ   scales+24(FP), DI
-	MOVQ   zeroStride+88(FP), R8
-	IMULQ  AX, R8
-	ADDQ   zeros+32(FP), R8
-	MOVQ   firstBlocks+112(FP), R9
-	MOVQ   blocks+128(FP), R10
-	TESTQ  R10, R10
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VMOVUPS      128(AX), Z6
+	VMOVUPS      192(AX), Z7
+	VBROADCASTSS (SI), Z8
+	VPMADDWD     Z4, Z8, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDWD     Z5, Z8, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDWD     Z6, Z8, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z7, Z8, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VPADDD       Z4, Z1, Z1
+	VMOVUPS      128(AX), Z4
+	VPADDD       Z4, Z2, Z2
+	VMOVUPS      192(AX), Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (DI)(DX*1)
-	VPBROADCASTW (DI), Y4
-	VCVTPH2PS    Y4, Z4
-	VMULPS       number46000400<>+0(SB), Z4, Z5
-	VMULPS       number46000000<>+0(SB), Z4, Z4
-	VBROADCASTSS (R8), Z6
-	ADDQ         scaleStep+80(FP), DI
-	ADDQ         zeroStep+96(FP), R8
-
-block:
-	PREFETCHT0   (SI)(CX*1)
-	VPMOVSXBD    (SI), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  (BX), Z8, Z0
-	VPMOVSXBD    16(SI), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  64(BX), Z8, Z1
-	ADDQ         $0x00000020, SI
-	ADDQ         $0x00000080, BX
-	DECQ         R10
-	JZ           rowEnd
-	DECQ         R9
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R9
-	JMP          group
-
-rowEnd:
-	VADDPS        Z1, Z0, Z0
-	VADDPS        Z2, Z0, Z0
-	VADDPS        Z3, Z0, Z0
-	MOVQ          y+0(FP), BX
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VADDPS        Y1, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X1
-	VADDPS        X1, X0, X0
-	VMOVHLPS      X0, X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSHDUP     X0, X1
-	VADDPS        X1, X0, X0
-	VMOVSS        (BX)(AX*4), X1
-	VADDPS        X1, X0, X0
-	VMOVSS        X0, (BX)(AX*4)
-	ADDQ          yStride+48(FP), BX
-	INCQ          AX
-	CMPQ          AX, rows+136(FP)
-	JLT           row
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET
 
-// func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·floats_Float16_int8_dot4_AVX512(SB), NOSPLIT, $0-152
-	MOVQ  xStride+56(FP), AX
-	LEAQ  (AX)(AX*2), CX
-	MOVQ  ahead+144(FP), DX
-	MOVQ  levelStride+64(FP), BX
-	IMULQ DX, BX
-	MOVQ  scaleStride+72(FP), SI
-	IMULQ DX, SI
-	XORQ  DX, DX
+// func gemm_IntegerPairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
 
-row:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   x+8(FP), DI
-	MOVQ   levelStride+64(FP), R8
-	IMULQ  DX, R8
-	ADDQ   levels+16(FP), R8
-	MOVQ   scaleStride+72(FP), R9
-	IMULQ  DX, R9
-	ADDQ   scales+24(FP), R9
-	MOVQ   zeroStride+88(FP), R10
-	IMULQ  DX, R10
-	ADDQ   zeros+32(FP), R10
-	MOVQ   firstBlocks+112(FP), R11
-	MOVQ   blocks+128(FP), R12
-	TESTQ  R12, R12
-	JZ     rowEnd
+step:
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS (SI), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (SI)(DI*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z2
+	VPADDD       Z2, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         CX, AX
 
-group:
-	PREFETCHT0   (R9)(SI*1)
-	VPBROADCASTW (R9), Y4
-	VCVTPH2PS    Y4, Z4
-	VMULPS       number46000400<>+0(SB), Z4, Z5
-	VMULPS       number46000000<>+0(SB), Z4, Z4
-	VBROADCASTSS (R10), Z6
-	ADDQ         scaleStep+80(FP), R9
-	ADDQ         zeroStep+96(FP), R10
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
 
-block:
-	PREFETCHT0   (R8)(BX*1)
-	VPMOVSXBD    (R8), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  (DI), Z8, Z0
-	VFMADD231PS  (DI)(AX*1), Z8, Z1
-	VFMADD231PS  (DI)(AX*2), Z8, Z2
-	VFMADD231PS  (DI)(CX*1), Z8, Z3
-	VPMOVSXBD    16(R8), Z7
-	VCVTDQ2PS    Z7, Z7
-	VSUBPS       Z6, Z7, Z7
-	VMULPS       Z5, Z7, Z8
-	VFNMADD231PS Z4, Z7, Z8
-	VFMADD231PS  64(DI), Z8, Z0
-	VFMADD231PS  64(DI)(AX*1), Z8, Z1
-	VFMADD231PS  64(DI)(AX*2), Z8, Z2
-	VFMADD231PS  64(DI)(CX*1), Z8, Z3
-	ADDQ         $0x00000020, R8
-	ADDQ         $0x00000080, DI
-	DECQ         R12
-	JZ           rowEnd
-	DECQ         R11
-	JNZ          block
-	MOVQ         groupBlocks+120(FP), R11
-	JMP          group
+// func gemm_IntegerPairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
 
-rowEnd:
-	MOVQ          y+0(FP), DI
-	VEXTRACTF32X8 $0x01, Z0, Y4
-	VADDPS        Y4, Y0, Y0
-	VEXTRACTF128  $0x01, Y0, X4
-	VADDPS        X4, X0, X0
-	VMOVHLPS      X0, X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSHDUP     X0, X4
-	VADDPS        X4, X0, X0
-	VMOVSS        (DI)(DX*4), X4
-	VADDPS        X4, X0, X0
-	VMOVSS        X0, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z1, Y0
-	VADDPS        Y0, Y1, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VADDPS        X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VADDPS        X0, X1, X1
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X1, X1
-	VMOVSS        X1, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z2, Y0
-	VADDPS        Y0, Y2, Y2
-	VEXTRACTF128  $0x01, Y2, X0
-	VADDPS        X0, X2, X2
-	VMOVHLPS      X2, X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSHDUP     X2, X0
-	VADDPS        X0, X2, X2
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X2, X2
-	VMOVSS        X2, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	VEXTRACTF32X8 $0x01, Z3, Y0
-	VADDPS        Y0, Y3, Y3
-	VEXTRACTF128  $0x01, Y3, X0
-	VADDPS        X0, X3, X3
-	VMOVHLPS      X3, X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSHDUP     X3, X0
-	VADDPS        X0, X3, X3
-	VMOVSS        (DI)(DX*4), X0
-	VADDPS        X0, X3, X3
-	VMOVSS        X3, (DI)(DX*4)
-	ADDQ          yStride+48(FP), DI
-	INCQ          DX
-	CMPQ          DX, rows+136(FP)
-	JLT           row
+step:
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VBROADCASTSS (SI), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (SI)(DI*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z2, Z2
+	VMOVUPS      64(AX), Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VMOVUPS      128(AX), Z8
+	VBROADCASTSS (SI), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (SI)(DI*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z1, Z1
+	VMOVUPS      128(AX), Z6
+	VPADDD       Z6, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z3, Z3
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z4, Z4
+	VMOVUPS      128(AX), Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_1_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VMOVUPS      128(AX), Z10
+	VMOVUPS      192(AX), Z11
+	VBROADCASTSS (SI), Z12
+	VPMADDWD     Z8, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (SI)(DI*1), Z12
+	VPMADDWD     Z8, Z12, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDWD     Z9, Z12, Z8
+	VPADDD       Z8, Z5, Z5
+	VPMADDWD     Z10, Z12, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z11, Z12, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z1, Z1
+	VMOVUPS      128(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVUPS      192(AX), Z8
+	VPADDD       Z8, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z5, Z5
+	VMOVUPS      128(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VMOVUPS      192(AX), Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z3
+	VBROADCASTSS (SI), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (SI)(DI*1), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (SI)(R8*1), Z4
+	VPMADDWD     Z3, Z4, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VBROADCASTSS (SI), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z0, Z0
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (SI)(DI*1), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z2, Z2
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS (SI)(R8*1), Z8
+	VPMADDWD     Z6, Z8, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z7, Z8, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z4, Z4
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z9
+	VMOVUPS      64(AX), Z10
+	VMOVUPS      128(AX), Z11
+	VBROADCASTSS (SI), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS (SI)(DI*1), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z3, Z3
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (SI)(R8*1), Z12
+	VPMADDWD     Z9, Z12, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDWD     Z10, Z12, Z9
+	VPADDD       Z9, Z7, Z7
+	VPMADDWD     Z11, Z12, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVUPS      64(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VMOVUPS      128(AX), Z9
+	VPADDD       Z9, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VMOVUPS      64(AX), Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVUPS      128(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVUPS      64(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VMOVUPS      128(AX), Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_2_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VMOVUPS      192(AX), Z15
+	VBROADCASTSS (SI), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (SI)(DI*1), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (SI)(R8*1), Z16
+	VPMADDWD     Z12, Z16, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDWD     Z13, Z16, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z14, Z16, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z15, Z16, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z2, Z2
+	VMOVUPS      192(AX), Z12
+	VPADDD       Z12, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z5, Z5
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      192(AX), Z12
+	VPADDD       Z12, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z9, Z9
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS      192(AX), Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z4
+	VBROADCASTSS (SI), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (SI)(DI*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (SI)(R8*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R9), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VBROADCASTSS (SI), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (SI)(DI*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (SI)(R8*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R9), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VBROADCASTSS (SI), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (SI)(DI*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (SI)(R8*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (R9), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z3, Z3
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z7, Z7
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z9, Z9
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_3_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z16
+	VMOVUPS      64(AX), Z17
+	VMOVUPS      128(AX), Z18
+	VMOVUPS      192(AX), Z19
+	VBROADCASTSS (SI), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (SI)(DI*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (SI)(R8*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (R9), Z20
+	VPMADDWD     Z16, Z20, Z16
+	VPADDD       Z16, Z12, Z12
+	VPMADDWD     Z17, Z20, Z16
+	VPADDD       Z16, Z13, Z13
+	VPMADDWD     Z18, Z20, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z19, Z20, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z0, Z0
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z1, Z1
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z2, Z2
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z4, Z4
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z5, Z5
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z6, Z6
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z8, Z8
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z9, Z9
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z10, Z10
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z12, Z12
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z13, Z13
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z14, Z14
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z5
+	VBROADCASTSS (SI), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (SI)(DI*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (SI)(R8*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R9), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R9)(DI*1), Z6
+	VPMADDWD     Z5, Z6, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z10
+	VMOVUPS      64(AX), Z11
+	VBROADCASTSS (SI), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (SI)(DI*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (SI)(R8*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (R9), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z6, Z6
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z7, Z7
+	VBROADCASTSS (R9)(DI*1), Z12
+	VPMADDWD     Z10, Z12, Z10
+	VPADDD       Z10, Z8, Z8
+	VPMADDWD     Z11, Z12, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z0, Z0
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z2, Z2
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z6, Z6
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z8, Z8
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z15
+	VMOVUPS      64(AX), Z16
+	VMOVUPS      128(AX), Z17
+	VBROADCASTSS (SI), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z1, Z1
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z2, Z2
+	VBROADCASTSS (SI)(DI*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z3, Z3
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (SI)(R8*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z7, Z7
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z8, Z8
+	VBROADCASTSS (R9), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z9, Z9
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (R9)(DI*1), Z18
+	VPMADDWD     Z15, Z18, Z15
+	VPADDD       Z15, Z12, Z12
+	VPMADDWD     Z16, Z18, Z15
+	VPADDD       Z15, Z13, Z13
+	VPMADDWD     Z17, Z18, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z0, Z0
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z1, Z1
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z3, Z3
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z4, Z4
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z6, Z6
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z7, Z7
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z9, Z9
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z10, Z10
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z12, Z12
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z13, Z13
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_4_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z20
+	VMOVUPS      64(AX), Z21
+	VMOVUPS      128(AX), Z22
+	VMOVUPS      192(AX), Z23
+	VBROADCASTSS (SI), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z3, Z3
+	VBROADCASTSS (SI)(DI*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z7, Z7
+	VBROADCASTSS (SI)(R8*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS (R9), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z15, Z15
+	VBROADCASTSS (R9)(DI*1), Z24
+	VPMADDWD     Z20, Z24, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDWD     Z21, Z24, Z20
+	VPADDD       Z20, Z17, Z17
+	VPMADDWD     Z22, Z24, Z20
+	VPADDD       Z20, Z18, Z18
+	VPMADDWD     Z23, Z24, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z0, Z0
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z1, Z1
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z2, Z2
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z4, Z4
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z5, Z5
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z6, Z6
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z8, Z8
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z9, Z9
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z10, Z10
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z12, Z12
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z13, Z13
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z14, Z14
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z16, Z16
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z17, Z17
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z18, Z18
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z6
+	VBROADCASTSS (SI), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (SI)(DI*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (SI)(R8*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R9), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R9)(DI*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R9)(R8*1), Z7
+	VPMADDWD     Z6, Z7, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z4, Z4
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VBROADCASTSS (SI), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z0, Z0
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z1, Z1
+	VBROADCASTSS (SI)(DI*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z2, Z2
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z3, Z3
+	VBROADCASTSS (SI)(R8*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z4, Z4
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z5, Z5
+	VBROADCASTSS (R9), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z6, Z6
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z7, Z7
+	VBROADCASTSS (R9)(DI*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z8, Z8
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z9, Z9
+	VBROADCASTSS (R9)(R8*1), Z14
+	VPMADDWD     Z12, Z14, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z13, Z14, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z2, Z2
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z9, Z9
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z18
+	VMOVUPS      64(AX), Z19
+	VMOVUPS      128(AX), Z20
+	VBROADCASTSS (SI), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z1, Z1
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (SI)(DI*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z3, Z3
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (SI)(R8*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z7, Z7
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R9), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z9, Z9
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R9)(DI*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z13, Z13
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R9)(R8*1), Z21
+	VPMADDWD     Z18, Z21, Z18
+	VPADDD       Z18, Z15, Z15
+	VPMADDWD     Z19, Z21, Z18
+	VPADDD       Z18, Z16, Z16
+	VPMADDWD     Z20, Z21, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z0, Z0
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z1, Z1
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z3, Z3
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z4, Z4
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z6, Z6
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z7, Z7
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z9, Z9
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z10, Z10
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z12, Z12
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z13, Z13
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z14, Z14
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z15, Z15
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z16, Z16
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_IntegerPairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·gemm_IntegerPairs_5_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z24
+	VMOVUPS      64(AX), Z25
+	VMOVUPS      128(AX), Z26
+	VMOVUPS      192(AX), Z27
+	VBROADCASTSS (SI), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z2, Z2
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z3, Z3
+	VBROADCASTSS (SI)(DI*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z5, Z5
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z7, Z7
+	VBROADCASTSS (SI)(R8*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z8, Z8
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (R9), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z14, Z14
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z15, Z15
+	VBROADCASTSS (R9)(DI*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z17, Z17
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z19, Z19
+	VBROADCASTSS (R9)(R8*1), Z28
+	VPMADDWD     Z24, Z28, Z24
+	VPADDD       Z24, Z20, Z20
+	VPMADDWD     Z25, Z28, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z26, Z28, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z27, Z28, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z0, Z0
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z1, Z1
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z2, Z2
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z4, Z4
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z5, Z5
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z6, Z6
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z8, Z8
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z9, Z9
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z10, Z10
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z12, Z12
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z13, Z13
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z14, Z14
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z16, Z16
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z17, Z17
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z18, Z18
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z19, Z19
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z20, Z20
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z21, Z21
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z22, Z22
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z1
+	VBROADCASTSS (SI), Z2
+	LONG $0x486ef262; WORD $0xc152 // vdpbf16ps %zmm1, %zmm2, %zmm0
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z1
+	VADDPS       Z1, Z0, Z0
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z2
+	VMOVUPS      64(AX), Z3
+	VBROADCASTSS (SI), Z4
+	LONG $0x485ef262; WORD $0xc252 // vdpbf16ps %zmm2, %zmm4, %zmm0
+	LONG $0x485ef262; WORD $0xcb52 // vdpbf16ps %zmm3, %zmm4, %zmm1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z2
+	VADDPS       Z2, Z0, Z0
+	VMOVUPS      64(AX), Z2
+	VADDPS       Z2, Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z3
+	VMOVUPS      64(AX), Z4
+	VMOVUPS      128(AX), Z5
+	VBROADCASTSS (SI), Z6
+	LONG $0x484ef262; WORD $0xc352 // vdpbf16ps %zmm3, %zmm6, %zmm0
+	LONG $0x484ef262; WORD $0xcc52 // vdpbf16ps %zmm4, %zmm6, %zmm1
+	LONG $0x484ef262; WORD $0xd552 // vdpbf16ps %zmm5, %zmm6, %zmm2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z0, Z0
+	VMOVUPS      64(AX), Z3
+	VADDPS       Z3, Z1, Z1
+	VMOVUPS      128(AX), Z3
+	VADDPS       Z3, Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_0_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VMOVUPS      128(AX), Z6
+	VMOVUPS      192(AX), Z7
+	VBROADCASTSS (SI), Z8
+	LONG $0x483ef262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm8, %zmm0
+	LONG $0x483ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm8, %zmm1
+	LONG $0x483ef262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm8, %zmm2
+	LONG $0x483ef262; WORD $0xdf52 // vdpbf16ps %zmm7, %zmm8, %zmm3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VADDPS       Z4, Z1, Z1
+	VMOVUPS      128(AX), Z4
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      192(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS (SI), Z3
+	LONG $0x4866f262; WORD $0xc252 // vdpbf16ps %zmm2, %zmm3, %zmm0
+	VBROADCASTSS (SI)(DI*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // vdpbf16ps %zmm2, %zmm3, %zmm1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z2
+	VADDPS       Z2, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z2
+	VADDPS       Z2, Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VBROADCASTSS (SI), Z6
+	LONG $0x484ef262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm6, %zmm0
+	LONG $0x484ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm6, %zmm1
+	VBROADCASTSS (SI)(DI*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // vdpbf16ps %zmm4, %zmm6, %zmm2
+	LONG $0x484ef262; WORD $0xdd52 // vdpbf16ps %zmm5, %zmm6, %zmm3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VADDPS       Z4, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      64(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VMOVUPS      128(AX), Z8
+	VBROADCASTSS (SI), Z9
+	LONG $0x4836f262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm9, %zmm0
+	LONG $0x4836f262; WORD $0xcf52 // vdpbf16ps %zmm7, %zmm9, %zmm1
+	LONG $0x4836d262; WORD $0xd052 // vdpbf16ps %zmm8, %zmm9, %zmm2
+	VBROADCASTSS (SI)(DI*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // vdpbf16ps %zmm6, %zmm9, %zmm3
+	LONG $0x4836f262; WORD $0xe752 // vdpbf16ps %zmm7, %zmm9, %zmm4
+	LONG $0x4836d262; WORD $0xe852 // vdpbf16ps %zmm8, %zmm9, %zmm5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z1, Z1
+	VMOVUPS      128(AX), Z6
+	VADDPS       Z6, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z3, Z3
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS      128(AX), Z6
+	VADDPS       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_1_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VMOVUPS      128(AX), Z10
+	VMOVUPS      192(AX), Z11
+	VBROADCASTSS (SI), Z12
+	LONG $0x481ed262; WORD $0xc052 // vdpbf16ps %zmm8, %zmm12, %zmm0
+	LONG $0x481ed262; WORD $0xc952 // vdpbf16ps %zmm9, %zmm12, %zmm1
+	LONG $0x481ed262; WORD $0xd252 // vdpbf16ps %zmm10, %zmm12, %zmm2
+	LONG $0x481ed262; WORD $0xdb52 // vdpbf16ps %zmm11, %zmm12, %zmm3
+	VBROADCASTSS (SI)(DI*1), Z12
+	LONG $0x481ed262; WORD $0xe052 // vdpbf16ps %zmm8, %zmm12, %zmm4
+	LONG $0x481ed262; WORD $0xe952 // vdpbf16ps %zmm9, %zmm12, %zmm5
+	LONG $0x481ed262; WORD $0xf252 // vdpbf16ps %zmm10, %zmm12, %zmm6
+	LONG $0x481ed262; WORD $0xfb52 // vdpbf16ps %zmm11, %zmm12, %zmm7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z1, Z1
+	VMOVUPS      128(AX), Z8
+	VADDPS       Z8, Z2, Z2
+	VMOVUPS      192(AX), Z8
+	VADDPS       Z8, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z5, Z5
+	VMOVUPS      128(AX), Z8
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS      192(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z3
+	VBROADCASTSS (SI), Z4
+	LONG $0x485ef262; WORD $0xc352 // vdpbf16ps %zmm3, %zmm4, %zmm0
+	VBROADCASTSS (SI)(DI*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // vdpbf16ps %zmm3, %zmm4, %zmm1
+	VBROADCASTSS (SI)(R8*1), Z4
+	LONG $0x485ef262; WORD $0xd352 // vdpbf16ps %zmm3, %zmm4, %zmm2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z3
+	VADDPS       Z3, Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VBROADCASTSS (SI), Z8
+	LONG $0x483ef262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm8, %zmm0
+	LONG $0x483ef262; WORD $0xcf52 // vdpbf16ps %zmm7, %zmm8, %zmm1
+	VBROADCASTSS (SI)(DI*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm8, %zmm2
+	LONG $0x483ef262; WORD $0xdf52 // vdpbf16ps %zmm7, %zmm8, %zmm3
+	VBROADCASTSS (SI)(R8*1), Z8
+	LONG $0x483ef262; WORD $0xe652 // vdpbf16ps %zmm6, %zmm8, %zmm4
+	LONG $0x483ef262; WORD $0xef52 // vdpbf16ps %zmm7, %zmm8, %zmm5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z2, Z2
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS      64(AX), Z6
+	VADDPS       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z9
+	VMOVUPS      64(AX), Z10
+	VMOVUPS      128(AX), Z11
+	VBROADCASTSS (SI), Z12
+	LONG $0x481ed262; WORD $0xc152 // vdpbf16ps %zmm9, %zmm12, %zmm0
+	LONG $0x481ed262; WORD $0xca52 // vdpbf16ps %zmm10, %zmm12, %zmm1
+	LONG $0x481ed262; WORD $0xd352 // vdpbf16ps %zmm11, %zmm12, %zmm2
+	VBROADCASTSS (SI)(DI*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // vdpbf16ps %zmm9, %zmm12, %zmm3
+	LONG $0x481ed262; WORD $0xe252 // vdpbf16ps %zmm10, %zmm12, %zmm4
+	LONG $0x481ed262; WORD $0xeb52 // vdpbf16ps %zmm11, %zmm12, %zmm5
+	VBROADCASTSS (SI)(R8*1), Z12
+	LONG $0x481ed262; WORD $0xf152 // vdpbf16ps %zmm9, %zmm12, %zmm6
+	LONG $0x481ed262; WORD $0xfa52 // vdpbf16ps %zmm10, %zmm12, %zmm7
+	LONG $0x481e5262; WORD $0xc352 // vdpbf16ps %zmm11, %zmm12, %zmm8
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z9
+	VADDPS       Z9, Z0, Z0
+	VMOVUPS      64(AX), Z9
+	VADDPS       Z9, Z1, Z1
+	VMOVUPS      128(AX), Z9
+	VADDPS       Z9, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z9
+	VADDPS       Z9, Z3, Z3
+	VMOVUPS      64(AX), Z9
+	VADDPS       Z9, Z4, Z4
+	VMOVUPS      128(AX), Z9
+	VADDPS       Z9, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z9
+	VADDPS       Z9, Z6, Z6
+	VMOVUPS      64(AX), Z9
+	VADDPS       Z9, Z7, Z7
+	VMOVUPS      128(AX), Z9
+	VADDPS       Z9, Z8, Z8
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_2_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VMOVUPS      192(AX), Z15
+	VBROADCASTSS (SI), Z16
+	LONG $0x407ed262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm16, %zmm0
+	LONG $0x407ed262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm16, %zmm1
+	LONG $0x407ed262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm16, %zmm2
+	LONG $0x407ed262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm16, %zmm3
+	VBROADCASTSS (SI)(DI*1), Z16
+	LONG $0x407ed262; WORD $0xe452 // vdpbf16ps %zmm12, %zmm16, %zmm4
+	LONG $0x407ed262; WORD $0xed52 // vdpbf16ps %zmm13, %zmm16, %zmm5
+	LONG $0x407ed262; WORD $0xf652 // vdpbf16ps %zmm14, %zmm16, %zmm6
+	LONG $0x407ed262; WORD $0xff52 // vdpbf16ps %zmm15, %zmm16, %zmm7
+	VBROADCASTSS (SI)(R8*1), Z16
+	LONG $0x407e5262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm16, %zmm8
+	LONG $0x407e5262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm16, %zmm9
+	LONG $0x407e5262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm16, %zmm10
+	LONG $0x407e5262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm16, %zmm11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z2, Z2
+	VMOVUPS      192(AX), Z12
+	VADDPS       Z12, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z5, Z5
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z6, Z6
+	VMOVUPS      192(AX), Z12
+	VADDPS       Z12, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS      192(AX), Z12
+	VADDPS       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z4
+	VBROADCASTSS (SI), Z5
+	LONG $0x4856f262; WORD $0xc452 // vdpbf16ps %zmm4, %zmm5, %zmm0
+	VBROADCASTSS (SI)(DI*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // vdpbf16ps %zmm4, %zmm5, %zmm1
+	VBROADCASTSS (SI)(R8*1), Z5
+	LONG $0x4856f262; WORD $0xd452 // vdpbf16ps %zmm4, %zmm5, %zmm2
+	VBROADCASTSS (R9), Z5
+	LONG $0x4856f262; WORD $0xdc52 // vdpbf16ps %zmm4, %zmm5, %zmm3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VADDPS       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VBROADCASTSS (SI), Z10
+	LONG $0x482ed262; WORD $0xc052 // vdpbf16ps %zmm8, %zmm10, %zmm0
+	LONG $0x482ed262; WORD $0xc952 // vdpbf16ps %zmm9, %zmm10, %zmm1
+	VBROADCASTSS (SI)(DI*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // vdpbf16ps %zmm8, %zmm10, %zmm2
+	LONG $0x482ed262; WORD $0xd952 // vdpbf16ps %zmm9, %zmm10, %zmm3
+	VBROADCASTSS (SI)(R8*1), Z10
+	LONG $0x482ed262; WORD $0xe052 // vdpbf16ps %zmm8, %zmm10, %zmm4
+	LONG $0x482ed262; WORD $0xe952 // vdpbf16ps %zmm9, %zmm10, %zmm5
+	VBROADCASTSS (R9), Z10
+	LONG $0x482ed262; WORD $0xf052 // vdpbf16ps %zmm8, %zmm10, %zmm6
+	LONG $0x482ed262; WORD $0xf952 // vdpbf16ps %zmm9, %zmm10, %zmm7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z2, Z2
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS      64(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VBROADCASTSS (SI), Z15
+	LONG $0x4806d262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm15, %zmm0
+	LONG $0x4806d262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm15, %zmm1
+	LONG $0x4806d262; WORD $0xd652 // vdpbf16ps %zmm14, %zmm15, %zmm2
+	VBROADCASTSS (SI)(DI*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // vdpbf16ps %zmm12, %zmm15, %zmm3
+	LONG $0x4806d262; WORD $0xe552 // vdpbf16ps %zmm13, %zmm15, %zmm4
+	LONG $0x4806d262; WORD $0xee52 // vdpbf16ps %zmm14, %zmm15, %zmm5
+	VBROADCASTSS (SI)(R8*1), Z15
+	LONG $0x4806d262; WORD $0xf452 // vdpbf16ps %zmm12, %zmm15, %zmm6
+	LONG $0x4806d262; WORD $0xfd52 // vdpbf16ps %zmm13, %zmm15, %zmm7
+	LONG $0x48065262; WORD $0xc652 // vdpbf16ps %zmm14, %zmm15, %zmm8
+	VBROADCASTSS (R9), Z15
+	LONG $0x48065262; WORD $0xcc52 // vdpbf16ps %zmm12, %zmm15, %zmm9
+	LONG $0x48065262; WORD $0xd552 // vdpbf16ps %zmm13, %zmm15, %zmm10
+	LONG $0x48065262; WORD $0xde52 // vdpbf16ps %zmm14, %zmm15, %zmm11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z3, Z3
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z4, Z4
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z7, Z7
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS      128(AX), Z12
+	VADDPS       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_3_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z16
+	VMOVUPS      64(AX), Z17
+	VMOVUPS      128(AX), Z18
+	VMOVUPS      192(AX), Z19
+	VBROADCASTSS (SI), Z20
+	LONG $0x405eb262; WORD $0xc052 // vdpbf16ps %zmm16, %zmm20, %zmm0
+	LONG $0x405eb262; WORD $0xc952 // vdpbf16ps %zmm17, %zmm20, %zmm1
+	LONG $0x405eb262; WORD $0xd252 // vdpbf16ps %zmm18, %zmm20, %zmm2
+	LONG $0x405eb262; WORD $0xdb52 // vdpbf16ps %zmm19, %zmm20, %zmm3
+	VBROADCASTSS (SI)(DI*1), Z20
+	LONG $0x405eb262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm20, %zmm4
+	LONG $0x405eb262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm20, %zmm5
+	LONG $0x405eb262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm20, %zmm6
+	LONG $0x405eb262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm20, %zmm7
+	VBROADCASTSS (SI)(R8*1), Z20
+	LONG $0x405e3262; WORD $0xc052 // vdpbf16ps %zmm16, %zmm20, %zmm8
+	LONG $0x405e3262; WORD $0xc952 // vdpbf16ps %zmm17, %zmm20, %zmm9
+	LONG $0x405e3262; WORD $0xd252 // vdpbf16ps %zmm18, %zmm20, %zmm10
+	LONG $0x405e3262; WORD $0xdb52 // vdpbf16ps %zmm19, %zmm20, %zmm11
+	VBROADCASTSS (R9), Z20
+	LONG $0x405e3262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm20, %zmm12
+	LONG $0x405e3262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm20, %zmm13
+	LONG $0x405e3262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm20, %zmm14
+	LONG $0x405e3262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm20, %zmm15
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z0, Z0
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z1, Z1
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z2, Z2
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z4, Z4
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z5, Z5
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z6, Z6
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z8, Z8
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z9, Z9
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z10, Z10
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VADDPS       Z16, Z12, Z12
+	VMOVUPS      64(AX), Z16
+	VADDPS       Z16, Z13, Z13
+	VMOVUPS      128(AX), Z16
+	VADDPS       Z16, Z14, Z14
+	VMOVUPS      192(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z5
+	VBROADCASTSS (SI), Z6
+	LONG $0x484ef262; WORD $0xc552 // vdpbf16ps %zmm5, %zmm6, %zmm0
+	VBROADCASTSS (SI)(DI*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // vdpbf16ps %zmm5, %zmm6, %zmm1
+	VBROADCASTSS (SI)(R8*1), Z6
+	LONG $0x484ef262; WORD $0xd552 // vdpbf16ps %zmm5, %zmm6, %zmm2
+	VBROADCASTSS (R9), Z6
+	LONG $0x484ef262; WORD $0xdd52 // vdpbf16ps %zmm5, %zmm6, %zmm3
+	VBROADCASTSS (R9)(DI*1), Z6
+	LONG $0x484ef262; WORD $0xe552 // vdpbf16ps %zmm5, %zmm6, %zmm4
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VADDPS       Z5, Z4, Z4
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z10
+	VMOVUPS      64(AX), Z11
+	VBROADCASTSS (SI), Z12
+	LONG $0x481ed262; WORD $0xc252 // vdpbf16ps %zmm10, %zmm12, %zmm0
+	LONG $0x481ed262; WORD $0xcb52 // vdpbf16ps %zmm11, %zmm12, %zmm1
+	VBROADCASTSS (SI)(DI*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // vdpbf16ps %zmm10, %zmm12, %zmm2
+	LONG $0x481ed262; WORD $0xdb52 // vdpbf16ps %zmm11, %zmm12, %zmm3
+	VBROADCASTSS (SI)(R8*1), Z12
+	LONG $0x481ed262; WORD $0xe252 // vdpbf16ps %zmm10, %zmm12, %zmm4
+	LONG $0x481ed262; WORD $0xeb52 // vdpbf16ps %zmm11, %zmm12, %zmm5
+	VBROADCASTSS (R9), Z12
+	LONG $0x481ed262; WORD $0xf252 // vdpbf16ps %zmm10, %zmm12, %zmm6
+	LONG $0x481ed262; WORD $0xfb52 // vdpbf16ps %zmm11, %zmm12, %zmm7
+	VBROADCASTSS (R9)(DI*1), Z12
+	LONG $0x481e5262; WORD $0xc252 // vdpbf16ps %zmm10, %zmm12, %zmm8
+	LONG $0x481e5262; WORD $0xcb52 // vdpbf16ps %zmm11, %zmm12, %zmm9
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z0, Z0
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z2, Z2
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z4, Z4
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z6, Z6
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VADDPS       Z10, Z8, Z8
+	VMOVUPS      64(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z15
+	VMOVUPS      64(AX), Z16
+	VMOVUPS      128(AX), Z17
+	VBROADCASTSS (SI), Z18
+	LONG $0x406ed262; WORD $0xc752 // vdpbf16ps %zmm15, %zmm18, %zmm0
+	LONG $0x406eb262; WORD $0xc852 // vdpbf16ps %zmm16, %zmm18, %zmm1
+	LONG $0x406eb262; WORD $0xd152 // vdpbf16ps %zmm17, %zmm18, %zmm2
+	VBROADCASTSS (SI)(DI*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // vdpbf16ps %zmm15, %zmm18, %zmm3
+	LONG $0x406eb262; WORD $0xe052 // vdpbf16ps %zmm16, %zmm18, %zmm4
+	LONG $0x406eb262; WORD $0xe952 // vdpbf16ps %zmm17, %zmm18, %zmm5
+	VBROADCASTSS (SI)(R8*1), Z18
+	LONG $0x406ed262; WORD $0xf752 // vdpbf16ps %zmm15, %zmm18, %zmm6
+	LONG $0x406eb262; WORD $0xf852 // vdpbf16ps %zmm16, %zmm18, %zmm7
+	LONG $0x406e3262; WORD $0xc152 // vdpbf16ps %zmm17, %zmm18, %zmm8
+	VBROADCASTSS (R9), Z18
+	LONG $0x406e5262; WORD $0xcf52 // vdpbf16ps %zmm15, %zmm18, %zmm9
+	LONG $0x406e3262; WORD $0xd052 // vdpbf16ps %zmm16, %zmm18, %zmm10
+	LONG $0x406e3262; WORD $0xd952 // vdpbf16ps %zmm17, %zmm18, %zmm11
+	VBROADCASTSS (R9)(DI*1), Z18
+	LONG $0x406e5262; WORD $0xe752 // vdpbf16ps %zmm15, %zmm18, %zmm12
+	LONG $0x406e3262; WORD $0xe852 // vdpbf16ps %zmm16, %zmm18, %zmm13
+	LONG $0x406e3262; WORD $0xf152 // vdpbf16ps %zmm17, %zmm18, %zmm14
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z0, Z0
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z1, Z1
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z3, Z3
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z4, Z4
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z6, Z6
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z7, Z7
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z9, Z9
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z10, Z10
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VADDPS       Z15, Z12, Z12
+	VMOVUPS      64(AX), Z15
+	VADDPS       Z15, Z13, Z13
+	VMOVUPS      128(AX), Z15
+	VADDPS       Z15, Z14, Z14
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_4_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z20
+	VMOVUPS      64(AX), Z21
+	VMOVUPS      128(AX), Z22
+	VMOVUPS      192(AX), Z23
+	VBROADCASTSS (SI), Z24
+	LONG $0x403eb262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm0
+	LONG $0x403eb262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm1
+	LONG $0x403eb262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm2
+	LONG $0x403eb262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm3
+	VBROADCASTSS (SI)(DI*1), Z24
+	LONG $0x403eb262; WORD $0xe452 // vdpbf16ps %zmm20, %zmm24, %zmm4
+	LONG $0x403eb262; WORD $0xed52 // vdpbf16ps %zmm21, %zmm24, %zmm5
+	LONG $0x403eb262; WORD $0xf652 // vdpbf16ps %zmm22, %zmm24, %zmm6
+	LONG $0x403eb262; WORD $0xff52 // vdpbf16ps %zmm23, %zmm24, %zmm7
+	VBROADCASTSS (SI)(R8*1), Z24
+	LONG $0x403e3262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm8
+	LONG $0x403e3262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm9
+	LONG $0x403e3262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm10
+	LONG $0x403e3262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm11
+	VBROADCASTSS (R9), Z24
+	LONG $0x403e3262; WORD $0xe452 // vdpbf16ps %zmm20, %zmm24, %zmm12
+	LONG $0x403e3262; WORD $0xed52 // vdpbf16ps %zmm21, %zmm24, %zmm13
+	LONG $0x403e3262; WORD $0xf652 // vdpbf16ps %zmm22, %zmm24, %zmm14
+	LONG $0x403e3262; WORD $0xff52 // vdpbf16ps %zmm23, %zmm24, %zmm15
+	VBROADCASTSS (R9)(DI*1), Z24
+	LONG $0x403ea262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm24, %zmm16
+	LONG $0x403ea262; WORD $0xcd52 // vdpbf16ps %zmm21, %zmm24, %zmm17
+	LONG $0x403ea262; WORD $0xd652 // vdpbf16ps %zmm22, %zmm24, %zmm18
+	LONG $0x403ea262; WORD $0xdf52 // vdpbf16ps %zmm23, %zmm24, %zmm19
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z0, Z0
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z1, Z1
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z2, Z2
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z4, Z4
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z5, Z5
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z6, Z6
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z8, Z8
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z9, Z9
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z10, Z10
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z12, Z12
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z13, Z13
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z14, Z14
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VADDPS       Z20, Z16, Z16
+	VMOVUPS      64(AX), Z20
+	VADDPS       Z20, Z17, Z17
+	VMOVUPS      128(AX), Z20
+	VADDPS       Z20, Z18, Z18
+	VMOVUPS      192(AX), Z20
+	VADDPS       Z20, Z19, Z19
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z6
+	VBROADCASTSS (SI), Z7
+	LONG $0x4846f262; WORD $0xc652 // vdpbf16ps %zmm6, %zmm7, %zmm0
+	VBROADCASTSS (SI)(DI*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // vdpbf16ps %zmm6, %zmm7, %zmm1
+	VBROADCASTSS (SI)(R8*1), Z7
+	LONG $0x4846f262; WORD $0xd652 // vdpbf16ps %zmm6, %zmm7, %zmm2
+	VBROADCASTSS (R9), Z7
+	LONG $0x4846f262; WORD $0xde52 // vdpbf16ps %zmm6, %zmm7, %zmm3
+	VBROADCASTSS (R9)(DI*1), Z7
+	LONG $0x4846f262; WORD $0xe652 // vdpbf16ps %zmm6, %zmm7, %zmm4
+	VBROADCASTSS (R9)(R8*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // vdpbf16ps %zmm6, %zmm7, %zmm5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z4, Z4
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VADDPS       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VBROADCASTSS (SI), Z14
+	LONG $0x480ed262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm14, %zmm0
+	LONG $0x480ed262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm14, %zmm1
+	VBROADCASTSS (SI)(DI*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // vdpbf16ps %zmm12, %zmm14, %zmm2
+	LONG $0x480ed262; WORD $0xdd52 // vdpbf16ps %zmm13, %zmm14, %zmm3
+	VBROADCASTSS (SI)(R8*1), Z14
+	LONG $0x480ed262; WORD $0xe452 // vdpbf16ps %zmm12, %zmm14, %zmm4
+	LONG $0x480ed262; WORD $0xed52 // vdpbf16ps %zmm13, %zmm14, %zmm5
+	VBROADCASTSS (R9), Z14
+	LONG $0x480ed262; WORD $0xf452 // vdpbf16ps %zmm12, %zmm14, %zmm6
+	LONG $0x480ed262; WORD $0xfd52 // vdpbf16ps %zmm13, %zmm14, %zmm7
+	VBROADCASTSS (R9)(DI*1), Z14
+	LONG $0x480e5262; WORD $0xc452 // vdpbf16ps %zmm12, %zmm14, %zmm8
+	LONG $0x480e5262; WORD $0xcd52 // vdpbf16ps %zmm13, %zmm14, %zmm9
+	VBROADCASTSS (R9)(R8*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // vdpbf16ps %zmm12, %zmm14, %zmm10
+	LONG $0x480e5262; WORD $0xdd52 // vdpbf16ps %zmm13, %zmm14, %zmm11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z2, Z2
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z9, Z9
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS      64(AX), Z12
+	VADDPS       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z18
+	VMOVUPS      64(AX), Z19
+	VMOVUPS      128(AX), Z20
+	VBROADCASTSS (SI), Z21
+	LONG $0x4056b262; WORD $0xc252 // vdpbf16ps %zmm18, %zmm21, %zmm0
+	LONG $0x4056b262; WORD $0xcb52 // vdpbf16ps %zmm19, %zmm21, %zmm1
+	LONG $0x4056b262; WORD $0xd452 // vdpbf16ps %zmm20, %zmm21, %zmm2
+	VBROADCASTSS (SI)(DI*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // vdpbf16ps %zmm18, %zmm21, %zmm3
+	LONG $0x4056b262; WORD $0xe352 // vdpbf16ps %zmm19, %zmm21, %zmm4
+	LONG $0x4056b262; WORD $0xec52 // vdpbf16ps %zmm20, %zmm21, %zmm5
+	VBROADCASTSS (SI)(R8*1), Z21
+	LONG $0x4056b262; WORD $0xf252 // vdpbf16ps %zmm18, %zmm21, %zmm6
+	LONG $0x4056b262; WORD $0xfb52 // vdpbf16ps %zmm19, %zmm21, %zmm7
+	LONG $0x40563262; WORD $0xc452 // vdpbf16ps %zmm20, %zmm21, %zmm8
+	VBROADCASTSS (R9), Z21
+	LONG $0x40563262; WORD $0xca52 // vdpbf16ps %zmm18, %zmm21, %zmm9
+	LONG $0x40563262; WORD $0xd352 // vdpbf16ps %zmm19, %zmm21, %zmm10
+	LONG $0x40563262; WORD $0xdc52 // vdpbf16ps %zmm20, %zmm21, %zmm11
+	VBROADCASTSS (R9)(DI*1), Z21
+	LONG $0x40563262; WORD $0xe252 // vdpbf16ps %zmm18, %zmm21, %zmm12
+	LONG $0x40563262; WORD $0xeb52 // vdpbf16ps %zmm19, %zmm21, %zmm13
+	LONG $0x40563262; WORD $0xf452 // vdpbf16ps %zmm20, %zmm21, %zmm14
+	VBROADCASTSS (R9)(R8*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // vdpbf16ps %zmm18, %zmm21, %zmm15
+	LONG $0x4056a262; WORD $0xc352 // vdpbf16ps %zmm19, %zmm21, %zmm16
+	LONG $0x4056a262; WORD $0xcc52 // vdpbf16ps %zmm20, %zmm21, %zmm17
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z0, Z0
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z1, Z1
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z3, Z3
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z4, Z4
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z6, Z6
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z7, Z7
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z9, Z9
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z10, Z10
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z12, Z12
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z13, Z13
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z14, Z14
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VADDPS       Z18, Z15, Z15
+	VMOVUPS      64(AX), Z18
+	VADDPS       Z18, Z16, Z16
+	VMOVUPS      128(AX), Z18
+	VADDPS       Z18, Z17, Z17
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_BFloat16Pairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_BFloat16Pairs_5_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z24
+	VMOVUPS      64(AX), Z25
+	VMOVUPS      128(AX), Z26
+	VMOVUPS      192(AX), Z27
+	VBROADCASTSS (SI), Z28
+	LONG $0x401e9262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm0
+	LONG $0x401e9262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm1
+	LONG $0x401e9262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm2
+	LONG $0x401e9262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm3
+	VBROADCASTSS (SI)(DI*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm4
+	LONG $0x401e9262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm5
+	LONG $0x401e9262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm6
+	LONG $0x401e9262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm7
+	VBROADCASTSS (SI)(R8*1), Z28
+	LONG $0x401e1262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm8
+	LONG $0x401e1262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm9
+	LONG $0x401e1262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm10
+	LONG $0x401e1262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm11
+	VBROADCASTSS (R9), Z28
+	LONG $0x401e1262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm12
+	LONG $0x401e1262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm13
+	LONG $0x401e1262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm14
+	LONG $0x401e1262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm15
+	VBROADCASTSS (R9)(DI*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // vdpbf16ps %zmm24, %zmm28, %zmm16
+	LONG $0x401e8262; WORD $0xc952 // vdpbf16ps %zmm25, %zmm28, %zmm17
+	LONG $0x401e8262; WORD $0xd252 // vdpbf16ps %zmm26, %zmm28, %zmm18
+	LONG $0x401e8262; WORD $0xdb52 // vdpbf16ps %zmm27, %zmm28, %zmm19
+	VBROADCASTSS (R9)(R8*1), Z28
+	LONG $0x401e8262; WORD $0xe052 // vdpbf16ps %zmm24, %zmm28, %zmm20
+	LONG $0x401e8262; WORD $0xe952 // vdpbf16ps %zmm25, %zmm28, %zmm21
+	LONG $0x401e8262; WORD $0xf252 // vdpbf16ps %zmm26, %zmm28, %zmm22
+	LONG $0x401e8262; WORD $0xfb52 // vdpbf16ps %zmm27, %zmm28, %zmm23
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z0, Z0
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z1, Z1
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z2, Z2
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z4, Z4
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z5, Z5
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z6, Z6
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z8, Z8
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z9, Z9
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z10, Z10
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z12, Z12
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z13, Z13
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z14, Z14
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z16, Z16
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z17, Z17
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z18, Z18
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z19, Z19
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VADDPS       Z24, Z20, Z20
+	VMOVUPS      64(AX), Z24
+	VADDPS       Z24, Z21, Z21
+	VMOVUPS      128(AX), Z24
+	VADDPS       Z24, Z22, Z22
+	VMOVUPS      192(AX), Z24
+	VADDPS       Z24, Z23, Z23
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
 	VZEROUPPER
 	RET

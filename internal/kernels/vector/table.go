@@ -33,10 +33,13 @@ type table struct {
 	sum, largest     routine
 	transpose        transposeRoutine
 	pairRows         routine
+	interleave       routine
 	rotate           routine
 	toLevels         [wordFormCount]routine
 	// gemm has a routine for each number of rows, and then of vectors, from 1.
 	gemm [arithmeticCount][gemmRows][]gemmRoutine
+	// int8 is the fastest arithmetic for levels.
+	int8 Arithmetic
 	// floats has the routines for matrices of each dtype.
 	floats map[tensor.DType]*floatRoutines
 }
@@ -70,7 +73,7 @@ func Use(isa system.ISA) { active = tables[isa]() }
 // EachISA runs a test with every instruction set of this processor.
 func EachISA(test func(system.ISA)) {
 	defer Use(system.ThisProcessor.ISA)
-	for isa := range system.ThisProcessor.ISA + 1 {
+	for _, isa := range system.ThisProcessor.ISA.AndBelow() {
 		Use(isa)
 		test(isa)
 	}

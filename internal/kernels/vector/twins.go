@@ -19,15 +19,24 @@ func twins(g geometry) *table {
 		t.unary[op] = binaryTwin(func(a, _ float32) float32 { return float32(apply(float64(a))) }, 0)
 	}
 	t.pairRows = binaryTwin(pairOf, 1)
+	t.interleave = interleaveTwin
+	t.int8 = IntegerQuads
 	t.rotate = rotateTwin
 	t.toLevels = [wordFormCount]routine{InPairs: toLevelsTwin(2), InQuads: toLevelsTwin(4)}
 	t.sum = reductionTwin(binaryTwins[Add])
 	t.largest = reductionTwin(binaryTwins[Larger])
 	for row := range gemmRows {
 		for vector := range g.gemmVectors {
-			t.gemm[Floats][row] = append(t.gemm[Floats][row], gemmTwin(row+1, (vector+1)*g.lanes, addScaled))
-			t.gemm[IntegerPairs][row] = append(t.gemm[IntegerPairs][row], gemmTwin(row+1, (vector+1)*g.lanes, addScaledPairs))
-			t.gemm[BFloat16Pairs][row] = append(t.gemm[BFloat16Pairs][row], gemmTwin(row+1, (vector+1)*g.lanes, addScaledBFloat16))
+			rows, columns := row+1, (vector+1)*g.lanes
+			for kind, twin := range [arithmeticCount]gemmRoutine{
+				Floats:        gemmTwin(rows, columns, addScaled),
+				IntegerPairs:  gemmTwin(rows, columns, addScaledPairs),
+				IntegerQuads:  gemmTwin(rows, columns, addScaledQuads),
+				IntegerOctets: octetsTwin(rows, columns),
+				BFloat16Pairs: gemmTwin(rows, columns, addScaledBFloat16),
+			} {
+				t.gemm[kind][row] = append(t.gemm[kind][row], twin)
+			}
 		}
 	}
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16} {
@@ -175,4 +184,19 @@ func toLevelsTwin(count int) routine {
 func pairOf(low, high float32) float32 {
 	const half = 0x8000
 	return math.Float32frombits((math.Float32bits(low)+half)>>16 | (math.Float32bits(high)+half)&^0xffff)
+}
+
+// interleavedColumns of two rows of words are mixed: the first row then has both words of the first half of them.
+const interleavedColumns = 4
+
+func interleaveTwin(y, _, b *byte, yStride, _, bStride, rows, columns int) {
+	for row := range rows {
+		for column := 0; column < columns; column += interleavedColumns {
+			upper := at[uint32](y, row*yStride+column*floatBytes, interleavedColumns)
+			lower := at[uint32](b, row*bStride+column*floatBytes, interleavedColumns)
+			mixed := []uint32{upper[0], lower[0], upper[1], lower[1], upper[2], lower[2], upper[3], lower[3]}
+			copy(upper, mixed)
+			copy(lower, mixed[interleavedColumns:])
+		}
+	}
 }

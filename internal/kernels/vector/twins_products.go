@@ -2,6 +2,7 @@ package vector
 
 import (
 	"math"
+	"unsafe"
 
 	"executorch_go/internal/format/numbers"
 	"executorch_go/internal/format/packed"
@@ -19,6 +20,31 @@ func addScaled(sums []float32, factor float32, values []float32) {
 func addScaledPairs(sums []int32, factor int32, values []int32) {
 	for i, value := range values {
 		sums[i] += int32(int16(factor))*int32(int16(value)) + factor>>16*(value>>16)
+	}
+}
+
+// addScaledQuads is that for words of four int8.
+func addScaledQuads(sums []int32, factor int32, values []int32) {
+	for i, value := range values {
+		for shift := 0; shift < 32; shift += 8 {
+			sums[i] += int32(int8(factor>>shift)) * int32(int8(value>>shift))
+		}
+	}
+}
+
+// octetsTwin puts b back in order, and is then the twin for quads.
+func octetsTwin(rows, columns int) gemmRoutine {
+	quads := gemmTwin(rows, columns, addScaledQuads)
+	return func(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool) {
+		plain := make([]int32, depth*columns)
+		for k := range depth {
+			for column := range columns {
+				within := column % interleavedColumns
+				row := at[int32](b, (k/2*2+within/2)*bStride, columns)
+				plain[k*columns+column] = row[column-within+within%2*2+k%2]
+			}
+		}
+		quads(y, a, (*byte)(unsafe.Pointer(&plain[0])), yStride, aStride, aStep, columns*floatBytes, depth, adds)
 	}
 }
 

@@ -167,19 +167,34 @@ func TestLevels(t *testing.T) {
 	})
 }
 
-func TestTheHighestLevelsDoNotSaturate(t *testing.T) {
+// The first row and column have the highest levels throughout, whose sums must not saturate.
+func TestEachIntegerTile(t *testing.T) {
 	onEachISA(t, func(t *testing.T, s *Space) {
-		const words, both = 1000, highestLevel<<16 | highestLevel
+		kind, form := Int8()
+		const words = 300
+		perWord := 2 << form
+		levelAt := func(line, k int) int32 { return highestLevel - int32(line*(k*k+line)%(2*highestLevel+1)) }
+		wordAt := func(line, word int) float32 {
+			var bits uint32
+			for part := range perWord {
+				bits |= uint32(levelAt(line, word*perWord+part)) << (32 - 32/perWord) >> (32 - 32/perWord) << (part * 32 / perWord)
+			}
+			return math.Float32frombits(bits)
+		}
 		for rows := 1; rows <= gemmRows; rows++ {
 			for columns := Lanes; columns <= 5*Lanes; columns += Lanes {
-				levels, y := s.Rows(1, words).Repeated(), s.Rows(rows, columns)
-				for i := range levels.Data {
-					levels.Data[i] = math.Float32frombits(both)
-				}
-				IntegerPairs.Product(y, levels.Factor(), levels, Extent{rows, columns}, words)
+				a, b, y := s.Rows(rows, words), s.Rows(words, columns), s.Rows(rows, columns)
+				each(Extent{rows, words}, func(row, word int) { *a.At(row, word) = wordAt(row, word) })
+				each(Extent{words, columns}, func(word, column int) { *b.At(word, column) = wordAt(column, word) })
+				kind.Arrange(b, Extent{words, columns})
+				kind.Product(y, a.Factor(), b, Extent{rows, columns}, words)
 				each(Extent{rows, columns}, func(row, column int) {
-					if sum := math.Float32bits(*y.At(row, column)); sum != 2*words*highestLevel*highestLevel {
-						t.Fatalf("a sum is %d", sum)
+					var want int32
+					for k := range words * perWord {
+						want += levelAt(row, k) * levelAt(column, k)
+					}
+					if got := int32(math.Float32bits(*y.At(row, column))); got != want {
+						t.Fatalf("in %d×%d, the sum at %d, %d is %d and not %d", rows, columns, row, column, got, want)
 					}
 				})
 			}

@@ -64,8 +64,9 @@ type step struct {
 	// working is what a product of ours needs beside its result.
 	working kernels.Effort
 	// skipping is set for a product that gathers the live tokens, which its last argument lists.
-	skipping     *product.Skipping
-	isInt8OnATen bool
+	skipping *product.Skipping
+	// provider computes it, if it has many rows.
+	provider product.Provider
 	// tiles and tileCount are set for the kernel that runs an inner plan in tiles.
 	tiles     *Planner
 	tileCount func(ir.Measure) int64
@@ -159,7 +160,7 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 		s.kernel = &settings
 	case *product.Kernel:
 		s.working, s.skipping = settings.Working(), settings.Skipping
-		s.isInt8OnATen = settings.Choice.Many == product.Int8ATen
+		s.provider = settings.Choice.Many
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)
 		s.tileCount = tiling.Counter(node)
@@ -218,9 +219,9 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 				live := shapeOf(planned.args[len(planned.args)-1])
 				s.scratch[position].pooled = min(live[0]*live[1], planned.skipping.TokensAtOnce) * planned.skipping.TokenBytes
 			}
-			if planned.isInt8OnATen {
-				shape := shapeOf(planned.results[0])
-				s.scratch[position].pooled += product.Int8Scratch(int64(elements)/max(1, shape[len(shape)-1]), measure(*planned.depth))
+			if shape := shapeOf(planned.results[0]); len(shape) > 0 {
+				width := shape[len(shape)-1]
+				s.scratch[position].pooled += planned.provider.Scratch(int64(elements)/max(1, width), measure(*planned.depth), width)
 			}
 		case planned.isRandom:
 			s.costs[position] = elements * randomCost

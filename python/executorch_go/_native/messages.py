@@ -125,7 +125,7 @@ class PackedSettings(Packing, frozen=True, kw_only=True):
 
 
 # Provider is who computes a product.
-Provider = Literal["aten", "gemm", "gemv", "int8_aten", "int8_gemm", "pair_gemm"]
+Provider = Literal["aten", "gemm", "gemv", "int8_aten", "int8_gemm", "pair_gemm", "widened_aten"]
 
 
 class ProductChoice(Message, frozen=True):

@@ -1,223 +1,160 @@
 package main
 
-import (
-	"fmt"
-	"math"
-
-	asm "github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
-)
+import "math"
 
 // gridSignature is that of every routine that works through rows. Strides are in bytes.
 const gridSignature = "func(y, a, b *byte, yStride, aStride, bStride, rows, columns int)"
 
 // grid is the two loops of such a routine.
-type grid struct {
-	y, a, b, column reg.Register
-}
+type grid struct{ y, a, b, column general }
 
-func (g grid) at(base reg.Register, elementBytes int) operand.Mem {
-	return operand.Mem{Base: base, Index: g.column, Scale: uint8(elementBytes)}
+func (g grid) at(base general, elementBytes int) address {
+	return at(base, 0).indexed(g.column, elementBytes)
 }
 
 // loop calls first and last once for each row, if they are not nil, and each once for each vector in it.
-func (s isa) loop(first, each, last func(grid)) {
-	g := grid{y: argument("y"), a: argument("a"), b: argument("b"), column: asm.GP64()}
-	yStride := argument("yStride")
-	aStride := argument("aStride")
-	bStride := argument("bStride")
-	rows, columns := argument("rows"), argument("columns")
-
-	asm.Label("row")
+func (w writer) loop(first, each, last func(grid)) {
+	g := grid{y: w.argument("y"), a: w.argument("a"), b: w.argument("b")}
+	yStride := w.argument("yStride")
+	aStride := w.argument("aStride")
+	bStride := w.argument("bStride")
+	rows, columns := w.argument("rows"), w.argument("columns")
+	w.label("row")
 	if first != nil {
 		first(g)
 	}
-	asm.XORQ(g.column, g.column)
-	asm.Label("vector")
+	g.column = w.newCounter()
+	w.label("vector")
 	each(g)
-	advance(g.column, s.lanes)
-	asm.CMPQ(g.column, columns)
-	asm.JLT(operand.LabelRef("vector"))
+	w.advance(g.column, w.lanes())
+	w.jumpIfLess(g.column, columns, "vector")
 	if last != nil {
 		last(g)
 	}
-	asm.ADDQ(yStride, g.y)
-	asm.ADDQ(aStride, g.a)
-	asm.ADDQ(bStride, g.b)
-	repeatWhile(rows, "row")
-	end()
+	w.addTo(g.y, yStride)
+	w.addTo(g.a, aStride)
+	w.addTo(g.b, bStride)
+	repeatWhile(w, rows, "row")
+	w.end()
 }
 
-// Go's assembler lists operands backwards: VSUBPS(b, a, y) sets y to a - b.
-var binaryOperations = []struct {
-	name  string
-	apply func(a, b, y operand.Op)
-}{
-	{"Add", func(a, b, y operand.Op) { asm.VADDPS(b, a, y) }},
-	{"Subtract", func(a, b, y operand.Op) { asm.VSUBPS(b, a, y) }},
-	{"SubtractFrom", func(a, b, y operand.Op) { asm.VSUBPS(a, b, y) }},
-	{"Multiply", func(a, b, y operand.Op) { asm.VMULPS(b, a, y) }},
-	{"Divide", func(a, b, y operand.Op) { asm.VDIVPS(b, a, y) }},
-	{"DivideInto", func(a, b, y operand.Op) { asm.VDIVPS(a, b, y) }},
-	{"Larger", func(a, b, y operand.Op) { asm.VMAXPS(b, a, y) }},
-	{"LargerMagnitude", func(a, b, y operand.Op) {
-		asm.VANDPS(bitsConstant(math.MaxInt32), a, y)
-		asm.VPMAXSD(b, y, y)
-	}},
-	{"ScaleInteger", func(a, b, y operand.Op) {
-		asm.VCVTDQ2PS(a, y)
-		asm.VMULPS(b, y, y)
-	}},
-	{"Second", func(_, b, y operand.Op) { asm.VMOVUPS(b, y) }},
+func (w writer) floatsAt(g grid, base general) vector {
+	return w.load(g.at(base, floatBytes), float32Type)
 }
 
-func (s isa) binaryOperations() {
-	for _, operation := range binaryOperations {
-		apply := func(g grid, b reg.VecVirtual) {
-			a := s.load(g.at(g.a, floatBytes))
-			operation.apply(a, b, a)
-			asm.VMOVUPS(a, g.at(g.y, floatBytes))
-		}
-		s.begin("byElement["+operation.name+"]", gridSignature)
-		s.loop(nil, func(g grid) { apply(g, s.load(g.at(g.b, floatBytes))) }, nil)
+func (w writer) number(value float64) vector { return w.constant(bitsOf(value)) }
 
-		s.begin("byRow["+operation.name+"]", gridSignature)
-		b := s.vector()
-		s.loop(func(g grid) { asm.VBROADCASTSS(at(g.b, 0), b) }, func(g grid) { apply(g, b) }, nil)
+func (w writer) binaryOperations() {
+	inOrder := func(op operation) func(a, b vector) vector {
+		return func(a, b vector) vector { return w.apply(op, a, b) }
 	}
-}
-
-func (s isa) unaryOperations() {
-	for _, operation := range []struct {
-		name string
-		// prepare loads constants, and returns what changes a vector in place.
-		prepare func() func(x reg.VecVirtual)
+	for _, binary := range []struct {
+		name  string
+		apply func(a, b vector) vector
 	}{
-		{"Exp", s.exp},
-		{"Sigmoid", s.sigmoid},
-		{"Tanh", s.tanh},
-		{"Sqrt", func() func(reg.VecVirtual) { return func(x reg.VecVirtual) { asm.VSQRTPS(x, x) } }},
+		{"Add", inOrder(add)},
+		{"Subtract", inOrder(subtract)},
+		{"SubtractFrom", func(a, b vector) vector { return w.apply(subtract, b, a) }},
+		{"Multiply", inOrder(multiply)},
+		{"Divide", inOrder(divide)},
+		{"DivideInto", func(a, b vector) vector { return w.apply(divide, b, a) }},
+		{"Larger", inOrder(larger)},
+		{"LargerMagnitude", func(a, b vector) vector { return w.apply(largerInteger, w.apply(and, a, w.constant(math.MaxInt32)), b) }},
+		{"ScaleInteger", func(a, b vector) vector { return w.apply(multiply, w.call(toFloat, a), b) }},
+		{"Second", func(_, b vector) vector { return b }},
 	} {
-		s.begin("unary["+operation.name+"]", gridSignature)
-		apply := operation.prepare()
-		s.loop(nil, func(g grid) {
-			x := s.load(g.at(g.a, floatBytes))
-			apply(x)
-			asm.VMOVUPS(x, g.at(g.y, floatBytes))
-		}, nil)
+		apply := func(g grid, b vector) { w.store(g.at(g.y, floatBytes), binary.apply(w.floatsAt(g, g.a), b)) }
+		w.routine("byElement["+binary.name+"]", gridSignature)
+		w.loop(nil, func(g grid) { apply(g, w.floatsAt(g, g.b)) }, nil)
+
+		w.routine("byRow["+binary.name+"]", gridSignature)
+		var b vector
+		w.loop(func(g grid) { b = w.broadcast(at(g.b, 0), float32Type) }, func(g grid) { apply(g, b) }, nil)
 	}
 }
 
-// constants keeps numbers in memory, as whole vectors, since AVX2 has too few registers for them.
-var constants = map[uint32]operand.Mem{}
-
-func constant(value float64) operand.Mem { return bitsConstant(math.Float32bits(float32(value))) }
-
-func bitsConstant(pattern uint32) operand.Mem {
-	if _, known := constants[pattern]; !known {
-		constants[pattern] = asm.GLOBL(fmt.Sprintf("number%08x", pattern), asm.RODATA|asm.NOPTR)
-		for lane := range 16 {
-			asm.DATA(lane*floatBytes, operand.U32(pattern))
-		}
+func (w writer) unaryOperations() {
+	for _, unary := range []struct {
+		name string
+		// prepare loads constants, and returns the function.
+		prepare func() func(x vector) vector
+	}{
+		{"Exp", w.exp},
+		{"Sigmoid", w.sigmoid},
+		{"Tanh", w.tanh},
+		{"Sqrt", func() func(vector) vector { return func(x vector) vector { return w.call(squareRoot, x) } }},
+	} {
+		w.routine("unary["+unary.name+"]", gridSignature)
+		apply := unary.prepare()
+		w.loop(nil, func(g grid) { w.store(g.at(g.y, floatBytes), apply(w.floatsAt(g, g.a))) }, nil)
 	}
-	return constants[pattern]
 }
 
-// splitExp prepares to write x, clamped, as n·ln 2 + r. It gives 2ⁿ⁻¹, and leaves eʳ - 1 in x.
+// splitExp prepares to write x, clamped, as n·ln 2 + r. That gives 2ⁿ⁻¹ and eʳ - 1.
 // Halving the power lets n reach 128, and makes the result 0 at n = -126, so that no subnormal number slows later work.
-func (s isa) splitExp(lowest, highest float64) func(x reg.VecVirtual) reg.VecVirtual {
+func (w writer) splitExp(lowest, highest float64) func(x vector) (halfPower, rest vector) {
 	// The first part of ln 2 is short enough for its product with n to be exact.
 	const shortLn2 = 355.0 / 512
 	// Adding this rounds to a whole number, and leaves the exponent of 2ⁿ⁻¹ in the lowest bits.
 	const rounder = 3<<22 + 126
 	const degree = 7
-	low, high := s.number(lowest), s.number(highest)
-	return func(x reg.VecVirtual) reg.VecVirtual {
-		// In this order a NaN passes through.
-		asm.VMAXPS(x, low, x)
-		asm.VMINPS(x, high, x)
-		power, n := s.load(constant(rounder)), s.vector()
-		asm.VFMADD231PS(constant(math.Log2E), x, power)
-		asm.VSUBPS(constant(rounder), power, n)
-		asm.VPSLLD(operand.U8(23), power, power)
-		asm.VFNMADD231PS(constant(shortLn2), n, x)
-		asm.VFNMADD231PS(constant(math.Ln2-shortLn2), n, x)
-
+	low, high := w.filled(bitsOf(lowest)), w.filled(bitsOf(highest))
+	return func(x vector) (halfPower, rest vector) {
+		x = w.apply(smallerOrNaN, high, w.apply(largerOrNaN, low, x))
+		rounded := w.copy(w.number(rounder))
+		w.addProduct(rounded, x, w.number(math.Log2E))
+		n := w.apply(subtract, rounded, w.number(rounder))
+		halfPower = w.shift(left, rounded, 23)
+		w.subtractProduct(x, n, w.number(shortLn2))
+		w.subtractProduct(x, n, w.number(math.Ln2-shortLn2))
 		// Taylor's series, by Horner's rule. The factorial of k is Γ(k + 1).
-		series := s.load(constant(1 / math.Gamma(degree+1)))
+		series := w.copy(w.number(1 / math.Gamma(degree+1)))
 		for k := degree - 1.0; k >= 1; k-- {
-			asm.VFMADD213PS(constant(1/math.Gamma(k+1)), x, series)
+			series = w.multiplyAdd(series, x, w.number(1/math.Gamma(k+1)))
 		}
-		asm.VMULPS(series, x, x)
-		return power
+		return halfPower, w.apply(multiply, x, series)
 	}
 }
 
-func (s isa) exp() func(x reg.VecVirtual) {
-	split := s.splitExp(-87.3, 89)
-	return func(x reg.VecVirtual) {
-		halfPower := split(x)
-		asm.VFMADD213PS(halfPower, halfPower, x)
-		asm.VADDPS(x, x, x)
+func (w writer) exp() func(x vector) vector {
+	split := w.splitExp(-87.3, 89)
+	return func(x vector) vector {
+		halfPower, rest := split(x)
+		half := w.multiplyAdd(rest, halfPower, halfPower)
+		return w.apply(add, half, half)
 	}
 }
 
-func (s isa) sigmoid() func(x reg.VecVirtual) {
-	exp, one := s.exp(), s.number(1)
-	return func(x reg.VecVirtual) {
-		asm.VMULPS(constant(-1), x, x)
-		exp(x)
-		asm.VADDPS(one, x, x)
-		asm.VDIVPS(x, one, x)
+func (w writer) sigmoid() func(x vector) vector {
+	exp, one := w.exp(), w.filled(bitsOf(1))
+	return func(x vector) vector {
+		return w.apply(divide, one, w.apply(add, exp(w.apply(multiply, x, w.number(-1))), one))
 	}
 }
 
 // tanh is m / (m + 2) for m = e²ˣ - 1, which keeps its precision near 0.
-func (s isa) tanh() func(x reg.VecVirtual) {
-	split := s.splitExp(-40, 40)
-	return func(x reg.VecVirtual) {
-		asm.VADDPS(x, x, x)
-		power, other := split(x), s.vector()
-		asm.VADDPS(power, power, power)
-		asm.VSUBPS(constant(1), power, other)
-		asm.VFMADD213PS(other, power, x)
-		asm.VADDPS(constant(2), x, other)
-		asm.VDIVPS(other, x, x)
+func (w writer) tanh() func(x vector) vector {
+	split := w.splitExp(-40, 40)
+	return func(x vector) vector {
+		halfPower, rest := split(w.apply(add, x, x))
+		power := w.apply(add, halfPower, halfPower)
+		m := w.multiplyAdd(rest, power, w.apply(subtract, power, w.number(1)))
+		return w.apply(divide, m, w.apply(add, m, w.number(2)))
 	}
 }
 
 // reductions combine each row of a with the number in y.
-func (s isa) reductions() {
+func (w writer) reductions() {
 	for _, reduction := range []struct {
-		name    string
-		start   float64
-		combine func(...operand.Op)
-	}{{"sum", 0, asm.VADDPS}, {"largest", math.Inf(-1), asm.VMAXPS}} {
-		s.begin(reduction.name, gridSignature)
-		start, total := s.number(reduction.start), s.vector()
-		s.loop(
-			func(grid) { asm.VMOVUPS(start, total) },
-			func(g grid) { reduction.combine(g.at(g.a, floatBytes), total, total) },
-			func(g grid) { s.foldInto(at(g.y, 0), total, reduction.combine) })
+		name  string
+		start float64
+		op    operation
+	}{{"sum", 0, add}, {"largest", math.Inf(-1), largerOrNaN}} {
+		w.routine(reduction.name, gridSignature)
+		var total vector
+		w.loop(
+			func(grid) { total = w.copy(w.number(reduction.start)) },
+			func(g grid) { w.accumulate(reduction.op, total, w.floatsAt(g, g.a)) },
+			func(g grid) { w.foldInto(at(g.y, 0), total, reduction.op) })
 	}
-}
-
-// foldInto combines the lanes of a vector, which it spoils, with a number in memory.
-func (s isa) foldInto(number operand.Mem, total reg.VecVirtual, combine func(...operand.Op)) {
-	spare := s.vector()
-	if s.lanes == 16 {
-		asm.VEXTRACTF32X8(operand.U8(1), total, spare.AsY())
-		combine(spare.AsY(), total.AsY(), total.AsY())
-	}
-	fold := func() { combine(spare.AsX(), total.AsX(), total.AsX()) }
-	asm.VEXTRACTF128(operand.U8(1), total.AsY(), spare.AsX())
-	fold()
-	asm.VMOVHLPS(total.AsX(), total.AsX(), spare.AsX())
-	fold()
-	asm.VMOVSHDUP(total.AsX(), spare.AsX())
-	fold()
-	asm.VMOVSS(number, spare.AsX())
-	fold()
-	asm.VMOVSS(total.AsX(), number)
 }

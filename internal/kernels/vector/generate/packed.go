@@ -3,10 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-
-	asm "github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
 )
 
 const (
@@ -14,6 +10,7 @@ const (
 	block = 32
 	// leap is the number of blocks that are read at once where each has its own scale, as by default.
 	leap = 4
+
 	// A row starts with that many leaps, and then has firstBlocks left in its group. The row that is ahead rows further
 	// on is prefetched.
 	packedSignature = "func(y, x, levels, scales, zeros, tables *byte, yStride, xStride, levelStride, scaleStride, scaleStep, " +
@@ -22,16 +19,16 @@ const (
 
 // packed writes the routines for one kind of matrix.
 type packed struct {
-	isa
+	writer
 	bits int
 	// scaleType is also what the products of levels and scales are rounded to.
 	scaleType floatType
 }
 
-func (s isa) packedRoutines() {
+func (w writer) packedRoutines() {
 	for _, bits := range []int{4, 8} {
 		for _, scaleType := range floatTypes {
-			p := packed{isa: s, bits: bits, scaleType: scaleType}
+			p := packed{writer: w, bits: bits, scaleType: scaleType}
 			p.expand()
 			p.dot(1)
 			p.dot(4)
@@ -40,258 +37,181 @@ func (s isa) packedRoutines() {
 }
 
 func (p packed) beginRoutine(name string) {
-	p.begin(p.scaleType.place(fmt.Sprintf("int%d.%s", p.bits, name)), packedSignature)
+	p.routine(p.scaleType.place(fmt.Sprintf("int%d.%s", p.bits, name)), packedSignature)
 }
 
 // expand writes the elements to rows of y.
 func (p packed) expand() {
 	p.beginRoutine("expand")
 	p.walk(
-		func(row reg.Register) reg.Register { return inRow("y", "yStride", row) },
-		func(y reg.Register, vector int, elements reg.VecVirtual) {
-			asm.VMOVUPS(elements, at(y, vector*p.lanes*floatBytes))
-		},
-		func(reg.Register) {})
+		func(row general) general { return p.inRow("y", "yStride", row) },
+		func(y general, number int, elements vector) { p.store(at(y, number*p.lanes()*floatBytes), elements) },
+		func(general) {})
 }
 
 // dot adds the product of each row of the matrix with one or four rows of x to y, which has a row for each of x's.
 func (p packed) dot(xRows int) {
 	p.beginRoutine(fmt.Sprint("dot", xRows))
 	// A single sum would make each step wait for the one before.
-	var sums []reg.VecVirtual
-	xStride, threeStrides := argument("xStride"), asm.GP64()
-	asm.LEAQ(operand.Mem{Base: xStride, Index: xStride, Scale: 2}, threeStrides)
+	var sums []vector
+	xStride := p.argument("xStride")
+	threeStrides := p.copyOf(xStride)
+	p.addTo(threeStrides, xStride)
+	p.addTo(threeStrides, xStride)
 	p.walk(
-		func(reg.Register) reg.Register {
-			sums = p.zeros(1, 4)[0]
-			return argument("x")
+		func(general) general {
+			sums = zeros(p, 1, 4)[0]
+			return p.argument("x")
 		},
-		func(x reg.Register, vector int, elements reg.VecVirtual) {
-			first := at(x, vector*p.lanes*floatBytes)
-			places := []operand.Mem{first, first.Idx(xStride, 1), first.Idx(xStride, 2), first.Idx(threeStrides, 1)}
+		func(x general, number int, elements vector) {
+			first := at(x, number*p.lanes()*floatBytes)
+			places := []address{first, first.indexed(xStride, 1), first.indexed(xStride, 2), first.indexed(threeStrides, 1)}
 			for xRow, place := range places[:xRows] {
-				asm.VFMADD231PS(place, elements, sums[(vector*xRows+xRow)%len(sums)])
+				p.addProductWith(sums[(number*xRows+xRow)%len(sums)], elements, place)
 			}
 		},
-		func(row reg.Register) {
+		func(row general) {
 			for _, other := range sums[xRows:] {
-				asm.VADDPS(other, sums[0], sums[0])
+				p.accumulate(add, sums[0], other)
 			}
-			y := argument("y")
+			y := p.argument("y")
 			for _, sum := range sums[:xRows] {
-				p.foldInto(at(y, 0).Idx(row, floatBytes), sum, asm.VADDPS)
-				asm.ADDQ(stacked("yStride"), y)
+				p.foldInto(at(y, 0).indexed(row, floatBytes), sum, add)
+				p.addArgument(y, "yStride")
 			}
 		})
 }
 
-// stacked is an argument where it lies, which spares a register.
-func stacked(name string) operand.Mem {
-	resolved, err := asm.Param(name).Resolve()
-	if err != nil {
-		panic(err)
-	}
-	return resolved.Addr
-}
-
-func times(count reg.Register, stride string) reg.Register {
-	product := argument(stride)
-	asm.IMULQ(count, product)
+func (p packed) times(count general, stride string) general {
+	product := p.argument(stride)
+	p.multiplyBy(product, count)
 	return product
 }
 
-func inRow(base, stride string, row reg.Register) reg.Register {
-	address := times(row, stride)
-	asm.ADDQ(stacked(base), address)
-	return address
+func (p packed) inRow(base, stride string, row general) general {
+	start := p.times(row, stride)
+	p.addArgument(start, base)
+	return start
 }
 
 // walk goes through rows, groups and blocks. first gives the address of a row's floats, which each is then given
 // with every vector of a block.
-func (p packed) walk(first func(row reg.Register) reg.Register, each func(reg.Register, int, reg.VecVirtual), last func(row reg.Register)) {
-	row, ahead := asm.GP64(), argument("ahead")
-	levelsAhead, scalesAhead := times(ahead, "levelStride"), times(ahead, "scaleStride")
+func (p packed) walk(first func(row general) general, each func(general, int, vector), last func(row general)) {
+	ahead := p.argument("ahead")
+	levelsAhead, scalesAhead := p.times(ahead, "levelStride"), p.times(ahead, "scaleStride")
 	startGroup := p.decoder()
-	asm.XORQ(row, row)
+	row := p.newCounter()
 
-	asm.Label("row")
+	p.label("row")
 	floats := first(row)
-	levels, scales := inRow("levels", "levelStride", row), inRow("scales", "scaleStride", row)
-	var zeros reg.Register
+	levels, scales := p.inRow("levels", "levelStride", row), p.inRow("scales", "scaleStride", row)
+	var zeros general
 	if p.bits == 8 {
-		zeros = inRow("zeros", "zeroStride", row)
+		zeros = p.inRow("zeros", "zeroStride", row)
 	}
-	prefetchLevels := func() { asm.PREFETCHT0(at(levels, 0).Idx(levelsAhead, 1)) }
-	prefetchScales := func() { asm.PREFETCHT0(at(scales, 0).Idx(scalesAhead, 1)) }
+	prefetchLevels := func() { p.prefetch(at(levels, 0).indexed(levelsAhead, 1), true) }
+	prefetchScales := func() { p.prefetch(at(scales, 0).indexed(scalesAhead, 1), true) }
 	skip := func(blocks int) {
-		advance(levels, blocks*block*p.bits/8)
-		advance(floats, blocks*block*floatBytes)
+		p.advance(levels, blocks*block*p.bits/8)
+		p.advance(floats, blocks*block*floatBytes)
 	}
+
 	if p.bits == 4 {
-		leaps := argument("leaps")
-		jumpIfZero(leaps, "leapt")
-		asm.Label("leap")
+		leaps := p.argument("leaps")
+		p.jumpIfZero(leaps, "leapt")
+		p.label("leap")
 		prefetchLevels()
 		prefetchScales()
 		for number := range leap {
 			decode := startGroup(at(scales, number*p.scaleType.bytes), at(zeros, 0))
-			decode(at(levels, number*block/2), func(vector int, elements reg.VecVirtual) {
-				each(floats, number*block/p.lanes+vector, elements)
+			decode(at(levels, number*block/2), func(inBlock int, elements vector) {
+				each(floats, number*block/p.lanes()+inBlock, elements)
 			})
 		}
 		skip(leap)
-		advance(scales, leap*p.scaleType.bytes)
-		repeatWhile(leaps, "leap")
-		asm.Label("leapt")
+		p.advance(scales, leap*p.scaleType.bytes)
+		repeatWhile(p, leaps, "leap")
+		p.label("leapt")
 	}
-	leftInGroup, leftInRow := argument("firstBlocks"), argument("blocks")
-	jumpIfZero(leftInRow, "rowEnd")
 
-	asm.Label("group")
+	leftInRow, leftInGroup := p.argument("blocks"), p.argument("firstBlocks")
+	p.jumpIfZero(leftInRow, "rowEnd")
+	p.label("group")
 	prefetchScales()
 	decode := startGroup(at(scales, 0), at(zeros, 0))
-	asm.ADDQ(stacked("scaleStep"), scales)
+	p.addArgument(scales, "scaleStep")
 	if p.bits == 8 {
-		asm.ADDQ(stacked("zeroStep"), zeros)
+		p.addArgument(zeros, "zeroStep")
 	}
-
-	asm.Label("block")
+	p.label("block")
 	prefetchLevels()
-	decode(at(levels, 0), func(vector int, elements reg.VecVirtual) { each(floats, vector, elements) })
+	decode(at(levels, 0), func(number int, elements vector) { each(floats, number, elements) })
 	skip(1)
-	asm.DECQ(leftInRow)
-	asm.JZ(operand.LabelRef("rowEnd"))
-	repeatWhile(leftInGroup, "block")
-	asm.MOVQ(stacked("groupBlocks"), leftInGroup)
-	asm.JMP(operand.LabelRef("group"))
+	p.countDown(leftInRow, "rowEnd", true)
+	repeatWhile(p, leftInGroup, "block")
+	p.addArgument(leftInGroup, "groupBlocks")
+	p.jump("group")
 
-	asm.Label("rowEnd")
+	p.label("rowEnd")
 	last(row)
-	asm.INCQ(row)
-	asm.CMPQ(row, stacked("rows"))
-	asm.JLT(operand.LabelRef("row"))
-	end()
-}
-
-func jumpIfZero(count reg.Register, label string) {
-	asm.TESTQ(count, count)
-	asm.JZ(operand.LabelRef(label))
-}
-
-func (p packed) loadScale(from operand.Mem) reg.VecVirtual {
-	scale := p.vector()
-	switch p.scaleType {
-	case bfloat16Type:
-		asm.VPBROADCASTW(from, scale)
-		asm.VPSLLD(operand.U8(16), scale, scale)
-	case float16Type:
-		half := scale.AsX()
-		if p.lanes == 16 {
-			half = scale.AsY()
-		}
-		asm.VPBROADCASTW(from, half)
-		asm.VCVTPH2PS(half, scale)
-	default:
-		asm.VBROADCASTSS(from, scale)
-	}
-	return scale
+	p.advance(row, 1)
+	p.jumpIfLess(row, p.argument("rows"), "row")
+	p.end()
 }
 
 // A groupStarter emits the work of a group's start, and gives what emits that of a block.
 type (
-	groupStarter func(scale, zero operand.Mem) blockDecoder
-	blockDecoder func(levels operand.Mem, use func(vector int, elements reg.VecVirtual))
+	groupStarter func(scale, zero address) blockDecoder
+	blockDecoder func(levels address, use func(number int, elements vector))
 )
 
 func (p packed) decoder() groupStarter {
+	x, isX86 := p.machine.(*x86)
 	switch {
 	case p.bits == 8:
 		return p.decodeBytes
-	case p.lanes == 16:
-		return p.nibbleTable()
+	case isX86 && x.is512():
+		return x.nibbleTable(p.scaleType)
 	default:
 		return p.decodeNibbles
 	}
 }
 
-// multiplier gives what multiplies by a number and rounds to the scales' dtype, in two instructions.
+// multiplier gives what multiplies by a scale and rounds to its dtype, in two instructions.
 // x·(2ⁿ + 1), rounded, less x·2ⁿ is x without its last n bits. That needs x to be exact in a float32, with its
 // last bit 0 for ties, and a level times a 16-bit scale is.
-func (p packed) multiplier(number reg.VecVirtual) func(factor reg.VecVirtual) reg.VecVirtual {
+func (p packed) multiplier(scaleAt address) func(factor vector) vector {
+	scale := p.broadcast(scaleAt, p.scaleType)
 	if p.scaleType.lostBits == 0 {
-		return func(factor reg.VecVirtual) reg.VecVirtual {
-			asm.VMULPS(number, factor, factor)
-			return factor
-		}
+		return func(factor vector) vector { return p.apply(multiply, factor, scale) }
 	}
 	power := math.Ldexp(1, p.scaleType.lostBits)
-	raised, shifted := p.vector(), p.vector()
-	asm.VMULPS(constant(power+1), number, raised)
-	asm.VMULPS(constant(power), number, shifted)
-	return func(factor reg.VecVirtual) reg.VecVirtual {
-		product := p.vector()
-		asm.VMULPS(raised, factor, product)
-		asm.VFNMADD231PS(shifted, factor, product)
+	raised, shifted := p.apply(multiply, scale, p.number(power+1)), p.apply(multiply, scale, p.number(power))
+	return func(factor vector) vector {
+		product := p.apply(multiply, factor, raised)
+		p.subtractProduct(product, factor, shifted)
 		return product
 	}
 }
 
-func (p packed) decodeBytes(scale, zeroAt operand.Mem) blockDecoder {
-	scaled, zero := p.multiplier(p.loadScale(scale)), p.vector()
-	asm.VBROADCASTSS(zeroAt, zero)
-	return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
-		for vector := range block / p.lanes {
-			level := p.vector()
-			asm.VPMOVSXBD(levels.Offset(vector*p.lanes), level)
-			asm.VCVTDQ2PS(level, level)
-			asm.VSUBPS(zero, level, level)
-			use(vector, scaled(level))
+func (p packed) decodeBytes(scale, zeroAt address) blockDecoder {
+	scaled, zero := p.multiplier(scale), p.broadcast(zeroAt, float32Type)
+	return func(levels address, use func(int, vector)) {
+		for number := range block / p.lanes() {
+			level := p.call(toFloat, p.loadBytes(levels.plus(number*p.lanes())))
+			use(number, scaled(p.apply(subtract, level, zero)))
 		}
 	}
 }
 
-func (p packed) decodeNibbles(scale, _ operand.Mem) blockDecoder {
-	scaled := p.multiplier(p.loadScale(scale))
-	return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
-		half := block / 2 / p.lanes
-		for vector := range half {
-			low, high := p.vector(), p.vector()
-			asm.VPMOVSXBD(levels.Offset(vector*p.lanes), high)
-			asm.VPSLLD(operand.U8(28), high, low)
-			asm.VPSRAD(operand.U8(28), low, low)
-			asm.VPSRAD(operand.U8(4), high, high)
-			for position, level := range []reg.VecVirtual{low, high} {
-				asm.VCVTDQ2PS(level, level)
-				use(position*half+vector, scaled(level))
-			}
-		}
-	}
-}
-
-// nibbleTable looks each nibble up in a vector of the group's 16 possible elements. Tables has that vector for
-// every 16-bit scale, and for a float32 scale of 1.
-func (p packed) nibbleTable() groupStarter {
-	const tableShift = 6
-	tables := argument("tables")
-	return func(scale, _ operand.Mem) blockDecoder {
-		var table reg.VecVirtual
-		if p.scaleType.bytes == floatBytes {
-			table = p.loadScale(scale)
-			asm.VMULPS(at(tables, 0), table, table)
-		} else {
-			offset := asm.GP64()
-			asm.MOVWQZX(scale, offset)
-			asm.SHLQ(operand.U8(tableShift), offset)
-			table = p.load(at(tables, 0).Idx(offset, 1))
-		}
-		return func(levels operand.Mem, use func(int, reg.VecVirtual)) {
-			nibbles, low := p.vector(), p.vector()
-			asm.VPMOVZXBD(levels, nibbles)
-			asm.VPERMPS(table, nibbles, low)
-			use(0, low)
-			asm.VPSRLD(operand.U8(4), nibbles, nibbles)
-			asm.VPERMPS(table, nibbles, nibbles)
-			use(1, nibbles)
+func (p packed) decodeNibbles(scale, _ address) blockDecoder {
+	scaled := p.multiplier(scale)
+	return func(levels address, use func(int, vector)) {
+		half := block / 2 / p.lanes()
+		for number := range half {
+			both := p.loadBytes(levels.plus(number * p.lanes()))
+			use(number, scaled(p.call(toFloat, p.shift(rightSigned, p.shift(left, both, 28), 28))))
+			use(half+number, scaled(p.call(toFloat, p.shift(rightSigned, both, 4))))
 		}
 	}
 }

@@ -11,7 +11,7 @@ from executorch_go._engine.kernels import native
 from executorch_go._engine.memory import arena
 from executorch_go._native.messages import PackedSettings
 
-# As in Go's product.Int8Scratch.
+# As in Go's product.Provider.Scratch.
 _ROWS_AT_ONCE, _PANEL_BYTES = 1024, 8 << 20
 
 # Gives the tensors of the weight's columns from a start to an end.

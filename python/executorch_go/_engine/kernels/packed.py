@@ -107,7 +107,7 @@ class Panels:
         for start in range(0, width, step):
             end = min(start + step, width)
             part = matrix.row_range(start, end) if transposed else matrix.column_range(start, end)
-            panel = self._expanded(part, x.dtype, room)
+            panel = self.expanded(part, x.dtype, room)
             y[:, start:end] = torch.mm(x, panel.t() if transposed else panel)
             del part, panel
 
@@ -121,7 +121,7 @@ class Panels:
             fallbacks.count("expansion")
         return is_done
 
-    def _expanded(self, part: Matrix, dtype: torch.dtype, room: Tensor | None) -> Tensor:
+    def expanded(self, part: Matrix, dtype: torch.dtype, room: Tensor | None) -> Tensor:
         if room is not None:
             panel = room[: len(part.levels) * part.columns].view(-1, part.columns)
             if self._run_expansion(part, panel):

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine.kernels import int8, native, packed, padding
+from executorch_go._engine.kernels import int8, native, packed, padding, widened
 from executorch_go._engine.memory import arena
 from executorch_go._engine.steps import fallbacks
 from executorch_go._native.messages import ProductSettings, Step
@@ -41,16 +41,26 @@ class Product:
             return None
         if native.is_usable():
             y = self._empty((len(x), width), x.dtype)
-            if provider == "int8_aten":
-                is_done = self._int8.multiply(y, x, *self._columns_of(weight), bias)
-            else:
-                is_done = self._kernel.run(
-                    (x, *([weight] if isinstance(weight, Tensor) else weight.for_go()), *bias, y)
-                )
-            if is_done:
+            if self._multiply(provider, y, x, weight, bias):
                 return y
         fallbacks.count("product")
         return None
+
+    def _multiply(
+        self, provider: str, y: Tensor, x: Tensor, weight: Tensor | packed.Matrix, bias: Sequence[Tensor]
+    ) -> bool:
+        if provider == "int8_aten":
+            return self._int8.multiply(y, x, *self._columns_of(weight), bias)
+        if provider != "widened_aten":
+            return self._kernel.run((x, *([weight] if isinstance(weight, Tensor) else weight.for_go()), *bias, y))
+        if isinstance(weight, Tensor):
+            # ATen then says what is wrong.
+            if len(weight) != x.shape[1]:
+                return False
+            widened.multiply(y, x, widened.dense_blocks(weight), 1, bias)
+        else:
+            widened.multiply(y, x, widened.packed_blocks(weight, self._panels), weight.column_step, bias)
+        return True
 
     def _columns_of(self, weight: Tensor | packed.Matrix) -> tuple[int8.Columns, int]:
         if isinstance(weight, Tensor):
