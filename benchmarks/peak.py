@@ -30,7 +30,7 @@ def rates() -> dict[str, float]:
     command = ["go", "test", "./internal/kernels/vector", "-run=^$", "-bench=Peak", "-count=3"]
     report = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     best = {"float32": _aten_rate(torch.float32)}
-    for name, rate in re.findall(r"Peak/([a-z]+\d+).* (\S+) operations/s", report):
+    for name, rate in re.findall(r"Peak/([a-z]+\d+).*\s(\S+) operations/s", report):
         best[name] = max(best.get(name, 0), float(rate) * torch.get_num_threads())
     for name in ("bfloat16", "int8"):
         dtype = getattr(torch, name)

@@ -50,9 +50,11 @@ type Processor struct {
 	RunsKernels bool
 	// NativeBFloat16 and NativeFloat16 mean that oneDNN multiplies these types without widening them.
 	NativeBFloat16, NativeFloat16 bool
-	// NativeInt8 means that ATen's int8 product is oneDNN's, with instructions that cannot saturate.
+	// NativeInt8 means that oneDNN has a matrix unit for it, which our kernels cannot match.
 	NativeInt8 bool
-	IsAMD      bool
+	// HasVNNI means AVX-512's instruction that adds four products of bytes.
+	HasVNNI bool
+	IsAMD   bool
 }
 
 // GainsFromInt8 means that its kernels multiply faster in that.
@@ -83,7 +85,8 @@ func detect() Processor {
 	}
 	if p.ISA == AVX2 && has(cpuid.AVX512F, cpuid.AVX512DQ, cpuid.AVX512VL, cpuid.AVX512BW) {
 		p.ISA = AVX512
-		p.NativeInt8 = has(cpuid.AVX512VNNI)
+		p.HasVNNI = has(cpuid.AVX512VNNI)
+		p.NativeInt8 = has(cpuid.AMXINT8)
 	}
 	return p
 }

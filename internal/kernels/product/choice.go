@@ -77,6 +77,8 @@ const (
 	narrowestInt8  = 384
 	// A deeper product is the head's gradient. In ATen's long slabs, the label would leave the other words no levels.
 	deepestForATen = 24 << 10
+	// Under this width, rounding that much of x costs more than int8 gains on a native 16-bit product.
+	narrowestDeepInt8 = 1024
 )
 
 // Choose is the one table of who computes a product. Its first line that holds decides, and its numbers come from
@@ -129,13 +131,15 @@ func InInt8(p system.Processor, f Factors, usual Choice) (c Choice, slabDepth in
 		return usual, 0
 	}
 	c, deepest := Choice{FewRows: fewestInt8Rows - 1, Few: usual.For(fewestInt8Rows - 1), Many: Int8GEMM}, deepestSlab
+	isNative, isDeep := HasNativeArithmetic(p, f.DType), f.Depth > deepestForATen
 	switch {
-	case p.NativeInt8 && f.Depth <= deepestForATen:
+	case p.NativeInt8 && !isDeep:
 		c.Many, deepest = Int8ATen, deepestSlabForATen
-	case p.NativeInt8 && HasNativeArithmetic(p, f.DType):
+	case isNative && isDeep && (p.NativeInt8 || f.Width < narrowestDeepInt8):
 		return usual, 0
 	}
-	if usual.Few == GEMV {
+	// ATen takes any few rows well, but our other providers do not.
+	if usual.Few == GEMV && (f.IsPacked || !isNative) {
 		c.FewRows, c.Few = min(c.FewRows, usual.FewRows), GEMV
 	}
 	slabs := generic.DivideUp(int(f.Depth), deepest)

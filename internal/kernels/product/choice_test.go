@@ -46,7 +46,8 @@ func TestWhoComputesAProduct(t *testing.T) {
 
 func TestWhoComputesInInt8(t *testing.T) {
 	older := system.Processor{ISA: system.AVX2, RunsKernels: true}
-	newer := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: true, NativeInt8: true}
+	zen4 := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: true, HasVNNI: true}
+	withAMX := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: true, NativeInt8: true}
 	for _, c := range []struct {
 		system.Processor
 		depth, width int64
@@ -56,8 +57,11 @@ func TestWhoComputesInInt8(t *testing.T) {
 		{older, 960, 2560, Int8GEMM, 512},
 		{older, 49152, 576, Int8GEMM, 768},
 		{older, 576, 192, GEMM, 0},
-		{newer, 8192, 3072, Int8ATen, 4096},
-		{newer, 49152, 576, ATen, 0},
+		{zen4, 8192, 3072, Int8GEMM, 768},
+		{zen4, 32064, 3072, Int8GEMM, 768},
+		{zen4, 49152, 576, ATen, 0},
+		{withAMX, 8192, 3072, Int8ATen, 4096},
+		{withAMX, 49152, 576, ATen, 0},
 		{system.Processor{ISA: system.NEON, RunsKernels: true}, 960, 2560, WidenedATen, 0},
 		{system.Processor{ISA: system.I8MM, RunsKernels: true, NativeBFloat16: true}, 960, 2560, Int8GEMM, 512},
 		{system.Processor{}, 960, 2560, ATen, 0},

@@ -1,18 +1,24 @@
 package product
 
 import (
+	"iter"
+
 	"executorch_go/internal/kernels/vector"
 	"executorch_go/internal/system/generic"
+	"executorch_go/internal/system/parallel"
 )
 
 const (
 	// A slab of the depth is quantized at once. Ours stays in cache, and ATen needs a long one for its speed.
 	deepestSlab, deepestSlabForATen = 768, 4096
-	// Each task quantizes its own parts of both factors, so it is large.
-	int8Rows, int8Columns = 528, 1024
+	// The weight is quantized again for each band of x, so a band is as tall as these allow.
+	mostBandRows, mostBandBytes = 2 * mostRows, 18 << 20
+	// A task takes that many strips of the weight.
+	int8Strips = 2
 
-	quantizerBytesPerDepth = 6 * stripColumns
-	int8ThreadBytes        = 4*int8Rows*int8Columns + deepestSlab*(2*int8Rows+quantizerBytesPerDepth)
+	mostLevelBytes         = 2
+	quantizerBytesPerDepth = (4 + mostLevelBytes) * stripColumns
+	int8ThreadBytes        = 4*mostBandRows*(int8Strips*stripColumns+vector.Lanes) + int8Strips*deepestSlab*quantizerBytesPerDepth
 )
 
 // quantizer rounds a strip of a factor's lines at a time. Those are the columns of its words.
@@ -37,63 +43,94 @@ func (q *quantizer) quantize(factor weight, k, line int, e vector.Extent) {
 	q.form.Quantize(q.words, q.scales, q.values, e)
 }
 
-// levels is a worker's memory for int8.
-type levels struct {
-	quantizer
-	kind vector.Arithmetic
-	// xWords has a row for each of a task's, and xScales a number. tile has the sums of some, in int32.
-	xWords, xScales, tile vector.Rows
+// slab is a part of the depth of x, quantized. It has a row of words and a scale for each row of x.
+type slab struct {
+	firstK, depth int
+	words, scales vector.Rows
 }
 
+// int8GEMM quantizes a band of x for all threads, and each task its own strips of the weight.
 func (p *product) int8GEMM(slabDepth int) error {
-	return p.shareParts(vector.Extent{Rows: int8Rows, Columns: int8Columns}, func(w *worker, part vector.Part) {
-		if w.levels == nil {
-			rows := min(int8Rows, p.rows)
-			kind, form := vector.Int8()
-			w.levels = &levels{
-				quantizer: newQuantizer(w.space, form, slabDepth),
-				kind:      kind,
-				xWords:    w.space.Rows(rows, form.Words(slabDepth)+vector.Lanes),
-				xScales:   w.space.Rows(1, rows),
-				tile:      w.space.Rows(rowsAtOnce, stripColumns),
-			}
+	form, _ := vector.Int8().Forms()
+	rowBytes := 4 * generic.DivideUp(p.depth, slabDepth) * (vector.Padded(form.Words(slabDepth)) + 1)
+	bands := generic.DivideUp(p.rows, min(max(1, mostBandBytes/rowBytes), mostBandRows))
+	for number := range bands {
+		first, end := number*p.rows/bands, (number+1)*p.rows/bands
+		if err := p.band(first, end).multiplyInInt8(slabDepth); err != nil {
+			return err
 		}
-		for k := 0; k < p.depth; k += slabDepth {
-			w.addInt8Slab(part, k, min(slabDepth, p.depth-k))
+	}
+	return nil
+}
+
+// band is the product of some rows.
+func (p *product) band(first, end int) *product {
+	band := *p
+	band.x, band.y, band.rows = p.x.From(first, 0), p.y.From(first, 0), end-first
+	if p.bias != nil {
+		bias := p.bias.From(first, 0)
+		band.bias = &bias
+	}
+	return &band
+}
+
+func (p *product) multiplyInInt8(slabDepth int) error {
+	shared := vector.NewSharedSpace()
+	defer shared.Release()
+	slabs, err := p.quantizeX(shared, slabDepth)
+	if err != nil {
+		return err
+	}
+	_, form := vector.Int8().Forms()
+	return p.shareParts(vector.Extent{Rows: mostBandRows, Columns: int8Strips * stripColumns}, func(w *worker, part vector.Part) {
+		for len(w.quantizers) < int8Strips {
+			w.quantizers = append(w.quantizers, newQuantizer(w.space, form, slabDepth))
+		}
+		for _, each := range slabs {
+			w.addSlab(part, each)
 		}
 		w.finish(w.sums, part)
 	})
 }
 
-func (w *worker) addInt8Slab(part vector.Part, k, depth int) {
-	l, words := w.levels, w.levels.form.Words(depth)
-	for row := 0; row < part.Rows; row += stripColumns {
-		rows := min(stripColumns, part.Rows-row)
-		l.quantize(denseWeight{w.x.Transposed()}, k, part.Row+row, vector.Extent{Rows: depth, Columns: rows})
-		vector.Transpose(l.xWords.From(row, 0), l.words, vector.Extent{Rows: words, Columns: rows})
-		copy(l.xScales.Data[row:], l.scales.Data[:rows])
+func (p *product) quantizeX(shared *vector.Space, slabDepth int) ([]slab, error) {
+	form, _ := vector.Int8().Forms()
+	var slabs []slab
+	for k := 0; k < p.depth; k += slabDepth {
+		depth := min(slabDepth, p.depth-k)
+		slabs = append(slabs, slab{firstK: k, depth: depth, words: shared.Rows(p.rows, form.Words(depth)), scales: shared.Rows(1, p.rows)})
 	}
-	for strip := range generic.DivideUp(part.Columns, stripColumns) {
-		column := strip * stripColumns
-		columns := min(stripColumns, part.Columns-column)
-		l.quantize(w.weight, k, part.Column+column, vector.Extent{Rows: depth, Columns: columns})
-		l.kind.Arrange(l.words, vector.Extent{Rows: words, Columns: columns})
-		for row := 0; row < part.Rows; row += rowsAtOnce {
-			e := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: columns}
-			l.kind.Product(l.tile, l.xWords.From(row, 0).Factor(), l.words, e, words)
-			rescale(w.sums.From(row, column), l.tile, l.xScales.Data[row:], l.scales, e, k > 0)
+	return slabs, parallel.Share(p.team, len(slabs)*generic.DivideUp(p.rows, stripColumns), func(own iter.Seq[int]) {
+		space := vector.NewSpace()
+		defer space.Release()
+		q := newQuantizer(space, form, slabDepth)
+		for task := range own {
+			to, row := slabs[task%len(slabs)], task/len(slabs)*stripColumns
+			rows := min(stripColumns, p.rows-row)
+			q.quantize(denseWeight{p.x.Transposed()}, to.firstK, row, vector.Extent{Rows: to.depth, Columns: rows})
+			vector.Transpose(to.words.From(row, 0), q.words, vector.Extent{Rows: form.Words(to.depth), Columns: rows})
+			copy(to.scales.Data[row:], q.scales.Data[:rows])
 		}
-	}
+	})
 }
 
-// rescale sets sums to some integers times the scales of their rows and columns, or adds those. It spoils the integers.
-func rescale(sums, integers vector.Rows, ofRows []float32, ofColumns vector.Rows, e vector.Extent, adds bool) {
-	vector.ScaleInteger.ByElement(integers, integers, ofColumns.Repeated(), e)
-	scales := vector.Rows{Data: ofRows, Stride: 1}
-	if !adds {
-		vector.Multiply.ByRow(sums, integers, scales, e)
-		return
+func (w *worker) addSlab(part vector.Part, x slab) {
+	kind, strips := vector.Int8(), w.quantizers[:generic.DivideUp(part.Columns, stripColumns)]
+	words := strips[0].form.Words(x.depth)
+	columnsOf := func(strip int) int { return min(stripColumns, part.Columns-strip*stripColumns) }
+	// The panels are free, since the weight goes to the quantizers.
+	tile, starts := w.panel[0], w.panel[1]
+	for strip, q := range strips {
+		q.quantize(w.weight, x.firstK, part.Column+strip*stripColumns, vector.Extent{Rows: x.depth, Columns: columnsOf(strip)})
+		kind.Arrange(q.words, starts.From(strip, 0), vector.Extent{Rows: words, Columns: columnsOf(strip)})
 	}
-	vector.Multiply.ByRow(integers, integers, scales, e)
-	vector.Add.ByElement(sums, sums, integers, e)
+	for row := 0; row < part.Rows; row += rowsAtOnce {
+		left, scales := x.words.From(part.Row+row, 0).Factor(), x.scales.Data[part.Row+row:]
+		for strip, q := range strips {
+			e := vector.Extent{Rows: min(rowsAtOnce, part.Rows-row), Columns: columnsOf(strip)}
+			kind.Product(tile, left, q.words, e, words)
+			scaling := vector.Scaling{OfRows: scales, OfColumns: q.scales, Starts: starts.From(strip, 0)}
+			scaling.Apply(w.sums.From(row, strip*stripColumns), tile, e, x.firstK > 0)
+		}
+	}
 }

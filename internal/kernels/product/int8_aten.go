@@ -63,6 +63,7 @@ func (*Rescaling) Run(tensors []kernels.Tensor, team parallel.Team) error {
 			return kernels.ErrMisfit
 		}
 	}
+	zeros := vector.Rows{Data: make([]float32, panelColumns)}
 	room := vector.Extent{Rows: rowsAtOnce, Columns: panelColumns}
 	return p.share(generic.DivideUp(p.rows, rowsAtOnce), room, func(w *worker, task int) {
 		for column := 0; column < p.width; column += panelColumns {
@@ -73,7 +74,7 @@ func (*Rescaling) Run(tensors []kernels.Tensor, team parallel.Team) error {
 				w.space.Load(rowScales, ofRows.Matrix(0).From(slab, part.Row), vector.Extent{Rows: 1, Columns: part.Rows})
 				w.space.Load(columnScales, ofColumns.Matrix(0).From(slab, column), vector.Extent{Rows: 1, Columns: part.Columns})
 				w.space.Load(w.staged, asWords(integers.Matrix(slab), p.width).From(part.Row, column), part.Extent)
-				rescale(w.sums, w.staged, rowScales.Data, columnScales, part.Extent, slab > 0)
+				vector.Scaling{OfRows: rowScales.Data, OfColumns: columnScales, Starts: zeros}.Apply(w.sums, w.staged, part.Extent, slab > 0)
 			}
 			w.finish(w.sums, part)
 		}

@@ -22,6 +22,8 @@ type Kernel struct {
 	Packed *Packed `json:"packed"`
 	// SlabDepth is set if a provider computes in int8. That much of the depth shares a scale.
 	SlabDepth int `json:"slab_depth,omitempty"`
+	// Depth is set with it, since the memory for the levels of x grows with that.
+	Depth int64 `json:"-"`
 	// Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
 	Skipping *Skipping `json:"skipping,omitempty"`
 }
@@ -56,6 +58,7 @@ func (k *Kernel) Working() (working kernels.Effort) {
 	switch {
 	case k.Choice.Many == Int8GEMM:
 		working.ThreadBytes = int8ThreadBytes
+		working.SharedBytes = min(mostBandBytes, mostBandRows*mostLevelBytes*k.Depth)
 	case k.Choice.Many == Int8ATen:
 		working.ThreadBytes = int64(k.SlabDepth) * quantizerBytesPerDepth
 	case k.Choice.Many == GEMM || k.Packed != nil:
@@ -154,8 +157,8 @@ type worker struct {
 	staged vector.Rows
 	sums   vector.Rows
 	panel  [mostStrips]vector.Rows
-	// levels is made by the first task that needs it.
-	levels *levels
+	// quantizers are made by the first task that needs them.
+	quantizers []quantizer
 }
 
 // share runs numbered tasks, each with room for an extent of sums.

@@ -55,7 +55,7 @@ func largest(w operands.Tensor) (magnitude float64) {
 }
 
 func TestManyPartsOfADenseX(t *testing.T) {
-	for _, size := range []struct{ rows, depth, width int }{{1100, 6, 70}, {7, 1090, 260}, {30, 10, 1100}} {
+	for _, size := range []struct{ rows, depth, width int }{{2200, 6, 70}, {7, 1090, 260}, {30, 10, 1100}} {
 		w := operands.Random(2, tensor.BFloat16, 1, size.depth, size.width)
 		check(t, Kernel{}, operands.Random(1, tensor.BFloat16, 1, size.rows, size.depth), w, w)
 	}
@@ -85,6 +85,12 @@ func TestABiasIsBroadcast(t *testing.T) {
 			check(t, Kernel{HasBias: true}, x, w, w, operands.Random(4, tensor.BFloat16, 1, size[0], size[1]))
 		}
 	}
+}
+
+func TestEachBandHasItsOwnRowsOfABias(t *testing.T) {
+	const rows, depth, width = mostBandRows + 1, 4, 3
+	w, bias := operands.Random(2, tensor.Float32, 1, depth, width), operands.Random(3, tensor.Float32, 1, rows, width)
+	check(t, Kernel{HasBias: true}, operands.Random(1, tensor.Float32, 1, rows, depth), w, w, bias)
 }
 
 func levelsOf(rows, columns int) operands.Tensor {

@@ -31,6 +31,8 @@ const (
 	// IntegerQuads has four, each an int8. So has IntegerOctets, whose right factor is interleaved.
 	IntegerQuads
 	IntegerOctets
+	// OffsetQuads is IntegerQuads with levelOffset added to the left factor's levels, which VNNI takes only unsigned.
+	OffsetQuads
 	// BFloat16Pairs has two bfloat16. The sums are float32.
 	BFloat16Pairs
 	arithmeticCount

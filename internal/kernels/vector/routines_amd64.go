@@ -47,18 +47,6 @@ func byElement_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, 
 func byRow_Larger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func byElement_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func byRow_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func byElement_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func byRow_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
 func byElement_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
@@ -108,6 +96,12 @@ func toLevels_InPairs_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, 
 
 //go:noescape
 func toLevels_InQuads_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func rescale_AVX2(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func addRescaled_AVX2(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
@@ -167,7 +161,10 @@ func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte,
 func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func rotate_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func rotate_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
@@ -338,18 +335,6 @@ func byElement_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int
 func byRow_Larger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func byElement_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func byRow_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func byElement_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
-func byRow_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-
-//go:noescape
 func byElement_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
@@ -399,6 +384,12 @@ func toLevels_InPairs_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int
 
 //go:noescape
 func toLevels_InQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func rescale_AVX512(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func addRescaled_AVX512(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func floats_Float32_int4_expand_AVX512(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
@@ -458,7 +449,10 @@ func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byt
 func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func rotate_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func rotate_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
@@ -783,3 +777,78 @@ func gemm_BFloat16Pairs_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStri
 
 //go:noescape
 func gemm_BFloat16Pairs_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func toLevels_InOffsetQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+
+//go:noescape
+func gemm_OffsetQuads_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+
+//go:noescape
+func gemm_OffsetQuads_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)

@@ -438,152 +438,6 @@ vector:
 	VZEROUPPER
 	RET
 
-// func byElement_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
-TEXT ·byElement_LargerMagnitude_AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	XORQ R10, R10
-
-vector:
-	VMOVUPS (DX)(R10*4), Y0
-	VMOVUPS (CX)(R10*4), Y1
-	VANDPS  number7fffffff<>+0(SB), Y1, Y1
-	VPMAXSD Y0, Y1, Y0
-	VMOVUPS Y0, (AX)(R10*4)
-	ADDQ    $0x00000008, R10
-	CMPQ    R10, R9
-	JLT     vector
-	ADDQ    BX, AX
-	ADDQ    SI, CX
-	ADDQ    DI, DX
-	DECQ    R8
-	JNZ     row
-	VZEROUPPER
-	RET
-
-DATA number7fffffff<>+0(SB)/4, $0x7fffffff
-DATA number7fffffff<>+4(SB)/4, $0x7fffffff
-DATA number7fffffff<>+8(SB)/4, $0x7fffffff
-DATA number7fffffff<>+12(SB)/4, $0x7fffffff
-DATA number7fffffff<>+16(SB)/4, $0x7fffffff
-DATA number7fffffff<>+20(SB)/4, $0x7fffffff
-DATA number7fffffff<>+24(SB)/4, $0x7fffffff
-DATA number7fffffff<>+28(SB)/4, $0x7fffffff
-DATA number7fffffff<>+32(SB)/4, $0x7fffffff
-DATA number7fffffff<>+36(SB)/4, $0x7fffffff
-DATA number7fffffff<>+40(SB)/4, $0x7fffffff
-DATA number7fffffff<>+44(SB)/4, $0x7fffffff
-DATA number7fffffff<>+48(SB)/4, $0x7fffffff
-DATA number7fffffff<>+52(SB)/4, $0x7fffffff
-DATA number7fffffff<>+56(SB)/4, $0x7fffffff
-DATA number7fffffff<>+60(SB)/4, $0x7fffffff
-GLOBL number7fffffff<>(SB), RODATA|NOPTR, $64
-
-// func byRow_LargerMagnitude_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX2
-TEXT ·byRow_LargerMagnitude_AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	VBROADCASTSS (DX), Y0
-	XORQ         R10, R10
-
-vector:
-	VMOVUPS (CX)(R10*4), Y1
-	VANDPS  number7fffffff<>+0(SB), Y1, Y1
-	VPMAXSD Y0, Y1, Y1
-	VMOVUPS Y1, (AX)(R10*4)
-	ADDQ    $0x00000008, R10
-	CMPQ    R10, R9
-	JLT     vector
-	ADDQ    BX, AX
-	ADDQ    SI, CX
-	ADDQ    DI, DX
-	DECQ    R8
-	JNZ     row
-	VZEROUPPER
-	RET
-
-// func byElement_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX
-TEXT ·byElement_ScaleInteger_AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	XORQ R10, R10
-
-vector:
-	VMOVUPS   (DX)(R10*4), Y0
-	VMOVUPS   (CX)(R10*4), Y1
-	VCVTDQ2PS Y1, Y1
-	VMULPS    Y0, Y1, Y0
-	VMOVUPS   Y0, (AX)(R10*4)
-	ADDQ      $0x00000008, R10
-	CMPQ      R10, R9
-	JLT       vector
-	ADDQ      BX, AX
-	ADDQ      SI, CX
-	ADDQ      DI, DX
-	DECQ      R8
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func byRow_ScaleInteger_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX
-TEXT ·byRow_ScaleInteger_AVX2(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	VBROADCASTSS (DX), Y0
-	XORQ         R10, R10
-
-vector:
-	VMOVUPS   (CX)(R10*4), Y1
-	VCVTDQ2PS Y1, Y1
-	VMULPS    Y0, Y1, Y1
-	VMOVUPS   Y1, (AX)(R10*4)
-	ADDQ      $0x00000008, R10
-	CMPQ      R10, R9
-	JLT       vector
-	ADDQ      BX, AX
-	ADDQ      SI, CX
-	ADDQ      DI, DX
-	DECQ      R8
-	JNZ       row
-	VZEROUPPER
-	RET
-
 // func byElement_Second_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
 TEXT ·byElement_Second_AVX2(SB), NOSPLIT, $0-64
@@ -1707,6 +1561,84 @@ DATA number000000ff<>+52(SB)/4, $0x000000ff
 DATA number000000ff<>+56(SB)/4, $0x000000ff
 DATA number000000ff<>+60(SB)/4, $0x000000ff
 GLOBL number000000ff<>(SB), RODATA|NOPTR, $64
+
+// func rescale_AVX2(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·rescale_AVX2(SB), NOSPLIT, $0-80
+	MOVQ starts+24(FP), AX
+	MOVQ scales+32(FP), CX
+	MOVQ y+0(FP), DX
+	MOVQ a+8(FP), BX
+	MOVQ b+16(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ aStride+48(FP), R8
+	MOVQ bStride+56(FP), R9
+	MOVQ rows+64(FP), R10
+	MOVQ columns+72(FP), R11
+
+row:
+	VBROADCASTSS (SI), Y0
+	XORQ         R12, R12
+
+vector:
+	VMOVUPS   (BX)(R12*4), Y1
+	VMOVUPS   (AX)(R12*4), Y2
+	VPADDD    Y2, Y1, Y1
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   (CX)(R12*4), Y2
+	VMULPS    Y2, Y1, Y1
+	VMULPS    Y0, Y1, Y1
+	VMOVUPS   Y1, (DX)(R12*4)
+	ADDQ      $0x00000008, R12
+	CMPQ      R12, R11
+	JLT       vector
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	ADDQ      R9, SI
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func addRescaled_AVX2(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·addRescaled_AVX2(SB), NOSPLIT, $0-80
+	MOVQ starts+24(FP), AX
+	MOVQ scales+32(FP), CX
+	MOVQ y+0(FP), DX
+	MOVQ a+8(FP), BX
+	MOVQ b+16(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ aStride+48(FP), R8
+	MOVQ bStride+56(FP), R9
+	MOVQ rows+64(FP), R10
+	MOVQ columns+72(FP), R11
+
+row:
+	VBROADCASTSS (SI), Y0
+	XORQ         R12, R12
+
+vector:
+	VMOVUPS   (BX)(R12*4), Y1
+	VMOVUPS   (AX)(R12*4), Y2
+	VPADDD    Y2, Y1, Y1
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   (CX)(R12*4), Y2
+	VMULPS    Y2, Y1, Y1
+	VMULPS    Y0, Y1, Y1
+	VMOVUPS   (DX)(R12*4), Y2
+	VADDPS    Y2, Y1, Y1
+	VMOVUPS   Y1, (DX)(R12*4)
+	ADDQ      $0x00000008, R12
+	CMPQ      R12, R11
+	JLT       vector
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	ADDQ      R9, SI
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
 
 // func floats_Float32_int4_expand_AVX2(y *byte, x *byte, levels *byte, scales *byte, zeros *byte, tables *byte, yStride int, xStride int, levelStride int, scaleStride int, scaleStep int, zeroStride int, zeroStep int, leaps int, firstBlocks int, groupBlocks int, blocks int, rows int, ahead int)
 // Requires: AVX, AVX2, MMX+
@@ -4892,9 +4824,111 @@ block:
 	VZEROUPPER
 	RET
 
-// func rotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func rotate_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rotate_AVX2(SB), NOSPLIT, $0-64
+TEXT ·rotate_0_AVX2(SB), NOSPLIT, $0-64
+	MOVQ bStride+40(FP), AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ R11, R11
+
+vector:
+	MOVQ         CX, R12
+	VMOVUPS      (R12)(R11*4), Y0
+	VBROADCASTSS (DX), Y1
+	VMULPS       Y1, Y0, Y0
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y1
+	VBROADCASTSS 4(DX), Y2
+	VMULPS       Y2, Y1, Y1
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y2
+	VBROADCASTSS 8(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y3
+	VBROADCASTSS 12(DX), Y4
+	VMULPS       Y4, Y3, Y3
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y4
+	VBROADCASTSS 16(DX), Y5
+	VMULPS       Y5, Y4, Y4
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y5
+	VBROADCASTSS 20(DX), Y6
+	VMULPS       Y6, Y5, Y5
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y6
+	VBROADCASTSS 24(DX), Y7
+	VMULPS       Y7, Y6, Y6
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Y7
+	VBROADCASTSS 28(DX), Y8
+	VMULPS       Y8, Y7, Y7
+	ADDQ         AX, R12
+	VADDPS       Y1, Y0, Y8
+	VSUBPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y6, Y5
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y1, Y8, Y7
+	VSUBPS       Y1, Y8, Y1
+	VADDPS       Y2, Y0, Y8
+	VSUBPS       Y2, Y0, Y0
+	VADDPS       Y5, Y3, Y2
+	VSUBPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y5
+	VSUBPS       Y6, Y4, Y4
+	VADDPS       Y2, Y7, Y6
+	VSUBPS       Y2, Y7, Y2
+	VADDPS       Y5, Y8, Y7
+	VSUBPS       Y5, Y8, Y5
+	VADDPS       Y3, Y1, Y8
+	VSUBPS       Y3, Y1, Y1
+	VADDPS       Y4, Y0, Y3
+	VSUBPS       Y4, Y0, Y0
+	MOVQ         CX, R12
+	VMOVUPS      Y6, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y7, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y8, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y3, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y2, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y5, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y1, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Y0, (R12)(R11*4)
+	ADDQ         AX, R12
+	ADDQ         $0x00000008, R11
+	CMPQ         R11, R10
+	JLT          vector
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	ADDQ         R8, BX
+	DECQ         R9
+	JNZ          row
+	VZEROUPPER
+	RET
+
+// func rotate_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·rotate_1_AVX2(SB), NOSPLIT, $0-64
 	MOVQ bStride+40(FP), AX
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
@@ -4967,6 +5001,24 @@ vector:
 	ADDQ    AX, R12
 	VMOVUPS Y0, (R12)(R11*4)
 	ADDQ    AX, R12
+	VMOVUPS (DX)(R11*4), Y4
+	VANDPS  number7fffffff<>+0(SB), Y6, Y6
+	VPMAXSD Y6, Y4, Y4
+	VANDPS  number7fffffff<>+0(SB), Y7, Y6
+	VPMAXSD Y6, Y4, Y4
+	VANDPS  number7fffffff<>+0(SB), Y8, Y6
+	VPMAXSD Y6, Y4, Y4
+	VANDPS  number7fffffff<>+0(SB), Y3, Y3
+	VPMAXSD Y3, Y4, Y3
+	VANDPS  number7fffffff<>+0(SB), Y2, Y2
+	VPMAXSD Y2, Y3, Y2
+	VANDPS  number7fffffff<>+0(SB), Y5, Y3
+	VPMAXSD Y3, Y2, Y2
+	VANDPS  number7fffffff<>+0(SB), Y1, Y1
+	VPMAXSD Y1, Y2, Y1
+	VANDPS  number7fffffff<>+0(SB), Y0, Y0
+	VPMAXSD Y0, Y1, Y0
+	VMOVUPS Y0, (DX)(R11*4)
 	ADDQ    $0x00000008, R11
 	CMPQ    R11, R10
 	JLT     vector
@@ -4977,6 +5029,24 @@ vector:
 	JNZ     row
 	VZEROUPPER
 	RET
+
+DATA number7fffffff<>+0(SB)/4, $0x7fffffff
+DATA number7fffffff<>+4(SB)/4, $0x7fffffff
+DATA number7fffffff<>+8(SB)/4, $0x7fffffff
+DATA number7fffffff<>+12(SB)/4, $0x7fffffff
+DATA number7fffffff<>+16(SB)/4, $0x7fffffff
+DATA number7fffffff<>+20(SB)/4, $0x7fffffff
+DATA number7fffffff<>+24(SB)/4, $0x7fffffff
+DATA number7fffffff<>+28(SB)/4, $0x7fffffff
+DATA number7fffffff<>+32(SB)/4, $0x7fffffff
+DATA number7fffffff<>+36(SB)/4, $0x7fffffff
+DATA number7fffffff<>+40(SB)/4, $0x7fffffff
+DATA number7fffffff<>+44(SB)/4, $0x7fffffff
+DATA number7fffffff<>+48(SB)/4, $0x7fffffff
+DATA number7fffffff<>+52(SB)/4, $0x7fffffff
+DATA number7fffffff<>+56(SB)/4, $0x7fffffff
+DATA number7fffffff<>+60(SB)/4, $0x7fffffff
+GLOBL number7fffffff<>(SB), RODATA|NOPTR, $64
 
 // func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
 // Requires: AVX, FMA3, MMX+
@@ -8883,134 +8953,6 @@ vector:
 	VZEROUPPER
 	RET
 
-// func byElement_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·byElement_LargerMagnitude_AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	XORQ R10, R10
-
-vector:
-	VMOVUPS (DX)(R10*4), Z0
-	VMOVUPS (CX)(R10*4), Z1
-	VANDPS  number7fffffff<>+0(SB), Z1, Z1
-	VPMAXSD Z0, Z1, Z0
-	VMOVUPS Z0, (AX)(R10*4)
-	ADDQ    $0x00000010, R10
-	CMPQ    R10, R9
-	JLT     vector
-	ADDQ    BX, AX
-	ADDQ    SI, CX
-	ADDQ    DI, DX
-	DECQ    R8
-	JNZ     row
-	VZEROUPPER
-	RET
-
-// func byRow_LargerMagnitude_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·byRow_LargerMagnitude_AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	VBROADCASTSS (DX), Z0
-	XORQ         R10, R10
-
-vector:
-	VMOVUPS (CX)(R10*4), Z1
-	VANDPS  number7fffffff<>+0(SB), Z1, Z1
-	VPMAXSD Z0, Z1, Z1
-	VMOVUPS Z1, (AX)(R10*4)
-	ADDQ    $0x00000010, R10
-	CMPQ    R10, R9
-	JLT     vector
-	ADDQ    BX, AX
-	ADDQ    SI, CX
-	ADDQ    DI, DX
-	DECQ    R8
-	JNZ     row
-	VZEROUPPER
-	RET
-
-// func byElement_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
-TEXT ·byElement_ScaleInteger_AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	XORQ R10, R10
-
-vector:
-	VMOVUPS   (DX)(R10*4), Z0
-	VMOVUPS   (CX)(R10*4), Z1
-	VCVTDQ2PS Z1, Z1
-	VMULPS    Z0, Z1, Z0
-	VMOVUPS   Z0, (AX)(R10*4)
-	ADDQ      $0x00000010, R10
-	CMPQ      R10, R9
-	JLT       vector
-	ADDQ      BX, AX
-	ADDQ      SI, CX
-	ADDQ      DI, DX
-	DECQ      R8
-	JNZ       row
-	VZEROUPPER
-	RET
-
-// func byRow_ScaleInteger_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
-// Requires: AVX, AVX512F
-TEXT ·byRow_ScaleInteger_AVX512(SB), NOSPLIT, $0-64
-	MOVQ y+0(FP), AX
-	MOVQ a+8(FP), CX
-	MOVQ b+16(FP), DX
-	MOVQ yStride+24(FP), BX
-	MOVQ aStride+32(FP), SI
-	MOVQ bStride+40(FP), DI
-	MOVQ rows+48(FP), R8
-	MOVQ columns+56(FP), R9
-
-row:
-	VBROADCASTSS (DX), Z0
-	XORQ         R10, R10
-
-vector:
-	VMOVUPS   (CX)(R10*4), Z1
-	VCVTDQ2PS Z1, Z1
-	VMULPS    Z0, Z1, Z1
-	VMOVUPS   Z1, (AX)(R10*4)
-	ADDQ      $0x00000010, R10
-	CMPQ      R10, R9
-	JLT       vector
-	ADDQ      BX, AX
-	ADDQ      SI, CX
-	ADDQ      DI, DX
-	DECQ      R8
-	JNZ       row
-	VZEROUPPER
-	RET
-
 // func byElement_Second_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·byElement_Second_AVX512(SB), NOSPLIT, $0-64
@@ -9665,6 +9607,84 @@ vector:
 	ADDQ      DI, DX
 	ADDQ      R8, BX
 	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func rescale_AVX512(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·rescale_AVX512(SB), NOSPLIT, $0-80
+	MOVQ starts+24(FP), AX
+	MOVQ scales+32(FP), CX
+	MOVQ y+0(FP), DX
+	MOVQ a+8(FP), BX
+	MOVQ b+16(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ aStride+48(FP), R8
+	MOVQ bStride+56(FP), R9
+	MOVQ rows+64(FP), R10
+	MOVQ columns+72(FP), R11
+
+row:
+	VBROADCASTSS (SI), Z0
+	XORQ         R12, R12
+
+vector:
+	VMOVUPS   (BX)(R12*4), Z1
+	VMOVUPS   (AX)(R12*4), Z2
+	VPADDD    Z2, Z1, Z1
+	VCVTDQ2PS Z1, Z1
+	VMOVUPS   (CX)(R12*4), Z2
+	VMULPS    Z2, Z1, Z1
+	VMULPS    Z0, Z1, Z1
+	VMOVUPS   Z1, (DX)(R12*4)
+	ADDQ      $0x00000010, R12
+	CMPQ      R12, R11
+	JLT       vector
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	ADDQ      R9, SI
+	DECQ      R10
+	JNZ       row
+	VZEROUPPER
+	RET
+
+// func addRescaled_AVX512(y *byte, a *byte, b *byte, starts *byte, scales *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·addRescaled_AVX512(SB), NOSPLIT, $0-80
+	MOVQ starts+24(FP), AX
+	MOVQ scales+32(FP), CX
+	MOVQ y+0(FP), DX
+	MOVQ a+8(FP), BX
+	MOVQ b+16(FP), SI
+	MOVQ yStride+40(FP), DI
+	MOVQ aStride+48(FP), R8
+	MOVQ bStride+56(FP), R9
+	MOVQ rows+64(FP), R10
+	MOVQ columns+72(FP), R11
+
+row:
+	VBROADCASTSS (SI), Z0
+	XORQ         R12, R12
+
+vector:
+	VMOVUPS   (BX)(R12*4), Z1
+	VMOVUPS   (AX)(R12*4), Z2
+	VPADDD    Z2, Z1, Z1
+	VCVTDQ2PS Z1, Z1
+	VMOVUPS   (CX)(R12*4), Z2
+	VMULPS    Z2, Z1, Z1
+	VMULPS    Z0, Z1, Z1
+	VMOVUPS   (DX)(R12*4), Z2
+	VADDPS    Z2, Z1, Z1
+	VMOVUPS   Z1, (DX)(R12*4)
+	ADDQ      $0x00000010, R12
+	CMPQ      R12, R11
+	JLT       vector
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	ADDQ      R9, SI
+	DECQ      R10
 	JNZ       row
 	VZEROUPPER
 	RET
@@ -11875,9 +11895,111 @@ block:
 	VZEROUPPER
 	RET
 
-// func rotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func rotate_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rotate_AVX512(SB), NOSPLIT, $0-64
+TEXT ·rotate_0_AVX512(SB), NOSPLIT, $0-64
+	MOVQ bStride+40(FP), AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ R11, R11
+
+vector:
+	MOVQ         CX, R12
+	VMOVUPS      (R12)(R11*4), Z0
+	VBROADCASTSS (DX), Z1
+	VMULPS       Z1, Z0, Z0
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z1
+	VBROADCASTSS 4(DX), Z2
+	VMULPS       Z2, Z1, Z1
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z2
+	VBROADCASTSS 8(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z3
+	VBROADCASTSS 12(DX), Z4
+	VMULPS       Z4, Z3, Z3
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z4
+	VBROADCASTSS 16(DX), Z5
+	VMULPS       Z5, Z4, Z4
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z5
+	VBROADCASTSS 20(DX), Z6
+	VMULPS       Z6, Z5, Z5
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z6
+	VBROADCASTSS 24(DX), Z7
+	VMULPS       Z7, Z6, Z6
+	ADDQ         AX, R12
+	VMOVUPS      (R12)(R11*4), Z7
+	VBROADCASTSS 28(DX), Z8
+	VMULPS       Z8, Z7, Z7
+	ADDQ         AX, R12
+	VADDPS       Z1, Z0, Z8
+	VSUBPS       Z1, Z0, Z0
+	VADDPS       Z3, Z2, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z6, Z5
+	VSUBPS       Z7, Z6, Z6
+	VADDPS       Z1, Z8, Z7
+	VSUBPS       Z1, Z8, Z1
+	VADDPS       Z2, Z0, Z8
+	VSUBPS       Z2, Z0, Z0
+	VADDPS       Z5, Z3, Z2
+	VSUBPS       Z5, Z3, Z3
+	VADDPS       Z6, Z4, Z5
+	VSUBPS       Z6, Z4, Z4
+	VADDPS       Z2, Z7, Z6
+	VSUBPS       Z2, Z7, Z2
+	VADDPS       Z5, Z8, Z7
+	VSUBPS       Z5, Z8, Z5
+	VADDPS       Z3, Z1, Z8
+	VSUBPS       Z3, Z1, Z1
+	VADDPS       Z4, Z0, Z3
+	VSUBPS       Z4, Z0, Z0
+	MOVQ         CX, R12
+	VMOVUPS      Z6, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z7, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z8, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z3, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z2, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z5, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z1, (R12)(R11*4)
+	ADDQ         AX, R12
+	VMOVUPS      Z0, (R12)(R11*4)
+	ADDQ         AX, R12
+	ADDQ         $0x00000010, R11
+	CMPQ         R11, R10
+	JLT          vector
+	ADDQ         SI, CX
+	ADDQ         DI, DX
+	ADDQ         R8, BX
+	DECQ         R9
+	JNZ          row
+	VZEROUPPER
+	RET
+
+// func rotate_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·rotate_1_AVX512(SB), NOSPLIT, $0-64
 	MOVQ bStride+40(FP), AX
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
@@ -11950,6 +12072,24 @@ vector:
 	ADDQ    AX, R12
 	VMOVUPS Z0, (R12)(R11*4)
 	ADDQ    AX, R12
+	VMOVUPS (DX)(R11*4), Z4
+	VANDPS  number7fffffff<>+0(SB), Z6, Z6
+	VPMAXSD Z6, Z4, Z4
+	VANDPS  number7fffffff<>+0(SB), Z7, Z6
+	VPMAXSD Z6, Z4, Z4
+	VANDPS  number7fffffff<>+0(SB), Z8, Z6
+	VPMAXSD Z6, Z4, Z4
+	VANDPS  number7fffffff<>+0(SB), Z3, Z3
+	VPMAXSD Z3, Z4, Z3
+	VANDPS  number7fffffff<>+0(SB), Z2, Z2
+	VPMAXSD Z2, Z3, Z2
+	VANDPS  number7fffffff<>+0(SB), Z5, Z3
+	VPMAXSD Z3, Z2, Z2
+	VANDPS  number7fffffff<>+0(SB), Z1, Z1
+	VPMAXSD Z1, Z2, Z1
+	VANDPS  number7fffffff<>+0(SB), Z0, Z0
+	VPMAXSD Z0, Z1, Z0
+	VMOVUPS Z0, (DX)(R11*4)
 	ADDQ    $0x00000010, R11
 	CMPQ    R11, R10
 	JLT     vector
@@ -23866,6 +24006,2583 @@ step:
 	VADDPS       Z24, Z22, Z22
 	VMOVUPS      192(AX), Z24
 	VADDPS       Z24, Z23, Z23
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z20, (AX)
+	VMOVUPS Z21, 64(AX)
+	VMOVUPS Z22, 128(AX)
+	VMOVUPS Z23, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func toLevels_InOffsetQuads_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·toLevels_InOffsetQuads_AVX512(SB), NOSPLIT, $0-64
+	MOVQ aStride+32(FP), AX
+	SHRQ $0x01, AX
+	SHRQ $0x01, AX
+	MOVQ y+0(FP), CX
+	MOVQ a+8(FP), DX
+	MOVQ b+16(FP), BX
+	MOVQ yStride+24(FP), SI
+	MOVQ aStride+32(FP), DI
+	MOVQ bStride+40(FP), R8
+	MOVQ rows+48(FP), R9
+	MOVQ columns+56(FP), R10
+
+row:
+	XORQ R11, R11
+
+vector:
+	VMOVUPS   (BX)(R11*4), Z0
+	MOVQ      DX, R12
+	VMOVUPS   (R12)(R11*4), Z1
+	VMULPS    Z0, Z1, Z1
+	VCVTPS2DQ Z1, Z1
+	VPADDD    number00000080<>+0(SB), Z1, Z1
+	VANDPS    number000000ff<>+0(SB), Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z2
+	VCVTPS2DQ Z2, Z2
+	VPADDD    number00000080<>+0(SB), Z2, Z2
+	VANDPS    number000000ff<>+0(SB), Z2, Z2
+	VPSLLD    $0x08, Z2, Z2
+	VORPS     Z2, Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z2
+	VCVTPS2DQ Z2, Z2
+	VPADDD    number00000080<>+0(SB), Z2, Z2
+	VANDPS    number000000ff<>+0(SB), Z2, Z2
+	VPSLLD    $0x10, Z2, Z2
+	VORPS     Z2, Z1, Z1
+	ADDQ      AX, R12
+	VMOVUPS   (R12)(R11*4), Z2
+	VMULPS    Z0, Z2, Z0
+	VCVTPS2DQ Z0, Z0
+	VPADDD    number00000080<>+0(SB), Z0, Z0
+	VANDPS    number000000ff<>+0(SB), Z0, Z0
+	VPSLLD    $0x18, Z0, Z0
+	VORPS     Z0, Z1, Z0
+	ADDQ      AX, R12
+	VMOVUPS   Z0, (CX)(R11*4)
+	ADDQ      $0x00000010, R11
+	CMPQ      R11, R10
+	JLT       vector
+	ADDQ      SI, CX
+	ADDQ      DI, DX
+	ADDQ      R8, BX
+	DECQ      R9
+	JNZ       row
+	VZEROUPPER
+	RET
+
+DATA number00000080<>+0(SB)/4, $0x00000080
+DATA number00000080<>+4(SB)/4, $0x00000080
+DATA number00000080<>+8(SB)/4, $0x00000080
+DATA number00000080<>+12(SB)/4, $0x00000080
+DATA number00000080<>+16(SB)/4, $0x00000080
+DATA number00000080<>+20(SB)/4, $0x00000080
+DATA number00000080<>+24(SB)/4, $0x00000080
+DATA number00000080<>+28(SB)/4, $0x00000080
+DATA number00000080<>+32(SB)/4, $0x00000080
+DATA number00000080<>+36(SB)/4, $0x00000080
+DATA number00000080<>+40(SB)/4, $0x00000080
+DATA number00000080<>+44(SB)/4, $0x00000080
+DATA number00000080<>+48(SB)/4, $0x00000080
+DATA number00000080<>+52(SB)/4, $0x00000080
+DATA number00000080<>+56(SB)/4, $0x00000080
+DATA number00000080<>+60(SB)/4, $0x00000080
+GLOBL number00000080<>(SB), RODATA|NOPTR, $64
+
+// func gemm_OffsetQuads_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_0_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z1
+	VBROADCASTSS (SI), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_0_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_0_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z2
+	VMOVUPS      64(AX), Z3
+	VBROADCASTSS (SI), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z2
+	VPADDD       Z2, Z0, Z0
+	VMOVUPS      64(AX), Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_0_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_0_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z3
+	VMOVUPS      64(AX), Z4
+	VMOVUPS      128(AX), Z5
+	VBROADCASTSS (SI), Z6
+	VPDPBUSD     Z3, Z6, Z0
+	VPDPBUSD     Z4, Z6, Z1
+	VPDPBUSD     Z5, Z6, Z2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z0, Z0
+	VMOVUPS      64(AX), Z3
+	VPADDD       Z3, Z1, Z1
+	VMOVUPS      128(AX), Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_0_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_0_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), DI
+	MOVQ       yStride+24(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+	ADDQ       R8, DI
+
+step:
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VMOVUPS      128(AX), Z6
+	VMOVUPS      192(AX), Z7
+	VBROADCASTSS (SI), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VPADDD       Z4, Z1, Z1
+	VMOVUPS      128(AX), Z4
+	VPADDD       Z4, Z2, Z2
+	VMOVUPS      192(AX), Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_1_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_1_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS (SI), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VBROADCASTSS (SI)(DI*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z2
+	VPADDD       Z2, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_1_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_1_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z4
+	VMOVUPS      64(AX), Z5
+	VBROADCASTSS (SI), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (SI)(DI*1), Z6
+	VPDPBUSD     Z4, Z6, Z2
+	VPDPBUSD     Z5, Z6, Z3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVUPS      64(AX), Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z2, Z2
+	VMOVUPS      64(AX), Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_1_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_1_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VMOVUPS      128(AX), Z8
+	VBROADCASTSS (SI), Z9
+	VPDPBUSD     Z6, Z9, Z0
+	VPDPBUSD     Z7, Z9, Z1
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (SI)(DI*1), Z9
+	VPDPBUSD     Z6, Z9, Z3
+	VPDPBUSD     Z7, Z9, Z4
+	VPDPBUSD     Z8, Z9, Z5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z1, Z1
+	VMOVUPS      128(AX), Z6
+	VPADDD       Z6, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z3, Z3
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z4, Z4
+	VMOVUPS      128(AX), Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_1_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_1_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R8
+	MOVQ       yStride+24(FP), R10
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	ADDQ       R10, R8
+
+step:
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VMOVUPS      128(AX), Z10
+	VMOVUPS      192(AX), Z11
+	VBROADCASTSS (SI), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (SI)(DI*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z1, Z1
+	VMOVUPS      128(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVUPS      192(AX), Z8
+	VPADDD       Z8, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z5, Z5
+	VMOVUPS      128(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VMOVUPS      192(AX), Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_2_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_2_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z3
+	VBROADCASTSS (SI), Z4
+	VPDPBUSD     Z3, Z4, Z0
+	VBROADCASTSS (SI)(DI*1), Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VBROADCASTSS (SI)(R8*1), Z4
+	VPDPBUSD     Z3, Z4, Z2
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_2_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_2_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z6
+	VMOVUPS      64(AX), Z7
+	VBROADCASTSS (SI), Z8
+	VPDPBUSD     Z6, Z8, Z0
+	VPDPBUSD     Z7, Z8, Z1
+	VBROADCASTSS (SI)(DI*1), Z8
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VBROADCASTSS (SI)(R8*1), Z8
+	VPDPBUSD     Z6, Z8, Z4
+	VPDPBUSD     Z7, Z8, Z5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z0, Z0
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z4, Z4
+	VMOVUPS      64(AX), Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_2_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_2_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z9
+	VMOVUPS      64(AX), Z10
+	VMOVUPS      128(AX), Z11
+	VBROADCASTSS (SI), Z12
+	VPDPBUSD     Z9, Z12, Z0
+	VPDPBUSD     Z10, Z12, Z1
+	VPDPBUSD     Z11, Z12, Z2
+	VBROADCASTSS (SI)(DI*1), Z12
+	VPDPBUSD     Z9, Z12, Z3
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (SI)(R8*1), Z12
+	VPDPBUSD     Z9, Z12, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VPDPBUSD     Z11, Z12, Z8
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVUPS      64(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VMOVUPS      128(AX), Z9
+	VPADDD       Z9, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VMOVUPS      64(AX), Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVUPS      128(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVUPS      64(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VMOVUPS      128(AX), Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_2_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_2_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VMOVUPS      192(AX), Z15
+	VBROADCASTSS (SI), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (SI)(DI*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (SI)(R8*1), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z2, Z2
+	VMOVUPS      192(AX), Z12
+	VPADDD       Z12, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z5, Z5
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      192(AX), Z12
+	VPADDD       Z12, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z9, Z9
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS      192(AX), Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_3_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_3_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z4
+	VBROADCASTSS (SI), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VBROADCASTSS (SI)(DI*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VBROADCASTSS (SI)(R8*1), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VBROADCASTSS (R9), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_3_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_3_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z8
+	VMOVUPS      64(AX), Z9
+	VBROADCASTSS (SI), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	VBROADCASTSS (SI)(DI*1), Z10
+	VPDPBUSD     Z8, Z10, Z2
+	VPDPBUSD     Z9, Z10, Z3
+	VBROADCASTSS (SI)(R8*1), Z10
+	VPDPBUSD     Z8, Z10, Z4
+	VPDPBUSD     Z9, Z10, Z5
+	VBROADCASTSS (R9), Z10
+	VPDPBUSD     Z8, Z10, Z6
+	VPDPBUSD     Z9, Z10, Z7
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VMOVUPS      64(AX), Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_3_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_3_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VMOVUPS      128(AX), Z14
+	VBROADCASTSS (SI), Z15
+	VPDPBUSD     Z12, Z15, Z0
+	VPDPBUSD     Z13, Z15, Z1
+	VPDPBUSD     Z14, Z15, Z2
+	VBROADCASTSS (SI)(DI*1), Z15
+	VPDPBUSD     Z12, Z15, Z3
+	VPDPBUSD     Z13, Z15, Z4
+	VPDPBUSD     Z14, Z15, Z5
+	VBROADCASTSS (SI)(R8*1), Z15
+	VPDPBUSD     Z12, Z15, Z6
+	VPDPBUSD     Z13, Z15, Z7
+	VPDPBUSD     Z14, Z15, Z8
+	VBROADCASTSS (R9), Z15
+	VPDPBUSD     Z12, Z15, Z9
+	VPDPBUSD     Z13, Z15, Z10
+	VPDPBUSD     Z14, Z15, Z11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z1, Z1
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z3, Z3
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z7, Z7
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z9, Z9
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS      128(AX), Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_3_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_3_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z16
+	VMOVUPS      64(AX), Z17
+	VMOVUPS      128(AX), Z18
+	VMOVUPS      192(AX), Z19
+	VBROADCASTSS (SI), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (SI)(DI*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (SI)(R8*1), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (R9), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z0, Z0
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z1, Z1
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z2, Z2
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z4, Z4
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z5, Z5
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z6, Z6
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z8, Z8
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z9, Z9
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z10, Z10
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z16
+	VPADDD       Z16, Z12, Z12
+	VMOVUPS      64(AX), Z16
+	VPADDD       Z16, Z13, Z13
+	VMOVUPS      128(AX), Z16
+	VPADDD       Z16, Z14, Z14
+	VMOVUPS      192(AX), Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_4_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_4_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z5
+	VBROADCASTSS (SI), Z6
+	VPDPBUSD     Z5, Z6, Z0
+	VBROADCASTSS (SI)(DI*1), Z6
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (SI)(R8*1), Z6
+	VPDPBUSD     Z5, Z6, Z2
+	VBROADCASTSS (R9), Z6
+	VPDPBUSD     Z5, Z6, Z3
+	VBROADCASTSS (R9)(DI*1), Z6
+	VPDPBUSD     Z5, Z6, Z4
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_4_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_4_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z10
+	VMOVUPS      64(AX), Z11
+	VBROADCASTSS (SI), Z12
+	VPDPBUSD     Z10, Z12, Z0
+	VPDPBUSD     Z11, Z12, Z1
+	VBROADCASTSS (SI)(DI*1), Z12
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (SI)(R8*1), Z12
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (R9), Z12
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VBROADCASTSS (R9)(DI*1), Z12
+	VPDPBUSD     Z10, Z12, Z8
+	VPDPBUSD     Z11, Z12, Z9
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z0, Z0
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z2, Z2
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z4, Z4
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z6, Z6
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z10
+	VPADDD       Z10, Z8, Z8
+	VMOVUPS      64(AX), Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_4_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_4_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z15
+	VMOVUPS      64(AX), Z16
+	VMOVUPS      128(AX), Z17
+	VBROADCASTSS (SI), Z18
+	VPDPBUSD     Z15, Z18, Z0
+	VPDPBUSD     Z16, Z18, Z1
+	VPDPBUSD     Z17, Z18, Z2
+	VBROADCASTSS (SI)(DI*1), Z18
+	VPDPBUSD     Z15, Z18, Z3
+	VPDPBUSD     Z16, Z18, Z4
+	VPDPBUSD     Z17, Z18, Z5
+	VBROADCASTSS (SI)(R8*1), Z18
+	VPDPBUSD     Z15, Z18, Z6
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z8
+	VBROADCASTSS (R9), Z18
+	VPDPBUSD     Z15, Z18, Z9
+	VPDPBUSD     Z16, Z18, Z10
+	VPDPBUSD     Z17, Z18, Z11
+	VBROADCASTSS (R9)(DI*1), Z18
+	VPDPBUSD     Z15, Z18, Z12
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z14
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z0, Z0
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z1, Z1
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z3, Z3
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z4, Z4
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z6, Z6
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z7, Z7
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z9, Z9
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z10, Z10
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z15
+	VPADDD       Z15, Z12, Z12
+	VMOVUPS      64(AX), Z15
+	VPADDD       Z15, Z13, Z13
+	VMOVUPS      128(AX), Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_4_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_4_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z20
+	VMOVUPS      64(AX), Z21
+	VMOVUPS      128(AX), Z22
+	VMOVUPS      192(AX), Z23
+	VBROADCASTSS (SI), Z24
+	VPDPBUSD     Z20, Z24, Z0
+	VPDPBUSD     Z21, Z24, Z1
+	VPDPBUSD     Z22, Z24, Z2
+	VPDPBUSD     Z23, Z24, Z3
+	VBROADCASTSS (SI)(DI*1), Z24
+	VPDPBUSD     Z20, Z24, Z4
+	VPDPBUSD     Z21, Z24, Z5
+	VPDPBUSD     Z22, Z24, Z6
+	VPDPBUSD     Z23, Z24, Z7
+	VBROADCASTSS (SI)(R8*1), Z24
+	VPDPBUSD     Z20, Z24, Z8
+	VPDPBUSD     Z21, Z24, Z9
+	VPDPBUSD     Z22, Z24, Z10
+	VPDPBUSD     Z23, Z24, Z11
+	VBROADCASTSS (R9), Z24
+	VPDPBUSD     Z20, Z24, Z12
+	VPDPBUSD     Z21, Z24, Z13
+	VPDPBUSD     Z22, Z24, Z14
+	VPDPBUSD     Z23, Z24, Z15
+	VBROADCASTSS (R9)(DI*1), Z24
+	VPDPBUSD     Z20, Z24, Z16
+	VPDPBUSD     Z21, Z24, Z17
+	VPDPBUSD     Z22, Z24, Z18
+	VPDPBUSD     Z23, Z24, Z19
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z0, Z0
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z1, Z1
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z2, Z2
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z4, Z4
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z5, Z5
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z6, Z6
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z8, Z8
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z9, Z9
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z10, Z10
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z12, Z12
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z13, Z13
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z14, Z14
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z20
+	VPADDD       Z20, Z16, Z16
+	VMOVUPS      64(AX), Z20
+	VPADDD       Z20, Z17, Z17
+	VMOVUPS      128(AX), Z20
+	VPADDD       Z20, Z18, Z18
+	VMOVUPS      192(AX), Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	VMOVUPS Z6, 128(AX)
+	VMOVUPS Z7, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	VMOVUPS Z10, 128(AX)
+	VMOVUPS Z11, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	VMOVUPS Z15, 192(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z16, (AX)
+	VMOVUPS Z17, 64(AX)
+	VMOVUPS Z18, 128(AX)
+	VMOVUPS Z19, 192(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_5_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_5_0_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z6
+	VBROADCASTSS (SI), Z7
+	VPDPBUSD     Z6, Z7, Z0
+	VBROADCASTSS (SI)(DI*1), Z7
+	VPDPBUSD     Z6, Z7, Z1
+	VBROADCASTSS (SI)(R8*1), Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VBROADCASTSS (R9), Z7
+	VPDPBUSD     Z6, Z7, Z3
+	VBROADCASTSS (R9)(DI*1), Z7
+	VPDPBUSD     Z6, Z7, Z4
+	VBROADCASTSS (R9)(R8*1), Z7
+	VPDPBUSD     Z6, Z7, Z5
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z0, Z0
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z4, Z4
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z1, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	ADDQ    CX, AX
+	VMOVUPS Z5, (AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_5_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_5_1_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z12
+	VMOVUPS      64(AX), Z13
+	VBROADCASTSS (SI), Z14
+	VPDPBUSD     Z12, Z14, Z0
+	VPDPBUSD     Z13, Z14, Z1
+	VBROADCASTSS (SI)(DI*1), Z14
+	VPDPBUSD     Z12, Z14, Z2
+	VPDPBUSD     Z13, Z14, Z3
+	VBROADCASTSS (SI)(R8*1), Z14
+	VPDPBUSD     Z12, Z14, Z4
+	VPDPBUSD     Z13, Z14, Z5
+	VBROADCASTSS (R9), Z14
+	VPDPBUSD     Z12, Z14, Z6
+	VPDPBUSD     Z13, Z14, Z7
+	VBROADCASTSS (R9)(DI*1), Z14
+	VPDPBUSD     Z12, Z14, Z8
+	VPDPBUSD     Z13, Z14, Z9
+	VBROADCASTSS (R9)(R8*1), Z14
+	VPDPBUSD     Z12, Z14, Z10
+	VPDPBUSD     Z13, Z14, Z11
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z0, Z0
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z1, Z1
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z2, Z2
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z4, Z4
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z6, Z6
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z8, Z8
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z9, Z9
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z12
+	VPADDD       Z12, Z10, Z10
+	VMOVUPS      64(AX), Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z2, (AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z8, (AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z10, (AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_5_2_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_5_2_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z18
+	VMOVUPS      64(AX), Z19
+	VMOVUPS      128(AX), Z20
+	VBROADCASTSS (SI), Z21
+	VPDPBUSD     Z18, Z21, Z0
+	VPDPBUSD     Z19, Z21, Z1
+	VPDPBUSD     Z20, Z21, Z2
+	VBROADCASTSS (SI)(DI*1), Z21
+	VPDPBUSD     Z18, Z21, Z3
+	VPDPBUSD     Z19, Z21, Z4
+	VPDPBUSD     Z20, Z21, Z5
+	VBROADCASTSS (SI)(R8*1), Z21
+	VPDPBUSD     Z18, Z21, Z6
+	VPDPBUSD     Z19, Z21, Z7
+	VPDPBUSD     Z20, Z21, Z8
+	VBROADCASTSS (R9), Z21
+	VPDPBUSD     Z18, Z21, Z9
+	VPDPBUSD     Z19, Z21, Z10
+	VPDPBUSD     Z20, Z21, Z11
+	VBROADCASTSS (R9)(DI*1), Z21
+	VPDPBUSD     Z18, Z21, Z12
+	VPDPBUSD     Z19, Z21, Z13
+	VPDPBUSD     Z20, Z21, Z14
+	VBROADCASTSS (R9)(R8*1), Z21
+	VPDPBUSD     Z18, Z21, Z15
+	VPDPBUSD     Z19, Z21, Z16
+	VPDPBUSD     Z20, Z21, Z17
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z0, Z0
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z1, Z1
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z2, Z2
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z3, Z3
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z4, Z4
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z5, Z5
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z6, Z6
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z7, Z7
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z8, Z8
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z9, Z9
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z10, Z10
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z12, Z12
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z13, Z13
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z14, Z14
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z18
+	VPADDD       Z18, Z15, Z15
+	VMOVUPS      64(AX), Z18
+	VPADDD       Z18, Z16, Z16
+	VMOVUPS      128(AX), Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         CX, AX
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yStride+24(FP), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z4, 64(AX)
+	VMOVUPS Z5, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z6, (AX)
+	VMOVUPS Z7, 64(AX)
+	VMOVUPS Z8, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z9, (AX)
+	VMOVUPS Z10, 64(AX)
+	VMOVUPS Z11, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z12, (AX)
+	VMOVUPS Z13, 64(AX)
+	VMOVUPS Z14, 128(AX)
+	ADDQ    CX, AX
+	VMOVUPS Z15, (AX)
+	VMOVUPS Z16, 64(AX)
+	VMOVUPS Z17, 128(AX)
+	ADDQ    CX, AX
+	VZEROUPPER
+	RET
+
+// func gemm_OffsetQuads_5_3_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·gemm_OffsetQuads_5_3_AVX512(SB), NOSPLIT, $0-65
+	MOVQ       b+16(FP), AX
+	MOVQ       depth+56(FP), CX
+	MOVQ       aStep+40(FP), DX
+	MOVQ       bStride+48(FP), BX
+	MOVQ       a+8(FP), SI
+	MOVQ       aStride+32(FP), DI
+	MOVQ       DI, R8
+	MOVQ       SI, R9
+	ADDQ       DI, R8
+	ADDQ       R8, R9
+	ADDQ       DI, R9
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       y+0(FP), R10
+	MOVQ       yStride+24(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	PREFETCHT0 128(R10)
+	PREFETCHT0 192(R10)
+	ADDQ       R11, R10
+
+step:
+	VMOVUPS      (AX), Z24
+	VMOVUPS      64(AX), Z25
+	VMOVUPS      128(AX), Z26
+	VMOVUPS      192(AX), Z27
+	VBROADCASTSS (SI), Z28
+	VPDPBUSD     Z24, Z28, Z0
+	VPDPBUSD     Z25, Z28, Z1
+	VPDPBUSD     Z26, Z28, Z2
+	VPDPBUSD     Z27, Z28, Z3
+	VBROADCASTSS (SI)(DI*1), Z28
+	VPDPBUSD     Z24, Z28, Z4
+	VPDPBUSD     Z25, Z28, Z5
+	VPDPBUSD     Z26, Z28, Z6
+	VPDPBUSD     Z27, Z28, Z7
+	VBROADCASTSS (SI)(R8*1), Z28
+	VPDPBUSD     Z24, Z28, Z8
+	VPDPBUSD     Z25, Z28, Z9
+	VPDPBUSD     Z26, Z28, Z10
+	VPDPBUSD     Z27, Z28, Z11
+	VBROADCASTSS (R9), Z28
+	VPDPBUSD     Z24, Z28, Z12
+	VPDPBUSD     Z25, Z28, Z13
+	VPDPBUSD     Z26, Z28, Z14
+	VPDPBUSD     Z27, Z28, Z15
+	VBROADCASTSS (R9)(DI*1), Z28
+	VPDPBUSD     Z24, Z28, Z16
+	VPDPBUSD     Z25, Z28, Z17
+	VPDPBUSD     Z26, Z28, Z18
+	VPDPBUSD     Z27, Z28, Z19
+	VBROADCASTSS (R9)(R8*1), Z28
+	VPDPBUSD     Z24, Z28, Z20
+	VPDPBUSD     Z25, Z28, Z21
+	VPDPBUSD     Z26, Z28, Z22
+	VPDPBUSD     Z27, Z28, Z23
+	ADDQ         DX, SI
+	ADDQ         DX, R9
+	ADDQ         BX, AX
+	DECQ         CX
+	JNZ          step
+	MOVBQZX      adds+64(FP), AX
+	TESTQ        AX, AX
+	JZ           store
+	MOVQ         y+0(FP), AX
+	MOVQ         yStride+24(FP), CX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z0, Z0
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z1, Z1
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z2, Z2
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z3, Z3
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z4, Z4
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z5, Z5
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z6, Z6
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z7, Z7
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z8, Z8
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z9, Z9
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z10, Z10
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z11, Z11
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z12, Z12
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z13, Z13
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z14, Z14
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z15, Z15
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z16, Z16
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z17, Z17
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z18, Z18
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z19, Z19
+	ADDQ         CX, AX
+	VMOVUPS      (AX), Z24
+	VPADDD       Z24, Z20, Z20
+	VMOVUPS      64(AX), Z24
+	VPADDD       Z24, Z21, Z21
+	VMOVUPS      128(AX), Z24
+	VPADDD       Z24, Z22, Z22
+	VMOVUPS      192(AX), Z24
+	VPADDD       Z24, Z23, Z23
 	ADDQ         CX, AX
 
 store:

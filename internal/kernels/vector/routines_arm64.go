@@ -45,18 +45,6 @@ func byElement_Larger_NEON(y, a, b *byte, yStride, aStride, bStride, rows, colum
 func byRow_Larger_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
 
 //go:noescape
-func byElement_LargerMagnitude_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
-
-//go:noescape
-func byRow_LargerMagnitude_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
-
-//go:noescape
-func byElement_ScaleInteger_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
-
-//go:noescape
-func byRow_ScaleInteger_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
-
-//go:noescape
 func byElement_Second_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
 
 //go:noescape
@@ -106,6 +94,12 @@ func toLevels_InPairs_NEON(y, a, b *byte, yStride, aStride, bStride, rows, colum
 
 //go:noescape
 func toLevels_InQuads_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
+
+//go:noescape
+func rescale_NEON(y, a, b, starts, scales *byte, yStride, aStride, bStride, rows, columns int)
+
+//go:noescape
+func addRescaled_NEON(y, a, b, starts, scales *byte, yStride, aStride, bStride, rows, columns int)
 
 //go:noescape
 func floats_Float32_int4_expand_NEON(y, x, levels, scales, zeros, tables *byte, yStride, xStride, levelStride, scaleStride, scaleStep, zeroStride, zeroStep, leaps, firstBlocks, groupBlocks, blocks, rows, ahead int)
@@ -165,7 +159,10 @@ func floats_Float16_int8_dot4_NEON(y, x, levels, scales, zeros, tables *byte, yS
 func transpose_NEON(y, a *byte, yStride, aStride, blocks int)
 
 //go:noescape
-func rotate_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
+func rotate_0_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
+
+//go:noescape
+func rotate_1_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_NEON(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool)

@@ -486,164 +486,6 @@ vector:
 	BNE row
 	RET
 
-TEXT ·byElement_LargerMagnitude_NEON(SB), NOSPLIT, $0-64
-	WORD $0x529fffe0 // movz w0, #0xffff
-	WORD $0x72afffe0 // movk w0, #0x7fff, lsl #16
-	WORD $0x4e040c00 // dup v0.4s, w0
-	MOVD y+0(FP), R0
-	MOVD a+8(FP), R1
-	MOVD b+16(FP), R2
-	MOVD yStride+24(FP), R3
-	MOVD aStride+32(FP), R4
-	MOVD bStride+40(FP), R5
-	MOVD rows+48(FP), R6
-	MOVD columns+56(FP), R7
-row:
-	WORD $0xd2800008 // mov x8, #0
-vector:
-	WORD $0x8b080849 // add x9, x2, x8, lsl #2
-	WORD $0xad400921 // ldp q1, q2, [x9, #0]
-	WORD $0xad411123 // ldp q3, q4, [x9, #32]
-	WORD $0x8b080829 // add x9, x1, x8, lsl #2
-	WORD $0xad401925 // ldp q5, q6, [x9, #0]
-	WORD $0xad412127 // ldp q7, q8, [x9, #32]
-	WORD $0x4e201ca9 // and v9.16b, v5.16b, v0.16b
-	WORD $0x4e201cc5 // and v5.16b, v6.16b, v0.16b
-	WORD $0x4e201ce6 // and v6.16b, v7.16b, v0.16b
-	WORD $0x4e201d07 // and v7.16b, v8.16b, v0.16b
-	WORD $0x4ea16528 // smax v8.4s, v9.4s, v1.4s
-	WORD $0x4ea264a1 // smax v1.4s, v5.4s, v2.4s
-	WORD $0x4ea364c2 // smax v2.4s, v6.4s, v3.4s
-	WORD $0x4ea464e3 // smax v3.4s, v7.4s, v4.4s
-	WORD $0x8b080809 // add x9, x0, x8, lsl #2
-	WORD $0xad000528 // stp q8, q1, [x9, #0]
-	WORD $0xad010d22 // stp q2, q3, [x9, #32]
-	WORD $0x91004108 // add x8, x8, #16
-	WORD $0xeb07011f // cmp x8, x7
-	BLT vector
-	WORD $0x8b030000 // add x0, x0, x3
-	WORD $0x8b040021 // add x1, x1, x4
-	WORD $0x8b050042 // add x2, x2, x5
-	WORD $0xf10004c6 // subs x6, x6, #1
-	BNE row
-	RET
-
-TEXT ·byRow_LargerMagnitude_NEON(SB), NOSPLIT, $0-64
-	WORD $0x529fffe0 // movz w0, #0xffff
-	WORD $0x72afffe0 // movk w0, #0x7fff, lsl #16
-	WORD $0x4e040c00 // dup v0.4s, w0
-	MOVD y+0(FP), R0
-	MOVD a+8(FP), R1
-	MOVD b+16(FP), R2
-	MOVD yStride+24(FP), R3
-	MOVD aStride+32(FP), R4
-	MOVD bStride+40(FP), R5
-	MOVD rows+48(FP), R6
-	MOVD columns+56(FP), R7
-row:
-	WORD $0x4d40c841 // ld1r {v1.4s}, [x2]
-	WORD $0xd2800008 // mov x8, #0
-vector:
-	WORD $0x8b080829 // add x9, x1, x8, lsl #2
-	WORD $0xad400d22 // ldp q2, q3, [x9, #0]
-	WORD $0xad411524 // ldp q4, q5, [x9, #32]
-	WORD $0x4e201c46 // and v6.16b, v2.16b, v0.16b
-	WORD $0x4e201c62 // and v2.16b, v3.16b, v0.16b
-	WORD $0x4e201c83 // and v3.16b, v4.16b, v0.16b
-	WORD $0x4e201ca4 // and v4.16b, v5.16b, v0.16b
-	WORD $0x4ea164c5 // smax v5.4s, v6.4s, v1.4s
-	WORD $0x4ea16446 // smax v6.4s, v2.4s, v1.4s
-	WORD $0x4ea16462 // smax v2.4s, v3.4s, v1.4s
-	WORD $0x4ea16483 // smax v3.4s, v4.4s, v1.4s
-	WORD $0x8b080809 // add x9, x0, x8, lsl #2
-	WORD $0xad001925 // stp q5, q6, [x9, #0]
-	WORD $0xad010d22 // stp q2, q3, [x9, #32]
-	WORD $0x91004108 // add x8, x8, #16
-	WORD $0xeb07011f // cmp x8, x7
-	BLT vector
-	WORD $0x8b030000 // add x0, x0, x3
-	WORD $0x8b040021 // add x1, x1, x4
-	WORD $0x8b050042 // add x2, x2, x5
-	WORD $0xf10004c6 // subs x6, x6, #1
-	BNE row
-	RET
-
-TEXT ·byElement_ScaleInteger_NEON(SB), NOSPLIT, $0-64
-	MOVD y+0(FP), R0
-	MOVD a+8(FP), R1
-	MOVD b+16(FP), R2
-	MOVD yStride+24(FP), R3
-	MOVD aStride+32(FP), R4
-	MOVD bStride+40(FP), R5
-	MOVD rows+48(FP), R6
-	MOVD columns+56(FP), R7
-row:
-	WORD $0xd2800008 // mov x8, #0
-vector:
-	WORD $0x8b080849 // add x9, x2, x8, lsl #2
-	WORD $0xad400520 // ldp q0, q1, [x9, #0]
-	WORD $0xad410d22 // ldp q2, q3, [x9, #32]
-	WORD $0x8b080829 // add x9, x1, x8, lsl #2
-	WORD $0xad401524 // ldp q4, q5, [x9, #0]
-	WORD $0xad411d26 // ldp q6, q7, [x9, #32]
-	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
-	WORD $0x4e21d8a4 // scvtf v4.4s, v5.4s
-	WORD $0x4e21d8c5 // scvtf v5.4s, v6.4s
-	WORD $0x4e21d8e6 // scvtf v6.4s, v7.4s
-	WORD $0x6e20dd07 // fmul v7.4s, v8.4s, v0.4s
-	WORD $0x6e21dc80 // fmul v0.4s, v4.4s, v1.4s
-	WORD $0x6e22dca1 // fmul v1.4s, v5.4s, v2.4s
-	WORD $0x6e23dcc2 // fmul v2.4s, v6.4s, v3.4s
-	WORD $0x8b080809 // add x9, x0, x8, lsl #2
-	WORD $0xad000127 // stp q7, q0, [x9, #0]
-	WORD $0xad010921 // stp q1, q2, [x9, #32]
-	WORD $0x91004108 // add x8, x8, #16
-	WORD $0xeb07011f // cmp x8, x7
-	BLT vector
-	WORD $0x8b030000 // add x0, x0, x3
-	WORD $0x8b040021 // add x1, x1, x4
-	WORD $0x8b050042 // add x2, x2, x5
-	WORD $0xf10004c6 // subs x6, x6, #1
-	BNE row
-	RET
-
-TEXT ·byRow_ScaleInteger_NEON(SB), NOSPLIT, $0-64
-	MOVD y+0(FP), R0
-	MOVD a+8(FP), R1
-	MOVD b+16(FP), R2
-	MOVD yStride+24(FP), R3
-	MOVD aStride+32(FP), R4
-	MOVD bStride+40(FP), R5
-	MOVD rows+48(FP), R6
-	MOVD columns+56(FP), R7
-row:
-	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
-	WORD $0xd2800008 // mov x8, #0
-vector:
-	WORD $0x8b080829 // add x9, x1, x8, lsl #2
-	WORD $0xad400921 // ldp q1, q2, [x9, #0]
-	WORD $0xad411123 // ldp q3, q4, [x9, #32]
-	WORD $0x4e21d825 // scvtf v5.4s, v1.4s
-	WORD $0x4e21d841 // scvtf v1.4s, v2.4s
-	WORD $0x4e21d862 // scvtf v2.4s, v3.4s
-	WORD $0x4e21d883 // scvtf v3.4s, v4.4s
-	WORD $0x6e20dca4 // fmul v4.4s, v5.4s, v0.4s
-	WORD $0x6e20dc25 // fmul v5.4s, v1.4s, v0.4s
-	WORD $0x6e20dc41 // fmul v1.4s, v2.4s, v0.4s
-	WORD $0x6e20dc62 // fmul v2.4s, v3.4s, v0.4s
-	WORD $0x8b080809 // add x9, x0, x8, lsl #2
-	WORD $0xad001524 // stp q4, q5, [x9, #0]
-	WORD $0xad010921 // stp q1, q2, [x9, #32]
-	WORD $0x91004108 // add x8, x8, #16
-	WORD $0xeb07011f // cmp x8, x7
-	BLT vector
-	WORD $0x8b030000 // add x0, x0, x3
-	WORD $0x8b040021 // add x1, x1, x4
-	WORD $0x8b050042 // add x2, x2, x5
-	WORD $0xf10004c6 // subs x6, x6, #1
-	BNE row
-	RET
-
 TEXT ·byElement_Second_NEON(SB), NOSPLIT, $0-64
 	MOVD y+0(FP), R0
 	MOVD a+8(FP), R1
@@ -1837,6 +1679,119 @@ vector:
 	WORD $0x8b050042 // add x2, x2, x5
 	WORD $0x8b060063 // add x3, x3, x6
 	WORD $0xf10004e7 // subs x7, x7, #1
+	BNE row
+	RET
+
+TEXT ·rescale_NEON(SB), NOSPLIT, $0-80
+	MOVD starts+24(FP), R0
+	MOVD scales+32(FP), R1
+	MOVD y+0(FP), R2
+	MOVD a+8(FP), R3
+	MOVD b+16(FP), R4
+	MOVD yStride+40(FP), R5
+	MOVD aStride+48(FP), R6
+	MOVD bStride+56(FP), R7
+	MOVD rows+64(FP), R8
+	MOVD columns+72(FP), R9
+row:
+	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
+	WORD $0xd280000a // mov x10, #0
+vector:
+	WORD $0x8b0a086b // add x11, x3, x10, lsl #2
+	WORD $0xad400961 // ldp q1, q2, [x11, #0]
+	WORD $0xad411163 // ldp q3, q4, [x11, #32]
+	WORD $0x8b0a080b // add x11, x0, x10, lsl #2
+	WORD $0xad401965 // ldp q5, q6, [x11, #0]
+	WORD $0xad412167 // ldp q7, q8, [x11, #32]
+	WORD $0x4ea58429 // add v9.4s, v1.4s, v5.4s
+	WORD $0x4ea68441 // add v1.4s, v2.4s, v6.4s
+	WORD $0x4ea78462 // add v2.4s, v3.4s, v7.4s
+	WORD $0x4ea88483 // add v3.4s, v4.4s, v8.4s
+	WORD $0x4e21d924 // scvtf v4.4s, v9.4s
+	WORD $0x4e21d825 // scvtf v5.4s, v1.4s
+	WORD $0x4e21d841 // scvtf v1.4s, v2.4s
+	WORD $0x4e21d862 // scvtf v2.4s, v3.4s
+	WORD $0x8b0a082b // add x11, x1, x10, lsl #2
+	WORD $0xad401963 // ldp q3, q6, [x11, #0]
+	WORD $0xad412167 // ldp q7, q8, [x11, #32]
+	WORD $0x6e23dc89 // fmul v9.4s, v4.4s, v3.4s
+	WORD $0x6e26dca3 // fmul v3.4s, v5.4s, v6.4s
+	WORD $0x6e27dc24 // fmul v4.4s, v1.4s, v7.4s
+	WORD $0x6e28dc41 // fmul v1.4s, v2.4s, v8.4s
+	WORD $0x6e20dd22 // fmul v2.4s, v9.4s, v0.4s
+	WORD $0x6e20dc65 // fmul v5.4s, v3.4s, v0.4s
+	WORD $0x6e20dc83 // fmul v3.4s, v4.4s, v0.4s
+	WORD $0x6e20dc24 // fmul v4.4s, v1.4s, v0.4s
+	WORD $0x8b0a084b // add x11, x2, x10, lsl #2
+	WORD $0xad001562 // stp q2, q5, [x11, #0]
+	WORD $0xad011163 // stp q3, q4, [x11, #32]
+	WORD $0x9100414a // add x10, x10, #16
+	WORD $0xeb09015f // cmp x10, x9
+	BLT vector
+	WORD $0x8b050042 // add x2, x2, x5
+	WORD $0x8b060063 // add x3, x3, x6
+	WORD $0x8b070084 // add x4, x4, x7
+	WORD $0xf1000508 // subs x8, x8, #1
+	BNE row
+	RET
+
+TEXT ·addRescaled_NEON(SB), NOSPLIT, $0-80
+	MOVD starts+24(FP), R0
+	MOVD scales+32(FP), R1
+	MOVD y+0(FP), R2
+	MOVD a+8(FP), R3
+	MOVD b+16(FP), R4
+	MOVD yStride+40(FP), R5
+	MOVD aStride+48(FP), R6
+	MOVD bStride+56(FP), R7
+	MOVD rows+64(FP), R8
+	MOVD columns+72(FP), R9
+row:
+	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
+	WORD $0xd280000a // mov x10, #0
+vector:
+	WORD $0x8b0a086b // add x11, x3, x10, lsl #2
+	WORD $0xad400961 // ldp q1, q2, [x11, #0]
+	WORD $0xad411163 // ldp q3, q4, [x11, #32]
+	WORD $0x8b0a080b // add x11, x0, x10, lsl #2
+	WORD $0xad401965 // ldp q5, q6, [x11, #0]
+	WORD $0xad412167 // ldp q7, q8, [x11, #32]
+	WORD $0x4ea58429 // add v9.4s, v1.4s, v5.4s
+	WORD $0x4ea68441 // add v1.4s, v2.4s, v6.4s
+	WORD $0x4ea78462 // add v2.4s, v3.4s, v7.4s
+	WORD $0x4ea88483 // add v3.4s, v4.4s, v8.4s
+	WORD $0x4e21d924 // scvtf v4.4s, v9.4s
+	WORD $0x4e21d825 // scvtf v5.4s, v1.4s
+	WORD $0x4e21d841 // scvtf v1.4s, v2.4s
+	WORD $0x4e21d862 // scvtf v2.4s, v3.4s
+	WORD $0x8b0a082b // add x11, x1, x10, lsl #2
+	WORD $0xad401963 // ldp q3, q6, [x11, #0]
+	WORD $0xad412167 // ldp q7, q8, [x11, #32]
+	WORD $0x6e23dc89 // fmul v9.4s, v4.4s, v3.4s
+	WORD $0x6e26dca3 // fmul v3.4s, v5.4s, v6.4s
+	WORD $0x6e27dc24 // fmul v4.4s, v1.4s, v7.4s
+	WORD $0x6e28dc41 // fmul v1.4s, v2.4s, v8.4s
+	WORD $0x6e20dd22 // fmul v2.4s, v9.4s, v0.4s
+	WORD $0x6e20dc65 // fmul v5.4s, v3.4s, v0.4s
+	WORD $0x6e20dc83 // fmul v3.4s, v4.4s, v0.4s
+	WORD $0x6e20dc24 // fmul v4.4s, v1.4s, v0.4s
+	WORD $0x8b0a084b // add x11, x2, x10, lsl #2
+	WORD $0xad401961 // ldp q1, q6, [x11, #0]
+	WORD $0xad412167 // ldp q7, q8, [x11, #32]
+	WORD $0x4e21d449 // fadd v9.4s, v2.4s, v1.4s
+	WORD $0x4e26d4a1 // fadd v1.4s, v5.4s, v6.4s
+	WORD $0x4e27d462 // fadd v2.4s, v3.4s, v7.4s
+	WORD $0x4e28d483 // fadd v3.4s, v4.4s, v8.4s
+	WORD $0x8b0a084b // add x11, x2, x10, lsl #2
+	WORD $0xad000569 // stp q9, q1, [x11, #0]
+	WORD $0xad010d62 // stp q2, q3, [x11, #32]
+	WORD $0x9100414a // add x10, x10, #16
+	WORD $0xeb09015f // cmp x10, x9
+	BLT vector
+	WORD $0x8b050042 // add x2, x2, x5
+	WORD $0x8b060063 // add x3, x3, x6
+	WORD $0x8b070084 // add x4, x4, x7
+	WORD $0xf1000508 // subs x8, x8, #1
 	BNE row
 	RET
 
@@ -7263,7 +7218,7 @@ block:
 	BNE block
 	RET
 
-TEXT ·rotate_NEON(SB), NOSPLIT, $0-64
+TEXT ·rotate_0_NEON(SB), NOSPLIT, $0-64
 	MOVD bStride+40(FP), R0
 	MOVD y+0(FP), R1
 	MOVD a+8(FP), R2
@@ -7279,7 +7234,127 @@ vector:
 	WORD $0xaa0103ea // mov x10, x1
 	WORD $0x8b09094b // add x11, x10, x9, lsl #2
 	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x4d40c841 // ld1r {v1.4s}, [x2]
+	WORD $0x6e21dc02 // fmul v2.4s, v0.4s, v1.4s
 	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100104b // add x11, x2, #4
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc03 // fmul v3.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100204b // add x11, x2, #8
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc04 // fmul v4.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100304b // add x11, x2, #12
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc05 // fmul v5.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100404b // add x11, x2, #16
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc06 // fmul v6.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100504b // add x11, x2, #20
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc07 // fmul v7.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100604b // add x11, x2, #24
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc08 // fmul v8.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00160 // ldr q0, [x11, #0]
+	WORD $0x9100704b // add x11, x2, #28
+	WORD $0x4d40c961 // ld1r {v1.4s}, [x11]
+	WORD $0x6e21dc09 // fmul v9.4s, v0.4s, v1.4s
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x4e23d440 // fadd v0.4s, v2.4s, v3.4s
+	WORD $0x4ea3d441 // fsub v1.4s, v2.4s, v3.4s
+	WORD $0x4e25d482 // fadd v2.4s, v4.4s, v5.4s
+	WORD $0x4ea5d483 // fsub v3.4s, v4.4s, v5.4s
+	WORD $0x4e27d4c4 // fadd v4.4s, v6.4s, v7.4s
+	WORD $0x4ea7d4c5 // fsub v5.4s, v6.4s, v7.4s
+	WORD $0x4e29d506 // fadd v6.4s, v8.4s, v9.4s
+	WORD $0x4ea9d507 // fsub v7.4s, v8.4s, v9.4s
+	WORD $0x4e22d408 // fadd v8.4s, v0.4s, v2.4s
+	WORD $0x4ea2d409 // fsub v9.4s, v0.4s, v2.4s
+	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
+	WORD $0x4ea3d422 // fsub v2.4s, v1.4s, v3.4s
+	WORD $0x4e26d481 // fadd v1.4s, v4.4s, v6.4s
+	WORD $0x4ea6d483 // fsub v3.4s, v4.4s, v6.4s
+	WORD $0x4e27d4a4 // fadd v4.4s, v5.4s, v7.4s
+	WORD $0x4ea7d4a6 // fsub v6.4s, v5.4s, v7.4s
+	WORD $0x4e21d505 // fadd v5.4s, v8.4s, v1.4s
+	WORD $0x4ea1d507 // fsub v7.4s, v8.4s, v1.4s
+	WORD $0x4e24d401 // fadd v1.4s, v0.4s, v4.4s
+	WORD $0x4ea4d408 // fsub v8.4s, v0.4s, v4.4s
+	WORD $0x4e23d520 // fadd v0.4s, v9.4s, v3.4s
+	WORD $0x4ea3d524 // fsub v4.4s, v9.4s, v3.4s
+	WORD $0x4e26d443 // fadd v3.4s, v2.4s, v6.4s
+	WORD $0x4ea6d449 // fsub v9.4s, v2.4s, v6.4s
+	WORD $0xaa0103ea // mov x10, x1
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800165 // str q5, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800161 // str q1, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800160 // str q0, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800163 // str q3, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800167 // str q7, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800168 // str q8, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800164 // str q4, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800169 // str q9, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x91001129 // add x9, x9, #4
+	WORD $0xeb08013f // cmp x9, x8
+	BLT vector
+	WORD $0x8b040021 // add x1, x1, x4
+	WORD $0x8b050042 // add x2, x2, x5
+	WORD $0x8b060063 // add x3, x3, x6
+	WORD $0xf10004e7 // subs x7, x7, #1
+	BNE row
+	RET
+
+TEXT ·rotate_1_NEON(SB), NOSPLIT, $0-64
+	WORD $0x529fffe0 // movz w0, #0xffff
+	WORD $0x72afffe0 // movk w0, #0x7fff, lsl #16
+	WORD $0x4e040c00 // dup v0.4s, w0
+	MOVD bStride+40(FP), R0
+	MOVD y+0(FP), R1
+	MOVD a+8(FP), R2
+	MOVD b+16(FP), R3
+	MOVD yStride+24(FP), R4
+	MOVD aStride+32(FP), R5
+	MOVD bStride+40(FP), R6
+	MOVD rows+48(FP), R7
+	MOVD columns+56(FP), R8
+row:
+	WORD $0xd2800009 // mov x9, #0
+vector:
+	WORD $0xaa0103ea // mov x10, x1
 	WORD $0x8b09094b // add x11, x10, x9, lsl #2
 	WORD $0x3dc00161 // ldr q1, [x11, #0]
 	WORD $0x8b00014a // add x10, x10, x0
@@ -7301,55 +7376,78 @@ vector:
 	WORD $0x8b09094b // add x11, x10, x9, lsl #2
 	WORD $0x3dc00167 // ldr q7, [x11, #0]
 	WORD $0x8b00014a // add x10, x10, x0
-	WORD $0x4e21d408 // fadd v8.4s, v0.4s, v1.4s
-	WORD $0x4ea1d409 // fsub v9.4s, v0.4s, v1.4s
-	WORD $0x4e23d440 // fadd v0.4s, v2.4s, v3.4s
-	WORD $0x4ea3d441 // fsub v1.4s, v2.4s, v3.4s
-	WORD $0x4e25d482 // fadd v2.4s, v4.4s, v5.4s
-	WORD $0x4ea5d483 // fsub v3.4s, v4.4s, v5.4s
-	WORD $0x4e27d4c4 // fadd v4.4s, v6.4s, v7.4s
-	WORD $0x4ea7d4c5 // fsub v5.4s, v6.4s, v7.4s
-	WORD $0x4e20d506 // fadd v6.4s, v8.4s, v0.4s
-	WORD $0x4ea0d507 // fsub v7.4s, v8.4s, v0.4s
-	WORD $0x4e21d520 // fadd v0.4s, v9.4s, v1.4s
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3dc00168 // ldr q8, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x4e22d429 // fadd v9.4s, v1.4s, v2.4s
+	WORD $0x4ea2d42a // fsub v10.4s, v1.4s, v2.4s
+	WORD $0x4e24d461 // fadd v1.4s, v3.4s, v4.4s
+	WORD $0x4ea4d462 // fsub v2.4s, v3.4s, v4.4s
+	WORD $0x4e26d4a3 // fadd v3.4s, v5.4s, v6.4s
+	WORD $0x4ea6d4a4 // fsub v4.4s, v5.4s, v6.4s
+	WORD $0x4e28d4e5 // fadd v5.4s, v7.4s, v8.4s
+	WORD $0x4ea8d4e6 // fsub v6.4s, v7.4s, v8.4s
+	WORD $0x4e21d527 // fadd v7.4s, v9.4s, v1.4s
 	WORD $0x4ea1d528 // fsub v8.4s, v9.4s, v1.4s
-	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
-	WORD $0x4ea4d449 // fsub v9.4s, v2.4s, v4.4s
+	WORD $0x4e22d541 // fadd v1.4s, v10.4s, v2.4s
+	WORD $0x4ea2d549 // fsub v9.4s, v10.4s, v2.4s
 	WORD $0x4e25d462 // fadd v2.4s, v3.4s, v5.4s
-	WORD $0x4ea5d464 // fsub v4.4s, v3.4s, v5.4s
-	WORD $0x4e21d4c3 // fadd v3.4s, v6.4s, v1.4s
-	WORD $0x4ea1d4c5 // fsub v5.4s, v6.4s, v1.4s
-	WORD $0x4e22d401 // fadd v1.4s, v0.4s, v2.4s
-	WORD $0x4ea2d406 // fsub v6.4s, v0.4s, v2.4s
-	WORD $0x4e29d4e0 // fadd v0.4s, v7.4s, v9.4s
-	WORD $0x4ea9d4e2 // fsub v2.4s, v7.4s, v9.4s
-	WORD $0x4e24d507 // fadd v7.4s, v8.4s, v4.4s
-	WORD $0x4ea4d509 // fsub v9.4s, v8.4s, v4.4s
+	WORD $0x4ea5d46a // fsub v10.4s, v3.4s, v5.4s
+	WORD $0x4e26d483 // fadd v3.4s, v4.4s, v6.4s
+	WORD $0x4ea6d485 // fsub v5.4s, v4.4s, v6.4s
+	WORD $0x4e22d4e4 // fadd v4.4s, v7.4s, v2.4s
+	WORD $0x4ea2d4e6 // fsub v6.4s, v7.4s, v2.4s
+	WORD $0x4e23d422 // fadd v2.4s, v1.4s, v3.4s
+	WORD $0x4ea3d427 // fsub v7.4s, v1.4s, v3.4s
+	WORD $0x4e2ad501 // fadd v1.4s, v8.4s, v10.4s
+	WORD $0x4eaad503 // fsub v3.4s, v8.4s, v10.4s
+	WORD $0x4e25d528 // fadd v8.4s, v9.4s, v5.4s
+	WORD $0x4ea5d52a // fsub v10.4s, v9.4s, v5.4s
 	WORD $0xaa0103ea // mov x10, x1
 	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800163 // str q3, [x11, #0]
-	WORD $0x8b00014a // add x10, x10, x0
-	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800161 // str q1, [x11, #0]
-	WORD $0x8b00014a // add x10, x10, x0
-	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800160 // str q0, [x11, #0]
-	WORD $0x8b00014a // add x10, x10, x0
-	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800167 // str q7, [x11, #0]
-	WORD $0x8b00014a // add x10, x10, x0
-	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800165 // str q5, [x11, #0]
-	WORD $0x8b00014a // add x10, x10, x0
-	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800166 // str q6, [x11, #0]
+	WORD $0x3d800164 // str q4, [x11, #0]
 	WORD $0x8b00014a // add x10, x10, x0
 	WORD $0x8b09094b // add x11, x10, x9, lsl #2
 	WORD $0x3d800162 // str q2, [x11, #0]
 	WORD $0x8b00014a // add x10, x10, x0
 	WORD $0x8b09094b // add x11, x10, x9, lsl #2
-	WORD $0x3d800169 // str q9, [x11, #0]
+	WORD $0x3d800161 // str q1, [x11, #0]
 	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800168 // str q8, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800166 // str q6, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800167 // str q7, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d800163 // str q3, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09094b // add x11, x10, x9, lsl #2
+	WORD $0x3d80016a // str q10, [x11, #0]
+	WORD $0x8b00014a // add x10, x10, x0
+	WORD $0x8b09084a // add x10, x2, x9, lsl #2
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	WORD $0x4e201c89 // and v9.16b, v4.16b, v0.16b
+	WORD $0x4ea964a4 // smax v4.4s, v5.4s, v9.4s
+	WORD $0x4e201c45 // and v5.16b, v2.16b, v0.16b
+	WORD $0x4ea56482 // smax v2.4s, v4.4s, v5.4s
+	WORD $0x4e201c24 // and v4.16b, v1.16b, v0.16b
+	WORD $0x4ea46441 // smax v1.4s, v2.4s, v4.4s
+	WORD $0x4e201d02 // and v2.16b, v8.16b, v0.16b
+	WORD $0x4ea26424 // smax v4.4s, v1.4s, v2.4s
+	WORD $0x4e201cc1 // and v1.16b, v6.16b, v0.16b
+	WORD $0x4ea16482 // smax v2.4s, v4.4s, v1.4s
+	WORD $0x4e201ce1 // and v1.16b, v7.16b, v0.16b
+	WORD $0x4ea16444 // smax v4.4s, v2.4s, v1.4s
+	WORD $0x4e201c61 // and v1.16b, v3.16b, v0.16b
+	WORD $0x4ea16482 // smax v2.4s, v4.4s, v1.4s
+	WORD $0x4e201d41 // and v1.16b, v10.16b, v0.16b
+	WORD $0x4ea16443 // smax v3.4s, v2.4s, v1.4s
+	WORD $0x8b09084a // add x10, x2, x9, lsl #2
+	WORD $0x3d800143 // str q3, [x10, #0]
 	WORD $0x91001129 // add x9, x9, #4
 	WORD $0xeb08013f // cmp x9, x8
 	BLT vector

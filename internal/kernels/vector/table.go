@@ -11,6 +11,7 @@ import (
 type (
 	routine          func(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
 	transposeRoutine func(y, a *byte, yStride, aStride, blocks int)
+	rescaleRoutine   func(y, a, b, starts, scales *byte, yStride, aStride, bStride, rows, columns int)
 	gemmRoutine      func(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool)
 	dotRoutine       func(x, w *byte, wStride, vectors int, y *byte, yStride int, aheadA, aheadB uintptr)
 	axpyRoutine      func(x, w *byte, wStride, depth int, y *byte, yStride, tiles, ahead int)
@@ -28,14 +29,15 @@ type geometry struct {
 // table has the routines of one instruction set.
 type table struct {
 	geometry
-	byElement, byRow [binaryCount]routine
-	unary            [unaryCount]routine
-	sum, largest     routine
-	transpose        transposeRoutine
-	pairRows         routine
-	interleave       routine
-	rotate           routine
-	toLevels         [wordFormCount]routine
+	byElement, byRow     [binaryCount]routine
+	unary                [unaryCount]routine
+	sum, largest         routine
+	transpose            transposeRoutine
+	pairRows             routine
+	interleave           routine
+	rotate               [2]routine
+	rescale, addRescaled rescaleRoutine
+	toLevels             [wordFormCount]routine
 	// gemm has a routine for each number of rows, and then of vectors, from 1.
 	gemm [arithmeticCount][gemmRows][]gemmRoutine
 	// int8 is the fastest arithmetic for levels.

@@ -24,10 +24,6 @@ func addAssembly() {
 		t.byRow[DivideInto] = byRow_DivideInto_AVX2
 		t.byElement[Larger] = byElement_Larger_AVX2
 		t.byRow[Larger] = byRow_Larger_AVX2
-		t.byElement[LargerMagnitude] = byElement_LargerMagnitude_AVX2
-		t.byRow[LargerMagnitude] = byRow_LargerMagnitude_AVX2
-		t.byElement[ScaleInteger] = byElement_ScaleInteger_AVX2
-		t.byRow[ScaleInteger] = byRow_ScaleInteger_AVX2
 		t.byElement[Second] = byElement_Second_AVX2
 		t.byRow[Second] = byRow_Second_AVX2
 		t.unary[Exp] = unary_Exp_AVX2
@@ -45,6 +41,8 @@ func addAssembly() {
 		t.pairRows = pairRows_AVX2
 		t.toLevels[InPairs] = toLevels_InPairs_AVX2
 		t.toLevels[InQuads] = toLevels_InQuads_AVX2
+		t.rescale = rescale_AVX2
+		t.addRescaled = addRescaled_AVX2
 		t.floats[tensor.Float32].int4.expand = floats_Float32_int4_expand_AVX2
 		t.floats[tensor.Float32].int4.dot1 = floats_Float32_int4_dot1_AVX2
 		t.floats[tensor.Float32].int4.dot4 = floats_Float32_int4_dot4_AVX2
@@ -64,7 +62,8 @@ func addAssembly() {
 		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_AVX2
 		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_AVX2
 		t.transpose = transpose_AVX2
-		t.rotate = rotate_AVX2
+		t.rotate[0] = rotate_0_AVX2
+		t.rotate[1] = rotate_1_AVX2
 		t.gemm[Floats][0][0] = gemm_Floats_0_0_AVX2
 		t.gemm[Floats][0][1] = gemm_Floats_0_1_AVX2
 		t.gemm[Floats][1][0] = gemm_Floats_1_0_AVX2
@@ -126,10 +125,6 @@ func addAssembly() {
 		t.byRow[DivideInto] = byRow_DivideInto_AVX512
 		t.byElement[Larger] = byElement_Larger_AVX512
 		t.byRow[Larger] = byRow_Larger_AVX512
-		t.byElement[LargerMagnitude] = byElement_LargerMagnitude_AVX512
-		t.byRow[LargerMagnitude] = byRow_LargerMagnitude_AVX512
-		t.byElement[ScaleInteger] = byElement_ScaleInteger_AVX512
-		t.byRow[ScaleInteger] = byRow_ScaleInteger_AVX512
 		t.byElement[Second] = byElement_Second_AVX512
 		t.byRow[Second] = byRow_Second_AVX512
 		t.unary[Exp] = unary_Exp_AVX512
@@ -147,6 +142,8 @@ func addAssembly() {
 		t.pairRows = pairRows_AVX512
 		t.toLevels[InPairs] = toLevels_InPairs_AVX512
 		t.toLevels[InQuads] = toLevels_InQuads_AVX512
+		t.rescale = rescale_AVX512
+		t.addRescaled = addRescaled_AVX512
 		t.floats[tensor.Float32].int4.expand = floats_Float32_int4_expand_AVX512
 		t.floats[tensor.Float32].int4.dot1 = floats_Float32_int4_dot1_AVX512
 		t.floats[tensor.Float32].int4.dot4 = floats_Float32_int4_dot4_AVX512
@@ -166,7 +163,8 @@ func addAssembly() {
 		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_AVX512
 		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_AVX512
 		t.transpose = transpose_AVX512
-		t.rotate = rotate_AVX512
+		t.rotate[0] = rotate_0_AVX512
+		t.rotate[1] = rotate_1_AVX512
 		t.gemm[Floats][0][0] = gemm_Floats_0_0_AVX512
 		t.gemm[Floats][0][1] = gemm_Floats_0_1_AVX512
 		t.gemm[Floats][0][2] = gemm_Floats_0_2_AVX512
@@ -277,6 +275,34 @@ func addAssembly() {
 			t.gemm[BFloat16Pairs][5][1] = gemm_BFloat16Pairs_5_1_AVX512
 			t.gemm[BFloat16Pairs][5][2] = gemm_BFloat16Pairs_5_2_AVX512
 			t.gemm[BFloat16Pairs][5][3] = gemm_BFloat16Pairs_5_3_AVX512
+		}
+		if system.ThisProcessor.HasVNNI {
+			t.toLevels[InOffsetQuads] = toLevels_InOffsetQuads_AVX512
+			t.gemm[OffsetQuads][0][0] = gemm_OffsetQuads_0_0_AVX512
+			t.gemm[OffsetQuads][0][1] = gemm_OffsetQuads_0_1_AVX512
+			t.gemm[OffsetQuads][0][2] = gemm_OffsetQuads_0_2_AVX512
+			t.gemm[OffsetQuads][0][3] = gemm_OffsetQuads_0_3_AVX512
+			t.gemm[OffsetQuads][1][0] = gemm_OffsetQuads_1_0_AVX512
+			t.gemm[OffsetQuads][1][1] = gemm_OffsetQuads_1_1_AVX512
+			t.gemm[OffsetQuads][1][2] = gemm_OffsetQuads_1_2_AVX512
+			t.gemm[OffsetQuads][1][3] = gemm_OffsetQuads_1_3_AVX512
+			t.gemm[OffsetQuads][2][0] = gemm_OffsetQuads_2_0_AVX512
+			t.gemm[OffsetQuads][2][1] = gemm_OffsetQuads_2_1_AVX512
+			t.gemm[OffsetQuads][2][2] = gemm_OffsetQuads_2_2_AVX512
+			t.gemm[OffsetQuads][2][3] = gemm_OffsetQuads_2_3_AVX512
+			t.gemm[OffsetQuads][3][0] = gemm_OffsetQuads_3_0_AVX512
+			t.gemm[OffsetQuads][3][1] = gemm_OffsetQuads_3_1_AVX512
+			t.gemm[OffsetQuads][3][2] = gemm_OffsetQuads_3_2_AVX512
+			t.gemm[OffsetQuads][3][3] = gemm_OffsetQuads_3_3_AVX512
+			t.gemm[OffsetQuads][4][0] = gemm_OffsetQuads_4_0_AVX512
+			t.gemm[OffsetQuads][4][1] = gemm_OffsetQuads_4_1_AVX512
+			t.gemm[OffsetQuads][4][2] = gemm_OffsetQuads_4_2_AVX512
+			t.gemm[OffsetQuads][4][3] = gemm_OffsetQuads_4_3_AVX512
+			t.gemm[OffsetQuads][5][0] = gemm_OffsetQuads_5_0_AVX512
+			t.gemm[OffsetQuads][5][1] = gemm_OffsetQuads_5_1_AVX512
+			t.gemm[OffsetQuads][5][2] = gemm_OffsetQuads_5_2_AVX512
+			t.gemm[OffsetQuads][5][3] = gemm_OffsetQuads_5_3_AVX512
+			t.int8 = OffsetQuads
 		}
 		return t
 	}

@@ -24,10 +24,6 @@ func addAssembly() {
 		t.byRow[DivideInto] = byRow_DivideInto_NEON
 		t.byElement[Larger] = byElement_Larger_NEON
 		t.byRow[Larger] = byRow_Larger_NEON
-		t.byElement[LargerMagnitude] = byElement_LargerMagnitude_NEON
-		t.byRow[LargerMagnitude] = byRow_LargerMagnitude_NEON
-		t.byElement[ScaleInteger] = byElement_ScaleInteger_NEON
-		t.byRow[ScaleInteger] = byRow_ScaleInteger_NEON
 		t.byElement[Second] = byElement_Second_NEON
 		t.byRow[Second] = byRow_Second_NEON
 		t.unary[Exp] = unary_Exp_NEON
@@ -45,6 +41,8 @@ func addAssembly() {
 		t.pairRows = pairRows_NEON
 		t.toLevels[InPairs] = toLevels_InPairs_NEON
 		t.toLevels[InQuads] = toLevels_InQuads_NEON
+		t.rescale = rescale_NEON
+		t.addRescaled = addRescaled_NEON
 		t.floats[tensor.Float32].int4.expand = floats_Float32_int4_expand_NEON
 		t.floats[tensor.Float32].int4.dot1 = floats_Float32_int4_dot1_NEON
 		t.floats[tensor.Float32].int4.dot4 = floats_Float32_int4_dot4_NEON
@@ -64,7 +62,8 @@ func addAssembly() {
 		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_NEON
 		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_NEON
 		t.transpose = transpose_NEON
-		t.rotate = rotate_NEON
+		t.rotate[0] = rotate_0_NEON
+		t.rotate[1] = rotate_1_NEON
 		t.gemm[Floats][0][0] = gemm_Floats_0_0_NEON
 		t.gemm[Floats][0][1] = gemm_Floats_0_1_NEON
 		t.gemm[Floats][0][2] = gemm_Floats_0_2_NEON

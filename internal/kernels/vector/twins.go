@@ -21,8 +21,9 @@ func twins(g geometry) *table {
 	t.pairRows = binaryTwin(pairOf, 1)
 	t.interleave = interleaveTwin
 	t.int8 = IntegerQuads
-	t.rotate = rotateTwin
-	t.toLevels = [wordFormCount]routine{InPairs: toLevelsTwin(2), InQuads: toLevelsTwin(4)}
+	t.rotate = [...]routine{signAndRotateTwin, rotateAndMeasureTwin}
+	t.rescale, t.addRescaled = rescaleTwin(false), rescaleTwin(true)
+	t.toLevels = [wordFormCount]routine{InPairs: toLevelsTwin(2, 0), InQuads: toLevelsTwin(4, 0), InOffsetQuads: toLevelsTwin(4, levelOffset)}
 	t.sum = reductionTwin(binaryTwins[Add])
 	t.largest = reductionTwin(binaryTwins[Larger])
 	for row := range gemmRows {
@@ -33,6 +34,7 @@ func twins(g geometry) *table {
 				IntegerPairs:  gemmTwin(rows, columns, addScaledPairs),
 				IntegerQuads:  gemmTwin(rows, columns, addScaledQuads),
 				IntegerOctets: octetsTwin(rows, columns),
+				OffsetQuads:   gemmTwin(rows, columns, addScaledOffsetQuads),
 				BFloat16Pairs: gemmTwin(rows, columns, addScaledBFloat16),
 			} {
 				t.gemm[kind][row] = append(t.gemm[kind][row], twin)
@@ -68,10 +70,6 @@ var binaryTwins = [binaryCount]func(a, b float32) float32{
 	Divide:       func(a, b float32) float32 { return a / b },
 	DivideInto:   func(a, b float32) float32 { return b / a },
 	Second:       func(_, b float32) float32 { return b },
-	LargerMagnitude: func(a, b float32) float32 {
-		return math.Float32frombits(uint32(max(int32(math.Float32bits(a)&math.MaxInt32), int32(math.Float32bits(b)))))
-	},
-	ScaleInteger: func(a, b float32) float32 { return float32(int32(math.Float32bits(a))) * b },
 	Larger: func(a, b float32) float32 {
 		if a > b {
 			return a
@@ -140,42 +138,6 @@ func transposeTwin(y, a *byte, yStride, aStride, blocks int) {
 	for row := range transposedSide {
 		for column, value := range at[float32](a, row*aStride, blocks*transposedSide) {
 			at[float32](y, column*yStride, transposedSide)[row] = value
-		}
-	}
-}
-
-// rotateTwin applies Hadamard's transform in place, to groups of eight rows. Those of a group lie step bytes apart.
-func rotateTwin(y, _, _ *byte, yStride, _, step, groups, columns int) {
-	for group := range groups {
-		for distance := 1; distance < rotatedAtOnce; distance *= 2 {
-			for row := range rotatedAtOnce {
-				if row&distance != 0 {
-					continue
-				}
-				upper := at[float32](y, group*yStride+row*step, columns)
-				lower := at[float32](y, group*yStride+(row+distance)*step, columns)
-				for i := range upper {
-					upper[i], lower[i] = upper[i]+lower[i], upper[i]-lower[i]
-				}
-			}
-		}
-	}
-}
-
-// toLevelsTwin rounds count rows of a, times b, and packs them into a row of words, the first in the lowest bits.
-func toLevelsTwin(count int) routine {
-	bits := 32 / count
-	return func(y, a, b *byte, yStride, aStride, _, rows, columns int) {
-		factors := at[float32](b, 0, columns)
-		for row := range rows {
-			words := at[uint32](y, row*yStride, columns)
-			clear(words)
-			for part := range count {
-				for i, value := range at[float32](a, row*aStride+part*aStride/count, columns) {
-					level := int32(math.RoundToEven(float64(value * factors[i])))
-					words[i] |= uint32(level) & (1<<bits - 1) << (part * bits)
-				}
-			}
 		}
 	}
 }

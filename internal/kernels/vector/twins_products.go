@@ -32,6 +32,15 @@ func addScaledQuads(sums []int32, factor int32, values []int32) {
 	}
 }
 
+// addScaledOffsetQuads is that for a factor of four uint8.
+func addScaledOffsetQuads(sums []int32, factor int32, values []int32) {
+	for i, value := range values {
+		for shift := 0; shift < 32; shift += 8 {
+			sums[i] += int32(uint8(factor>>shift)) * int32(int8(value>>shift))
+		}
+	}
+}
+
 // octetsTwin puts b back in order, and is then the twin for quads.
 func octetsTwin(rows, columns int) gemmRoutine {
 	quads := gemmTwin(rows, columns, addScaledQuads)

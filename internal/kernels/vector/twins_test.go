@@ -167,27 +167,46 @@ func TestLevels(t *testing.T) {
 	})
 }
 
+func TestScaling(t *testing.T) {
+	expectAsTwins(t, 0, func(r *trial) {
+		for _, e := range extents {
+			// Any bits are an integer.
+			y, integers, line := r.random(e), r.random(e), Extent{1, max(e.Rows, e.Columns)}
+			scaling := Scaling{OfRows: r.random(line).Data, OfColumns: r.random(line), Starts: r.random(line)}
+			for _, adds := range []bool{true, false} {
+				scaling.Apply(y, integers, e, adds)
+				r.keep(y, e)
+			}
+		}
+	})
+}
+
 // The first row and column have the highest levels throughout, whose sums must not saturate.
 func TestEachIntegerTile(t *testing.T) {
 	onEachISA(t, func(t *testing.T, s *Space) {
-		kind, form := Int8()
+		kind := Int8()
+		left, right := kind.Forms()
 		const words = 300
-		perWord := 2 << form
+		perWord := left.levelsInWord()
 		levelAt := func(line, k int) int32 { return highestLevel - int32(line*(k*k+line)%(2*highestLevel+1)) }
-		wordAt := func(line, word int) float32 {
+		wordAt := func(form WordForm, line, word int) float32 {
 			var bits uint32
 			for part := range perWord {
 				bits |= uint32(levelAt(line, word*perWord+part)) << (32 - 32/perWord) >> (32 - 32/perWord) << (part * 32 / perWord)
+			}
+			if form == InOffsetQuads {
+				bits ^= 0x80808080
 			}
 			return math.Float32frombits(bits)
 		}
 		for rows := 1; rows <= gemmRows; rows++ {
 			for columns := Lanes; columns <= 5*Lanes; columns += Lanes {
 				a, b, y := s.Rows(rows, words), s.Rows(words, columns), s.Rows(rows, columns)
-				each(Extent{rows, words}, func(row, word int) { *a.At(row, word) = wordAt(row, word) })
-				each(Extent{words, columns}, func(word, column int) { *b.At(word, column) = wordAt(column, word) })
-				kind.Arrange(b, Extent{words, columns})
-				kind.Product(y, a.Factor(), b, Extent{rows, columns}, words)
+				each(Extent{rows, words}, func(row, word int) { *a.At(row, word) = wordAt(left, row, word) })
+				each(Extent{words, columns}, func(word, column int) { *b.At(word, column) = wordAt(right, column, word) })
+				kind.Arrange(b, y, Extent{words, columns})
+				Second.ByElement(y, y, y.Repeated(), Extent{rows, columns})
+				kind.AddProduct(y, a.Factor(), b, Extent{rows, columns}, words)
 				each(Extent{rows, columns}, func(row, column int) {
 					var want int32
 					for k := range words * perWord {

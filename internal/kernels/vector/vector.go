@@ -72,10 +72,6 @@ const (
 	DivideInto
 	// Larger is b if either is NaN.
 	Larger
-	// LargerMagnitude is the larger of |a| and b, which is not negative. It keeps a NaN.
-	LargerMagnitude
-	// ScaleInteger is the int32 in a, times b.
-	ScaleInteger
 	// Second is b.
 	Second
 	binaryCount

@@ -64,6 +64,7 @@ func (r Runner) choose(kernel *product.Kernel, factors product.Factors, isFrozen
 	kernel.Choice = product.Choose(r.Processor, factors)
 	if r.Int8 && isFrozen {
 		kernel.Choice, kernel.SlabDepth = product.InInt8(r.Processor, factors, kernel.Choice)
+		kernel.Depth = factors.Depth
 	}
 }
 

@@ -59,8 +59,6 @@ func (w writer) binaryOperations() {
 		{"Divide", inOrder(divide)},
 		{"DivideInto", func(a, b vector) vector { return w.apply(divide, b, a) }},
 		{"Larger", inOrder(larger)},
-		{"LargerMagnitude", func(a, b vector) vector { return w.apply(largerInteger, w.apply(and, a, w.constant(math.MaxInt32)), b) }},
-		{"ScaleInteger", func(a, b vector) vector { return w.apply(multiply, w.call(toFloat, a), b) }},
 		{"Second", func(_, b vector) vector { return b }},
 	} {
 		apply := func(g grid, b vector) { w.store(g.at(g.y, floatBytes), binary.apply(w.floatsAt(g, g.a), b)) }

@@ -14,6 +14,7 @@ const (
 	integerPairs  = "IntegerPairs"
 	integerQuads  = "IntegerQuads"
 	integerOctets = "IntegerOctets"
+	offsetQuads   = "OffsetQuads"
 )
 
 // gemmTiles writes a micro-kernel for each size of tile.

@@ -30,6 +30,9 @@ func writeX86() {
 		avx512.int8Tiles(integerPairs, avx512.gemm)
 		table.WriteString("if system.ThisProcessor.NativeBFloat16 {\n")
 		avx512.gemmTiles(bfloat16Pairs, avx512.gemm)
+		table.WriteString("}\nif system.ThisProcessor.HasVNNI {\n")
+		avx512.toLevels("InOffsetQuads", 4, 128)
+		avx512.int8Tiles(offsetQuads, avx512.gemm)
 		table.WriteString("}\n")
 	})
 	asm.Generate()
@@ -252,6 +255,8 @@ func (x *x86) addWords(kind string, sum, words, factor vector) {
 	case integerPairs:
 		// Unlike VPMADDUBSW on bytes, this cannot saturate.
 		x.accumulate(addIntegers, sum, x.result(asm.VPMADDWD, op(words), op(factor)))
+	case offsetQuads:
+		asm.VPDPBUSD(op(words), op(factor), op(sum))
 	case bfloat16Pairs:
 		// avo and Go's assembler lack VDPBF16PS. This has the same operands, and stands in for it until encodeDots.
 		asm.VPDPWSSD(op(words), op(factor), op(sum))
