@@ -35,7 +35,25 @@ func chain(operator string) *Planner {
 		gradient = b.Call(ops.Mul, b.Dynamic(length), gradient, made[layer])
 	}
 	b.Outputs = []int{loss, gradient}
-	return plannerOf(&b)
+	p := plannerOf(&b)
+	// As if parameters of one tensor's size had gradients from an earlier call.
+	p.gradientBytes += tensorBytes
+	return p
+}
+
+func TestOnlyAGradientOfFixedShapeOutlivesItsCall(t *testing.T) {
+	for isFixed, want := range map[bool]int64{true: tensorBytes, false: 0} {
+		var b methods.Builder
+		shaped := func() int { return b.Dynamic(length) }
+		if isFixed {
+			shaped = func() int { return b.Tensor(length) }
+		}
+		x := b.Input(shaped())
+		b.Outputs = []int{b.Call(ops.Sum, b.Tensor(), x, b.Ints(0), b.Bool(false)), b.Call(ops.Mul, shaped(), x, x)}
+		if got := plannerOf(&b).gradientBytes; got != want {
+			t.Errorf("fixed %v: %d bytes are counted", isFixed, got)
+		}
+	}
 }
 
 // plannerOf takes the second output for a gradient.
@@ -70,7 +88,7 @@ func checkOrder(t *testing.T, p *Planner, order []Step) {
 func TestThePeakFollowsTheInputs(t *testing.T) {
 	p := chain("aten::sin.out")
 	whole, half := p.Fit(nil, 1, math.MaxInt64), p.Fit([][]int64{{length / 2}}, 1, math.MaxInt64)
-	// The gradient of an earlier call is counted at its largest.
+	// The gradients of an earlier call do not shrink.
 	if whole.Peak/tensorBytes != layers+2 || half.Peak/(tensorBytes/2) != layers+3 || whole.Steps != nil || !p.IsExact {
 		t.Errorf("got %+v and %+v", whole, half)
 	}
