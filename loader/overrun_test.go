@@ -20,7 +20,7 @@ func onAWorker(work func()) error {
 		group.Go(member)
 		group.Wait()
 	}
-	return parallel.Share(worker, 2, func(iter.Seq[int]) { work() })
+	return parallel.Share(parallel.Team{Size: 1, Run: worker}, 2, func(iter.Seq[int]) { work() })
 }
 
 func TestAStrayAccessIsNotBlamedOnAFile(t *testing.T) {
