@@ -56,7 +56,7 @@ func (p *product) int8GEMM(slabDepth int) error {
 	bands := generic.DivideUp(p.rows, min(max(1, mostBandBytes/rowBytes), mostBandRows))
 	for number := range bands {
 		first, end := number*p.rows/bands, (number+1)*p.rows/bands
-		if err := p.band(first, end).multiplyInInt8(slabDepth); err != nil {
+		if err := p.band(first, end).multiplyInInt8(slabDepth, rowBytes); err != nil {
 			return err
 		}
 	}
@@ -74,9 +74,11 @@ func (p *product) band(first, end int) *product {
 	return &band
 }
 
-func (p *product) multiplyInInt8(slabDepth int) error {
+func (p *product) multiplyInInt8(slabDepth, rowBytes int) error {
 	shared := vector.NewSharedSpace()
 	defer shared.Release()
+	// A row to spare covers the padding.
+	shared.Reserve((p.rows + 1) * rowBytes)
 	slabs, err := p.quantizeX(shared, slabDepth)
 	if err != nil {
 		return err

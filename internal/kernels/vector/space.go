@@ -45,6 +45,13 @@ var idleShared = sync.Pool{New: func() any { return &Space{isShared: true} }}
 // NewSharedSpace is for what all threads of a kernel read. That grows with the operands, so it is not kept for good.
 func NewSharedSpace() *Space { return idleShared.Get().(*Space) }
 
+// Reserve makes an unused space hold that many bytes. Growing by Rows would leave as much garbage.
+func (s *Space) Reserve(bytes int) {
+	if count := bytes / floatBytes; count > len(s.memory) {
+		s.memory = aligned(count)
+	}
+}
+
 // Release gives the space back, large enough for the same work.
 func (s *Space) Release() {
 	if s.used > len(s.memory) {
