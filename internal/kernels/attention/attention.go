@@ -166,7 +166,8 @@ func (k *Kernel) jobFor(tensors []kernels.Tensor) (j *job, fits bool) {
 		keyCount:   tensors[2].Size(-2),
 		valueWidth: tensors[2].Size(-1),
 	}
-	fits = !k.SkipsPadding || live.Length == j.queryCount && live.Length == j.keyCount && j.heads%len(live.Ranges) == 0
+	isSelfAttention := j.queryCount == j.keyCount
+	fits = !k.SkipsPadding || isSelfAttention && live.Length == j.keyCount && j.heads%len(live.Ranges) == 0
 	take := func(isGiven bool, rows, columns int) (taken kernels.Tensor) {
 		if isGiven {
 			taken, tensors = tensors[0], tensors[1:]

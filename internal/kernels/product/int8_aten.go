@@ -11,7 +11,10 @@ import (
 )
 
 // The names, at the border, of the kernels that come before and after ATen's int8 product.
-const QuantizationName, RescalingName = "quantization", "rescaling"
+const (
+	QuantizationName = "quantization"
+	RescalingName    = "rescaling"
+)
 
 // Quantization takes a factor, whose columns are its lines. It gives levels as [slabs, lines, slab depth], and scales
 // as [slabs, lines].
