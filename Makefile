@@ -46,7 +46,7 @@ test-torch-%: build/installed
 	test -d $(CACHE)/torch-$* || $(PYTHON) -m venv $(CACHE)/torch-$*
 	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* msgspec numpy pytest pytest-xdist safetensors tabulate tqdm \
 		accelerate==1.16.0 peft==0.22.0 transformers==5.27.1
-	PATH=$$PATH:$(BIN) PYTHONPATH=$(CURDIR)/python $(call PYTEST_IN,$(CACHE)/torch-$*) -m 'not slow' --without-exporter
+	PATH=$$PATH:$(BIN) PYTHONPATH=$(CURDIR)/python $(call PYTEST_IN,$(CACHE)/torch-$*) -m 'sampled or not slow' --without-exporter
 
 # What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.
 PORTABLE := --without-exporter $(patsubst %,tests/test_%.py,programs training data saving fusion packed_products providers quantize cli)
@@ -140,7 +140,7 @@ programs: dev
 # A large export is quick to make, and is not stored.
 exports: dev
 	rm -rf tests/data/exports .pytest_cache/d/exports
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'sampled or not slow'
 	cp -r .pytest_cache/d/exports tests/data
 	find tests/data/exports -size +500k -exec dirname {} + | xargs rm -rf
 

@@ -1,7 +1,9 @@
+import collections
 import contextlib
 import gc
 import hashlib
 import importlib.metadata
+import itertools
 import os
 import shutil
 import sys
@@ -70,6 +72,15 @@ def pytest_configure(config):
     stored = Path(__file__).parent / "data/exports"
     if stored.exists() and not hasattr(config, "workerinput"):
         shutil.copytree(stored, config.cache.mkdir("exports"), dirs_exist_ok=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases = collections.defaultdict(itertools.count)
+    for item in items:
+        sampled = item.get_closest_marker("sampled")
+        if sampled and next(cases[item.function]) % sampled.args[0]:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

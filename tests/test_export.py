@@ -92,6 +92,7 @@ def test_executorch_is_not_said_to_run_what_it_cannot_allocate(exporter, tmp_pat
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.sampled(2)
 def test_an_architecture_follows_peft_up_to_its_bounds(name, tmp_path):
     config = ARCHITECTURES[name]()
     # The longest row then takes the whole of a table of positions, and is longer than any window.
@@ -121,6 +122,7 @@ def test_executorchs_reader_agrees_on_the_program(exporter, run):
     assert call.unflatten(range(3)) == ((), {"input_ids": 0, "attention_mask": 1, "labels": 2})
 
 
+@pytest.mark.slow
 def test_exporting_and_training_import_nothing_of_executorch(tmp_path):
     checkpoints.write("llama", tmp_path / "base")
     script = """

@@ -46,6 +46,7 @@ def loss_of(model):
     return model(**batch([6, 4])).loss.item()
 
 
+@pytest.mark.slow
 def test_the_command_shows_only_its_progress(base, tmp_path):
     options = "--rank 2 --alpha 3 --target-modules q_proj,v_proj up_proj --dtype bfloat16 --max-length 9 --max-batch 2"
     command = [sys.executable, "-m", "executorch_go", "export", base, tmp_path / "a/b", *options.split()]

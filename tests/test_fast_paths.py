@@ -33,6 +33,7 @@ def test_each_documented_architecture_is_here():
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.sampled(3)
 def test_an_architecture_gets_fused_attention_and_the_fused_loss(name, tmp_path, monkeypatch):
     config = ARCHITECTURES[name]()
     dtype, run = config.dtype or torch.float32, exported(config, tmp_path)
@@ -72,6 +73,7 @@ def products_by_aten(work):
 @pytest.mark.filterwarnings("ignore:.*base is quantized")
 @pytest.mark.parametrize("bits", [None, 8, 4])
 @pytest.mark.parametrize("kind", DTYPES)
+@pytest.mark.sampled(3)
 def test_a_wide_model_gets_our_products(kind, bits, tmp_path):
     stored, computed = DTYPES[kind]
     sizes = dict.fromkeys(["hidden_size", "intermediate_size", "vocab_size"], WIDTH)

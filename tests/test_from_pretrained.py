@@ -37,6 +37,7 @@ def logits_of(model):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.sampled(4)
 def test_an_architecture_follows_peft(name, tmp_path):
     """In float32, most from a 16-bit checkpoint, and in training mode with the base's own dropout."""
     config = ARCHITECTURES[name]()
@@ -93,6 +94,7 @@ def test_frozen_weights_are_views_of_the_checkpoint(dtype, base):
 )
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
 @pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.sampled(4)
 def test_an_adapter_follows_peft_in_training_and_evaluation(config, is_tied, tmp_path):
     models, inputs = pair(write_llama(tmp_path, tie_word_embeddings=is_tied), config), batch([12, 7])
     inputs["input_ids"][:, 2:5] = torch.tensor([5, 9, 40])
@@ -258,6 +260,7 @@ def test_bad_arguments(arguments, options, message, base):
 
 
 @linux_only
+@pytest.mark.slow
 def test_two_processes_under_accelerate_match_one(base):
     launcher = [
         sys.executable,

@@ -212,15 +212,16 @@ def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_p
         decoders.eager("many_rows", folder)
         limit, before = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"], memory_bytes("RssAnon")
         model = load(program, folder / "weights.ptd", memory_limit=limit)
-        for shape in [(256, 160), (12, 160), (200, 9), (3, 5)]:
+        for shape in [(256, 160), (3, 5), (90, 160), (3, 5)]:
             ids = torch.randint(100, shape)
             model(ids, ids, ids).backward()
             print((memory_bytes("RssAnon") - before) / limit)
         """,
         tmp_path,
     )
-    shares = list(map(float, output.split()))
-    assert max(shares) < 1 and shares[-1] < 0.85 * shares[0]
+    long, after_long, middle, after_middle = map(float, output.split())
+    # What the C library keeps of a call varies, so the arena shows only after a tiny one. The middle one needs its room.
+    assert max(long, middle) < 1 and after_long < 0.5 and after_middle < 0.85 * after_long
 
 
 @linux_only

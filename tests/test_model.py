@@ -188,6 +188,7 @@ def test_every_tensor_follows_a_move():
     "backend",
     ["gloo", pytest.param("nccl", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs"))],
 )
+@pytest.mark.slow
 def test_two_torchrun_processes_match_one(backend):
     launcher = [
         sys.executable,

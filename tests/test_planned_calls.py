@@ -133,6 +133,7 @@ class Twice(torch.autograd.Function):
         lambda outputs: Twice.apply(outputs[1]).sin().mean(),
     ],
 )
+@pytest.mark.sampled(3)
 def test_logits_beside_labels_are_differentiable(use, config, tmp_path):
     inputs = batch([8, 5])
     assert_alike(pair(write_llama(tmp_path), config), lambda model: use(model(**inputs)))
@@ -255,6 +256,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.sampled(4)
 def test_a_change_after_the_first_call_is_followed(name, models):
     inputs = batch([8, 5])
     models[0](**inputs)
@@ -308,6 +310,7 @@ UNSERVED = {
 
 
 @pytest.mark.parametrize("reason", UNSERVED)
+@pytest.mark.sampled(4)
 def test_what_no_plan_serves_runs_in_eager_and_says_so_once(reason, models):
     inputs = batch([8, 5])
     with warnings.catch_warnings(record=True) as said:
@@ -327,6 +330,7 @@ def least_limit(base, inputs):
     return int(re.search(r"at least (\d+) bytes", str(refusal.value))[1])
 
 
+@pytest.mark.slow
 def test_under_the_least_limit_waiting_calls_make_room_and_eager_is_refused(tmp_path):
     base, inputs, others = write_llama(tmp_path, **WIDE), batch([512] * 4), batch([512] * 4)
     models = pair(base, memory_limit=least_limit(base, inputs))

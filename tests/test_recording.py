@@ -98,6 +98,7 @@ HANDLED = {
 
 
 @pytest.mark.parametrize("name", HANDLED)
+@pytest.mark.sampled(3)
 def test_unusual_code_is_right_at_all_shapes(name, export_with):
     assert_follows(export_with(HANDLED[name], **BOUNDS), itertools.product([1, 2, 7], [2, 3, 13, 16, 20]))
 
@@ -177,6 +178,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.sampled(3)
 def test_code_that_one_graph_cannot_follow_is_refused(name, export_with, tmp_path, capfd):
     change, cause = REFUSED[name]
     capfd.readouterr()

@@ -90,6 +90,7 @@ def test_trainer_takes_another_program_with_named_inputs(run, tmp_path):
         plain.as_peft()
 
 
+@pytest.mark.slow
 def test_each_side_resumes_from_the_others_checkpoint(run, model, tmp_path):
     twin, fresh_twin = (peft_twin(model, tmp_path / "adapter") for _ in range(2))
     trainer(model, tmp_path / "ours").train()

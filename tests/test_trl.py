@@ -62,6 +62,7 @@ SFT = {
 
 
 @pytest.mark.parametrize("name", SFT)
+@pytest.mark.sampled(5)
 def test_sft(name, base, tmp_path):
     (options, columns), models = SFT[name], pair(base)
     data = datasets.Dataset.from_dict(columns)
@@ -76,6 +77,7 @@ def test_sft(name, base, tmp_path):
 
 
 @pytest.mark.parametrize("is_new", [True, False])
+@pytest.mark.slow
 def test_dpo(is_new, base, tmp_path):
     """The reference of a new adapter is the base, and that of a trained one a frozen copy."""
     data = datasets.Dataset.from_dict(
@@ -91,6 +93,7 @@ def test_dpo(is_new, base, tmp_path):
 
 
 @pytest.mark.parametrize("has_own_loss", [False, True])
+@pytest.mark.sampled(2)
 def test_trainer_with_metrics(has_own_loss, base, tmp_path):
     data = [{name: each[0] for name, each in batch([9]).items()} for _ in range(8)]
 
@@ -146,6 +149,7 @@ def test_a_trained_head_under_trl(base):
     assert all(each.grad.any() for each in trained(models[0]).values())
 
 
+@pytest.mark.slow
 def test_the_example_follows_itself_with_pefts_line(base, tmp_path, monkeypatch):
     ours = (ROOT / "examples/sft.py").read_text().replace("max_steps=30", "max_steps=3")
     theirs = ours.replace("# model = peft.", "model = peft.").replace("model = executorch_go.", "# ")

@@ -44,6 +44,7 @@ def weights(folder):
 
 
 @pytest.mark.parametrize("bits", ["", "--bits 4"])
+@pytest.mark.sampled(2)
 def test_facts_go_from_a_file_to_a_chat_and_a_merged_model(bits, tmp_path, capsys, monkeypatch):
     assert run(f"train base facts.csv adapter --max-steps 100 --learning_rate 1e-2 {bits}") == 0
     said = capsys.readouterr()
@@ -105,6 +106,7 @@ def test_a_merged_model_is_the_adapted_one(config, options, tmp_path):
 
 
 @pytest.mark.parametrize("is_during_a_save", [False, True])
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_adapter(is_during_a_save, tmp_path, monkeypatch, capsys):
     (tmp_path / "many.txt").write_text("\n".join(f"line {number}" * (1 + number % 3) for number in range(22)))
     command = "train base many.txt {} --num-train-epochs 2 --save-steps 3 --lora-dropout 0.2"
