@@ -40,8 +40,8 @@ class Case:
     model: str
     dtype: str
     tokens: int
-    # In this order. The limit of "ours-limited" is by default half of what the one before it took.
     contestants: tuple[str, ...] = ("peft", "ours")
+    # That of "ours-limited".
     limit: int = 0
     # With none, the first step is the one that is timed, and includes loading.
     rounds: int = 3
@@ -54,7 +54,6 @@ CASES = {
     "smol-float32": Case("smol", "float32", 1024),
     "phi3x2-bfloat16": Case("phi3x2", "bfloat16", 2048, EVERYONE[:-1], rounds=1),
     "phi3x2-float32": Case("phi3x2", "float32", 2048, rounds=1),
-    "smol-limited": Case("smol", "float32", 1024, ("checkpointing", "ours-limited")),
     "small": Case("small", "float32", 2048, rounds=7),
     "phi3": Case("phi3", "bfloat16", 2048, ("checkpointing", "ours-limited"), limit=1536 * MIB, rounds=0),
 }
@@ -112,9 +111,7 @@ def run_case(case: Case, folder: Path) -> dict[str, Contestant]:
             dtype = case.dtype if name.startswith("ours") else rivals_dtype(case)
             if name in ONLY_IN_16_BITS and dtype == "float32":
                 continue
-            limit = 0
-            if name == "ours-limited":
-                limit = case.limit or int(list(field.values())[-1].added_mib() * MIB / 2)
+            limit = case.limit if name == "ours-limited" else 0
             contestant = Contestant("lengths_contestant.py", name, folder, dtype, case.tokens, limit)
             field[name] = stack.enter_context(contextlib.closing(contestant))
             if name == "compiled":
@@ -130,7 +127,7 @@ def run_case(case: Case, folder: Path) -> dict[str, Contestant]:
 
 
 def rows_of(case: Case, checkpoint: str, field: dict[str, Contestant], folder: Path) -> list[list[str]]:
-    """Each is set against the first, and a limited one against the one before it."""
+    """Each is set against the first."""
     names = list(field)
     expected = gradient_of(folder, names[0])
     title = f"{case.model}, {case.dtype}, {case.tokens:,}"
@@ -138,14 +135,13 @@ def rows_of(case: Case, checkpoint: str, field: dict[str, Contestant], folder: P
     for position, (name, contestant) in enumerate(field.items()):
         is_ours = name.startswith("ours")
         least = peak.least_seconds(checkpoint, case.tokens, case.dtype, is_int8=name.endswith("int8"))
-        rival = field[names[position - 1 if name == "ours-limited" else 0]]
         difference = (gradient_of(folder, name) - expected).norm() / expected.norm()
         rows.append(
             [
                 "" if position else title,
                 LABELS[name] + ("" if is_ours or rivals_dtype(case) == case.dtype else ", float32"),
                 f"{contestant.step():.2f}",
-                f"{rival.step() / contestant.step():.2f}",
+                f"{field[names[0]].step() / contestant.step():.2f}",
                 f"{least / contestant.step():.0%}" if is_ours else "",
                 f"{contestant.added_mib():,.0f}",
                 (folder / f"{name}.predicted").read_text() if is_ours else "",

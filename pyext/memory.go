@@ -74,9 +74,9 @@ func (api) FitMemory(planners *plannerList, request fitRequest) memory.Schedule 
 // MemoryRoom says how much more memory the process can have.
 func (api) MemoryRoom(weightBytes int64) system.Room { return system.RoomNow(weightBytes) }
 
-// FindOneDNN looks into torch's library, which is loaded at base.
-func (api) FindOneDNN(path []byte, base uintptr) (onednn.Controls, error) {
-	return onednn.Find(string(path), base)
+// FindOneDNN looks into torch's library, whose mapping has that start.
+func (api) FindOneDNN(path []byte, start uintptr) (onednn.Controls, error) {
+	return onednn.Find(string(path), start)
 }
 
 // ParseBytes reads a size such as "2GiB" or "500 MB".

@@ -220,7 +220,7 @@ def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_p
         tmp_path,
     )
     long, after_long, middle, after_middle = map(float, output.split())
-    # What the C library keeps of a call varies, so the arena shows only after a tiny one. The middle one needs its room.
+    # What the C library keeps of a call varies, so the arena shows only after a tiny one.
     assert max(long, middle) < 1 and after_long < 0.5 and after_middle < 0.85 * after_long
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support import run_isolated
 
 from executorch_go._engine.kernels import int8, native, packed, widened
 from executorch_go._engine.kernels.products import Product
@@ -68,3 +69,15 @@ def test_a_weight_is_widened_in_blocks_and_the_result_rounded_once(dtype):
         exact = x.double() @ weight.double() + bias
         y = product("widened_aten", has_bias=True).addmm(bias, x, weight, 1, 1)
         assert y.dtype is dtype and error_of(y, exact) < max(1e-6, torch.finfo(dtype).eps / 3)
+
+
+def test_a_product_that_would_saturate_keeps_the_usual_arithmetic(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    code = """
+        import torch
+        from test_providers import error_of, product
+
+        x, weight = torch.randn(70, 256), torch.randn(256, 128)
+        print(error_of(product("int8_aten").mm(x, weight), x.double() @ weight.double()).item())
+        """
+    assert float(run_isolated(code)) < 0.02

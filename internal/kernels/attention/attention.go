@@ -99,9 +99,14 @@ func (k *Kernel) Effort(shapes [][]int64) kernels.Effort {
 		copies += 2
 	}
 	operations := 2 * products * float64(tensor.Contiguous(tensor.Float32, queries...).Count()) * float64(keyCount)
+	keyNumbers := copies * (width + blockQueries/2)
+	if k.IsBackward() {
+		// Each thread may have begun the totals of another head.
+		keyNumbers += 2 * width
+	}
 	return kernels.Effort{
 		Operations:  operations / float64(1+min(1, len(k.Masks))),
-		ThreadBytes: 4 * keyCount * copies * (width + blockQueries/2),
+		ThreadBytes: 4 * keyCount * keyNumbers,
 	}
 }
 

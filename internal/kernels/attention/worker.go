@@ -54,6 +54,9 @@ type headTotals struct {
 	keys, values vector.Rows
 }
 
+// spacesOfTotals are apart, since those of workers grow larger.
+var spacesOfTotals vector.Spaces
+
 // block is some queries, and the range of keys that any of them sees.
 type block struct {
 	firstQuery, queries int
@@ -252,7 +255,7 @@ func (w *worker) addUp(p part, totals *headTotals) {
 	}
 	if p.number < p.count-1 {
 		if p.number == 0 {
-			totals.space = vector.NewSpace()
+			totals.space = spacesOfTotals.Take()
 			totals.keys, totals.values = totals.space.Rows(w.keyCount, w.keyWidth), totals.space.Rows(w.keyCount, w.valueWidth)
 		}
 		copy(totals.keys.Data, w.keyGradients.Data)

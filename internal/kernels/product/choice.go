@@ -34,6 +34,9 @@ type Choice struct {
 	FewRows int      `json:"few_rows"`
 	Few     Provider `json:"few"`
 	Many    Provider `json:"many"`
+	// Some takes over from Few up to SomeRows, if it is set.
+	SomeRows int       `json:"some_rows,omitempty"`
+	Some     *Provider `json:"some,omitempty"`
 }
 
 // The choices for a caller that lacks one side.
@@ -44,17 +47,25 @@ var (
 
 // For is the provider of some rows.
 func (c Choice) For(rows int64) Provider {
-	if rows <= int64(c.FewRows) {
+	switch {
+	case rows <= int64(c.FewRows):
 		return c.Few
+	case rows <= int64(c.SomeRows):
+		return *c.Some
+	default:
+		return c.Many
 	}
-	return c.Many
 }
 
 func (c Choice) String() string {
 	if c.Few == c.Many {
 		return string(c.Few)
 	}
-	return fmt.Sprintf("%s up to %d rows, then %s", c.Few, c.FewRows, c.Many)
+	text := fmt.Sprintf("%s up to %d rows, ", c.Few, c.FewRows)
+	if c.Some != nil {
+		text += fmt.Sprintf("%s up to %d, ", *c.Some, c.SomeRows)
+	}
+	return text + "then " + string(c.Many)
 }
 
 // Factors is what the choice depends on, beside the processor and the rows.
@@ -73,8 +84,8 @@ const (
 	// A smaller one stays in cache, where ATen does as well.
 	uncachedElements = 1 << 20
 	// Rounding a weight to int8 costs about as much as multiplying that many rows by it.
-	fewestInt8Rows = 65
-	narrowestInt8  = 384
+	mostUsualRows = 64
+	narrowestInt8 = 384
 	// A deeper product is the head's gradient. In ATen's long slabs, the label would leave the other words no levels.
 	deepestForATen = 24 << 10
 	// Under this width, rounding that much of x costs more than int8 gains on a native 16-bit product.
@@ -130,17 +141,16 @@ func InInt8(p system.Processor, f Factors, usual Choice) (c Choice, slabDepth in
 	if !p.GainsFromInt8() || !vector.Converts(f.DType) || min(f.Depth, f.Width) < narrowest || isNarrowing {
 		return usual, 0
 	}
-	c, deepest := Choice{FewRows: fewestInt8Rows - 1, Few: usual.For(fewestInt8Rows - 1), Many: Int8GEMM}, deepestSlab
+	c, deepest := Choice{FewRows: mostUsualRows, Few: usual.For(mostUsualRows), Many: Int8GEMM}, deepestSlab
+	if usual.For(1) != c.Few {
+		c = Choice{FewRows: usual.FewRows, Few: usual.Few, SomeRows: mostUsualRows, Some: &usual.Many, Many: Int8GEMM}
+	}
 	isNative, isDeep := HasNativeArithmetic(p, f.DType), f.Depth > deepestForATen
 	switch {
 	case p.NativeInt8 && !isDeep:
 		c.Many, deepest = Int8ATen, deepestSlabForATen
 	case isNative && isDeep && (p.NativeInt8 || f.Width < narrowestDeepInt8):
 		return usual, 0
-	}
-	// ATen takes any few rows well, but our other providers do not.
-	if usual.Few == GEMV && (f.IsPacked || !isNative) {
-		c.FewRows, c.Few = min(c.FewRows, usual.FewRows), GEMV
 	}
 	slabs := generic.DivideUp(int(f.Depth), deepest)
 	return c, generic.RoundUp(generic.DivideUp(int(f.Depth), slabs), vector.Rotated)
@@ -158,7 +168,8 @@ func (p Provider) Scratch(rows, depth, width int64) int64 {
 	rows = min(rows, blockRows)
 	switch p {
 	case Int8ATen:
-		return rows*depth + min(2*int8PanelBytes, width*(depth+floatBytes*rows))
+		slabs := int64(generic.DivideUp(int(depth), deepestSlabForATen))
+		return rows*depth + min(2*int8PanelBytes, width*(depth+floatBytes*rows*slabs))
 	case WidenedATen:
 		depth, width = min(depth, blockRows), min(width, blockRows)
 		return floatBytes * (rows*depth + depth*width + rows*width)

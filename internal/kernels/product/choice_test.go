@@ -72,3 +72,19 @@ func TestWhoComputesInInt8(t *testing.T) {
 		}
 	}
 }
+
+func TestInt8LeavesFewRowsAsTheyWere(t *testing.T) {
+	for _, isNative := range []bool{false, true} {
+		for _, f := range []Factors{{Depth: 512, Width: 512}, {Depth: 3072, Width: 8192}, {Depth: 512, Width: 512, IsPacked: true}} {
+			f.DType = tensor.BFloat16
+			p := system.Processor{ISA: system.AVX512, RunsKernels: true, NativeBFloat16: isNative}
+			usual := Choose(p, f)
+			got, _ := InInt8(p, f, usual)
+			for _, rows := range []int64{1, 16, 17, 64} {
+				if got.For(rows) != usual.For(rows) || got.For(65) != Int8GEMM {
+					t.Errorf("%+v, %d rows: got %v", f, rows, got)
+				}
+			}
+		}
+	}
+}

@@ -52,13 +52,13 @@ func (k *Kernel) String() string {
 
 // Working is the memory that a product may need beside its result.
 func (k *Kernel) Working() (working kernels.Effort) {
-	if k.Packed != nil && k.Choice.Many == ATen {
+	if k.Packed != nil && (k.Choice.Many == ATen || k.Choice.For(mostUsualRows) == ATen) {
 		working.SharedBytes = k.Packed.panelBytes()
 	}
 	switch {
 	case k.Choice.Many == Int8GEMM:
 		working.ThreadBytes = int8ThreadBytes
-		working.SharedBytes = min(mostBandBytes, mostBandRows*mostLevelBytes*k.Depth)
+		working.SharedBytes += min(mostBandBytes, mostBandRows*mostLevelBytes*k.Depth)
 	case k.Choice.Many == Int8ATen:
 		working.ThreadBytes = int64(k.SlabDepth) * quantizerBytesPerDepth
 	case k.Choice.Many == GEMM || k.Packed != nil:

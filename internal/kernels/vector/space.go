@@ -2,15 +2,18 @@ package vector
 
 import (
 	"sync"
+	"sync/atomic"
+	"weak"
 
 	"executorch_go/internal/system"
 )
 
 // Space is one thread's working memory. It is kept between kernels, so that a step makes no garbage.
 type Space struct {
-	memory   []float32
-	used     int
-	isShared bool
+	memory []float32
+	used   int
+	// home is where it goes back to, or nil for a shared one.
+	home *Spaces
 	// These stage what fills no whole vector, and what is loaded transposed.
 	ends   [stagedRows * Lanes * halfBytes]byte
 	turned [stagedRows * stagedColumns]float32
@@ -21,29 +24,48 @@ const (
 	stagedColumns = 64
 )
 
-// idle spaces are taken last in, first out, so that few of them grow large. A sync.Pool would drop and regrow them.
-var idle struct {
-	sync.Mutex
-	spaces []*Space
+// Spaces are the idle ones for a kind of work. They are taken last in, first out, so that few of them grow large.
+// A sync.Pool would drop and regrow them, and keep one for each of Go's processors.
+type Spaces struct {
+	mutex sync.Mutex
+	idle  []*Space
 }
 
-// NewSpace returns an empty space. Release it once nothing uses its rows.
-func NewSpace() *Space {
-	idle.Lock()
-	defer idle.Unlock()
-	last := len(idle.spaces) - 1
+// Take returns an empty space. Release it once nothing uses its rows.
+func (s *Spaces) Take() *Space {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	last := len(s.idle) - 1
 	if last < 0 {
-		return new(Space)
+		return &Space{home: s}
 	}
-	space := idle.spaces[last]
-	idle.spaces = idle.spaces[:last]
+	space := s.idle[last]
+	s.idle = s.idle[:last]
 	return space
 }
 
-var idleShared = sync.Pool{New: func() any { return &Space{isShared: true} }}
+func (s *Spaces) put(space *Space) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.idle = append(s.idle, space)
+}
 
-// NewSharedSpace is for what all threads of a kernel read. That grows with the operands, so it is not kept for good.
-func NewSharedSpace() *Space { return idleShared.Get().(*Space) }
+var ofThreads Spaces
+
+// NewSpace takes one for a thread of a kernel.
+func NewSpace() *Space { return ofThreads.Take() }
+
+var lastShared atomic.Pointer[weak.Pointer[Space]]
+
+// NewSharedSpace is for what all threads of a kernel read. That grows with the operands, so the collector may free it.
+func NewSharedSpace() *Space {
+	if last := lastShared.Swap(nil); last != nil {
+		if space := last.Value(); space != nil {
+			return space
+		}
+	}
+	return new(Space)
+}
 
 // Reserve makes an unused space hold that many bytes. Growing by Rows would leave as much garbage.
 func (s *Space) Reserve(bytes int) {
@@ -58,13 +80,11 @@ func (s *Space) Release() {
 		s.memory = aligned(s.used)
 	}
 	s.used = 0
-	if s.isShared {
-		idleShared.Put(s)
+	if s.home == nil {
+		lastShared.Store(new(weak.Make(s)))
 		return
 	}
-	idle.Lock()
-	defer idle.Unlock()
-	idle.spaces = append(idle.spaces, s)
+	s.home.put(s)
 }
 
 func aligned(count int) []float32 {

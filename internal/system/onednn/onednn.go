@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"io"
 	"os"
+	"slices"
 
 	"executorch_go/internal/system"
 )
@@ -36,8 +37,8 @@ func isControl(name []byte) bool {
 	return string(name) == getCapacity || string(name) == setCapacity || isGuard(name)
 }
 
-// Find reads the ELF library that this process has loaded at base. It finds nothing if another file has its path now.
-func Find(path string, base uintptr) (controls Controls, err error) {
+// Find reads the ELF library whose mapping in this process has that start. It finds nothing if another file has its path now.
+func Find(path string, start uintptr) (controls Controls, err error) {
 	file, err := os.Open(path)
 	if os.IsNotExist(err) {
 		return controls, nil
@@ -45,10 +46,17 @@ func Find(path string, base uintptr) (controls Controls, err error) {
 		return controls, err
 	}
 	defer func() { _ = file.Close() }()
-	if !isLoadedAt(file, base) {
+	if !isLoadedAt(file, start) {
 		return controls, nil
 	}
-	symbols, err := symbolsIn(file, isControl)
+	library, err := elf.NewFile(file)
+	if err != nil {
+		return controls, err
+	}
+	// Symbols count from an address of 0. On Arm, torch's library starts above that.
+	first := slices.IndexFunc(library.Progs, func(segment *elf.Prog) bool { return segment.Type == elf.PT_LOAD })
+	base := start - uintptr(library.Progs[first].Vaddr)
+	symbols, err := symbolsIn(library, isControl)
 	for _, symbol := range symbols {
 		switch kind, value := elf.ST_TYPE(symbol.Info), uintptr(symbol.Value); {
 		case kind == elf.STT_TLS:
@@ -63,9 +71,9 @@ func Find(path string, base uintptr) (controls Controls, err error) {
 }
 
 // isLoadedAt compares the headers, which have the size of each segment and the place of the sections.
-func isLoadedAt(file io.ReaderAt, base uintptr) bool {
+func isLoadedAt(file io.ReaderAt, start uintptr) bool {
 	const headerBytes = 1024
 	headers := make([]byte, headerBytes)
 	_, err := file.ReadAt(headers, 0)
-	return err == nil && bytes.Equal(headers, system.SliceAt[byte](base, headerBytes))
+	return err == nil && bytes.Equal(headers, system.SliceAt[byte](start, headerBytes))
 }

@@ -46,13 +46,14 @@ func findIn(path string, loaded []byte) Controls {
 }
 
 func TestUnexportedControlsAreFound(t *testing.T) {
-	path := library(t)
+	const firstAddress = 0x400000
+	path := library(t, "-Wl,-Ttext-segment=0x400000")
 	loaded := fixtures.Must(os.ReadFile(path))
 	symbols := fixtures.Must(fixtures.Must(elf.NewFile(bytes.NewReader(loaded))).Symbols())
 	valueOf := func(ending string) uintptr {
 		return uintptr(symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return strings.HasSuffix(s.Name, ending) })].Value)
 	}
-	base := system.AddressOf(loaded)
+	base := system.AddressOf(loaded) - firstAddress
 	want := Controls{GetCapacity: base + valueOf(getCapacity), SetCapacity: base + valueOf(setCapacity), Guards: []uintptr{valueOf("new_capacity")}}
 	if got := findIn(path, loaded); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

@@ -13,11 +13,7 @@ import (
 const bufferBytes = 1 << 20
 
 // symbolsIn gives some defined symbols of a 64-bit library. Package elf would hold all of torch's, which take 200 MB.
-func symbolsIn(file io.ReaderAt, isWanted func(name []byte) bool) (found []elf.Symbol, err error) {
-	library, err := elf.NewFile(file)
-	if err != nil {
-		return nil, err
-	}
+func symbolsIn(library *elf.File, isWanted func(name []byte) bool) (found []elf.Symbol, err error) {
 	table := library.SectionByType(elf.SHT_SYMTAB)
 	if table == nil || library.Class != elf.ELFCLASS64 {
 		return nil, nil

@@ -292,9 +292,9 @@ def memory_room(weight_bytes: int) -> messages.Room:
     return reply
 
 
-def find_one_dnn(path: bytes, base: int) -> messages.OneDNNControls:
-    """FindOneDNN looks into torch's library, which is loaded at base."""
-    reply: messages.OneDNNControls = decode(call("pyext_FindOneDNN", encode(path), base), type=messages.OneDNNControls)
+def find_one_dnn(path: bytes, start: int) -> messages.OneDNNControls:
+    """FindOneDNN looks into torch's library, whose mapping has that start."""
+    reply: messages.OneDNNControls = decode(call("pyext_FindOneDNN", encode(path), start), type=messages.OneDNNControls)
     return reply
 
 

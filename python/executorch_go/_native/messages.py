@@ -133,6 +133,9 @@ class ProductChoice(Message, frozen=True):
     few_rows: int
     few: Provider
     many: Provider
+    # Some takes over from Few up to SomeRows, if it is set.
+    some_rows: int = 0
+    some: Provider | None = None
 
 
 class Skipping(Message, frozen=True):

@@ -1,5 +1,6 @@
 """A product in int8 by ATen. Go rounds the factors before it, and scales the sums after it."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -16,6 +17,14 @@ _ROWS_AT_ONCE, _PANEL_BYTES = 1024, 8 << 20
 
 # Gives the tensors of the weight's columns from a start to an end.
 Columns = Callable[[int, int], Sequence[Tensor]]
+
+
+@functools.cache
+def aten_sums_exactly() -> bool:
+    """oneDNN saturates where ONEDNN_MAX_CPU_ISA denies it VNNI."""
+    side, level = 64, 127
+    levels = torch.full((side, side), level, dtype=torch.int8, device="cpu")
+    return bool((_torch_private.int_mm(levels, levels.t()) == side * level**2).all())
 
 
 class Int8Product:

@@ -33,10 +33,15 @@ class Product:
         if settings.packed:
             self._panels = packed.Panels(settings.packed, kernels, may_use_go=self._choice.few != "aten")
 
+    def _provider_of(self, rows: int) -> str:
+        choice = self._choice
+        if rows <= choice.few_rows:
+            return choice.few
+        return choice.some if choice.some and rows <= choice.some_rows else choice.many
+
     def _in_go(self, x: Tensor, width: int, weight: Tensor | packed.Matrix, *bias: Tensor) -> Tensor | None:
         """None if ATen should compute the product as it is."""
-        choice = self._choice
-        provider = choice.few if len(x) <= choice.few_rows else choice.many
+        provider = self._provider_of(len(x))
         if provider == "aten" or not (x.numel() and width):
             return None
         if native.is_usable():
@@ -50,7 +55,7 @@ class Product:
         self, provider: str, y: Tensor, x: Tensor, weight: Tensor | packed.Matrix, bias: Sequence[Tensor]
     ) -> bool:
         if provider == "int8_aten":
-            return self._int8.multiply(y, x, *self._columns_of(weight), bias)
+            return int8.aten_sums_exactly() and self._int8.multiply(y, x, *self._columns_of(weight), bias)
         if provider != "widened_aten":
             return self._kernel.run((x, *([weight] if isinstance(weight, Tensor) else weight.for_go()), *bias, y))
         if isinstance(weight, Tensor):

@@ -64,7 +64,13 @@ def _lower_variable(name: str, shapes: int) -> None:
 
 
 class _LinkMap(ctypes.Structure):
-    _fields_ = (("base", ctypes.c_size_t), ("path", ctypes.c_char_p))
+    _fields_ = (("base", ctypes.c_size_t), ("path", ctypes.c_char_p), ("dynamic_section", ctypes.c_void_p))
+
+
+class _AddressInfo(ctypes.Structure):
+    """The answer of dladdr."""
+
+    _fields_ = (("path", ctypes.c_char_p), ("start", ctypes.c_size_t), ("symbol", ctypes.c_void_p * 2))
 
 
 class _Library(NamedTuple):
@@ -101,5 +107,7 @@ def _library() -> _Library | None:
     address = _ask_linker(loaded, _RTLD_DI_LINKMAP)
     assert address is not None
     link = _LinkMap.from_address(address)
-    controls = go.find_one_dnn(link.path, link.base)
+    info = _AddressInfo()
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(link.dynamic_section), ctypes.byref(info))
+    controls = go.find_one_dnn(link.path, info.start)
     return _Library(loaded, controls) if controls.get_capacity and controls.set_capacity else None
