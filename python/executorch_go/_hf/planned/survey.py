@@ -36,6 +36,8 @@ _IDLE_ATTRIBUTES = {
     "use_cache",
 }
 _LIBRARIES = ("accelerate", "executorch_go", "huggingface_hub", "peft", "torch", "transformers", "trl")
+# Hugging Face's package `kernels` wraps the forward of attention. A user's own file may well have that name.
+_LIBRARY_PARTS = ("kernels._internals.", "kernels.layer.")
 _IS_DISABLED = "_disable_adapters"
 
 
@@ -216,7 +218,7 @@ def _is_a_librarys(value: object) -> bool:
     # functools.wraps gives a function another's module, but not its globals.
     home = getattr(value, "__globals__", {}).get("__name__") or type(value).__module__
     package = home.partition(".")[0]
-    return package in _LIBRARIES or package in sys.stdlib_module_names
+    return package in _LIBRARIES or package in sys.stdlib_module_names or home.startswith(_LIBRARY_PARTS)
 
 
 def _is_followed(value: object) -> bool:
