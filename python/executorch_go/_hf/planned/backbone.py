@@ -22,6 +22,8 @@ from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError
 from executorch_go._native.messages import BatchShape
 
 HIDDEN = "last_hidden_state"
+# A model's cache has one of these names, by its kind and the release of transformers.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _MOST_ROWS = 1024
 # About what a head needs for a tile of logits.
 _MOST_HEAD_BYTES = 32 * 2**20
@@ -141,16 +143,17 @@ class Backbone(Forward):
     def _default_cache(self, given: dict[str, Any]) -> dict[str, Any]:
         """Most configurations ask for a cache, and few callers read it."""
         is_asked = given.get("use_cache") is None and getattr(self.model.config.get_text_config(), "use_cache", False)
-        if not is_asked or all(each.name != "past_key_values" for each in dataclasses.fields(self._output_class)):
+        name = next((each.name for each in dataclasses.fields(self._output_class) if each.name in _CACHE_NAMES), None)
+        if not is_asked or name is None:
             return {}
 
         kept = deferred.copy_of(given)
 
         def compute() -> Any:
             with self.lock.get():
-                return self.own(kept | {"return_dict": True}).past_key_values
+                return getattr(self.own(kept | {"return_dict": True}), name)
 
-        return {"past_key_values": deferred.DeferredCache(deferred.later(compute, "past_key_values", self.state))}
+        return {name: deferred.DeferredCache(deferred.later(compute, name, self.state))}
 
 
 def _backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
@@ -166,7 +169,7 @@ def _may_be_packed(given: Mapping[str, Any]) -> bool:
 
 
 def _wants_cache(given: Mapping[str, Any]) -> bool:
-    return given.get("past_key_values") is not None or bool(given.get("use_cache"))
+    return any(given.get(name) is not None for name in _CACHE_NAMES) or bool(given.get("use_cache"))
 
 
 @contextlib.contextmanager
