@@ -45,7 +45,7 @@ test-torch-newest: test-torch-2.16.0
 test-torch-%: build/installed
 	test -d $(CACHE)/torch-$* || $(PYTHON) -m venv $(CACHE)/torch-$*
 	$(CACHE)/torch-$*/bin/python -m pip install --quiet torch==$* msgspec numpy pytest pytest-xdist safetensors tabulate tqdm \
-		accelerate==1.16.0 peft==0.22.0 transformers==5.27.1
+		accelerate==1.16.0 datasets==5.2.0 matplotlib==3.11.2 peft==0.22.0 transformers==5.27.1 trl==1.21.0
 	PATH=$$PATH:$(BIN) PYTHONPATH=$(CURDIR)/python $(call PYTEST_IN,$(CACHE)/torch-$*) -m 'sampled or not slow' --without-exporter
 
 # What runs on each other platform. tests/conftest.py skips the tests among these that need the exporter.
