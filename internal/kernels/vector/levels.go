@@ -94,9 +94,9 @@ func (form WordForm) Quantize(words, scales, a Rows, e Extent) {
 	stride := a.Stride * floatBytes
 	for row := 0; row < depth; row += Rotated {
 		start := a.From(row, 0).start(Rotated, columns)
-		active.rotate[0](start, signs.start(rotatedAtOnce, rotatedAtOnce), start,
+		active.signAndRotate(start, signs.start(rotatedAtOnce, rotatedAtOnce), start,
 			rotatedAtOnce*stride, signs.Stride*floatBytes, stride, rotatedAtOnce, columns)
-		active.rotate[1](start, largest.start(1, columns), start, stride, 0, rotatedAtOnce*stride, rotatedAtOnce, columns)
+		active.rotateAndMeasure(start, largest.start(1, columns), start, stride, 0, rotatedAtOnce*stride, rotatedAtOnce, columns)
 	}
 	for column, magnitude := range largest.Data[:columns] {
 		magnitude = max(magnitude, leastMagnitude)

@@ -161,10 +161,10 @@ func floats_Float16_int8_dot4_AVX2(y *byte, x *byte, levels *byte, scales *byte,
 func transpose_AVX2(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func rotate_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func signAndRotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rotate_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func rotateAndMeasure_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)
@@ -449,10 +449,10 @@ func floats_Float16_int8_dot4_AVX512(y *byte, x *byte, levels *byte, scales *byt
 func transpose_AVX512(y *byte, a *byte, yStride int, aStride int, blocks int)
 
 //go:noescape
-func rotate_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func signAndRotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
-func rotate_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+func rotateAndMeasure_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, aStep int, bStride int, depth int, adds bool)

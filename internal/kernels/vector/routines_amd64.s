@@ -4824,9 +4824,9 @@ block:
 	VZEROUPPER
 	RET
 
-// func rotate_0_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func signAndRotate_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX
-TEXT ·rotate_0_AVX2(SB), NOSPLIT, $0-64
+TEXT ·signAndRotate_AVX2(SB), NOSPLIT, $0-64
 	MOVQ bStride+40(FP), AX
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
@@ -4926,9 +4926,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rotate_1_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func rotateAndMeasure_AVX2(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX2
-TEXT ·rotate_1_AVX2(SB), NOSPLIT, $0-64
+TEXT ·rotateAndMeasure_AVX2(SB), NOSPLIT, $0-64
 	MOVQ bStride+40(FP), AX
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
@@ -11895,9 +11895,9 @@ block:
 	VZEROUPPER
 	RET
 
-// func rotate_0_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func signAndRotate_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512F
-TEXT ·rotate_0_AVX512(SB), NOSPLIT, $0-64
+TEXT ·signAndRotate_AVX512(SB), NOSPLIT, $0-64
 	MOVQ bStride+40(FP), AX
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX
@@ -11997,9 +11997,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func rotate_1_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
+// func rotateAndMeasure_AVX512(y *byte, a *byte, b *byte, yStride int, aStride int, bStride int, rows int, columns int)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·rotate_1_AVX512(SB), NOSPLIT, $0-64
+TEXT ·rotateAndMeasure_AVX512(SB), NOSPLIT, $0-64
 	MOVQ bStride+40(FP), AX
 	MOVQ y+0(FP), CX
 	MOVQ a+8(FP), DX

@@ -159,10 +159,10 @@ func floats_Float16_int8_dot4_NEON(y, x, levels, scales, zeros, tables *byte, yS
 func transpose_NEON(y, a *byte, yStride, aStride, blocks int)
 
 //go:noescape
-func rotate_0_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
+func signAndRotate_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
 
 //go:noescape
-func rotate_1_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
+func rotateAndMeasure_NEON(y, a, b *byte, yStride, aStride, bStride, rows, columns int)
 
 //go:noescape
 func gemm_Floats_0_0_NEON(y, a, b *byte, yStride, aStride, aStep, bStride, depth int, adds bool)

@@ -7218,7 +7218,7 @@ block:
 	BNE block
 	RET
 
-TEXT ·rotate_0_NEON(SB), NOSPLIT, $0-64
+TEXT ·signAndRotate_NEON(SB), NOSPLIT, $0-64
 	MOVD bStride+40(FP), R0
 	MOVD y+0(FP), R1
 	MOVD a+8(FP), R2
@@ -7338,7 +7338,7 @@ vector:
 	BNE row
 	RET
 
-TEXT ·rotate_1_NEON(SB), NOSPLIT, $0-64
+TEXT ·rotateAndMeasure_NEON(SB), NOSPLIT, $0-64
 	WORD $0x529fffe0 // movz w0, #0xffff
 	WORD $0x72afffe0 // movk w0, #0x7fff, lsl #16
 	WORD $0x4e040c00 // dup v0.4s, w0

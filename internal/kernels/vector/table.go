@@ -35,7 +35,8 @@ type table struct {
 	transpose            transposeRoutine
 	pairRows             routine
 	interleave           routine
-	rotate               [2]routine
+	signAndRotate        routine
+	rotateAndMeasure     routine
 	rescale, addRescaled rescaleRoutine
 	toLevels             [wordFormCount]routine
 	// gemm has a routine for each number of rows, and then of vectors, from 1.

@@ -62,8 +62,8 @@ func addAssembly() {
 		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_AVX2
 		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_AVX2
 		t.transpose = transpose_AVX2
-		t.rotate[0] = rotate_0_AVX2
-		t.rotate[1] = rotate_1_AVX2
+		t.signAndRotate = signAndRotate_AVX2
+		t.rotateAndMeasure = rotateAndMeasure_AVX2
 		t.gemm[Floats][0][0] = gemm_Floats_0_0_AVX2
 		t.gemm[Floats][0][1] = gemm_Floats_0_1_AVX2
 		t.gemm[Floats][1][0] = gemm_Floats_1_0_AVX2
@@ -163,8 +163,8 @@ func addAssembly() {
 		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_AVX512
 		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_AVX512
 		t.transpose = transpose_AVX512
-		t.rotate[0] = rotate_0_AVX512
-		t.rotate[1] = rotate_1_AVX512
+		t.signAndRotate = signAndRotate_AVX512
+		t.rotateAndMeasure = rotateAndMeasure_AVX512
 		t.gemm[Floats][0][0] = gemm_Floats_0_0_AVX512
 		t.gemm[Floats][0][1] = gemm_Floats_0_1_AVX512
 		t.gemm[Floats][0][2] = gemm_Floats_0_2_AVX512

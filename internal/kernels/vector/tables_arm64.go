@@ -62,8 +62,8 @@ func addAssembly() {
 		t.floats[tensor.Float16].int8.dot1 = floats_Float16_int8_dot1_NEON
 		t.floats[tensor.Float16].int8.dot4 = floats_Float16_int8_dot4_NEON
 		t.transpose = transpose_NEON
-		t.rotate[0] = rotate_0_NEON
-		t.rotate[1] = rotate_1_NEON
+		t.signAndRotate = signAndRotate_NEON
+		t.rotateAndMeasure = rotateAndMeasure_NEON
 		t.gemm[Floats][0][0] = gemm_Floats_0_0_NEON
 		t.gemm[Floats][0][1] = gemm_Floats_0_1_NEON
 		t.gemm[Floats][0][2] = gemm_Floats_0_2_NEON

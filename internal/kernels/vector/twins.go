@@ -21,7 +21,7 @@ func twins(g geometry) *table {
 	t.pairRows = binaryTwin(pairOf, 1)
 	t.interleave = interleaveTwin
 	t.int8 = IntegerQuads
-	t.rotate = [...]routine{signAndRotateTwin, rotateAndMeasureTwin}
+	t.signAndRotate, t.rotateAndMeasure = signAndRotateTwin, rotateAndMeasureTwin
 	t.rescale, t.addRescaled = rescaleTwin(false), rescaleTwin(true)
 	t.toLevels = [wordFormCount]routine{InPairs: toLevelsTwin(2, 0), InQuads: toLevelsTwin(4, 0), InOffsetQuads: toLevelsTwin(4, levelOffset)}
 	t.sum = reductionTwin(binaryTwins[Add])

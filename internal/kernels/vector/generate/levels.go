@@ -1,9 +1,6 @@
 package main
 
-import (
-	"fmt"
-	"math"
-)
+import "math"
 
 // eachRow visits a grid's column in some rows, which start at a pointer and lie stride bytes apart.
 func (w writer) eachRow(g grid, start, stride general, count int, visit func(row int, place address)) {
@@ -14,38 +11,50 @@ func (w writer) eachRow(g grid, start, stride general, count int, visit func(row
 	}
 }
 
-// rotate applies Hadamard's transform to eight rows of y, which lie bStride apart. The first stage multiplies each by
-// a number of a before it. The second raises a row of a to their largest magnitudes after it.
-func (w writer) rotate(stage int) {
-	const side = 8
-	w.routine(fmt.Sprintf("rotate[%d]", stage), gridSignature)
+// group is the rows of y that are rotated together. They lie bStride apart.
+type group [8]vector
+
+// signAndRotate multiplies each row of a group by a number of a, and then rotates them.
+func (w writer) signAndRotate() {
+	w.routine("signAndRotate", gridSignature)
 	step := w.argument("bStride")
 	w.loop(nil, func(g grid) {
-		var rows [side]vector
-		w.eachRow(g, g.y, step, side, func(row int, place address) {
-			rows[row] = w.load(place, float32Type)
-			if stage == 0 {
-				rows[row] = w.apply(multiply, rows[row], w.broadcast(at(g.a, row*floatBytes), float32Type))
-			}
+		var rows group
+		w.eachRow(g, g.y, step, len(rows), func(row int, place address) {
+			rows[row] = w.apply(multiply, w.load(place, float32Type), w.broadcast(at(g.a, row*floatBytes), float32Type))
 		})
-		for distance := 1; distance < side; distance *= 2 {
-			for row := range side {
-				if row&distance == 0 {
-					upper, lower := rows[row], rows[row+distance]
-					rows[row], rows[row+distance] = w.apply(add, upper, lower), w.apply(subtract, upper, lower)
-				}
-			}
-		}
-		w.eachRow(g, g.y, step, side, func(row int, place address) { w.store(place, rows[row]) })
-		if stage == 1 {
-			largest := w.floatsAt(g, g.a)
-			for _, row := range rows {
-				// Magnitudes compare as their bits do, and a NaN's are the highest.
-				largest = w.apply(largerInteger, largest, w.apply(and, row, w.constant(math.MaxInt32)))
-			}
-			w.store(g.at(g.a, floatBytes), largest)
-		}
+		w.rotate(g, step, &rows)
 	}, nil)
+}
+
+// rotateAndMeasure rotates each group, and raises a row of a to its largest magnitudes.
+func (w writer) rotateAndMeasure() {
+	w.routine("rotateAndMeasure", gridSignature)
+	step := w.argument("bStride")
+	w.loop(nil, func(g grid) {
+		var rows group
+		w.eachRow(g, g.y, step, len(rows), func(row int, place address) { rows[row] = w.load(place, float32Type) })
+		w.rotate(g, step, &rows)
+		largest := w.floatsAt(g, g.a)
+		for _, row := range rows {
+			// Magnitudes compare as their bits do, and a NaN's are the highest.
+			largest = w.apply(largerInteger, largest, w.apply(and, row, w.constant(math.MaxInt32)))
+		}
+		w.store(g.at(g.a, floatBytes), largest)
+	}, nil)
+}
+
+// rotate applies Hadamard's transform to a group, and stores it.
+func (w writer) rotate(g grid, step general, rows *group) {
+	for distance := 1; distance < len(rows); distance *= 2 {
+		for row := range len(rows) {
+			if row&distance == 0 {
+				upper, lower := rows[row], rows[row+distance]
+				rows[row], rows[row+distance] = w.apply(add, upper, lower), w.apply(subtract, upper, lower)
+			}
+		}
+	}
+	w.eachRow(g, g.y, step, len(rows), func(row int, place address) { w.store(place, rows[row]) })
 }
 
 // rescale sets y to the integers of a plus those of starts, times a scale for each row in b and each column in scales.

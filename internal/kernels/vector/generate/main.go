@@ -62,8 +62,8 @@ func (w writer) commonRoutines() {
 	wide.rescale("addRescaled", true)
 	wide.packedRoutines()
 	w.transpose()
-	w.rotate(0)
-	w.rotate(1)
+	w.signAndRotate()
+	w.rotateAndMeasure()
 	w.gemmTiles(floats, w.gemm)
 	w.gemvRoutines()
 }
