@@ -22,6 +22,7 @@ Fields = dict[str, Any]
 WORDS = 160
 HIDDEN = 32
 POSITIONS = 256
+EXPERT_COUNT = 4
 FIRST_SPECIAL_TOKEN = 100
 MOST_PARAMETERS = 2_000_000
 SPREAD = 0.2
@@ -33,11 +34,21 @@ TOKEN = r"(\w+)_token_(?:id|index)"
 NOISE = r"\w*(dropout|pdrop|layerdrop|jitter|drop_path)\w*"
 DECAY = r"A_log|dt_bias|dt_proj\.bias|dt_proj_bias|time_decay|time_first|recurrent_param"
 
-# For fields with a number by default. The first pattern that matches the whole name decides.
-SIZES: dict[str, float] = {
-    r"vocab_size|vocab_size_per_layer_input|\w+_vocab_size(?<!type_vocab_size)|\w+_group_vocab": WORDS,
-    r"max_position_embeddings|n_positions|n_ctx|max_seq_len|max_(source|target)_positions|context_length": POSITIONS,
-    r"original_max_position_embeddings": POSITIONS,
+# The default factors would flatten the logits, or would be 1, which hides a forgotten one.
+FACTORS = {
+    "attention_multiplier": 0.5,
+    "embedding_multiplier": 1.5,
+    "logit_scale": 0.5,
+    "logits_mup_width_multiplier": 1.5,
+    "logits_scaling": 1.5,
+    "output_multiplier": 0.5,
+    "residual_multiplier": 0.5,
+}
+
+# The first pattern that matches the whole name of a field decides.
+LIMITS = {
+    r"vocab_size|vocab_size_per_layer_input|\w+_vocab_size|\w+_group_vocab": WORDS,
+    r"\w*max_position_embeddings|n_positions|n_ctx|max_seq_len|max_\w+_positions|context_length": POSITIONS,
     # Widths
     r"hidden_size|d_model|n_embd|(emb|embed|embedding|projection|word_embed_proj)_dim|hidden_size_global": HIDDEN,
     r"(out|projector|backbone)_hidden_size|(vision|projector)_(in|out)put_dim|output_proj_dims|mm_embed_dim": HIDDEN,
@@ -60,27 +71,30 @@ SIZES: dict[str, float] = {
     r"(swa_|v_|index_)?head_dim|dim_head|kv_channels|query_pre_attn_scalar": 16,
     r"rotary_dim|index_block_size": 4,
     r"sliding_window(_size)?|(attention_|keep_)?window_size|attention_chunk_size|local_attention|index_topk": 8,
-    r"index_topk_blocks": 2,
-    r"rel_extent|floor_scale": 16,
+    r"index_topk_blocks|index_kpool|index_num_(heads|local_tokens|sink_tokens)|index_compression": 2,
+    r"rel_extent|floor_scale|index_pool_size": 16,
     # Experts
-    r"(num|n|moe_num)_(local_|routed_)?experts": 4,
+    r"(num|n|moe_num)_(local_|routed_)?experts": EXPERT_COUNT,
     r"num_experts_per_tok(en)?|moe_(k|top_?k)|zero_expert_num": 2,
-    r"n_group|num_expert_group|topk_group|first_k_dense_replace|num_dense_layers": 1,
-    # The defaults would flatten the logits, or would be 1, which hides a forgotten factor.
-    r"logit_scale|residual_multiplier|attention_multiplier": 0.5,
-    r"logits_mup_width_multiplier|logits_scaling|embedding_multiplier": 1.5,
+    r"n_group|num_expert_group": 2,
+    r"topk_group|first_k_dense_replace|num_dense_layers": 1,
     # Towers
-    r"num_position_embeddings|num_patches|codebook_size": 16,
-    r"patch_size": 4,
-    r"image_size|crop_size": 16,
-    r"mm_tokens_per_image": 4,
+    r"num_position_embeddings|num_patches|codebook_size|num_embeddings": 16,
+    r"patch_size|mm_tokens_per_image": 4,
+    r"(max_)?image_size|crop_size": 16,
+    r"(base|latent)_channels|(nemo_conv|ext_pw_out|depthwise_separable_out)_channels?|downsample_hidden_size": HIDDEN,
 }
 
-LINEAR_THEN_FULL = ["linear_attention", "full_attention"]
 SLIDING_THEN_FULL = ["sliding_attention", "full_attention"]
-EXPERTS = {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1}
+EXPERTS = {"n_routed_experts": EXPERT_COUNT, "num_experts_per_tok": 2, "n_shared_experts": 1}
 # The last two layers take their keys and values from the first two.
 SHARED_KV = {"num_hidden_layers": 4, "layer_types": SLIDING_THEN_FULL * 2, "num_kv_shared_layers": 2}
+GEMMA4_EXPERTS = {
+    "enable_moe_block": True,
+    "num_experts": EXPERT_COUNT,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 24,
+}
 GEMMA4 = {**SHARED_KV, "global_head_dim": 32}
 
 
@@ -92,30 +106,59 @@ def mrope(*sections: int, **others: Any) -> Fields:
 # By the model type of a configuration or of a part of one. These win over the rules.
 EXCEPTIONS: dict[str, Fields] = {
     "bamba": {"attn_layer_indices": [1]},
-    "deepseek_v2": EXPERTS,
-    "deepseek_v4": {
-        "partial_rotary_factor": 0.5,
-        "compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 16},
-    },
-    "dots1": EXPERTS,
+    "chameleon": {"vocabulary_map": {"<image>": WORDS - 1}},
+    "chameleon_vqgan": {"channel_multiplier": [1]},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": mrope(1, 1, 2)["rope_parameters"]}},
+    "cosmos3_edge_text": mrope(4, 2, 2),
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 2.0}, "ffn_config": {"moe_top_k": 2}},
+    "deepseek_v2": {**EXPERTS, "first_k_dense_replace": 1},
+    "deepseek_v4": {"partial_rotary_factor": 0.5, "compress_rate_hca": 16},
+    "dots1": {**EXPERTS, "first_k_dense_replace": 1},
+    "ernie4_5_vl_moe_text": mrope(1, 1, 2),
     "gemma3n_text": {**SHARED_KV, "activation_sparsity_pattern": [0.95, 0.95, 0.0, 0.0]},
+    # Some of its checkpoints have experts, and some have none, like gemma4_text here.
+    "gemma4": {"text_config": GEMMA4_EXPERTS},
     "gemma4_text": GEMMA4,
     "gemma4_unified_text": GEMMA4,
+    "glm4v_moe_text": {**mrope(2, 1, 1, partial_rotary_factor=0.5), "head_dim": 16},
     "glm4v_text": mrope(2, 1, 1),
+    "glm_ocr_text": mrope(2, 1, 1),
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
-    "granitemoehybrid": {"layer_types": LINEAR_THEN_FULL},
+    "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"]},
     "granitemoeshared": {"shared_intermediate_size": 24},
+    "helium": {"head_dim": 8},
+    "hunyuan_v1_dense": {"head_dim": 16},
+    "hunyuan_v1_moe": {"head_dim": 16, "num_experts": EXPERT_COUNT, "moe_topk": 2},
+    "hunyuan_vl_text": {**mrope(2, 2, 2, 2), "head_dim": 16},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "laguna": {"layer_types": SLIDING_THEN_FULL},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "longcat_flash": {"head_dim": 8, "num_layers": 1},
     "mamba2": {"num_heads": 8, "head_dim": 8},
+    "mellum": {"layer_types": SLIDING_THEN_FULL},
     "mimo_v2_flash": {"head_dim": 24},
-    "mllama_text_model": {"cross_attention_layers": [1]},
+    "ministral": {"head_dim": 16, "layer_types": SLIDING_THEN_FULL},
+    "mllama_text_model": {"num_hidden_layers": 3, "cross_attention_layers": [1]},
+    "ovis2": {"visual_indicator_token_ids": list(range(WORDS - 5, WORDS))},
+    "paddleocr_vl_text": mrope(4, 2, 2),
     "qwen2_5_vl_text": mrope(2, 1, 1),
     "qwen2_vl_text": mrope(2, 1, 1),
+    "qwen4_exp_text": {
+        "indexer_n_heads": 2,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 16,
+        "indexer_budget": 8,
+        "indexer_compress_ratio": 2,
+    },
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
+    # Without a seed, its hashes differ from call to call.
+    "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "lsh"], "hash_seed": 0},
+    "xlm": {"causal": True, "pad_index": 0},
     "xmod": {"default_language": "en_XX"},
-    "zaya": {"num_experts_per_tok": 1},
+    # Its hybrid layers share weights, which takes two of them.
+    "zamba": {"num_hidden_layers": 3, "layers_block_type": ["linear_attention", "hybrid", "hybrid"]},
+    "zamba2": {"num_hidden_layers": 3, "layers_block_type": ["linear_attention", "hybrid", "hybrid"]},
 }
 
 
@@ -128,11 +171,14 @@ def auto_class(model_type: str) -> Any:
 
 
 def config_of(model_type: str) -> PreTrainedConfig:
-    return shrunk(CONFIG_MAPPING[model_type](), tokens={"pad": 0, "bos": 1, "eos": 2})
+    return shrunk(CONFIG_MAPPING[model_type](), tokens={"pad": 0, "bos": 1, "eos": 2}, wanted={})
 
 
 def write(model_type: str, folder: Path) -> Path:
-    build = auto_class(model_type).from_config
+    # As in published checkpoints, the towers are saved even where the causal class will leave them out.
+    # Emu3's causal class cannot find its weights in such a checkpoint.
+    has_towers = model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and model_type != "emu3"
+    build = (AutoModelForImageTextToText if has_towers else AutoModelForCausalLM).from_config
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         # A width that no rule knows could otherwise take all of the memory.
@@ -142,50 +188,58 @@ def write(model_type: str, folder: Path) -> Path:
             raise ValueError(f"{model_type} still has {count:,} parameters after shrinking")
         model = build(config_of(model_type), dtype=torch.float32)
         randomize(model)
-    model.save_pretrained(folder)
+    # ShieldGemma 2 would be saved under old names that its loading does not convert back.
+    model.save_pretrained(folder, save_original_format=model_type != "shieldgemma2")
+    if model_type == "emu3":
+        # The model saved only the text part, which no auto class knows.
+        config_of(model_type).save_pretrained(folder)
     return folder
 
 
-def shrunk(default: PreTrainedConfig, tokens: dict[str, int]) -> PreTrainedConfig:
+def shrunk(default: PreTrainedConfig, tokens: dict[str, int], wanted: Fields) -> PreTrainedConfig:
     """`tokens` collects the special tokens, so that all parts of a model agree on them."""
+    wanted = copy.deepcopy(EXCEPTIONS.get(default.model_type, {}) | wanted)
     values = vars(default)
-    declared = {field.name: field.default for field in dataclasses.fields(default)}
+    declared: Fields = {field.name: field.default for field in dataclasses.fields(default)}
     fields: Fields = {}
     for name, stated in declared.items():
         value = values.get(default.attribute_map.get(name, name))
         token = re.fullmatch(TOKEN, name)
         if isinstance(value, PreTrainedConfig):
-            fields[name] = shrunk(value, tokens)
+            fields[name] = shrunk(value, tokens, wanted.pop(name, {}))
         elif token and value is not None:
             fields[name] = tokens.setdefault(token[1], FIRST_SPECIAL_TOKEN + len(tokens))
         elif re.fullmatch(KV_HEADS, name):
-            fields[name] = kv_heads(default, value)
+            fields[name] = kv_heads(value, values.get("num_attention_heads", values.get("n_heads")))
         elif re.fullmatch(NOISE, name) and is_number(value):
             fields[name] = type(value)(0)
-        elif is_number(stated) and stated > 0 and (size := size_of(name)):
-            fields[name] = size
-        elif isinstance(value, (bool, str)) and stated not in (None, "auto"):
+        elif name in FACTORS and is_number(value):
+            fields[name] = FACTORS[name]
+        elif stated in (None, "auto"):
+            # The configuration derives it from the other fields.
+            continue
+        elif is_number(stated) and value is not None and (limit := limit_of(name)):
+            fields[name] = min(stated, limit)
+        elif name in values and isinstance(value, bool | str | None):
             # A wrapper may have chosen other options for its part than the part's own defaults.
             fields[name] = value
     if "is_decoder" in declared and default.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         fields["is_decoder"] = True
-    fields |= layers(values, declared)
-    fields |= copy.deepcopy(EXCEPTIONS.get(default.model_type, {}))
-    return type(default)(**fields)
+    return type(default)(**fields | layers(values, declared) | wanted)
 
 
 def is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
-def size_of(name: str) -> float | None:
-    return next((size for pattern, size in SIZES.items() if re.fullmatch(pattern, name)), None)
+def limit_of(name: str) -> int | None:
+    return next((limit for pattern, limit in LIMITS.items() if re.fullmatch(pattern, name)), None)
 
 
-def kv_heads(default: PreTrainedConfig, count: int | None) -> int:
+def kv_heads(count: int | None, query_heads: int | None) -> int:
     if count == 1:
         return 1
-    return 4 if count in (None, getattr(default, "num_attention_heads", None)) else 2
+    return 4 if count in (None, query_heads) else 2
 
 
 def layers(values: Fields, declared: Fields) -> Fields:
@@ -209,6 +263,9 @@ def randomize(model: torch.nn.Module) -> None:
         # Routers keep their biases in buffers. Buffers that are not constant are tables, to be left alone.
         if name in saved and buffer.is_floating_point() and ((buffer == 0).all() or (buffer == 1).all()):
             scatter(buffer)
+        elif name.endswith("tid2eid"):
+            # DeepSeek V4's table of the experts for each token.
+            buffer.copy_(torch.rand(len(buffer), EXPERT_COUNT).topk(buffer.shape[1]).indices)
 
 
 def scatter(tensor: torch.Tensor) -> None:
