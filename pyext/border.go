@@ -48,6 +48,7 @@ type classes struct {
 	DumpedRun          etdump.Run
 	DumpedTensor       etdump.Tensor
 	ETDump             etdumpRequest
+	ExpertSettings     product.Experts
 	ExportBase         export.Base
 	ExportLoRA         export.LoRA
 	ExportSettings     export.Settings

@@ -1,5 +1,6 @@
 """How `export` behaves: its messages, its folder, and finding the base again."""
 
+import functools
 import json
 import logging
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 import checkpoints
 import huggingface_hub
 import pytest
+import tiny_models
 import torch
 import transformers as hf
 from checkpoints import BOUNDS, SIZES, TOKENS, batch
@@ -174,7 +176,7 @@ def with_weights(changes):
         (lambda folder: checkpoints.write("gpt2", folder), "positions for 24 tokens"),
         (save(hf.GPTJConfig(n_embd=8, n_head=1, n_layer=1, rotary_dim=4, n_positions=8, **TOKENS)), "for 8 tokens"),
         (lambda folder: checkpoints.write("phi3", folder), "change beyond 16 tokens"),
-        (save(hf.MixtralConfig(num_local_experts=2, **SIZES)), "merges or splits .* in place"),
+        (functools.partial(tiny_models.write, "hrm_text"), "splits or reorders .* in place"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_before_tracing(make, message, tmp_path, traces):

@@ -229,4 +229,4 @@ def test_bounds_past_what_a_file_can_declare(export_with):
 
 def test_a_target_that_the_loss_does_not_reach(export_with):
     with pytest.raises(eg.Error, match=r"does not depend on .*mlp\.\w+_proj"):
-        export_with(lambda _, x: x.detach(), **BOUNDS)
+        export_with(lambda _, x: x.detach(), target_modules=["q_proj", "up_proj"], **BOUNDS)

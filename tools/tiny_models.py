@@ -19,7 +19,7 @@ from transformers.models.auto.modeling_auto import (
 
 Fields = dict[str, Any]
 
-WORDS = 160
+WORDS = 288
 HIDDEN = 32
 POSITIONS = 256
 EXPERT_COUNT = 4

@@ -15,10 +15,12 @@ from typing import Any
 import executorch_go
 from executorch_go import _inspect, _quantize, _verify
 from executorch_go._diff.command import diff
-from executorch_go._errors import Error
+from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import entries_of, open_map
+from executorch_go._files.exports import export_at
 from executorch_go._files.loaders import sources_of
-from executorch_go._files.source import expanded
+from executorch_go._files.program import Program
+from executorch_go._files.source import FileSource, expanded
 from executorch_go._files.store import progress_bar, save_file
 from executorch_go._hf.export.command import export
 from executorch_go._hf.options import DTYPES, MOST_ROWS, MOST_TOKENS
@@ -26,6 +28,7 @@ from executorch_go._hf.ship.command import ship
 from executorch_go._hf.ship.request import USUAL_PROMPT
 from executorch_go._hf.tuning import commands as tuning
 from executorch_go._native import go
+from executorch_go._text import quoted
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
 
@@ -69,7 +72,21 @@ def _run_diff(args: argparse.Namespace) -> int:
     return int(bool(found))
 
 
+def _require_only_executorchs_operators(path: str) -> None:
+    """An export's data in one .ptd serves only to train it in ExecuTorch's runtime."""
+    export = export_at(path)
+    operators = Program(FileSource(export.program)).main_method().operators if export else {}
+    if ours := sorted(name for name in operators if name.startswith("executorch_go::")):
+        raise Error(
+            f"ExecuTorch's runtime cannot train {path!r}, whose recurrence or experts need the operators "
+            f"{quoted(ours)}. For its weights alone, convert to .safetensors",
+            Code.NOT_SUPPORTED,
+        )
+
+
 def _run_convert(args: argparse.Namespace) -> int:
+    for path in args.inputs if args.output.suffix.lower() == ".ptd" else ():
+        _require_only_executorchs_operators(path)
     sources = sources_of(args.inputs)
     data = open_map(sources)
     entries, metadata = entries_of(data, sources), go.adapter_metadata(data)

@@ -49,11 +49,16 @@ COMPILER_MODULE = "torch._dynamo"
 
 @contextlib.contextmanager
 def as_if_exporting() -> Iterator[None]:
-    """Models then skip their shortcuts that read values, and autograd repeats a view without using its strides."""
+    """Models and distributions then skip what reads values, and autograd repeats a view without using its strides."""
     from torch.export._trace import _compiling_state_context  # type: ignore[attr-defined]
 
-    with _compiling_state_context(), torch.autograd.grad_mode._force_original_view_tracking(True):
-        yield
+    distribution = torch.distributions.Distribution
+    validates, distribution._validate_args = distribution._validate_args, False
+    try:
+        with _compiling_state_context(), torch.autograd.grad_mode._force_original_view_tracking(True):
+            yield
+    finally:
+        distribution._validate_args = validates
 
 
 # Autograd numbers its nodes in the order in which it makes them.

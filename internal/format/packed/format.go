@@ -22,8 +22,9 @@ const (
 	// HeaderBytes is also what the scales and the levels are aligned to.
 	HeaderBytes = 64
 
-	magic   = "EGPK"
-	version = 1
+	magic = "EGPK"
+	// A blob has the lowest version whose readers would not misread it.
+	matrixVersion, stackVersion = 1, 2
 )
 
 // Encoding describes a matrix whose elements are a whole number, the level, times the scale of their group.
@@ -32,6 +33,8 @@ type Encoding struct {
 	// DType is that of the scales, and what each product is rounded to.
 	DType         tensor.DType
 	Rows, Columns int
+	// Stacked is set if the rows are those of that many matrices, such as the experts of a layer.
+	Stacked int
 	// Group is the number of columns that share a scale. The last group of a row may have fewer.
 	Group int
 	// Origin and Checksum tell which weights were packed: the first at a glance, and the second for certain.
@@ -48,11 +51,16 @@ type header struct {
 	Rows, Columns, Group int32
 	Origin               Sample
 	Checksum             uint32
-	_                    [28]byte
+	Stacked              int32
+	_                    [24]byte
 }
 
 // Header is the start of the blob.
 func (e Encoding) Header() []byte {
+	version := uint32(matrixVersion)
+	if e.Stacked > 0 {
+		version = stackVersion
+	}
 	data, _ := binary.Append(nil, binary.LittleEndian, header{
 		Magic:    [4]byte([]byte(magic)),
 		Version:  version,
@@ -63,6 +71,7 @@ func (e Encoding) Header() []byte {
 		Group:    int32(e.Group),
 		Origin:   e.Origin,
 		Checksum: e.Checksum,
+		Stacked:  int32(e.Stacked),
 	})
 	return data
 }
@@ -85,16 +94,19 @@ func readEncoding(blob loader.Range) (e Encoding, err error) {
 		Group:    int(h.Group),
 		Origin:   h.Origin,
 		Checksum: h.Checksum,
+		Stacked:  int(h.Stacked),
 	}
 	switch {
 	case string(h.Magic[:]) != magic || h.Version == 0:
 		return e, errors.New("the header of its packed weight is damaged")
-	case h.Version > version:
-		return e, fmt.Errorf("it is packed in version %d, and the newest that this release reads is %d; upgrade executorch_go", h.Version, version)
+	case h.Version > stackVersion:
+		return e, fmt.Errorf("it is packed in version %d, and the newest that this release reads is %d; upgrade executorch_go", h.Version, stackVersion)
 	case e.Bits != 4 && e.Bits != 8 || !numbers.FitsFloat32(e.DType):
 		return e, fmt.Errorf("it packs %v in %d bits, which is no known encoding", e.DType, e.Bits)
 	case e.Rows < 1 || e.Group < 1 || e.Group > e.Columns:
 		return e, fmt.Errorf("it packs %d rows of %d columns in groups of %d", e.Rows, e.Columns, e.Group)
+	case e.Stacked < 0 || (e.Stacked > 0) != (h.Version == stackVersion) || e.Rows%max(1, e.Stacked) != 0:
+		return e, fmt.Errorf("it packs %d rows as %d matrices, in version %d", e.Rows, e.Stacked, h.Version)
 	// The first test keeps the second from overflowing.
 	case e.LevelsLayout().Bytes() > blob.Size || e.Bytes() != blob.Size:
 		return e, fmt.Errorf("its %d bytes are not those of %v as %v", blob.Size, e.Layout(), e)
@@ -123,8 +135,11 @@ func (e Encoding) LevelBytes() int {
 // ScaleBytes is the length of a row of scales.
 func (e Encoding) ScaleBytes() int { return e.Groups() * int(e.DType.Size()) }
 
-// Layout is that of the expanded matrix.
+// Layout is that of the expanded matrix, or of the stack.
 func (e Encoding) Layout() tensor.Layout {
+	if e.Stacked > 0 {
+		return tensor.Contiguous(e.DType, int64(e.Stacked), int64(e.Rows/e.Stacked), int64(e.Columns))
+	}
 	return tensor.Contiguous(e.DType, int64(e.Rows), int64(e.Columns))
 }
 

@@ -71,6 +71,10 @@ type LoRA struct {
 	Dropout       float64  `json:"lora_dropout"`
 	TargetModules []string `json:"target_modules"`
 	FanInFanOut   bool     `json:"fan_in_fan_out"`
+	// PEFT sets the rest for experts and their routers. It doubles the rank and the alpha where one weight stands for two.
+	TargetParameters []string           `json:"target_parameters,omitempty"`
+	RankPattern      map[string]int64   `json:"rank_pattern,omitempty"`
+	AlphaPattern     map[string]float64 `json:"alpha_pattern,omitempty"`
 }
 
 // IsFolder reports whether a path is an export's folder, and not a checkpoint with a file of the record's name.
@@ -105,7 +109,7 @@ func parse(text []byte) (*Record, error) {
 		return nil, err
 	case record.Version < 1:
 		return nil, errors.New("it is not the record of an export")
-	case record.LoRA.Rank < 1 || record.LoRA.Alpha <= 0 || len(record.LoRA.TargetModules) == 0:
+	case record.LoRA.Rank < 1 || record.LoRA.Alpha <= 0 || len(record.LoRA.TargetModules)+len(record.LoRA.TargetParameters) == 0:
 		return nil, errors.New("it lacks the rank, the alpha or the targets")
 	case record.DType == "" || len(record.Inputs) == 0 || record.Base.Path == "":
 		return nil, errors.New("it lacks the dtype, the inputs or the base")

@@ -1,6 +1,7 @@
 package lora
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -54,6 +55,16 @@ func (l *layer) isWhole() bool {
 }
 
 func (l *layer) isMerged() bool { return l.update != nil && l.update.Merged }
+
+// patternKey is what PEFT matches rank_pattern and alpha_pattern with: the path of the module, or of its parameter.
+func (l *layer) patternKey(config *Config) string {
+	for _, parameter := range config.targetedParameters(l.module) {
+		if l.isMerged() && l.update.mayChange(parameter) {
+			return unwrapped(l.module) + "." + parameter
+		}
+	}
+	return l.module
+}
 
 func (l *layer) hasBias() bool { return l.weights[Bias].Name != "" }
 
@@ -128,7 +139,7 @@ func (c *Comparison) addProblem(format string, args ...any) {
 
 func (c *Comparison) compareScales(config *Config, l *layer) error {
 	ours := l.update.Scale
-	theirs, err := config.scale(l.module, float64(l.rank()))
+	theirs, err := config.scale(l.patternKey(config), float64(l.rank()))
 	if err != nil || math.Abs(theirs-ours) <= l.update.Rounding*math.Abs(ours) {
 		return err
 	}
@@ -160,7 +171,7 @@ func problemOf(config *Config, l *layer) (string, error) {
 	if problem := targetProblemOf(config, l, isTarget); problem != "" {
 		return problem, nil
 	}
-	rank, err := config.rank.of(l.module)
+	rank, err := config.rank.of(l.patternKey(config))
 	switch {
 	case err != nil:
 		return "", err
@@ -188,8 +199,9 @@ func targetProblemOf(config *Config, l *layer, isTarget bool) string {
 		return "is left out by target_modules, exclude_modules, layers_to_transform or modules_to_save"
 	case !l.isMerged():
 		return "is adapted through target_parameters, but not so in the program"
-	case l.update.Base != "" && !isOrEndsWith(unwrapped(l.update.Base), parameters...):
-		return fmt.Sprintf("has LoRA on %s in the program, but target_parameters names %s", system.Quote(l.update.Base), system.QuoteAll(parameters))
+	case !slices.ContainsFunc(parameters, l.update.mayChange):
+		adapted := system.Quote(cmp.Or(l.update.Base, strings.Join(l.update.Parameters, " or ")))
+		return fmt.Sprintf("has LoRA on %s in the program, but target_parameters names %s", adapted, system.QuoteAll(parameters))
 	default:
 		return ""
 	}

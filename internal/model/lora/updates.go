@@ -2,6 +2,7 @@ package lora
 
 import (
 	"math"
+	"slices"
 
 	"executorch_go/datamap"
 	"executorch_go/internal/format/numbers"
@@ -23,13 +24,15 @@ type Usage struct {
 type Update struct {
 	// Scale is 0 if the graph's is not a finite number. Rounding is the relative error with which the graph holds it.
 	Scale, Rounding float64
-	// Merged means that the factors multiply each other, and are added to a weight, as under target_parameters.
-	// Otherwise an activation passes through both, and is added to a layer's result.
+	// Merged means that it is a weight's, as under target_parameters, and not a layer's. Then the factors multiply each
+	// other, unless they are those of experts. Otherwise an activation passes through both.
 	Merged bool
 	// Stacked is the number of matrices, each with factors of its own, that a merged update changes.
 	Stacked int64
 	// Base names the adapted weight, if the file does.
 	Base string
+	// Parameters has instead, for experts, the names that transformers may give it.
+	Parameters []string
 }
 
 // Read adds the updates of one graph.
@@ -57,6 +60,9 @@ func (u *Usage) Read(graph *ir.Graph, data *datamap.Map) error {
 		if hasBase {
 			update.Base = adapted.Kept.Name
 		}
+		if outer.Node.Operator == ops.ExpertProduct && outer.Node.Arg(2).Rank() == 3 && inner.Node != nil {
+			update = ofExperts(inner.Node.Arg(0), outer.Node.Arg(2))
+		}
 		if err := update.readScale(scale, data); err != nil {
 			return err
 		}
@@ -65,6 +71,24 @@ func (u *Usage) Read(graph *ir.Graph, data *datamap.Map) error {
 		}
 	}
 	return nil
+}
+
+// ofExperts tells the two weights of an expert apart by x, of which all of a token's experts share the first's.
+// A checkpoint has other names for them than the model.
+func ofExperts(x, factor *ir.Value) Update {
+	update := Update{Merged: true, Stacked: max(factor.Tensor.Sizes[0], 1), Parameters: []string{"down_proj"}}
+	if x.Rank() == 2 {
+		update.Parameters = []string{"gate_up_proj", "up_proj"}
+	}
+	return update
+}
+
+// mayChange is false if a merged update is known to be that of another parameter.
+func (u *Update) mayChange(parameter string) bool {
+	if u.Parameters != nil {
+		return slices.Contains(u.Parameters, parameter)
+	}
+	return u.Base == "" || isOrEndsWith(unwrapped(u.Base), parameter)
 }
 
 func (u *Usage) add(name string, update Update, hasBase bool) {
@@ -88,6 +112,9 @@ func product(one, other match.Pattern) match.Pattern {
 		}
 		if node == nil {
 			return false
+		}
+		if node.Operator == ops.ExpertProduct {
+			return one(node.Arg(2)) && other(node.Arg(0))
 		}
 		rule := ops.Lookup(node.Operator).Product
 		if rule == nil || len(node.Args()) < rule.Left+2 {

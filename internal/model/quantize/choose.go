@@ -1,6 +1,7 @@
 package quantize
 
 import (
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -17,13 +18,14 @@ import (
 	"executorch_go/tensor"
 )
 
-func isMatrix(layout tensor.Layout) bool {
-	return len(layout.Sizes) == 2 && layout.Count() > 0 && layout.IsContiguous() && numbers.FitsFloat32(layout.DType)
+func isMatrixOrStack(layout tensor.Layout) bool {
+	hasRank := len(layout.Sizes) == 2 || len(layout.Sizes) == 3 && layout.Sizes[0]*layout.Sizes[1] <= math.MaxInt32
+	return hasRank && layout.Count() > 0 && layout.IsContiguous() && numbers.FitsFloat32(layout.DType)
 }
 
 // AsIfPacked is a passes.Runner's Packed, for plans that are only looked at.
 func (o Options) AsIfPacked(constant *ir.Value) *packed.Matrix {
-	if !constant.Tensor.External || !isMatrix(constant.Tensor.Layout) {
+	if !constant.Tensor.External || !isMatrixOrStack(constant.Tensor.Layout) {
 		return nil
 	}
 	return &packed.Matrix{Encoding: o.encodingOf(constant.Tensor.Layout)}

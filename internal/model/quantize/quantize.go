@@ -41,8 +41,11 @@ func (o Options) check() error {
 }
 
 func (o Options) encodingOf(layout tensor.Layout) packed.Encoding {
-	columns := int(layout.Sizes[1])
-	encoding := packed.Encoding{Bits: o.Bits, DType: layout.DType, Rows: int(layout.Sizes[0]), Columns: columns, Group: columns}
+	columns := int(layout.Sizes[len(layout.Sizes)-1])
+	encoding := packed.Encoding{Bits: o.Bits, DType: layout.DType, Rows: int(layout.Count()) / columns, Columns: columns, Group: columns}
+	if len(layout.Sizes) == 3 {
+		encoding.Stacked = int(layout.Sizes[0])
+	}
 	if o.Group > 0 {
 		encoding.Group = min(o.Group, columns)
 	}
@@ -89,7 +92,7 @@ func nothingToPack(p *program.Program) error {
 		errNothingToPack, system.Quote(p.File.Source.Name()))
 }
 
-// PlanKeys packs those of the chosen keys that are matrices of floats, and copies all others.
+// PlanKeys packs those of the chosen keys that are matrices of floats or stacks of those, and copies all others.
 func PlanKeys(data *datamap.Map, isChosen map[string]bool, options Options) (_ *Job, err error) {
 	if err := options.check(); err != nil {
 		return nil, err
@@ -145,7 +148,7 @@ func (j *Job) add(entry datamap.Entry, isChosen bool, options Options) error {
 	if already := packed.At(entry.Data); already != nil {
 		item = datamap.Item{Key: packed.KeyPrefix + entry.Key, Data: already.Blob, Size: already.Blob.Size}
 		before = item.Size
-	} else if isChosen && entry.Layout != nil && isMatrix(*entry.Layout) {
+	} else if isChosen && entry.Layout != nil && isMatrixOrStack(*entry.Layout) {
 		w, err := newWeight(entry, options)
 		if err != nil {
 			return err

@@ -103,7 +103,8 @@ func (c *compiler) emit(node *ir.Node) bool {
 		return true
 	}
 	op := operationOf(node)
-	if op == nil {
+	// A product with a converted weight seems a sum over rows once a kernel makes that weight.
+	if op == nil || op.isTotal && !c.isInside[op.helper] {
 		return false
 	}
 	var in []rows.Value

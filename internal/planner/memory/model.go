@@ -67,6 +67,8 @@ type step struct {
 	skipping *product.Skipping
 	// provider computes it, if it has many rows.
 	provider product.Provider
+	// demand is set for a recurrence, and for a product with experts.
+	demand func(ir.Measure) demand
 	// tiles and tileCount are set for the kernel that runs an inner plan in tiles.
 	tiles     *Planner
 	tileCount func(ir.Measure) int64
@@ -148,7 +150,7 @@ func newPlanner(plan *schedule.Plan, options Options) *Planner {
 
 func (p *Planner) stepOf(planned schedule.Step) step {
 	node, op := planned.Node, planned.Node.Op()
-	s := step{args: planned.Args, results: planned.Results, free: planned.Free}
+	s := step{args: planned.Args, results: planned.Results, free: planned.Free, demand: demandOf(node)}
 	s.isRandom = node.Kernel == ops.NoiseKernel
 	s.isRepeatable = node.IsPure() || s.isRandom
 	if op.Shape == ops.Multiplied && node.Arg(op.Product.Left).Rank() > 0 {
@@ -161,6 +163,8 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 	case *product.Kernel:
 		s.working, s.skipping = settings.Working(), settings.Skipping
 		s.provider = settings.Choice.Many
+	case *product.Experts:
+		s.working = settings.Products[0].Working()
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)
 		s.tileCount = tiling.Counter(node)
@@ -212,6 +216,10 @@ func (p *Planner) sizedBy(measure ir.Measure, threads int) *sized {
 			effort := planned.kernel.Kernel.Effort(generic.Map(slices.Concat(planned.args[:planned.kernel.Operands], planned.results), shapeOf))
 			s.costs[position] = effort.Operations
 			s.addWorking(effort, threads)
+		case planned.demand != nil:
+			demanded := planned.demand(measure)
+			s.costs[position], s.scratch[position] = demanded.operations, demanded.scratch
+			s.addWorking(planned.working, threads)
 		case planned.depth != nil:
 			s.costs[position] = 2 * elements * float64(measure(*planned.depth))
 			s.addWorking(planned.working, threads)

@@ -13,7 +13,8 @@ const oneDNNBytes = 12 << 20
 
 // reachesOneDNN is true of a 16-bit product, unless our kernels take those on the processor.
 func reachesOneDNN(node *ir.Node, processor system.Processor) bool {
-	if node.Op().Shape != ops.Multiplied || len(node.Results) == 0 || node.Results[0].Tensor == nil {
+	isProduct := node.Op().Shape == ops.Multiplied || node.Op().Shape == ops.Routed || node.Kernel == product.ExpertsName
+	if !isProduct || len(node.Results) == 0 || node.Results[0].Tensor == nil {
 		return false
 	}
 	if kernel, isOurs := node.Settings.(*product.Kernel); isOurs && kernel.Choice.Many == product.Int8ATen {

@@ -103,6 +103,8 @@ const (
 	LikeFirst
 	// LikeThird has the shape of argument 2.
 	LikeThird
+	// LikeEach has, in each result, the shape of the argument in that position.
+	LikeEach
 	// Listed has the sizes in argument 0.
 	Listed
 	// Counted has the length in argument 0, or in argument 1 if it counts from zero in steps of one.
@@ -115,6 +117,8 @@ const (
 	Reduced
 	// Resized differs from argument 0 only in the dimension that argument 1 names.
 	Resized
+	// Taken has the length in argument 1 in the dimension that argument 2 names, in every result.
+	Taken
 	// Sliced is Resized to the start, end and step that follow.
 	Sliced
 	// Joined lays the tensors in argument 0 along the dimension that argument 1 names.
@@ -135,6 +139,8 @@ const (
 	Unsqueezed
 	// Multiplied has the rows of its left factor, and the columns of its right one.
 	Multiplied
+	// Routed has a row for each choice in argument 1, or with argument 4 for each token. Argument 2 has the width.
+	Routed
 	// LookedUp has a row of argument 0 for each index in argument 1.
 	LookedUp
 	// SizeOf is the number that is argument 0's size in the dimension that argument 1 names.
@@ -211,7 +217,11 @@ const (
 	MixedLinear                  = "quantized_decomposed::mixed_linear.out"
 	MixedMM                      = "quantized_decomposed::mixed_mm.out"
 
-	IncomingGradient = "executorch_go::incoming_gradient.out"
+	ExpertProduct        = "executorch_go::expert_product.out"
+	ExpertWeightGradient = "executorch_go::expert_weight_gradient.out"
+	IncomingGradient     = "executorch_go::incoming_gradient.out"
+	Recurrence           = "executorch_go::recurrence.out"
+	RecurrenceBackward   = "executorch_go::recurrence_backward.out"
 
 	AddNumbers      = "executorch_prim::add.Scalar"
 	MultiplyNumbers = "executorch_prim::mul.Scalar"
@@ -231,8 +241,9 @@ const PackedRowsKernel = "packed_rows"
 // Kernels describes those that stand for no one operator, but that planning may treat as it does a common one.
 // A product has no operator if its weight is packed.
 var Kernels = map[string]Op{
-	product.Name:     {IsCommon: true, Shape: Multiplied, Product: &Product{Packed: true}},
-	PackedRowsKernel: {IsCommon: true},
+	product.Name:        {IsCommon: true, Shape: Multiplied, Product: &Product{Packed: true}},
+	product.ExpertsName: {IsCommon: true},
+	PackedRowsKernel:    {IsCommon: true},
 }
 
 // Lookup describes an operator by its full name, such as "aten::add.out". Any name has a description.

@@ -198,7 +198,7 @@ var table = map[string]Op{
 	"aten::t_copy":                               {Common: of("out"), Form: View},
 	"aten::tan":                                  {Common: of("out"), First: Floating, Shape: Broadcast},
 	"aten::tanh":                                 {Common: of("out"), First: Floating, Shape: Broadcast},
-	"aten::topk":                                 {Common: of("values")},
+	"aten::topk":                                 {Common: of("values"), Shape: Taken},
 	"aten::transpose_copy":                       {Common: of("int_out"), Form: View},
 	"aten::tril":                                 {Common: of("out"), Repeatable: true, Shape: LikeFirst},
 	"aten::triu":                                 {Repeatable: true, Shape: LikeFirst},
@@ -227,6 +227,10 @@ var table = map[string]Op{
 	"et_copy::_d2h_copy": {Common: of("out"), Form: Identity},
 	"et_copy::_h2d_copy": {Common: of("out"), Form: Identity},
 
+	"executorch_go::expert_product":         {Common: of("out"), HostRead: Always, Shape: Routed},
+	"executorch_go::expert_weight_gradient": {Common: of("out"), HostRead: Always, Sizes: SizeRule{Counts: []int{3}}},
+	"executorch_go::recurrence":             {Common: of("out"), Shape: LikeThird},
+	"executorch_go::recurrence_backward":    {Common: of("out"), Shape: LikeEach},
 	// A call stops here until it is given the gradient of the argument. Nothing of the backward pass can move before it.
 	// Its result is no function of that, and so counts as random.
 	"executorch_go::incoming_gradient": {Common: of("out"), Shape: LikeFirst, Random: true},

@@ -23,9 +23,6 @@ func chooseProducts(graph *ir.Graph, runner Runner) {
 				factors.Depth, factors.Width = factors.Width, factors.Depth
 			}
 			runner.choose(kernel, factors, true)
-			if kernel.Choice.Many == product.ATen && runner.Processor.RunsKernels {
-				kernel.Packed.WidenPanels(factors.Depth)
-			}
 			continue
 		}
 		if !isMatrixProduct(node) || !hasUsualFactors(node) {
@@ -65,6 +62,9 @@ func (r Runner) choose(kernel *product.Kernel, factors product.Factors, isFrozen
 	if r.Int8 && isFrozen {
 		kernel.Choice, kernel.SlabDepth = product.InInt8(r.Processor, factors, kernel.Choice)
 		kernel.Depth = factors.Depth
+	}
+	if kernel.Packed != nil && kernel.Choice.Many == product.ATen && r.Processor.RunsKernels {
+		kernel.Packed.WidenPanels(factors.Depth)
 	}
 }
 

@@ -313,7 +313,7 @@ func (t *tracer) endAtLevels(levels *ir.Value) *quantized {
 }
 
 func (t *tracer) endAtPacked(constant *ir.Value, stored *quantized) *quantized {
-	if stored == nil || t.scales.isSet() || !t.endsInMatrix(constant) {
+	if stored == nil || t.scales.isSet() || !t.endsInMatrix(constant) || !t.isOneMatrix(constant) {
 		return nil
 	}
 	if t.transposed {

@@ -75,6 +75,8 @@ func For(runner Runner) (passes []Pass) {
 	// After weights are read as they are stored, so that each is converted at most once for a product.
 	widen := func(graph *ir.Graph) { widenGradients(graph, runner) }
 	passes = append(passes, Pass{Name: "widen_gradients", Run: widen, IsRequired: true})
+	// After that, since it needs each product's final dtype.
+	add(runner.Packed != nil || runner.RunsInner, "read_experts", func(graph *ir.Graph) { readExperts(graph, runner) })
 	add(runner.HasKernels, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner) })
 	add(true, "drop_dead_nodes", dropDeadNodes)
 

@@ -246,6 +246,13 @@ var examples = map[string]func(b *methods.Builder){
 			b.Call("aten::ones.out", b.Tensor(2), b.Ints(2)),
 		}
 	},
+	"read_experts": func(b *methods.Builder) {
+		x, choices := b.Input(b.Tensor(3, 64)), b.Input(b.Tensor(3, 1))
+		b.Declared(choices).DType = tensor.Int64
+		parts := b.List(program.KindTensorList, b.Weight("packed", 6, 64), b.Weight("plain", 6, 64))
+		stack := b.Call("aten::view_copy.out", b.Tensor(2, 6, 64), b.Call(ops.Cat, b.Tensor(12, 64), parts, b.Int(0)), b.Ints(2, 6, 64))
+		b.Outputs = []int{b.Call(ops.ExpertProduct, b.Tensor(3, 6), x, choices, stack, b.Bool(true), b.Bool(true))}
+	},
 }
 
 // attend is self-attention, if its softmax is over the last dimension.

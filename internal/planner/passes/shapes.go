@@ -38,6 +38,8 @@ func (r *relater) shapeByRule(node *ir.Node, result int) []ir.Size {
 		return first
 	case ops.LikeThird:
 		return arg(2).Shape()
+	case ops.LikeEach:
+		return arg(result).Shape()
 	case ops.Listed:
 		return r.listed(arg(0))
 	case ops.Counted:
@@ -50,6 +52,8 @@ func (r *relater) shapeByRule(node *ir.Node, result int) []ir.Size {
 		return reduced(first, arg(1), arg(2).Literal == true)
 	case ops.Resized:
 		return resized(first, arg(1), func(ir.Size) ir.Size { return unknown })
+	case ops.Taken:
+		return resized(first, arg(2), func(ir.Size) ir.Size { return r.number(arg(1)) })
 	case ops.Sliced:
 		return resized(first, arg(1), func(whole ir.Size) ir.Size { return r.sliced(whole, arg(2), arg(3), arg(4)) })
 	case ops.Joined:
@@ -71,6 +75,8 @@ func (r *relater) shapeByRule(node *ir.Node, result int) []ir.Size {
 		return unsqueezed(first, arg(1))
 	case ops.Multiplied:
 		return r.multiplied(arg(op.Product.Left).Shape(), arg(op.Product.Left+1).Shape(), op.Product.Transposed)
+	case ops.Routed:
+		return routed(arg(1).Shape(), arg(2).Shape(), arg(3).Literal == true, arg(4).Literal == true)
 	case ops.LookedUp:
 		return slices.Concat(arg(1).Shape(), first[min(1, len(first)):])
 	default:
@@ -226,6 +232,19 @@ func (r *relater) indexed(source []ir.Size, indices []*ir.Value) []ir.Size {
 		return nil
 	}
 	return slices.Concat(r.broadcast(indices), source[len(indices):])
+}
+
+func routed(choices, weights []ir.Size, transposed, sums bool) []ir.Size {
+	if len(choices) != 2 || len(weights) != 3 {
+		return nil
+	}
+	if sums {
+		choices = choices[:1]
+	}
+	if transposed {
+		return append(choices, weights[1])
+	}
+	return append(choices, weights[2])
 }
 
 func permuted(source []ir.Size, order []int64) []ir.Size {

@@ -4,7 +4,9 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from executorch_go._caller import stacklevel_of_user
@@ -105,3 +107,9 @@ def export_at(item: object) -> ExportFolder | None:
     if found is None:
         return None
     return ExportFolder(expanded(item), found.settings, os.fsdecode(found.packed_base) if found.packed_base else None)
+
+
+def peft_fields(lora: messages.ExportLoRA) -> dict[str, Any]:
+    """Those of PEFT's `LoraConfig`, without the empty ones that only experts need."""
+    fields = msgspec.json.decode(msgspec.json.encode(lora))
+    return {name: value for name, value in fields.items() if value or not name.endswith(("_pattern", "_parameters"))}

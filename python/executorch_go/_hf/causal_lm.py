@@ -14,6 +14,7 @@ from torch import Tensor
 from executorch_go._engine.session import Session
 from executorch_go._engine.steps.modes import uncompiled
 from executorch_go._errors import Code, Error
+from executorch_go._files.exports import peft_fields
 from executorch_go._files.source import StrPath, wire_path
 from executorch_go._hf import batches, extra
 from executorch_go._model import keywords
@@ -147,7 +148,7 @@ class CausalLM(Model):
 
     def _known_peft_config(self) -> dict[str, Any]:
         base = self._settings.base
-        return msgspec.structs.asdict(self._settings.lora) | {
+        return peft_fields(self._settings.lora) | {
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": base.name,
             "revision": base.revision or None,

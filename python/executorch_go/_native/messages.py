@@ -53,6 +53,74 @@ class ETDump(Message, frozen=True):
     runs: list[DumpedRun]
 
 
+# Provider is who computes a product.
+Provider = Literal["aten", "gemm", "gemv", "int8_aten", "int8_gemm", "pair_gemm", "widened_aten"]
+
+
+class ProductChoice(Message, frozen=True):
+    """Choice says who computes a product of up to FewRows rows, and who one of more."""
+    few_rows: int
+    few: Provider
+    many: Provider
+    # Some takes over from Few up to SomeRows, if it is set.
+    some_rows: int = 0
+    some: Provider | None = None
+
+
+class Packing(Message, frozen=True):
+    """Packing says how levels are stored. Their matrix is given as the levels, the scales and any zeros."""
+    bits: int
+    group: int
+
+
+class PackedSettings(Packing, frozen=True, kw_only=True):
+    """Packed describes a packed weight."""
+    # Rows and Columns are as it is stored, and Transposed means that x is multiplied by its transpose.
+    rows: int
+    columns: int
+    transposed: bool
+    # For ATen, Expansion expands about this many 16-bit elements at a time. PyTorch's kernels need several
+    # temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/kernels/packed.py.
+    panel_elements: int
+
+
+class Skipping(Message, frozen=True):
+    """Skipping says how a product leaves out padding."""
+    # Left is the position of the left factor among the arguments.
+    left: int
+    # Sums means that the tokens are the depth, as in a weight's gradient. Otherwise they are the rows.
+    sums: bool
+    # TokensAtOnce are gathered, and take TokenBytes each.
+    tokens_at_once: int
+
+
+class ProductSettings(Message, frozen=True):
+    """Kernel takes x, a weight and any bias, and gives x·weight + bias. The bias is broadcast."""
+    choice: ProductChoice
+    has_bias: bool
+    # Packed is set if the weight is a packed matrix.
+    packed: PackedSettings | None
+    # SlabDepth is set if a provider computes in int8. That much of the depth shares a scale.
+    slab_depth: int = 0
+    # Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
+    skipping: Skipping | None = None
+
+
+class ExpertSettings(Message, frozen=True):
+    """Experts is the settings of that kernel. The runner gathers each expert's tokens, and gives those to a Kernel.
+
+    Its arguments are x, the choices, a list of parts and a list of their scales, which only packed parts have. The rows
+    of the parts, one after another, are those of all the matrices. There is one part, or the same number for each expert."""
+    # Shape is the number of experts, and the rows and the columns of each one's matrix.
+    shape: list[int]
+    transposed: bool
+    # Sums means that the results of a token's choices are added up.
+    sums: bool
+    # ProductOf has, for each part, its position among Products.
+    products: list[ProductSettings]
+    product_of: list[int]
+
+
 class ExportBase(Message, frozen=True):
     """Base says which checkpoint the frozen weights are in."""
     # HubName and Revision are empty for a checkpoint that was given as a folder.
@@ -77,6 +145,10 @@ class ExportLoRA(Message, frozen=True):
     lora_dropout: float
     target_modules: list[str]
     fan_in_fan_out: bool
+    # PEFT sets the rest for experts and their routers. It doubles the rank and the alpha where one weight stands for two.
+    target_parameters: tuple[str, ...] = ()
+    rank_pattern: dict[str, int] = {}
+    alpha_pattern: dict[str, float] = {}
 
 
 class ExportSettings(Message, frozen=True):
@@ -105,59 +177,6 @@ class OneDNNControls(Message, frozen=True):
     # Guards are offsets into the library's thread-local data. Each is the byte by which C++ remembers that one of
     # torch's caches in front of oneDNN has read its capacity from the environment.
     guards: tuple[int, ...] = ()
-
-
-class Packing(Message, frozen=True):
-    """Packing says how levels are stored. Their matrix is given as the levels, the scales and any zeros."""
-    bits: int
-    group: int
-
-
-class PackedSettings(Packing, frozen=True, kw_only=True):
-    """Packed describes a packed weight."""
-    # Rows and Columns are as it is stored, and Transposed means that x is multiplied by its transpose.
-    rows: int
-    columns: int
-    transposed: bool
-    # For ATen, Expansion expands about this many 16-bit elements at a time. PyTorch's kernels need several
-    # temporaries for that, so they take fewer by the factor _PORTABLE_SHARE in _engine/kernels/packed.py.
-    panel_elements: int
-
-
-# Provider is who computes a product.
-Provider = Literal["aten", "gemm", "gemv", "int8_aten", "int8_gemm", "pair_gemm", "widened_aten"]
-
-
-class ProductChoice(Message, frozen=True):
-    """Choice says who computes a product of up to FewRows rows, and who one of more."""
-    few_rows: int
-    few: Provider
-    many: Provider
-    # Some takes over from Few up to SomeRows, if it is set.
-    some_rows: int = 0
-    some: Provider | None = None
-
-
-class Skipping(Message, frozen=True):
-    """Skipping says how a product leaves out padding."""
-    # Left is the position of the left factor among the arguments.
-    left: int
-    # Sums means that the tokens are the depth, as in a weight's gradient. Otherwise they are the rows.
-    sums: bool
-    # TokensAtOnce are gathered, and take TokenBytes each.
-    tokens_at_once: int
-
-
-class ProductSettings(Message, frozen=True):
-    """Kernel takes x, a weight and any bias, and gives x·weight + bias. The bias is broadcast."""
-    choice: ProductChoice
-    has_bias: bool
-    # Packed is set if the weight is a packed matrix.
-    packed: PackedSettings | None
-    # SlabDepth is set if a provider computes in int8. That much of the depth shares a scale.
-    slab_depth: int = 0
-    # Skipping is set if a last argument says which tokens are live. The runner then gathers their rows.
-    skipping: Skipping | None = None
 
 
 class QuantizeOptions(Message, frozen=True):

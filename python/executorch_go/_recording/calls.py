@@ -26,9 +26,14 @@ class _Value(NamedTuple):
     earlier_writes: int
 
 
+class TooManyCallsError(BaseException):
+    """Stops a loop over a long batch, which could take minutes. No model's code catches it."""
+
+
 class Calls(TorchFunctionMode):
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, most: float) -> None:
         super().__init__()
+        self._most = most
         self._log = log
         self._operations: dict[Hashable, int] = {}
         self._values: dict[Tensor, _Value] = {}
@@ -83,6 +88,8 @@ class Calls(TorchFunctionMode):
         for position, result in enumerate(results):
             self._values.setdefault(result, _Value(len(self.steps) * _MOST_RESULTS + position, _writes_to(result)))
         self.steps.append(RecordedStep(self._operations[key], reads, self._log.modules.running[-1]))
+        if len(self.steps) > self._most:
+            raise TooManyCallsError
 
     def _outline(self, argument: Any, numbers: list[int], reads: list[int]) -> Hashable:
         """All of an argument but its tensors and its integers, which go to the lists."""

@@ -50,13 +50,19 @@ class Graph(_torch_private.TorchDispatchMode):
                 raise UnrecordableError(KEEPS_STATE)
             return tensor
         if tensor not in self._stored:
-            key, dtype = self._log.keys.of(tensor)
-            declared = self.declare(role, key, Form.of(tensor)._replace(dtype=dtype))
-            if dtype != tensor.dtype:
+            declared, key = self._as_stored(tensor, role)
+            if declared.form.dtype != tensor.dtype:
                 declared = self._compute(aten._to_copy.default, (declared,), {"dtype": tensor.dtype})
             declared.memory.name = key
             self._stored[tensor] = declared
         return self._stored[tensor]
+
+    def _as_stored(self, tensor: Tensor, role: RecordedRole) -> tuple[Traced, str]:
+        if parts := self._log.keys.parts_of(tensor):
+            joined = self._compute(aten.cat.default, (parts,), {})
+            return self._compute(aten.view.default, (joined, tuple(tensor.shape)), {}), self._log.keys.of(parts[0]).key
+        key, dtype = self._log.keys.of(tensor)
+        return self.declare(role, key, Form.of(tensor)._replace(dtype=dtype)), key
 
     def incoming_gradient(self, result: Tensor) -> Traced:
         """The gradient that a call waits for."""

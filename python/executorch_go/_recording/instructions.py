@@ -10,6 +10,7 @@ from executorch_go import _torch_private
 from executorch_go._engine.operators import schemas
 from executorch_go._files import tensors
 from executorch_go._native.messages import RecordedArgument, RecordedOperation, RecordedResult
+from executorch_go._recording import operators
 from executorch_go._recording.log import result_of
 from executorch_go._recording.traced import Traced, UnrecordableError
 
@@ -67,11 +68,13 @@ def operation_of(
     operator: Any, given: dict[str, Any], results: Sequence[torch.Tensor | None]
 ) -> tuple[RecordedOperation, list[Traced]]:
     """Also lists the tensors that it reads."""
-    variant = _out_variant(operator)
+    # Ours need no out variant to be registered, since only our engine runs them.
+    is_ours = operator.namespace == operators.NAMESPACE
+    variant = operator if is_ours else _out_variant(operator)
     values = [(each, given.get(each.name, each.default_value)) for each in schemas.inputs(variant)]
     operation = RecordedOperation(
         role="computed",
-        name=variant.name(),
+        name=f"{operator.name()}.out" if is_ours else variant.name(),
         arguments=[_argument(declared, value) for declared, value in values],
         results=[_ABSENT if each is None else result_of(each.shape, each.dtype) for each in results],
         has_list_out=isinstance(schemas.arguments(variant)[-1].type, torch.ListType),

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import functools
 import hashlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -25,10 +25,19 @@ class Stored(NamedTuple):
 class Keys:
     """How a program names each tensor that exists before a call."""
 
-    def __init__(self, named: Mapping[Tensor, Stored], weights: Container[Tensor]) -> None:
-        """`weights` are those whose values may be others when the graph runs."""
+    def __init__(
+        self,
+        named: Mapping[Tensor, Stored],
+        weights: Container[Tensor],
+        parts_of: Callable[[Tensor], Sequence[Tensor]] = lambda _: (),
+    ) -> None:
+        """`weights` are those whose values may be others when the graph runs.
+
+        A tensor with parts has no name. It is those, laid along their first dimension, in its own shape and dtype.
+        """
         self._named = named
         self._weights = weights
+        self.parts_of = parts_of
         # Those that have no name, such as a list of indices in the model's code.
         self.literals: dict[str, Tensor] = {}
 

@@ -1,7 +1,9 @@
 """Records a training step at the shapes that Go asks for, and has Go write the joint graph."""
 
 import contextlib
+import contextvars
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,13 +15,14 @@ from executorch_go._errors import Code, Error
 from executorch_go._native import go
 from executorch_go._native.messages import BatchShape, Recording, Sample
 from executorch_go._native.runtime import Handle
-from executorch_go._recording.calls import Calls
+from executorch_go._recording.calls import Calls, TooManyCallsError
 from executorch_go._recording.graph import Graph
 from executorch_go._recording.log import Keys, Log, Modules
 from executorch_go._recording.traced import Form, UnrecordableError
 from executorch_go._text import summary_of
 
 _UNREACHED = -1
+_is_recording = contextvars.ContextVar("is_recording", default=False)
 
 
 class Input(NamedTuple):
@@ -47,13 +50,33 @@ class Step:
     thresholds: Sequence[int] = ()
 
 
+def is_recording() -> bool:
+    """Whether this thread is."""
+    return _is_recording.get()
+
+
 def joint_program(step: Step, bounds: BatchShape) -> bytes:
+    context = contextvars.copy_context()
+    context.run(_is_recording.set, True)
+    return context.run(_joint_program, step, bounds)
+
+
+def _joint_program(step: Step, bounds: BatchShape) -> bytes:
     tracer, modules = Handle(), Modules()
     go.new_tracer(tracer, bounds, list(step.thresholds))
     with _torch_private.as_if_exporting(), torch.autograd.set_detect_anomaly(False), modules.following(step.module):
+        # All recordings must make the same calls.
+        most_calls = math.inf
         while sample := go.next_sample(tracer):
-            with _naming_the_module(modules, sample.shape):
-                recording = _record(step, sample, Log(step.keys, modules))
+            log = Log(step.keys, modules)
+            calls = Calls(log, most_calls)
+            try:
+                with _naming_the_module(modules, sample.shape):
+                    recording = _record(step, sample, log, calls)
+            except TooManyCallsError:
+                # Go will say where they begin to differ.
+                recording = _only_calls(log, calls)
+            most_calls = min(most_calls, len(recording.calls))
             go.add_recording(tracer, recording)
     return go.traced_program(tracer)
 
@@ -74,8 +97,8 @@ def _naming_the_module(modules: Modules, shape: BatchShape) -> Iterator[None]:
         ) from failure
 
 
-def _record(step: Step, sample: Sample, log: Log) -> Recording:
-    graph, calls = Graph(log, {}), Calls(log)
+def _record(step: Step, sample: Sample, log: Log, calls: Calls) -> Recording:
+    graph = Graph(log, {})
     batch = {name: _declared(graph, name, described, sample.shape) for name, described in step.inputs.items()}
     for parameter in step.trained:
         graph.traced(parameter, "parameter")
@@ -108,6 +131,20 @@ def _record(step: Step, sample: Sample, log: Log) -> Recording:
     )
     graph.close()
     return recording
+
+
+def _only_calls(log: Log, calls: Calls) -> Recording:
+    return Recording(
+        operations=log.operations,
+        modules=log.modules.names,
+        calls=calls.steps,
+        comparisons=[],
+        results=[],
+        result_names=[],
+        input_gradients=[],
+        gradients=[],
+        graph=[],
+    )
 
 
 def _declared(graph: Graph, name: str, described: Input, shape: BatchShape) -> Tensor:

@@ -6,7 +6,7 @@ new tensors, which the step loop converts to the declared dtypes, and must work 
 
 import torch
 
-from executorch_go._engine.kernels import fused, native, noise, packed, products, tiles
+from executorch_go._engine.kernels import experts, fused, native, noise, packed, products, tiles
 from executorch_go._engine.steps.binding import Binder, Function
 from executorch_go._engine.steps.inner import InnerPlan
 from executorch_go._native.messages import Step, Steps
@@ -26,6 +26,8 @@ class Kernels:
         match step.kernel:
             case "product":
                 return products.kernel_for(step, self._native)
+            case "experts":
+                return experts.Experts(step, self._native)
             case "packed_rows":
                 return packed.lookup_for(step)
             case "random_state":

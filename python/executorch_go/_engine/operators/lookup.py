@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from executorch_go import _torch_private
-from executorch_go._engine.operators import llm, quantized, scalars, schemas
+from executorch_go._engine.operators import experts, llm, quantized, recurrence, scalars, schemas
 from executorch_go._native import go
 
 INCOMING_GRADIENT = "executorch_go::incoming_gradient.out"
@@ -54,7 +54,10 @@ def _without_a_gradient(_: torch.Tensor) -> None:
 
 _OURS = {
     INCOMING_GRADIENT: Kernel(_without_a_gradient),
-    **{name: Kernel(function) for name, function in scalars.OPERATORS.items()},
+    **{
+        name: Kernel(function)
+        for name, function in (scalars.OPERATORS | experts.OPERATORS | recurrence.OPERATORS).items()
+    },
     **{name: Kernel(function, writes=llm.WRITES.get(name, ())) for name, function in llm.OPERATORS.items()},
     **{name: Kernel(function, options=frozenset({"result"})) for name, function in quantized.OPERATORS.items()},
     "dim_order_ops::_empty_dim_order.out": Kernel(_empty_dim_order, options=frozenset({"dtype", "device"})),

@@ -6,6 +6,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
 from executorch_go._hf.batches import IGNORED_LABEL
+from executorch_go._hf.models import losses
 
 
 class SwitchableDropout(nn.Module):
@@ -31,12 +32,17 @@ class NextTokenLoss(nn.Module):
                 layer.lora_dropout["default"] = SwitchableDropout(layer.lora_dropout["default"].p)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        logits = self.base_model(
-            input_ids=input_ids, attention_mask=attention_mask, use_cache=False, return_dict=True
-        ).logits
+        model = self.base_model.model
+        given = {"input_ids": input_ids, "attention_mask": attention_mask, "use_cache": False, "return_dict": True}
+        if not getattr(model.config.get_text_config(), "output_router_logits", False):
+            return {"loss": _cross_entropy(self.base_model(**given).logits, labels)}
+        with losses.computed_by(model, lambda logits: _cross_entropy(logits, labels)):
+            return {"loss": self.base_model(**given, labels=labels).loss}
 
-        # Shifting the labels, and not the logits, keeps every shape a function of one length.
-        following = nn.functional.pad(labels, (0, 1), value=IGNORED_LABEL)[:, 1:].flatten()
-        total = nn.functional.cross_entropy(logits.flatten(0, 1).float(), following, reduction="sum")
-        # A batch with no label gives 0, and not a NaN that would spoil the others of its step.
-        return {"loss": total / (following != IGNORED_LABEL).sum().clamp(min=1)}
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    # Shifting the labels, and not the logits, keeps every shape a function of one length.
+    following = nn.functional.pad(labels, (0, 1), value=IGNORED_LABEL)[:, 1:].flatten()
+    total = nn.functional.cross_entropy(logits.flatten(0, 1).float(), following, reduction="sum")
+    # A batch with no label gives 0, and not a NaN that would spoil the others of its step.
+    return total / (following != IGNORED_LABEL).sum().clamp(min=1)

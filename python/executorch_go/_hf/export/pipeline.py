@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
 import torch
 from torch import Tensor
 
@@ -22,8 +23,8 @@ from executorch_go._hf.models import configs
 from executorch_go._hf.models.adapted import Adapted, adapt, explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.frozen import named_tensors
-from executorch_go._hf.models.stored import as_stored
-from executorch_go._hf.options import MOST_ROWS, Options
+from executorch_go._hf.models.stored import as_stored, parts_of
+from executorch_go._hf.options import ALL_LINEAR, MOST_ROWS, Options
 from executorch_go._native import go, messages
 from executorch_go._native.messages import BatchShape
 from executorch_go._recording.log import Keys, Stored
@@ -50,9 +51,13 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, begi
         with explaining_failures(checkpoint.name):
             caveat = _within_best_bounds(write_graph, options, adapted.max_length)
             begin(screen.WRITING)
-            needed = _write_data(draft.path, own | step.keys.literals, adapted)
+            method = Program(FileSource(draft.path / go.tables().export_files.program, mmap_mode=None)).main_method()
+            unreached = [key for key, tensor in own.items() if tensor.requires_grad and key not in method.parameters]
+            lora = _without(unreached, adapted, options)
+            _write_data(draft.path, method, own | step.keys.literals, adapted)
+        needed = {value.name for value in method.external}
         cache_length = 0 if options.max_length else min(adapted.max_length, _MODEST.length)
-        settings = messages.ExportSettings(adapted.base, adapted.dtype, adapted.lora, list(INPUTS), cache_length)
+        settings = messages.ExportSettings(adapted.base, adapted.dtype, lora, list(INPUTS), cache_length)
         destination.publish(draft, settings, sorted(needed & {*adapted.frozen.values()}))
     if caveat:
         warnings.warn(caveat, stacklevel=stacklevel_of_user())
@@ -61,10 +66,10 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, begi
 def _step_of(adapted: Adapted) -> tuple[Step, dict[str, Tensor]]:
     """Also gives the tensors that the checkpoint lacks, by their keys."""
     module = NextTokenLoss(adapted.model)
-    names = {tensor: name for name, tensor in reversed(list(named_tensors(module)))}
+    names = {tensor: name for name, tensor in reversed(list(named_tensors(module))) if not parts_of(tensor)}
     trained = [each for each in module.parameters() if each.requires_grad]
     stored = {tensor: Stored(key, as_stored(tensor).dtype) for tensor, key in (names | adapted.frozen).items()}
-    keys = Keys(stored, weights={*adapted.frozen, *trained})
+    keys = Keys(stored, weights={*adapted.frozen, *trained}, parts_of=parts_of)
     inputs = dict.fromkeys(INPUTS, Input(torch.int64))
     step = Step(module, inputs, module, keys, trained, thresholds=configs.thresholds(adapted.model.config))
     return step, {name: tensor for tensor, name in names.items() if tensor not in adapted.frozen}
@@ -90,26 +95,31 @@ def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Opti
     return f"the export takes only {bounds.rows} rows of {bounds.length} tokens: beyond that, {cause}"
 
 
-def _write_data(draft: Path, own: dict[str, Tensor], adapted: Adapted) -> set[str]:
-    """Writes the two data files, and checks that all loads. Returns the keys that the program reads."""
+def _without(unreached: list[str], adapted: Adapted, options: Options) -> messages.ExportLoRA:
+    """All linear layers may include some that text never reaches, such as those of cross-attention."""
+    if not unreached:
+        return adapted.lora
+    idle = {key.removeprefix("base_model.model.").partition(".lora_")[0] for key in unreached}
+    if options.target_modules != ALL_LINEAR:
+        raise Error(f"its loss does not depend on {unreached[0]!r}; leave that module out of the targets")
+    reached = sorted({*adapted.model.base_model.targeted_module_names} - idle)
+    return msgspec.structs.replace(adapted.lora, target_modules=reached)
+
+
+def _write_data(draft: Path, method: messages.Method, own: dict[str, Tensor], adapted: Adapted) -> None:
+    """Writes the two data files, and checks that all loads."""
     names = go.tables().export_files
 
     def written(name: str) -> FileSource:
         # Windows cannot move a file that is mapped.
         return FileSource(draft / name, mmap_mode=None)
 
-    program = written(names.program)
-    method = Program(program).main_method()
-    for key, tensor in own.items():
-        if tensor.requires_grad and key not in method.parameters:
-            raise Error(f"its loss does not depend on {key!r}; leave that module out of the targets")
     needed = {value.name for value in method.external}
     constants = {key: tensor.contiguous() for key, tensor in sorted(own.items()) if key in needed}
     store.save_ptd({key: constants.pop(key) for key in method.parameters}, draft / names.adapter)
     store.save_ptd(constants, draft / names.constants)
     problems = _verify.problems_of(
-        Program(program, [written(names.adapter), written(names.constants), *adapted.sources])
+        Program(written(names.program), [written(names.adapter), written(names.constants), *adapted.sources])
     )
     if problems:
         raise Error("\n".join(problems), Code.NOT_SUPPORTED)
-    return needed

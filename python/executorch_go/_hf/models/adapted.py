@@ -73,6 +73,9 @@ def adapt(checkpoint: Checkpoint, options: Options) -> Adapted:
         lora_dropout=options.dropout,
         target_modules=sorted(model.base_model.targeted_module_names if needs_full_names else applied.target_modules),
         fan_in_fan_out=applied.fan_in_fan_out,
+        target_parameters=tuple(sorted(applied.target_parameters or ())),
+        rank_pattern=applied.rank_pattern,
+        alpha_pattern=applied.alpha_pattern,
     )
     return Adapted(
         base=described, model=model, frozen=filled, sources=sources, dtype=dtype, max_length=max_length, lora=lora

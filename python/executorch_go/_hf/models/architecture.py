@@ -1,5 +1,7 @@
 """Builds the model that a configuration describes, with no weights yet."""
 
+import contextlib
+import copy
 import json
 import math
 import re
@@ -10,30 +12,36 @@ import torch
 import transformers
 from accelerate import init_empty_weights
 from peft import PeftConfig, PeftModel, get_peft_model
+from peft.utils.transformers_weight_conversion import convert_peft_config_for_transformers
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from executorch_go._errors import Error
-from executorch_go._hf.models.configs import unfit
+from executorch_go._hf.models import experts, recurrences
+from executorch_go._hf.models.configs import language_model_kind, unfit
 from executorch_go._hf.options import MOST_TOKENS
 from executorch_go._native.messages import ExportBase
 from executorch_go._text import quoted
 
 
 def empty_model(
-    config: transformers.PreTrainedConfig, dtype: torch.dtype, kind: Any = transformers.AutoModelForCausalLM
+    config: transformers.PreTrainedConfig, dtype: torch.dtype, kind: Any = None
 ) -> transformers.PreTrainedModel:
     """Its parameters are on the meta device. Its buffers, such as rotary tables, are real."""
+    kind = kind or language_model_kind(config)
     with init_empty_weights(include_buffers=False):
         model = kind.from_config(config, dtype=dtype, attn_implementation="eager", trust_remote_code=False)
     model.tie_weights()
+    experts.offer(model)
+    recurrences.offer(model)
     return model.eval()
 
 
 def longest_row(model: transformers.PreTrainedModel, asked: int | None = None) -> int:
     """The most tokens that a graph of the model takes."""
     config = model.config.get_text_config()
-    limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or math.inf
+    stated = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 0
+    limit = stated if stated > 0 else math.inf
     computes_positions = any(hasattr(module, "rope_type") for module in model.modules())
     if asked and asked > limit and not computes_positions:
         raise unfit(f"it has positions for {limit} tokens, so --max-length cannot be {asked}")
@@ -86,13 +94,23 @@ def with_lora(model: transformers.PreTrainedModel, config: PeftConfig, *, as_pef
     """PEFT passes over a target that names nothing, so that one list serves several models. An export refuses it."""
     modules = dict(model.named_modules())
     asked = getattr(config, "target_modules", None)
-    listed = [] if isinstance(asked, str) else sorted(asked or [])
+    listed = [] if isinstance(asked, str) or as_peft_does else _modules_among_targets(model, config)
     unknown = [target for target in listed if not any(f".{name}".endswith(f".{target}") for name in modules)]
     linear = {name.rpartition(".")[2] for name, each in modules.items() if isinstance(each, nn.Linear | Conv1D)}
     choices = f"its linear layers are {quoted(sorted(linear))}"
-    if unknown and not as_peft_does:
+    if unknown:
         raise Error(f"it has no target modules {quoted(unknown)}; {choices}")
     try:
         return get_peft_model(model, config)
     except (ValueError, re.error) as failure:
         raise Error(f"PEFT cannot adapt {asked!r}: {str(failure)[:300]}; {choices}") from failure
+
+
+def _modules_among_targets(model: transformers.PreTrainedModel, config: Any) -> list[str]:
+    """PEFT takes some names, such as gate_proj, for the weights of experts."""
+    converted = copy.deepcopy(config)
+    with contextlib.suppress(ValueError):
+        convert_peft_config_for_transformers(converted, model, None)
+        return sorted(converted.target_modules or [])
+    # PEFT is about to say what is wrong.
+    return []

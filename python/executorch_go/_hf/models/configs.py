@@ -5,6 +5,7 @@ import inspect
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import transformers
 
@@ -26,6 +27,11 @@ def config_of(base: ExportBase) -> transformers.PreTrainedConfig:
             raise unfit(f"transformers cannot read its config.json: {failure}".replace(folder, base.path)) from failure
 
 
+def give_name(config: transformers.PreTrainedConfig, name: str) -> None:
+    """PEFT saves it as the base's. Some causal models, such as Qwen3.5's, are built of the text's part alone."""
+    config.name_or_path = config.get_text_config().name_or_path = name
+
+
 def thresholds(config: transformers.PreTrainedConfig) -> list[int]:
     """The lengths that a configuration names, such as a sliding window's."""
 
@@ -43,15 +49,26 @@ def unfit(reason: str) -> Error:
     return Error(reason, Code.NOT_SUPPORTED)
 
 
+def language_model_kind(config: transformers.PreTrainedConfig) -> Any:
+    """transformers lists most models with a vision tower apart, though they are causal language models for text."""
+    is_wrapped = type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    return transformers.AutoModelForImageTextToText if is_wrapped else transformers.AutoModelForCausalLM
+
+
+def _language_model_class(config: transformers.PreTrainedConfig) -> Any:
+    mappings = (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+    return next((each[type(config)] for each in mappings if type(config) in each), None)
+
+
 def require_causal_lm(config: transformers.PreTrainedConfig, *, any_head: bool = False) -> None:
     # Encoders such as BERT have a causal variant too, which is not what their checkpoints hold.
     is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or is_encoder:
+    parts = (config, config.get_text_config())
+    if _language_model_class(config) is None or any(each.is_encoder_decoder for each in parts) or is_encoder:
         raise unfit(f"it is a model of type {config.model_type!r}, and only causal language models are exported")
     for name in config.architectures or []:
         if _OTHER_TASK.search(name) and not any_head:
             raise of_another_task(f"it is a {name!r}")
-    parts = (config, config.get_text_config())
     if any(getattr(part, field, None) for part in parts for field in _QUANTIZATION_FIELDS):
         raise already_quantized("its config.json says")
 
@@ -67,7 +84,7 @@ def already_quantized(sign: str) -> Error:
 @functools.cache
 def reads_token_types(base: ExportBase, *, are_zero: bool) -> bool:
     config = config_of(base)
-    forward = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].forward
+    forward = _language_model_class(config).forward
     takes_them = "token_type_ids" in inspect.signature(forward).parameters
     # In a model that also takes images, they only mark those.
     marks_no_image = are_zero and config.get_text_config() is not config

@@ -1,18 +1,20 @@
 """Gives an empty model the tensors of a checkpoint, as they are mapped."""
 
 import collections
-from collections.abc import Container, Iterable, Iterator, Mapping
+import math
+from collections.abc import Container, Iterator, Mapping, Sequence
 
+import torch
 import transformers
 from torch import Tensor, nn
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import Entry, load_entries
 from executorch_go._files.source import PackedSource
 from executorch_go._hf.models import configs
-from executorch_go._hf.models.stored import Packed, StoredWeight, Unconverted
+from executorch_go._hf.models.encodings import Joined, Packed, Unconverted
+from executorch_go._hf.models.keys import keys_for
+from executorch_go._hf.models.stored import StoredWeight, parts_of
 from executorch_go._text import quoted, shaped
 
 # What GPTQ, AWQ, MLX, bitsandbytes, compressed-tensors and the float8 formats store for a layer.
@@ -53,26 +55,37 @@ def require_no_other_head(model: nn.Module, entries: Mapping[str, Entry]) -> Non
 def fill(
     model: transformers.PreTrainedModel, entries: Mapping[str, Entry], *, may_lack: Container[str] = ()
 ) -> dict[Tensor, str]:
-    """Reads no weight. Returns the key of each tensor that it put in, since PEFT will change the names."""
+    """Reads no weight. Returns the key of each tensor or part that it put in, since PEFT will change the names."""
     declared = model.state_dict(keep_vars=True)
     keys = keys_for(model, declared, entries)
     _require_fit(declared, keys, entries, may_lack)
-    plain = {key: entries[key] for key in keys.values() if not isinstance(entries[key].range.source, PackedSource)}
+    used = {key: entries[key] for own in keys.values() for key in own}
+    plain = {key: entry for key, entry in used.items() if not isinstance(entry.range.source, PackedSource)}
     mapped = load_entries(plain, weights_in_place=True)
 
-    tensors: dict[str, Tensor] = {}
-    for name, key in keys.items():
-        if key not in tensors:
-            value, dtype = mapped.get(key), declared[name].dtype
-            if not isinstance(value, Tensor):
-                value = StoredWeight.over(Packed.at(key, entries[key]), dtype)
-            elif value.dtype != dtype:
-                value = StoredWeight.over(Unconverted(value), dtype)
-            is_parameter = isinstance(declared[name], nn.Parameter)
-            tensors[key] = nn.Parameter(value, requires_grad=False) if is_parameter else value
+    def stored_at(key: str, dtype: torch.dtype | None = None) -> Tensor:
+        value = mapped.get(key)
+        if not isinstance(value, Tensor):
+            packed = Packed.at(key, entries[key])
+            return StoredWeight.over(packed, dtype or packed.dtype)
+        return value if dtype in (None, value.dtype) else StoredWeight.over(Unconverted(value), dtype or value.dtype)
+
+    tensors: dict[tuple[str, ...], Tensor] = {}
+    for name, own in keys.items():
+        if own not in tensors:
+            wanted = declared[name]
+            if len(own) == 1:
+                value = stored_at(own[0], wanted.dtype)
+            else:
+                value = StoredWeight.over(Joined(tuple(map(stored_at, own)), tuple(wanted.shape)), wanted.dtype)
+            tensors[own] = nn.Parameter(value, requires_grad=False) if isinstance(wanted, nn.Parameter) else value
         path, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(path), attribute, tensors[key])
-    return {tensor: key for key, tensor in tensors.items()}
+        setattr(model.get_submodule(path), attribute, tensors[own])
+    return {
+        part: key
+        for own, tensor in tensors.items()
+        for part, key in zip(parts_of(tensor) or [tensor], own, strict=True)
+    }
 
 
 def named_tensors(module: nn.Module, *, recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
@@ -81,42 +94,32 @@ def named_tensors(module: nn.Module, *, recurse: bool = True) -> Iterator[tuple[
     yield from module.named_buffers(recurse=recurse, remove_duplicate=False)
 
 
-def keys_for(model: transformers.PreTrainedModel, declared: dict[str, Tensor], stored: Iterable[str]) -> dict[str, str]:
-    """The checkpoint's key for each name of the model that has one, by transformers' own renaming."""
-    rules = get_model_conversion_mapping(model)
-    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
-    converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
-    keys = {}
-    rearranged = []
-    for key in stored:
-        name, conversion = rename_source_key(key, renamings, converters, model.base_model_prefix, declared)
-        if name not in declared:
-            name, conversion = rename_source_key(key, [], [], model.base_model_prefix, declared)
-        if conversion is not None:
-            rearranged.append(key)
-        elif name in declared:
-            keys[name] = key
-    if rearranged:
-        raise Error(
-            f"transformers merges or splits {len(rearranged)} of its weights as it loads them, such as "
-            f"{rearranged[0]!r}, so they cannot be used in place",
-            Code.NOT_SUPPORTED,
-        )
-    # A tied weight is stored under one of its names.
-    key_of_tensor = {declared[name]: key for name, key in keys.items()}
-    return {name: keys.get(name, key_of_tensor[tensor]) for name, tensor in declared.items() if tensor in key_of_tensor}
+def _misfit_of(tensor: Tensor, keys: Sequence[str], entries: Mapping[str, Entry]) -> str | None:
+    wanted = shaped(tensor.dtype, tensor.shape)
+    shapes = []
+    for key in keys:
+        layout = entries[key].layout
+        has_kind = layout is not None and ("float" in layout.dtype) == tensor.is_floating_point()
+        if layout is None or not has_kind or (len(keys) == 1 and layout.sizes != tensor.shape):
+            return f"key {key!r} should be {'' if len(keys) == 1 else 'part of '}{wanted}, but is {layout}"
+        shapes.append(layout.sizes)
+    row = shapes[0][1:]
+    has_rows = all(shape[1:] == row == tensor.shape[tensor.dim() - len(row) :] for shape in shapes)
+    if not has_rows or sum(map(math.prod, shapes)) != tensor.numel():
+        return f"the {len(keys)} keys from {keys[0]!r} on do not add up to {wanted}"
+    return None
 
 
 def _require_fit(
-    declared: Mapping[str, Tensor], keys: Mapping[str, str], entries: Mapping[str, Entry], may_lack: Container[str]
+    declared: Mapping[str, Tensor],
+    keys: Mapping[str, Sequence[str]],
+    entries: Mapping[str, Entry],
+    may_lack: Container[str],
 ) -> None:
     # A buffer that the checkpoint lacks keeps the value that the model gave it.
     absent = [name for name, tensor in declared.items() if name not in keys and tensor.is_meta and name not in may_lack]
     problems = [f"it lacks {quoted(absent)}"] if absent else []
-    for name, key in keys.items():
-        tensor, layout = declared[name], entries[key].layout
-        if layout is None or layout.sizes != tensor.shape or ("float" in layout.dtype) != tensor.is_floating_point():
-            problems.append(f"key {key!r} should be {shaped(tensor.dtype, tensor.shape)}, but is {layout}")
+    problems += filter(None, (_misfit_of(declared[name], own, entries) for name, own in keys.items()))
     if problems:
         lines = "\n".join(dict.fromkeys(problems))
         raise Error(f"its weights do not fit its config.json:\n{lines}", Code.INVALID_EXTERNAL_DATA)

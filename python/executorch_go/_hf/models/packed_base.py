@@ -12,21 +12,22 @@ from transformers.pytorch_utils import Conv1D
 from executorch_go import _quantize
 from executorch_go._files.datamap import Entry
 from executorch_go._files.source import FileSource, Source
-from executorch_go._hf.models import frozen
+from executorch_go._hf.models import experts
+from executorch_go._hf.models.keys import keys_for
 
 
 def source_for(
     model: transformers.PreTrainedModel, sources: Sequence[Source], entries: Mapping[str, Entry], bits: int
 ) -> Source:
-    """The same keys, with the weights of the backbone's linear layers and tables, and of the head, packed."""
-    keys = frozen.keys_for(model, model.state_dict(keep_vars=True), entries)
+    """The same keys, with the weights of the backbone's linear layers, experts and tables, and of the head, packed."""
+    keys = keys_for(model, model.state_dict(keep_vars=True), entries)
     layers = {*model.base_model.modules(), model.get_output_embeddings()}
     names = [
         f"{name}.weight"
         for name, each in model.named_modules()
         if each in layers and isinstance(each, nn.Linear | nn.Embedding | Conv1D)
     ]
-    chosen = sorted({keys[name] for name in names if name in keys})
+    chosen = sorted({key for name in [*names, *experts.weights_in(model)] for key in keys.get(name, ())})
 
     paths = [source.path for source in sources if isinstance(source, FileSource)]
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino) for each in map(os.stat, paths)]

@@ -1,4 +1,4 @@
-"""Weights that stay mapped as they are stored, packed or in another dtype, and pass for ordinary tensors.
+"""Weights that stay mapped as they are stored, packed, in parts or in another dtype, and pass for ordinary tensors.
 
 Products and lookups read one as it is stored, and any other operator gets a copy of its values. Whatever needs the
 weight's own memory, such as a write, a view or saving, expands it for good.
@@ -7,109 +7,28 @@ weight's own memory, such as a write, a view or saving, expands it for good.
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from executorch_go import _planning, _torch_private
-from executorch_go._engine.kernels import native, packed, products
+from executorch_go import _torch_private
+from executorch_go._engine.operators.experts import Stack
 from executorch_go._engine.steps.modes import outside_inference_mode
 from executorch_go._files import tensors
-from executorch_go._files.datamap import Entry
-from executorch_go._files.source import PackedSource, Source
-from executorch_go._native import go
-from executorch_go._native.messages import PackedSettings, ProductChoice, ProductSettings
+from executorch_go._hf.models.encodings import Encoding, Joined, Packed, Unconverted
+from executorch_go._recording.operators import expert_product
 from executorch_go._torch_private import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
-_PANEL_ELEMENTS = 2**21
-# A part of a weight this large is still in cache when it has been converted.
-_ELEMENTS_AT_ONCE = 2**19
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Unconverted:
-    tensor: Tensor
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.tensor.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape)
-
-    def values(self) -> Tensor:
-        return self.tensor
-
-    def rows_at(self, indices: Tensor) -> Tensor:
-        return torch.embedding(self.tensor, indices)
-
-    def times(self, x: Tensor, *, transposed: bool) -> Tensor:
-        matrix = self.tensor.t() if transposed else self.tensor
-        parts = matrix.split(max(1, _ELEMENTS_AT_ONCE // len(matrix)), dim=1)
-        return torch.cat([x @ part.to(x.dtype) for part in parts], dim=1)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Packed:
-    matrix: packed.Matrix
-    # Where a plan finds it.
-    source: Source
-    key: str
-
-    @staticmethod
-    def at(key: str, entry: Entry) -> "Packed":
-        source = entry.range.source
-        assert isinstance(source, PackedSource) and entry.layout is not None
-        described = source.described
-        levels, scales = (
-            tensors.over(source.blob_source.load(part.range.offset, part.range.size, private=True), part.layout)
-            for part in (described.levels, described.scales)
-        )
-        matrix = packed.Matrix(levels, scales, None, described.bits, described.group, columns=entry.layout.sizes[1])
-        return Packed(matrix, source.blob_source, key)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.matrix.scales.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.matrix.levels), self.matrix.columns
-
-    def values(self) -> Tensor:
-        return self.matrix.expanded()
-
-    def rows_at(self, indices: Tensor) -> Tensor:
-        return self.matrix.rows_at(indices)
-
-    def times(self, x: Tensor, *, transposed: bool) -> Tensor:
-        matrix = self.matrix
-        settings = PackedSettings(
-            bits=matrix.bits,
-            group=matrix.group,
-            rows=len(matrix.levels),
-            columns=matrix.columns,
-            transposed=transposed,
-            panel_elements=_PANEL_ELEMENTS,
-        )
-        in_go = _planning.allows_kernels() and x.is_cpu and native.is_usable()
-        return _product(settings, x.dtype, in_go=in_go).times_packed(x, matrix)
-
-
-@functools.cache
-def _product(settings: PackedSettings, dtype: torch.dtype, *, in_go: bool) -> products.Product:
-    choice = go.choose_packed_product(tensors.name_of(dtype)) if in_go else ProductChoice(0, few="aten", many="aten")
-    return products.Product(ProductSettings(choice, has_bias=False, packed=settings), native.Shared(), handed_out=True)
 
 
 @dataclasses.dataclass
 class Contents:
     """What a weight shares with its detached and transposed forms."""
 
-    stored: Unconverted | Packed
+    stored: Encoding
     device: torch.device
     # Once this is set, it is the weight.
     expanded: Tensor | None = None
@@ -131,7 +50,7 @@ class StoredWeight(Tensor):
         return weight
 
     @staticmethod
-    def over(stored: Unconverted | Packed, dtype: torch.dtype) -> "StoredWeight":
+    def over(stored: Encoding, dtype: torch.dtype) -> "StoredWeight":
         return StoredWeight(Contents(stored, torch.device("cpu")), dtype)
 
     def values(self) -> Tensor:
@@ -241,6 +160,10 @@ def _dispatch(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return last.contents.stored.times(first, transposed=last.is_transposed)
     if _is_stored(last) and operator is aten.addmm.default and not kwargs:
         return last.contents.stored.times(args[1], transposed=last.is_transposed).add_(first)
+    if operator is expert_product and _is_stored(args[2]):
+        x, choices, weights, transposed, sums = args
+        blocks_of = functools.partial(weights.contents.stored.blocks_of, transposed=transposed)
+        return Stack(weights.shape, transposed, blocks_of).multiply(x, choices, sums=sums)
     # In inference mode, operators such as linear come whole.
     decomposed = operator.decompose(*args, **kwargs)
     if decomposed is not NotImplemented:
@@ -260,20 +183,36 @@ def _copied(weight: StoredWeight, dtype: torch.dtype, device: torch.device) -> T
     """The copy stays as it is stored, unless that would undo a rounding."""
     stored = weight.contents.stored
     is_rounded = torch.promote_types(stored.dtype, weight.dtype) != weight.dtype
-    if is_rounded and dtype != weight.dtype:
+    # Another device computes with transformers' own code, which needs the weight whole.
+    if (is_rounded and dtype != weight.dtype) or (isinstance(stored, Joined) and device != weight.device):
         return weight.values().to(device, dtype)
     if isinstance(stored, Packed):
         stored = dataclasses.replace(stored, matrix=stored.matrix.mapped(lambda part: part.to(device)))
-    else:
+    elif isinstance(stored, Unconverted):
         stored = Unconverted(stored.tensor.to(device))
     return StoredWeight(Contents(stored, device), dtype, weight.is_transposed)
 
 
+def parts_of(tensor: Tensor) -> tuple[Tensor, ...]:
+    """It is empty unless the tensor is stored in parts."""
+    stored = tensor.contents.stored if isinstance(tensor, StoredWeight) and _is_stored(tensor) else None
+    return stored.parts if isinstance(stored, Joined) else ()
+
+
+def by_parts(named: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Lists a tensor's parts in its place."""
+    listed = {}
+    for name, tensor in named.items():
+        listed |= {f"{name}.{number}": part for number, part in enumerate(parts_of(tensor))} or {name: tensor}
+    return listed
+
+
 def as_stored(tensor: Tensor) -> Tensor | Packed:
-    """What a plan reads in the place of any tensor."""
+    """What a plan reads in the place of any tensor that has no parts."""
     if not isinstance(tensor, StoredWeight):
         return tensor
     stored = tensor.contents.stored
     if tensor.contents.expanded is not None:
         return tensor.values()
+    assert not isinstance(stored, Joined)
     return stored if isinstance(stored, Packed) else stored.tensor

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,11 +15,12 @@ from transformers.utils import ModelOutput
 
 from executorch_go import _fork
 from executorch_go._engine.plans.suspended import Ledger
-from executorch_go._hf.models import architecture
-from executorch_go._hf.planned import arguments, deferred, trl_head, wanted
+from executorch_go._hf.models import architecture, recurrences
+from executorch_go._hf.planned import arguments, deferred, routers, trl_head, wanted
 from executorch_go._hf.planned.eager import Fallback
 from executorch_go._hf.planned.forward import Forward, require_only
-from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError
+from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError, without_checkpointing
+from executorch_go._model.recorded import RecordedFunction
 from executorch_go._native.messages import BatchShape
 
 HIDDEN = "last_hidden_state"
@@ -32,6 +34,17 @@ _BYTES_PER_LOGIT = 16
 StandIn = Callable[[dict[str, Any]], Any]
 # While this is set, the backbone returns what it gives.
 stand_in: contextvars.ContextVar[StandIn | None] = contextvars.ContextVar("stand_in", default=None)
+_outer_positions: contextvars.ContextVar[object] = contextvars.ContextVar("outer_positions", default=None)
+
+
+@contextlib.contextmanager
+def given_positions(position_ids: object) -> Iterator[None]:
+    """For a model whose forward may not pass them on, as Mamba 2's does not."""
+    token = _outer_positions.set(position_ids)
+    try:
+        yield
+    finally:
+        _outer_positions.reset(token)
 
 
 class Backbone(Forward):
@@ -44,6 +57,7 @@ class Backbone(Forward):
         self._int8 = int8
         self.fallback = Fallback(self._ledger)
         self._takes_sdpa = architecture.takes_fused_attention(model)
+        self._may_recur = recurrences.may_be_in(model)
         # Prompt tuning leaves no mark on the model.
         self._had_adapter = hasattr(model, "peft_config")
         # What the module has returned while it was recorded.
@@ -52,6 +66,11 @@ class Backbone(Forward):
     @functools.cached_property
     def _graphs(self) -> Graphs:
         return Graphs(self.module, self.model.config, self._ledger, int8=self._int8)
+
+    @functools.cached_property
+    def _router_parts(self) -> "weakref.WeakKeyDictionary[RecordedFunction, list[routers.Part]]":
+        """For the graphs that return the routers' logits."""
+        return weakref.WeakKeyDictionary()
 
     @functools.cached_property
     def head_graphs(self) -> Graphs:
@@ -70,6 +89,8 @@ class Backbone(Forward):
         return self._had_adapter and not hasattr(self.model, "peft_config")
 
     def run(self, given: dict[str, Any]) -> Any:
+        if self._may_recur and "position_ids" not in given and _outer_positions.get() is not None:
+            given = given | {"position_ids": _outer_positions.get()}
         substitute = stand_in.get()
         return substitute(given) if substitute else self.serve(given, wanted.by_trl.get())
 
@@ -91,8 +112,20 @@ class Backbone(Forward):
                 after_plan(outputs)
                 return self.as_asked(outputs, given)
             with self.fallback.running("this call", reason):
-                # With a cache, transformers would let packed documents attend to each other.
-                return self.own(given | {"use_cache": False} if _may_be_packed(given) else given)
+                return self._in_eager(given)
+
+    def _in_eager(self, given: Mapping[str, Any]) -> Any:
+        if not _may_be_packed(given):
+            return self.own(given)
+        # A layer that ran again in the backward pass would no longer know the documents.
+        keeping = without_checkpointing(self.module) if self._may_recur else contextlib.nullcontext()
+        with keeping, self._keeping_documents_apart(given):
+            # With a cache, transformers would let packed documents attend to each other.
+            return self.own({**given, "use_cache": False})
+
+    def _keeping_documents_apart(self, given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+        is_needed = self._may_recur and _may_be_packed(given)
+        return recurrences.within_documents(given["position_ids"]) if is_needed else contextlib.nullcontext()
 
     def _decode(self, given: Mapping[str, Any]) -> Any:
         """As in `generate`. Graphs need eager attention, but torch's own is faster on a cache."""
@@ -117,13 +150,17 @@ class Backbone(Forward):
             tokens = torch.ones(shape, dtype=torch.bool)
 
         def compute(wanted_tokens: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
-            with _attending(config, "eager"):
+            with _attending(config, "eager"), self._keeping_documents_apart(inputs):
                 outputs = self.own(inputs | sorted_out.for_recording())
-            require_only(outputs, [HIDDEN])
+            require_only(outputs, [HIDDEN, routers.LOGITS])
             self._output_class = type(outputs)
             # That lets the plan skip the rest.
-            return {HIDDEN: torch.where(wanted_tokens.unsqueeze(-1), outputs[HIDDEN], 0)}
+            result = torch.where(wanted_tokens.unsqueeze(-1), outputs[HIDDEN], 0)
+            if routers.LOGITS in outputs:
+                result, parts[:] = routers.joined(result, outputs[routers.LOGITS])
+            return {HIDDEN: result}
 
+        parts: list[routers.Part] = []
         call = Call(compute, sorted_out.inputs | {"wanted_tokens": tokens}, sorted_out.options, self.bounds, waits=True)
         function, inputs, tensors, needs_gradients = self._graphs.prepare(call)
         is_checkpointing = self.module.training and self.model.is_gradient_checkpointing
@@ -132,7 +169,10 @@ class Backbone(Forward):
         cache = {} if is_checkpointing else self._default_cache(given)
         hidden = function.waiting(inputs, tensors) if needs_gradients else function.results(inputs, tensors)[0]
         self._trl_head.offer()
-        return self._output_class(last_hidden_state=hidden, **cache)
+        others = {}
+        if parts := self._router_parts.setdefault(function, parts):
+            hidden, others[routers.LOGITS] = routers.parted(hidden, parts)
+        return self._output_class(last_hidden_state=hidden, **cache, **others)
 
     def _reserve_for_head(self, tokens: int) -> None:
         if self._ledger.limit is not None:
@@ -157,11 +197,11 @@ class Backbone(Forward):
 
 
 def _backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
-    """OPT's head calls the decoder inside its backbone."""
+    """OPT's head calls the decoder inside its backbone. Gemma 4's backbone has work to do even without its towers."""
     backbone: nn.Module = model.base_model
     children = list(backbone.children())
     is_wrapper = len(children) == 1 and isinstance(children[0], transformers.PreTrainedModel)
-    return children[0] if is_wrapper else backbone
+    return children[0] if is_wrapper and model.config.get_text_config() is model.config else backbone
 
 
 def _may_be_packed(given: Mapping[str, Any]) -> bool:

@@ -19,7 +19,8 @@ from executorch_go._errors import Error
 from executorch_go._files.program import Program
 from executorch_go._files.source import BufferSource
 from executorch_go._hf.models import architecture, configs
-from executorch_go._hf.models.stored import Packed, as_stored
+from executorch_go._hf.models.encodings import Packed
+from executorch_go._hf.models.stored import as_stored, by_parts, parts_of
 from executorch_go._hf.planned.survey import Survey, Surveyor
 from executorch_go._model.recorded import RecordedFunction
 from executorch_go._native import runtime
@@ -144,8 +145,11 @@ class Graphs:
         everything = {**call.inputs, **survey.tensors}
         if not all(each.is_cpu for each in everything.values()):
             raise UnservedError("the model or its inputs are not on the CPU")
-        stored = {name: as_stored(tensor) for name, tensor in survey.tensors.items()}
-        forms = tuple((each.shape, each.dtype, _identity_of(stored[name])) for name, each in survey.tensors.items())
+        stored = {name: as_stored(tensor) for name, tensor in by_parts(survey.tensors).items()}
+        forms = (
+            tuple((each.shape, each.dtype) for each in survey.tensors.values()),
+            tuple(map(_identity_of, stored.values())),
+        )
         inputs = tuple((name, each.dim(), each.shape[2:], each.dtype) for name, each in call.inputs.items())
         trained = [name for name, each in everything.items() if each.requires_grad] if torch.is_grad_enabled() else []
         situation = _Situation(
@@ -185,7 +189,7 @@ class Graphs:
 
     def _record(self, call: Call, survey: Survey, trained: frozenset[str]) -> _Recorded:
         # A tensor that has several names goes by its first.
-        names = {tensor: name for name, tensor in reversed(survey.tensors.items())}
+        names = {tensor: name for name, tensor in reversed(by_parts(survey.tensors).items())}
         stored = {tensor: as_stored(tensor) for tensor in names}
         packed = {tensor: each for tensor, each in stored.items() if isinstance(each, Packed)}
         keys = {
@@ -200,7 +204,7 @@ class Graphs:
             compute=call.compute,
             inputs=inputs,
             module=self._module,
-            keys=Keys(keys, weights=names),
+            keys=Keys(keys, weights=names, parts_of=parts_of),
             trained=[tensor for tensor, name in names.items() if name in trained],
             waits=call.waits,
             thresholds=configs.thresholds(self._config),
@@ -239,6 +243,18 @@ class _Never:
 
 
 @contextlib.contextmanager
+def without_checkpointing(module: nn.Module) -> Iterator[None]:
+    layers: list[Any] = [each for each in module.modules() if getattr(each, "gradient_checkpointing", False)]
+    try:
+        for layer in layers:
+            layer.gradient_checkpointing = False
+        yield
+    finally:
+        for layer in layers:
+            layer.gradient_checkpointing = True
+
+
+@contextlib.contextmanager
 def _while_recording(module: nn.Module, survey: Survey) -> Iterator[None]:
     """Turns off what would only be in the way."""
     with contextlib.ExitStack() as undo:
@@ -249,8 +265,6 @@ def _while_recording(module: nn.Module, survey: Survey) -> Iterator[None]:
 
         architecture.fix_rotary_tables(module, assign)
         for each in module.modules():
-            if getattr(each, "gradient_checkpointing", False):
-                assign(each, "gradient_checkpointing", False)
             if getattr(each, "layerdrop", None) == 0:
                 assign(each, "layerdrop", _Never())
         for layer in set(survey.turned_off.values()):
@@ -260,5 +274,5 @@ def _while_recording(module: nn.Module, survey: Survey) -> Iterator[None]:
         autocast = torch.autocast("cpu", dtype or torch.bfloat16, enabled=dtype is not None, cache_enabled=False)
         # The caller's hooks, such as those of checkpointing, must not get a recording's tensors.
         unhooked = torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved)
-        with outside_inference_mode(), autocast, unhooked, _quiet.without_logs():
+        with without_checkpointing(module), outside_inference_mode(), autocast, unhooked, _quiet.without_logs():
             yield

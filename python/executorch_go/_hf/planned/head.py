@@ -13,7 +13,8 @@ from transformers.utils import ModelOutput
 
 from executorch_go import _torch_private
 from executorch_go._caller import stacklevel_of_user
-from executorch_go._hf.planned import arguments, backbone, deferred, wanted
+from executorch_go._hf.models import losses
+from executorch_go._hf.planned import arguments, backbone, deferred, routers, wanted
 from executorch_go._hf.planned.backbone import HIDDEN, Backbone
 from executorch_go._hf.planned.forward import Forward, require_only
 from executorch_go._hf.planned.graphs import Call, UnservedError
@@ -67,6 +68,10 @@ class Head(Forward):
 
     def is_unloaded(self) -> bool:
         return self._backbone.is_unloaded()
+
+    def own(self, given: Mapping[str, Any]) -> Any:
+        with backbone.given_positions(given.get("position_ids")):
+            return super().own(given)
 
     def run(self, given: dict[str, Any]) -> Any:
         """Without labels there is nothing to fuse."""
@@ -126,10 +131,11 @@ class Head(Forward):
         # Embeddings reach the loss only through the backbone.
         inputs = {HIDDEN: hidden} | {name: each.detach() for name, each in sorted_out.inputs.items()}
         below_class = type(below)
+        without_routers = {routers.OPTION: False} if routers.LOGITS in below else {}
 
         def head(hidden: Tensor, named: Mapping[str, Any]) -> Any:
             stand_in = functools.partial(self._backbone.as_asked, below_class(last_hidden_state=hidden))
-            return self._around(stand_in, {**named, "return_dict": True})
+            return self._around(stand_in, {**named, **without_routers, "return_dict": True})
 
         def compute(last_hidden_state: Tensor, **others: Tensor) -> dict[str, Tensor]:
             outputs = head(last_hidden_state, others | sorted_out.for_recording())
@@ -146,6 +152,8 @@ class Head(Forward):
             lambda: head(for_logits.outputs()[HIDDEN], given | {"labels": None}).logits, "logits", graphs.state
         )
         loss = (function.joint if needs_gradients else function.results)(listed, tensors)[0]
+        others = {name: below[name] for name in below if name != HIDDEN}
+        others |= self._with_auxiliary(loss, below, given) if without_routers else {"loss": loss}
 
         survey = graphs.survey()
         if survey.has_disabled_layers:
@@ -156,6 +164,15 @@ class Head(Forward):
             sources = list(dict.fromkeys(each for each in read if isinstance(each, Tensor) and each.requires_grad))
             shape = (*hidden.shape[:2], returned.words)
             logits = deferred.DeferredTensor.of(compute_logits, shape, returned.logits_dtype, sources)
-        return returned.output_class(
-            loss=loss, logits=logits, **{name: below[name] for name in below if name != HIDDEN}
-        )
+        return returned.output_class(logits=logits, **others)
+
+    def _with_auxiliary(self, loss: Tensor, below: ModelOutput, given: Mapping[str, Any]) -> dict[str, Tensor]:
+        """The model's own forward adds its routers' loss, in eager. It is given no token, and so makes no logits."""
+        no_tokens = type(below)(**{**below, HIDDEN: below[HIDDEN].detach()[:, :0]})
+        stand_in = functools.partial(self._backbone.as_asked, no_tokens)
+        try:
+            with losses.computed_by(self.module, lambda _: loss.clone()):
+                outputs = self._around(stand_in, {**given, "return_dict": True})
+        except (RuntimeError, ValueError) as failure:
+            raise UnservedError("the model adds its routers' loss in a way of its own") from failure
+        return {name: value for name, value in outputs.items() if name.endswith("loss")}

@@ -21,7 +21,7 @@ from executorch_go._files.source import StrPath, expanded
 from executorch_go._hf.models import architecture, configs, frozen, packed_base
 from executorch_go._hf.models.adapted import explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
-from executorch_go._hf.models.stored import as_stored
+from executorch_go._hf.models.stored import as_stored, parts_of
 from executorch_go._hf.options import DTYPES
 from executorch_go._hf.planned import saving, wanted
 from executorch_go._hf.planned.backbone import Backbone
@@ -130,7 +130,7 @@ class _StillMapped:
 
 
 def _address_of(tensor: Tensor) -> int:
-    stored = as_stored(tensor)
+    stored = as_stored((*parts_of(tensor), tensor)[0])
     return (stored if isinstance(stored, Tensor) else stored.matrix.levels).data_ptr()
 
 
@@ -178,7 +178,7 @@ def _base_of(
         if not hasattr(config, field):
             raise BadTypeError(f"{field!r} is neither an option of from_pretrained nor a field of its configuration")
         setattr(config, field, value)
-    config.name_or_path = checkpoint.name
+    configs.give_name(config, checkpoint.name)
 
     sources = checkpoint.open_weights()
     entries = datamap.read_entries(sources)
@@ -188,7 +188,7 @@ def _base_of(
         raise configs.unfit(f"its weights are {dtype}; choose a dtype to compute in")
     # transformers draws no numbers for the weights that it loads, so a seed gives the adapter that it would.
     with torch.random.fork_rng(devices=[]), torch.device("cpu"), _quiet.without_logs():
-        base = architecture.empty_model(config, tensors.dtype_named(dtype), kind)
+        base = architecture.empty_model(config, tensors.dtype_named(dtype), None if kind is _LANGUAGE_MODEL else kind)
     architecture.set_generation_config(base, described)
     if options.bits:
         sources = [packed_base.source_for(base, sources, entries, options.bits)]

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping
 
-import msgspec
 import torch
 from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from executorch_go import _quiet, _torch_private
 from executorch_go._errors import Code, Error
 from executorch_go._files import tensors
+from executorch_go._files.exports import peft_fields
 from executorch_go._files.program import Program
 from executorch_go._hf.models import architecture, configs, frozen
 from executorch_go._hf.planned.loading import put_on_the_engine
@@ -30,12 +30,12 @@ def over(
     # Building draws random numbers, which must not change the run that this may be in the middle of.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), _quiet.without_logs():
         config = configs.config_of(settings.base)
-        config.name_or_path = settings.base.name
+        configs.give_name(config, settings.base.name)
         dtype = tensors.dtype_named(settings.dtype)
         base = architecture.empty_model(config, dtype)
         architecture.set_generation_config(base, settings.base)
         filled = frozen.fill(base, program.entries())
-        lora = LoraConfig(task_type="CAUSAL_LM", **msgspec.structs.asdict(settings.lora))
+        lora = LoraConfig(task_type="CAUSAL_LM", **peft_fields(settings.lora))
         model = architecture.with_lora(base, lora).eval().to(device)
 
     adapter = {name for name, parameter in model.named_parameters() if parameter.requires_grad}

@@ -1,7 +1,6 @@
 """Looks through a module for all that a graph of it depends on, since a user may change any of that between calls."""
 
 import dataclasses
-import functools
 import inspect
 import itertools
 import operator
@@ -18,6 +17,7 @@ from peft.utils.other import AuxiliaryTrainingWrapper
 from torch import Tensor, nn
 
 from executorch_go import _torch_private
+from executorch_go._hf.models.substitutes import is_a_librarys
 
 # transformers leaves these on a model. They only serve gradient checkpointing and outputs that were not asked for.
 _IDLE_HOOKS = ("make_inputs_require_grads", "output_capturing_hook")
@@ -35,9 +35,6 @@ _IDLE_ATTRIBUTES = {
     "peft_config",
     "use_cache",
 }
-_LIBRARIES = ("accelerate", "executorch_go", "huggingface_hub", "peft", "torch", "transformers", "trl")
-# Hugging Face's package `kernels` wraps the forward of attention. A user's own file may well have that name.
-_LIBRARY_PARTS = ("kernels._internals.", "kernels.layer.")
 _IS_DISABLED = "_disable_adapters"
 
 
@@ -154,7 +151,7 @@ class _Walk:
             self.containers.append(value)
             outlines = (self._outline(each, f"{name}.{at}", adapters) for at, each in enumerate(value))
             return tuple(each for each in outlines if each is not None)
-        if callable(value) and not isinstance(value, type | nn.Module) and not _is_a_librarys(value):
+        if callable(value) and not isinstance(value, type | nn.Module) and not is_a_librarys(value):
             return self._outline_of_callable(value, name)
         return value if isinstance(value, Hashable) else id(value)
 
@@ -209,16 +206,6 @@ class _Captured:
         return itertools.chain(
             variables.nonlocals.values(), variables.globals.values(), self._function.__defaults__ or ()
         )
-
-
-def _is_a_librarys(value: object) -> bool:
-    value = getattr(value, "__func__", value)
-    if isinstance(value, functools.partial):
-        return _is_a_librarys(value.func)
-    # functools.wraps gives a function another's module, but not its globals.
-    home = getattr(value, "__globals__", {}).get("__name__") or type(value).__module__
-    package = home.partition(".")[0]
-    return package in _LIBRARIES or package in sys.stdlib_module_names or home.startswith(_LIBRARY_PARTS)
 
 
 def _is_followed(value: object) -> bool:

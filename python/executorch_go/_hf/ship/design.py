@@ -7,6 +7,7 @@ import msgspec
 
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import Entry
+from executorch_go._files.exports import peft_fields
 from executorch_go._files.loaders import whole_number
 from executorch_go._files.source import PackedSource, Range
 from executorch_go._hf.causal_lm import CausalLM
@@ -79,7 +80,7 @@ def packed_bits(trained: CausalLM) -> set[int]:
 
 def _origin_of(trained: CausalLM) -> str:
     settings = trained._settings
-    digest = hashlib.sha256(msgspec.json.encode([settings.base.config, settings.lora]))
+    digest = hashlib.sha256(msgspec.json.encode([settings.base.config, peft_fields(settings.lora)]))
     for key, entry in sorted(base_of(trained).items()):
         digest.update(msgspec.json.encode([key, [_checksum(part) for part in _stored_parts(entry)]]))
     return digest.hexdigest()

@@ -11,7 +11,9 @@ from executorch_go._errors import Code, Error
 from executorch_go._files.exports import export_at
 from executorch_go._files.source import StrPath, expanded
 from executorch_go._hf.export.command import export
+from executorch_go._hf.models import configs
 from executorch_go._hf.planned import loading, saving
+from executorch_go._hf.ship import limits
 from executorch_go._hf.tuning.adapter import require_adapter
 from executorch_go._quantize import quantize
 
@@ -26,6 +28,7 @@ def export_for(adapter: StrPath, *, progress: bool) -> Iterator[str]:
     if not isinstance(lora, peft.LoraConfig):
         raise Error(f"only LoRA can be shipped, and {name!r} is of the type {lora.peft_type.value}", Code.NOT_SUPPORTED)
     checkpoint = loading.base_named_by(lora, name)
+    limits.require_shippable(configs.config_of(checkpoint.describe()))
     checkpoint.open_weights()
     # The system's temporary folder may be in memory, and a quantized base is large.
     with tempfile.TemporaryDirectory(dir=huggingface_hub.cached_assets_path("executorch_go", "shipping")) as run:

@@ -16,7 +16,8 @@ from executorch_go._files.drafts import Draft, finish_interrupted
 from executorch_go._files.source import expanded
 from executorch_go._hf import extra
 from executorch_go._hf.causal_lm import CausalLM
-from executorch_go._hf.ship import design, stages, tokenizer, vocabulary
+from executorch_go._hf.models import configs
+from executorch_go._hf.ship import design, limits, stages, tokenizer, vocabulary
 from executorch_go._hf.ship.check import Check
 from executorch_go._hf.ship.folder import BASE, PROGRAM, DeviceFolder
 from executorch_go._hf.ship.request import Request, Shipped
@@ -27,6 +28,7 @@ from executorch_go._text import quoted
 
 
 def run(request: Request, trained: CausalLM, begin: Callable[[str], None]) -> Shipped:
+    limits.require_shippable(configs.config_of(trained._settings.base))
     finish_interrupted(request.folder)
     device = DeviceFolder(request.folder, request.adapter)
     if tokenizer.is_in(device.path) and device.is_for_training():

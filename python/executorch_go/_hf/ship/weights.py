@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import msgspec
 import torch
 from peft import LoraConfig, PeftModel
 from torch import Tensor, nn
@@ -11,8 +10,10 @@ from torchao.utils import unwrap_tensor_subclass
 
 from executorch_go._engine.kernels.packed import Matrix
 from executorch_go._files.datamap import Entry
+from executorch_go._files.exports import peft_fields
 from executorch_go._hf.models import architecture, configs, frozen
-from executorch_go._hf.models.stored import Packed, as_stored
+from executorch_go._hf.models.encodings import Packed
+from executorch_go._hf.models.stored import as_stored
 from executorch_go._native.messages import ExportSettings
 
 # XNNPACK's groups of 4-bit levels are multiples of this.
@@ -25,7 +26,7 @@ def device_model(settings: ExportSettings, base: Mapping[str, Entry], length: in
     architecture.longest_row(model, length)
     architecture.fix_rotary_tables(model)
     frozen.fill(model, base)
-    adapted = architecture.with_lora(model, LoraConfig(**msgspec.structs.asdict(settings.lora))).eval()
+    adapted = architecture.with_lora(model, LoraConfig(**peft_fields(settings.lora))).eval()
     for module in model.modules():
         if isinstance(module, nn.Embedding):
             # It matters only to gradients, and would keep the exporter from finding a quantized lookup.

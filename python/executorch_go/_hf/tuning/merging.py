@@ -7,21 +7,25 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import peft
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 from tqdm import tqdm
+from transformers.core_model_loading import revert_weight_conversion
 
 from executorch_go import _progress
 from executorch_go._errors import Code, Error
 from executorch_go._files import datamap, store
 from executorch_go._files.drafts import Draft
 from executorch_go._files.source import expanded
+from executorch_go._hf.models import experts
 from executorch_go._hf.models.adapted import explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
-from executorch_go._hf.models.stored import Packed, StoredWeight, as_stored
+from executorch_go._hf.models.encodings import Packed
+from executorch_go._hf.models.stored import StoredWeight, as_stored, parts_of
 from executorch_go._hf.planned.loading import saved_config
 from executorch_go._hf.tuning import adapter
 from executorch_go._hf.tuning.output import ADAPTER_CONFIG, outdated_in
@@ -76,11 +80,12 @@ class _Scratch:
         self._paths = (folder / f"{number}.ptd" for number in itertools.count())
 
     def mapped(self, weight: Tensor) -> nn.Parameter:
+        return nn.Parameter(self.all_mapped({"weight": weight})["weight"], requires_grad=False)
+
+    def all_mapped(self, weights: dict[str, Tensor]) -> dict[str, Any]:
         path = next(self._paths)
-        store.save_ptd({"weight": weight}, path)
-        (loaded,) = datamap.load_entries(datamap.read_entries([path])).values()
-        assert isinstance(loaded, Tensor)
-        return nn.Parameter(loaded, requires_grad=False)
+        store.save_ptd(weights, path)
+        return datamap.load_entries(datamap.read_entries([path]))
 
 
 def _write(model: peft.PeftModel, scratch: _Scratch, folder: Path, *, shows_progress: bool) -> None:
@@ -93,15 +98,50 @@ def _write(model: peft.PeftModel, scratch: _Scratch, folder: Path, *, shows_prog
             layer.base_layer.weight = scratch.mapped(layer.base_layer.weight)
             base.set_submodule(name, layer.base_layer)
 
+    updates = _take_updates_of_experts([layer for _, layer in layers])
     # This takes the rest, such as modules_to_save.
     merged = model.merge_and_unload()
-    for weight in merged.parameters():
-        if isinstance(weight, StoredWeight):
-            weight.data = scratch.mapped(_values_of(weight))
+    joined = {name for name, weight in merged.named_parameters() if parts_of(weight)}
+    in_parts: dict[str, Tensor] = {}
+    for name, weight in merged.named_parameters():
+        if isinstance(weight, StoredWeight) or weight in updates:
+            values = _values_of(weight)
+            if weight in updates:
+                updates.pop(weight).add_to(values)
+            if name in joined:
+                # save_pretrained would hold the parts of all weights at once.
+                in_parts |= scratch.all_mapped(revert_weight_conversion(merged, {name: values}))
+            else:
+                weight.data = scratch.mapped(values)
+            del values
     embeddings, head = merged.get_input_embeddings(), merged.get_output_embeddings()
     if head is not None and head.weight is not embeddings.weight:
         merged.config.tie_word_embeddings = merged.config.get_text_config().tie_word_embeddings = False
-    merged.save_pretrained(folder)
+    whole = {name: weight for name, weight in merged.state_dict().items() if name not in joined}
+    merged.save_pretrained(folder, state_dict=whole | in_parts)
+
+
+class _ExpertUpdate(NamedTuple):
+    down: Tensor
+    up: Tensor
+    scale: float
+    is_transposed: bool
+
+    def add_to(self, stack: Tensor) -> None:
+        for matrix, down, up in zip(stack.mT if self.is_transposed else stack, self.down, self.up, strict=True):
+            matrix.copy_(torch.addmm(matrix.float(), up.t().float(), down.float(), alpha=self.scale))
+
+
+def _take_updates_of_experts(layers: list[lora.LoraLayer]) -> dict[Tensor, _ExpertUpdate]:
+    """PEFT would make each whole, and keep all the new weights in memory. Its layers are left with nothing to merge."""
+    updates = {}
+    for layer in layers:
+        if isinstance(layer, lora.ParamWrapper) and layer.get_param().dim() == 3:
+            is_transposed = getattr(layer.get_base_layer(), "is_transposed", False)
+            factors = experts.factors_of(layer, _ADAPTER)
+            updates[layer.get_param()] = _ExpertUpdate(*factors, layer.scaling[_ADAPTER], is_transposed)
+            del layer.lora_A[_ADAPTER]
+    return updates
 
 
 def _merge_layer(layer: lora.LoraLayer) -> None:
@@ -120,11 +160,18 @@ def _merge_layer(layer: lora.LoraLayer) -> None:
 
 def _values_of(weight: Tensor) -> Tensor:
     """A copy. A packed one is expanded in parts, which needs no large temporaries."""
-    stored = as_stored(weight)
-    if not isinstance(stored, Packed):
-        return stored.to(weight.dtype, copy=True)
     values = torch.empty(weight.shape, dtype=weight.dtype)
-    rows = max(1, _ELEMENTS_AT_ONCE // weight.shape[1])
-    for start in range(0, len(values), rows):
-        values[start : start + rows] = stored.matrix.row_range(start, start + rows).expanded()
+    parts = parts_of(weight) or [weight]
+    for part, target in zip(parts, values.view(-1).split([each.numel() for each in parts]), strict=True):
+        _copy_stored(as_stored(part), target.view(part.shape))
     return values
+
+
+def _copy_stored(stored: Tensor | Packed, target: Tensor) -> None:
+    if not isinstance(stored, Packed):
+        target.copy_(stored)
+        return
+    matrix = target.flatten(0, -2)
+    rows = max(1, _ELEMENTS_AT_ONCE // matrix.shape[1])
+    for start in range(0, len(matrix), rows):
+        matrix[start : start + rows] = stored.matrix.row_range(start, start + rows).expanded()

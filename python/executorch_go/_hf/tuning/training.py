@@ -20,6 +20,7 @@ from executorch_go._hf.models import architecture
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.planned import saving
 from executorch_go._hf.planned.command import from_pretrained
+from executorch_go._hf.ship import limits
 from executorch_go._hf.tuning import dataset, progress
 from executorch_go._hf.tuning.examples import Example
 from executorch_go._hf.tuning.output import ADAPTER_CONFIG, Output, outdated_in
@@ -55,6 +56,8 @@ def train(args: argparse.Namespace, examples: list[Example], held_out: list[Exam
         precision=args.precision,
     )
     _require_targets(model, args.target_modules)
+    if obstacle := limits.obstacle_in(model.get_base_model()):
+        say(f"`chat` and `merge` will take the result, but `ship` cannot take {obstacle}.\n")
     data = dataset.prepare(examples, held_out, encoder, _max_length(model, args.max_length))
     _require_known_tokens(model, data)
     say(f"An example, with what counts in [[double brackets]]:\n\n{dataset.marked(data.train[0], tokenizer)}\n")
@@ -112,8 +115,10 @@ def _lora(args: argparse.Namespace, revision: str | None) -> peft.LoraConfig:
 def _require_targets(model: peft.PeftModel, targets: str | list[str]) -> None:
     """PEFT passes over a misspelt one."""
     adapted = model.base_model.targeted_module_names
+    # It drops those that it takes for the weights of experts.
+    modules = model.peft_config["default"].target_modules
     for target in [] if isinstance(targets, str) else targets:
-        if not any(f".{name}".endswith(f".{target}") for name in adapted):
+        if target in modules and not any(f".{name}".endswith(f".{target}") for name in adapted):
             raise Error(f"the model has no layer {target!r} for --target-modules")
 
 
