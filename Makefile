@@ -107,6 +107,7 @@ bench: dev
 	PATH=$(BIN):$$PATH PYTHONPATH=tools python benchmarks/dequantizing.py
 	PATH=$(BIN):$$PATH python benchmarks/learning.py
 	$(BIN)/python benchmarks/under_trl.py
+	$(BIN)/python benchmarks/families.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/files.py
 	PATH=$(BIN):$$PATH python benchmarks/scaling.py

@@ -111,6 +111,14 @@ def test_a_trained_convolution_and_decay_get_their_gradients(tmp_path):
     assert_follows(ours, twin, on(*PADDED))
 
 
+@pytest.mark.slow
+def test_gemma_3n_clamps_its_frozen_coefficients_in_training(tmp_path):
+    ours, twin = pair("gemma3n_text", write("gemma3n_text", tmp_path, altup_coef_clip=0.05))
+    unclamped = on(*PADDED)(ours)
+    assert_follows(ours.train(), twin.train(), on(*PADDED))
+    assert abs(on(*PADDED)(ours) - unclamped) > 1e-3
+
+
 @pytest.mark.parametrize("model_type", ["olmoe", "qwen3_5_moe_text"])
 @pytest.mark.sampled(2)
 def test_the_routers_loss_is_transformers(model_type, tmp_path):
@@ -148,7 +156,9 @@ def test_experts_are_read_in_place_and_by_their_own_tokens(tmp_path):
     with torch.profiler.profile(record_shapes=True) as profile:
         on(*PADDED)(ours).backward()
         ours.generate(torch.randint(20, 90, (1, 5)), max_new_tokens=2)
-    assert "experts" in steps_in(lambda: on(*PADDED)(ours))
+    # Only the logits are tiled, though the router's gradient is much wider than its scores.
+    steps = steps_in(lambda: on(*PADDED)(ours).backward())
+    assert steps["experts"] == 8 and steps["tiles"] == 1
     stacks = [each for name, each in ours.named_parameters() if name.endswith(("gate_up_proj", "down_proj"))]
     assert stacks and all(repr(each.detach()).startswith("StoredWeight") for each in stacks)
     assert not any(

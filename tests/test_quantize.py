@@ -188,7 +188,9 @@ def test_an_extreme_weight_is_packed_as_torchao_does_unless_that_overflows(dtype
     ("offset", "form", "value", "message"),
     [
         (0, "4s", b"GGUF", "header of its packed weight is damaged"),
-        (4, "I", 2, "version 2.*upgrade executorch_go"),
+        (4, "I", 3, "version 3.*upgrade executorch_go"),
+        (4, "I", 2, "as 0 matrices, in version 2"),
+        (36, "i", 2, "as 2 matrices, in version 1"),
         (8, "B", 3, "no known encoding"),
         (9, "B", 200, "no known encoding"),
         (12, "I", 2**31 - 1, "bytes are not those of"),
@@ -240,6 +242,13 @@ def test_the_stored_file_of_version_1_opens(tmp_path):
     fresh = eg.quantize(PROGRAM, BASE, output=tmp_path / "fresh.ptd", keep="lm_head", progress=False).path
     old, new = stored_blobs(FORMATS / "packed_1.ptd"), stored_blobs(fresh)
     assert all(old[key] == blob for key, blob in new.items() if "lm_head" not in key)
+
+
+def test_the_stored_stack_of_version_2_opens():
+    """tests/data/formats/packed_2.ptd is never made again."""
+    stack = torch.arange(3 * 4 * 64.0).sin().view(3, 4, 64)
+    stored = eg.load_ptd(FORMATS / "packed_2.ptd")["experts"]
+    torch.testing.assert_close(stored, dequantized(stack.flatten(0, 1)).view_as(stack))
 
 
 def test_it_streams_without_torch(tmp_path):

@@ -154,7 +154,9 @@ class _Trial:
         return self.compare(executorch_go.load(run), next_token_loss)
 
     def planned(self) -> Finding:
-        model = executorch_go.from_pretrained(self.base, _lora(self.targets)).eval()
+        """In training mode, where some models take other ways. The tiny ones have no dropout."""
+        model = executorch_go.from_pretrained(self.base, _lora(self.targets)).train()
+        self.twin.train()
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             finding = self.compare(model, own_loss)

@@ -83,6 +83,7 @@ const (
 	narrowest = 64
 	// A smaller one stays in cache, where ATen does as well.
 	uncachedElements = 1 << 20
+	fewestRowsForMKL = 192
 	// Rounding a weight to int8 costs about as much as multiplying that many rows by it.
 	mostUsualRows = 64
 	narrowestInt8 = 384
@@ -126,9 +127,15 @@ func Choose(p system.Processor, f Factors) Choice {
 		{isLarge, 64, GEMV, ATen},
 		{gemmWins, 64, ATen, ours},
 	} {
-		if line.holds {
-			return Choice{FewRows: line.fewRows, Few: line.few, Many: line.many}
+		if !line.holds {
+			continue
 		}
+		choice := Choice{FewRows: line.fewRows, Few: line.few, Many: line.many}
+		// With AMD's AVX2, MKL needs more rows than a tile of logits has to make up for packing a large weight.
+		if p.IsAMD && f.DType == tensor.Float32 && line.few == GEMV && line.many == ATen {
+			choice.SomeRows, choice.Some = fewestRowsForMKL, &ours
+		}
+		return choice
 	}
 	return OnlyATen
 }

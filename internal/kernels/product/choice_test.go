@@ -19,7 +19,7 @@ func TestWhoComputesAProduct(t *testing.T) {
 		Factors
 		want string
 	}{
-		{older, large(tensor.Float32), "gemv up to 64 rows, then aten"},
+		{older, large(tensor.Float32), "gemv up to 64 rows, gemm up to 192, then aten"},
 		{zen4, large(tensor.Float32), "gemv up to 64 rows, then gemm"},
 		{older, small(tensor.Float32), "aten"},
 		{zen4, small(tensor.Float32), "aten up to 64 rows, then gemm"},

@@ -61,7 +61,7 @@ func (k *Kernel) Working() (working kernels.Effort) {
 		working.SharedBytes += min(mostBandBytes, mostBandRows*mostLevelBytes*k.Depth)
 	case k.Choice.Many == Int8ATen:
 		working.ThreadBytes = int64(k.SlabDepth) * quantizerBytesPerDepth
-	case k.Choice.Many == GEMM || k.Packed != nil:
+	case k.Choice.Many == GEMM || k.Choice.For(fewestRowsForMKL) == GEMM || k.Packed != nil:
 		working.ThreadBytes = gemmThreadBytes
 	}
 	return working

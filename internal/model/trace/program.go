@@ -79,11 +79,12 @@ func (e *emitter) emit() *program.Method {
 				inputNames = append(inputNames, operation.Name)
 				e.method.Inputs = append(e.method.Inputs, e.results(step)...)
 			case role == Parameter:
-				stored := e.stored(step)
 				if gradient := take(&gradients); gradient != Unreached {
 					parameterNames = append(parameterNames, operation.Name)
-					parameters = append(parameters, stored)
+					parameters = append(parameters, e.stored(step))
 					outputs = append(outputs, gradient)
+				} else if isNeeded[step] {
+					e.stored(step)
 				}
 			case role == Constant && isNeeded[step]:
 				e.stored(step)

@@ -126,6 +126,11 @@ func (c *compiler) valueOf(operand, over *ir.Value) rows.Value {
 	if number, isKnown := match.NumberIn(operand); isKnown {
 		return c.Number(number).Spread(width)
 	}
+	// The kernel would decline a row that repeats one number, as the gradient of a mean does.
+	if source := operand.Viewed(); source != nil && operand.Node.Operator == ops.Expand && isFloat(source) && widthOf(source) == 1 && width > 1 {
+		c.isInside[operand.Node] = true
+		return c.valueOf(source, over).Spread(width)
+	}
 	declared := rows.Tensor{Role: rows.EachRow, Width: width}
 	switch rowCount(c.graph, operand) {
 	case c.group.rows:

@@ -186,6 +186,8 @@ func (r *relater) position(whole ir.Size, given *ir.Value, usual ir.Size) ir.Siz
 		return unknown
 	case at.Symbol == nil && (at.Fixed == ir.NoBound || r.isBounded(whole) && at.Fixed >= whole.Bound()):
 		return whole
+	case at.Symbol != nil && r.sizes.Add(whole, at) == (ir.Size{}):
+		return ir.Size{}
 	case at.Symbol == nil && at.Fixed < 0:
 		at = r.sizes.Add(whole, at)
 	}

@@ -20,6 +20,9 @@ const (
 // maxReach bounds the walks from one node to others.
 const maxReach = 64
 
+// These bound the walk from a weight with LoRA's update back to its factors.
+const deepestUpdate, maxUpdateArguments = 8, 3
+
 // swollen knows which values are, and the smaller ones that are worked out between them.
 type swollen struct {
 	graph *ir.Graph
@@ -90,13 +93,23 @@ func (s *swollen) labelsOf(node *ir.Node) *labels.Labels {
 func (s *swollen) swelling(node *ir.Node) (ratio int64, readsWeight bool) {
 	largest := int64(1)
 	for _, operand := range s.labelsOf(node).Operands {
-		if match.IsWeight(operand) {
+		if match.IsWeight(operand) || isProduct(node) && isMadeOfWeights(operand, deepestUpdate) {
 			readsWeight = true
 		} else {
 			largest = max(largest, count(operand))
 		}
 	}
 	return count(node.Results[0]) / largest, readsWeight
+}
+
+// isMadeOfWeights is true of a weight to which LoRA's update is added, as a router's is.
+func isMadeOfWeights(value *ir.Value, depth int) bool {
+	if value.Tensor == nil || match.IsWeight(value) {
+		return true
+	}
+	isOther := func(arg *ir.Value) bool { return !isMadeOfWeights(arg, depth-1) }
+	isComputed := value.Origin == ir.Result && !value.IsDynamic() && value.Node.Arg(0).Tensor != nil
+	return depth > 0 && isComputed && len(value.Node.Args()) <= maxUpdateArguments && !slices.ContainsFunc(value.Node.Args(), isOther)
 }
 
 func (s *swollen) seedsAt(node *ir.Node) []*ir.Value {

@@ -54,6 +54,7 @@ class Graph(_torch_private.TorchDispatchMode):
             if declared.form.dtype != tensor.dtype:
                 declared = self._compute(aten._to_copy.default, (declared,), {"dtype": tensor.dtype})
             declared.memory.name = key
+            declared.memory.is_frozen = not tensor.requires_grad
             self._stored[tensor] = declared
         return self._stored[tensor]
 
@@ -123,6 +124,10 @@ class Graph(_torch_private.TorchDispatchMode):
         if operator is aten.detach_.default:
             return
         target = self.traced(args[0])
+        # Gemma 3n clamps some weights in each call. Doing so anew each time gives the same.
+        is_repeatable = operator is aten.clamp_.default and target.memory.is_frozen
+        if target.memory.name and not is_repeatable:
+            raise UnrecordableError(f"changes {target.memory.name!r} in a call, and an export keeps no state")
         if operator is aten.copy_.default:
             new = self.traced(args[1])
         else:
@@ -134,8 +139,6 @@ class Graph(_torch_private.TorchDispatchMode):
         self._assign(target, new)
 
     def _assign(self, target: Traced, new: Traced) -> None:
-        if target.memory.name:
-            raise UnrecordableError(f"changes {target.memory.name!r} in a call, and an export keeps no state")
         value = self.value_of(new)
         if target.made_as is None:
             target.memory.writes += 1

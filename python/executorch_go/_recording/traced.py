@@ -41,6 +41,7 @@ class Memory:
 
     # It is set for a tensor that outlives the call.
     name: str = ""
+    is_frozen: bool = False
     writes: int = 0
 
 
