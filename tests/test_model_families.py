@@ -2,6 +2,7 @@
 
 import functools
 import json
+import warnings
 
 import datasets
 import peft
@@ -268,8 +269,8 @@ def test_train_says_at_its_start_what_cannot_be_shipped(model_type, why, tmp_pat
     tokenizer_with().save_pretrained(write(model_type, tmp_path))
     (tmp_path / "facts.csv").write_text("prompt,completion\ncat?,007\ndog?,None\n")
     assert main("train base facts.csv adapter --max-steps 3 --target-modules q_proj gate_proj up_proj".split()) == 0
-    first_line = capsys.readouterr().out.splitlines()[0]
-    assert "`ship` cannot take a model of type" in first_line and why in first_line
+    before_training = capsys.readouterr().out.partition("Training at")[0]
+    assert "`ship` cannot take a model of type" in before_training and why in before_training
     assert main("chat adapter --prompt cat? --max-new-tokens 3".split()) == 0
     assert main("merge adapter merged".split()) == 0
 
@@ -280,6 +281,22 @@ def test_train_says_at_its_start_what_cannot_be_shipped(model_type, why, tmp_pat
             eg.ship(*given, "device", progress=False)
     assert main(["convert", "run", "all.ptd"]) != 0 and "executorch_go::" in capsys.readouterr().err
     assert not (tmp_path / "device").exists() and not (tmp_path / "all.ptd").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model_type", "notice"),
+    [("gemma3n_text", "lacks 'aten::erfinv"), ("dbrx", "may not take"), ("mistral3", None), ("lfm2", None)],
+)
+def test_train_names_what_else_would_stop_ship(model_type, notice, tmp_path, capsys):
+    if model_type == "dbrx":
+        warnings.filterwarnings("ignore", "executorch_go runs")
+    tokenizer_with().save_pretrained(write(model_type, tmp_path))
+    (tmp_path / "facts.csv").write_text("prompt,completion\ncat?,007\ndog?,None\n")
+    assert main("train base facts.csv adapter --max-steps 1".split()) == 0
+    said = capsys.readouterr().out
+    assert notice in said if notice else "`ship`" not in said
+    assert main("chat adapter --prompt cat? --max-new-tokens 3".split()) == 0
 
 
 def test_lfm2_trains_in_executorchs_runtime(exporter, tmp_path):

@@ -110,9 +110,9 @@ def step(model: nn.Module, loss_of: Callable[[], Tensor]) -> tuple[float, dict[s
 def errors(ours: tuple[float, dict[str, Tensor]], theirs: tuple[float, dict[str, Tensor]]) -> tuple[float, float]:
     """Of the loss, and of the gradient as a share of its norm."""
     (loss, gradients), (right_loss, right) = ours, theirs
-    squares = sum((gradients.get(name, 0) - right.get(name, 0)).square().sum() for name in gradients | right)
-    norm = sum(each.square().sum() for each in right.values())
-    return abs(loss - right_loss), float(squares / norm) ** 0.5
+    zero = torch.zeros(())
+    differences = [gradients.get(name, zero) - right.get(name, zero) for name in gradients | right]
+    return abs(loss - right_loss), float(nn.utils.get_total_norm(differences) / nn.utils.get_total_norm(right.values()))
 
 
 def next_token_loss(model: nn.Module, batch: Batch) -> Tensor:

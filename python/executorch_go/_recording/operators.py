@@ -9,14 +9,14 @@ from torch import Tensor
 from executorch_go._engine.operators import experts, recurrence
 
 NAMESPACE = "executorch_go"
-_LIBRARY = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library(NAMESPACE, "FRAGMENT")
 _RECURRENCE = "Tensor query, Tensor key, Tensor value, Tensor log_decay, Tensor rate, Tensor? documents, bool corrects"
 
 
 def _define(schema: str, compute: Callable[..., Any], allocate: Callable[..., Any]) -> Any:
-    name = _LIBRARY.define(schema)  # type: ignore[no-untyped-call]
-    _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    _LIBRARY.impl(name, allocate, "Meta")  # type: ignore[no-untyped-call]
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, allocate, "Meta")
     return getattr(torch.ops.executorch_go, name).default
 
 

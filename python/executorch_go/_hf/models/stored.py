@@ -201,7 +201,7 @@ def parts_of(tensor: Tensor) -> tuple[Tensor, ...]:
 
 def by_parts(named: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Lists a tensor's parts in its place."""
-    listed = {}
+    listed: dict[str, Tensor] = {}
     for name, tensor in named.items():
         listed |= {f"{name}.{number}": part for number, part in enumerate(parts_of(tensor))} or {name: tensor}
     return listed

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-_LIBRARIES = ("accelerate", "executorch_go", "huggingface_hub", "peft", "torch", "transformers", "trl")
+_LIBRARIES = ("accelerate", "executorch_go", "huggingface_hub", "peft", "timm", "torch", "transformers", "trl")
 # Hugging Face's package `kernels` wraps the forward of attention. A user's own file may well have that name.
 _LIBRARY_PARTS = ("kernels._internals.", "kernels.layer.")
 

@@ -49,7 +49,7 @@ def given_positions(position_ids: object) -> Iterator[None]:
 
 class Backbone(Forward):
     def __init__(self, model: transformers.PreTrainedModel, memory_limit: int | None, *, int8: bool) -> None:
-        super().__init__(_backbone_of(model))
+        super().__init__(backbone_of(model))
         self.model = model
         self.lock = _fork.ProcessLock()
         self.bounds = BatchShape(_MOST_ROWS, architecture.longest_row(model))
@@ -84,6 +84,10 @@ class Backbone(Forward):
     def state(self) -> object:
         """It changes with whatever would change a call's result."""
         return self._graphs.state()
+
+    def forward_operators(self) -> set[str]:
+        """Those that its calls without gradients have needed. It is empty if none has run on a plan."""
+        return self._graphs.forward_operators
 
     def is_unloaded(self) -> bool:
         return self._had_adapter and not hasattr(self.model, "peft_config")
@@ -196,7 +200,7 @@ class Backbone(Forward):
         return {name: deferred.DeferredCache(deferred.later(compute, name, self.state))}
 
 
-def _backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
+def backbone_of(model: transformers.PreTrainedModel) -> nn.Module:
     """OPT's head calls the decoder inside its backbone. Gemma 4's backbone has work to do even without its towers."""
     backbone: nn.Module = model.base_model
     children = list(backbone.children())

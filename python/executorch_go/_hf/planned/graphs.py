@@ -107,6 +107,8 @@ class Graphs:
         self._recorded: dict[_Situation, _Recorded] = {}
         self._refused: dict[_Situation, str] = {}
         self._recordings = 0
+        # Those of all its graphs without gradients.
+        self.forward_operators: set[str] = set()
 
     def survey(self) -> Survey:
         return self._surveyor.survey()
@@ -215,6 +217,8 @@ class Graphs:
             BufferSource(contents, type(self._module).__name__), list({each.source for each in packed.values()})
         )
         require_kernels(program, program.main_method())
+        if not trained:
+            self.forward_operators.update(program.main_method().operators)
         lent = [name for tensor, name in names.items() if tensor not in packed]
         weights = Weights(torch.device("cpu"), ledger=self._ledger, int8=self._int8)
         return _Recorded(RecordedFunction(program, weights, lent, step.keys.literals), bounds)

@@ -56,8 +56,6 @@ def train(args: argparse.Namespace, examples: list[Example], held_out: list[Exam
         precision=args.precision,
     )
     _require_targets(model, args.target_modules)
-    if obstacle := limits.obstacle_in(model.get_base_model()):
-        say(f"`chat` and `merge` will take the result, but `ship` cannot take {obstacle}.\n")
     data = dataset.prepare(examples, held_out, encoder, _max_length(model, args.max_length))
     _require_known_tokens(model, data)
     say(f"An example, with what counts in [[double brackets]]:\n\n{dataset.marked(data.train[0], tokenizer)}\n")
@@ -73,6 +71,8 @@ def train(args: argparse.Namespace, examples: list[Example], held_out: list[Exam
         kind = "Held-out loss" if data.held_out else "Loss on the training examples"
         before = resumed.first_loss if resumed else trainer.evaluate()["eval_loss"]
         say(f"{kind} before: {before:.4f}")
+        if notice := not resumed and limits.notice_for(model.get_base_model()):
+            say(f"{notice} `chat` and `merge` will take the result.")
         say(
             f"Going on from step {resumed.step}."
             if resumed
