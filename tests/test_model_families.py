@@ -2,6 +2,8 @@
 
 import functools
 import json
+import subprocess
+import sys
 import warnings
 
 import datasets
@@ -102,6 +104,42 @@ def test_packed_documents_do_not_see_each_other(model_type, tmp_path):
     ours.train().gradient_checkpointing_enable()
     with pytest.warns(UserWarning, match="in eager PyTorch"):
         assert_follows(ours, twin, functools.partial(packed, output_hidden_states=True), apart, loss=1e-6)
+
+
+def test_packed_documents_are_refused_where_a_state_cannot_be_reset(tmp_path):
+    warnings.filterwarnings("ignore", "executorch_go runs")
+    model = eg.from_pretrained(write("jamba", tmp_path), lora(target_modules=["q_proj"]))
+    ids = torch.randint(20, 90, (1, 4))
+    assert model(input_ids=ids, position_ids=torch.tensor([[0, 1, 2, 3]])).logits.isfinite().all()
+    with pytest.raises(eg.Error, match="give each document a row of its own"):
+        model(input_ids=ids, position_ids=torch.tensor([[0, 1, 0, 1]]))
+
+
+@pytest.mark.slow
+def test_a_model_that_another_process_unpickles_keeps_documents_apart(tmp_path):
+    model = eg.from_pretrained(write("lfm2_moe", tmp_path), lora()).eval()
+    packed = {"input_ids": torch.randint(20, 90, (1, 6)), "position_ids": torch.tensor([[0, 1, 2] * 2])}
+    torch.save((model, packed, model(**packed).logits.detach()), "model.pt")
+    script = (
+        "import torch, warnings; warnings.filterwarnings('error', 'executorch_go runs');"
+        "model, packed, logits = torch.load('model.pt', weights_only=False);"
+        "torch.testing.assert_close(model(**packed).logits, logits, atol=1e-4, rtol=1e-4)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.slow
+def test_a_plain_model_of_the_same_type_still_compiles_whole(tmp_path):
+    base, ids = write("lfm2", tmp_path), torch.randint(20, 90, (1, 6))
+    eg.from_pretrained(base, lora())
+    plain = load_base("lfm2", base)
+    compiled = torch.compile(plain, fullgraph=True, backend="eager")
+    torch.testing.assert_close(*(each(ids, use_cache=False).logits for each in (compiled, plain)))
+
+
+def test_a_field_of_the_text_model_can_be_set(tmp_path):
+    model = eg.from_pretrained(write("qwen3_5_moe", tmp_path), lora(), output_router_logits=True)
+    assert model.config.output_router_logits
 
 
 def test_a_trained_convolution_and_decay_get_their_gradients(tmp_path):
@@ -273,6 +311,7 @@ def test_train_says_at_its_start_what_cannot_be_shipped(model_type, why, tmp_pat
     assert "`ship` cannot take a model of type" in before_training and why in before_training
     assert main("chat adapter --prompt cat? --max-new-tokens 3".split()) == 0
     assert main("merge adapter merged".split()) == 0
+    assert ("only the text model" in capsys.readouterr().out) == (model_type == "qwen3_5")
 
     run = eg.export("base", "run", max_length=8, progress=False)
     eg.load(run).save_peft("exported")

@@ -124,7 +124,7 @@ class Graph(_torch_private.TorchDispatchMode):
         if operator is aten.detach_.default:
             return
         target = self.traced(args[0])
-        # Gemma 3n clamps some weights in each call. Doing so anew each time gives the same.
+        # Gemma 3n clamps some weights in each training call. A graph clamps a copy, which gives those calls the same.
         is_repeatable = operator is aten.clamp_.default and target.memory.is_frozen
         if target.memory.name and not is_repeatable:
             raise UnrecordableError(f"changes {target.memory.name!r} in a call, and an export keeps no state")

@@ -32,9 +32,13 @@ def empty_model(
     with init_empty_weights(include_buffers=False):
         model = kind.from_config(config, dtype=dtype, attn_implementation="eager", trust_remote_code=False)
     model.tie_weights()
+    offer_substitutes(model)
+    return model.eval()
+
+
+def offer_substitutes(model: nn.Module) -> None:
     experts.offer(model)
     recurrences.offer(model)
-    return model.eval()
 
 
 def longest_row(model: transformers.PreTrainedModel, asked: int | None = None) -> int:

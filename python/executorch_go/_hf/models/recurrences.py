@@ -1,6 +1,6 @@
 """Stands in for transformers' recurrences and their short convolution.
 
-Its own loop over the chunks, which no graph for all lengths can, and they let packed documents see each other.
+Theirs loop over a row's chunks, which no graph for all lengths can do, and they let packed documents see each other.
 """
 
 import contextlib
@@ -16,11 +16,14 @@ from transformers.activations import ACT2FN
 from transformers.masking_utils import create_causal_mask
 
 from executorch_go._engine.steps.modes import NoAutocast
+from executorch_go._errors import Code, Error
 from executorch_go._hf.models import substitutes
 from executorch_go._recording import operators
 from executorch_go._recording.step import is_recording
 
 _NORM_EPSILON = 1e-6
+# Those of Mamba 1 and of Kimi, whose state decays by a factor for each feature, and not one for each head.
+_WITHOUT_STAND_IN = ("mamba_selective_scan", "chunk_kimi_delta_attention")
 
 
 class _Packing(NamedTuple):
@@ -48,13 +51,27 @@ def _files_with_any(model: nn.Module) -> list[object]:
     return [file for file in files if any(hasattr(file, name) for name in _FUNCTIONS)]
 
 
-@contextlib.contextmanager
-def within_documents(position_ids: Tensor) -> Iterator[None]:
+def _packing_of(position_ids: Tensor) -> _Packing:
     """As for transformers' attention, a document begins wherever a position does not follow the one before."""
     # A model that takes images may be given several kinds, of which the text's come first.
     positions = position_ids if position_ids.dim() == 2 else position_ids[0]
     before = nn.functional.pad(positions, (1, 0)).narrow(1, 0, positions.shape[1])
-    token = _packing.set(_Packing(positions, (positions != before + 1).cumsum(1)))
+    return _Packing(positions, (positions != before + 1).cumsum(1))
+
+
+def require_resets(model: nn.Module, position_ids: Tensor) -> None:
+    has_other = any(hasattr(file, name) for file in _files_with_any(model) for name in _WITHOUT_STAND_IN)
+    if has_other and _packing_of(position_ids).documents.diff(dim=1).any():
+        raise Error(
+            "this model's recurrent layers would carry their state from one packed document into the next; "
+            "give each document a row of its own",
+            Code.NOT_SUPPORTED,
+        )
+
+
+@contextlib.contextmanager
+def within_documents(position_ids: Tensor) -> Iterator[None]:
+    token = _packing.set(_packing_of(position_ids))
     try:
         yield
     finally:

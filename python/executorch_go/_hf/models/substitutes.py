@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 _LIBRARIES = ("accelerate", "executorch_go", "huggingface_hub", "peft", "timm", "torch", "transformers", "trl")
 # Hugging Face's package `kernels` wraps the forward of attention. A user's own file may well have that name.
 _LIBRARY_PARTS = ("kernels._internals.", "kernels.layer.")
@@ -32,7 +34,8 @@ def offer(owner: object, name: str, ours: Callable[..., Any]) -> None:
 
     @functools.wraps(theirs, updated=())
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        result = ours(*args, **kwargs)
+        # torch.compile could not follow ours, which no compiled model needs.
+        result = NotImplemented if torch.compiler.is_dynamo_compiling() else ours(*args, **kwargs)
         return theirs(*args, **kwargs) if result is NotImplemented else result
 
     setattr(owner, name, dispatch)

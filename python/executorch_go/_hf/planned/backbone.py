@@ -57,11 +57,15 @@ class Backbone(Forward):
         self._int8 = int8
         self.fallback = Fallback(self._ledger)
         self._takes_sdpa = architecture.takes_fused_attention(model)
-        self._may_recur = recurrences.may_be_in(model)
+        self._has_substitutes = True
         # Prompt tuning leaves no mark on the model.
         self._had_adapter = hasattr(model, "peft_config")
         # What the module has returned while it was recorded.
         self._output_class: Any = None
+
+    @functools.cached_property
+    def _may_recur(self) -> bool:
+        return recurrences.may_be_in(self.model)
 
     @functools.cached_property
     def _graphs(self) -> Graphs:
@@ -92,6 +96,10 @@ class Backbone(Forward):
     def is_unloaded(self) -> bool:
         return self._had_adapter and not hasattr(self.model, "peft_config")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An unpickled model may be the first of its type in the process. It is not yet whole here."""
+        vars(self).update(state, _has_substitutes=False)
+
     def run(self, given: dict[str, Any]) -> Any:
         if self._may_recur and "position_ids" not in given and _outer_positions.get() is not None:
             given = given | {"position_ids": _outer_positions.get()}
@@ -103,6 +111,9 @@ class Backbone(Forward):
     ) -> Any:
         """`tokens` says whose hidden states are wanted. Those of the others may be 0."""
         with self.lock.get():
+            if not self._has_substitutes:
+                architecture.offer_substitutes(self.model)
+                self._has_substitutes = True
             if self.is_unloaded():
                 return self._decode(given)
             if _wants_cache(given) and not torch.is_grad_enabled():
@@ -121,6 +132,7 @@ class Backbone(Forward):
     def _in_eager(self, given: Mapping[str, Any]) -> Any:
         if not _may_be_packed(given):
             return self.own(given)
+        recurrences.require_resets(self.module, given["position_ids"])
         # A layer that ran again in the backward pass would no longer know the documents.
         keeping = without_checkpointing(self.module) if self._may_recur else contextlib.nullcontext()
         with keeping, self._keeping_documents_apart(given):

@@ -175,9 +175,10 @@ def _base_of(
     for field, value in fields.items():
         if field == "torch_dtype":
             raise BadTypeError("from_pretrained takes dtype, which is transformers' newer name for torch_dtype")
-        if not hasattr(config, field):
+        owner = config if hasattr(config, field) else config.get_text_config()
+        if not hasattr(owner, field):
             raise BadTypeError(f"{field!r} is neither an option of from_pretrained nor a field of its configuration")
-        setattr(config, field, value)
+        setattr(owner, field, value)
     configs.give_name(config, checkpoint.name)
 
     sources = checkpoint.open_weights()

@@ -21,7 +21,7 @@ from executorch_go._errors import Code, Error
 from executorch_go._files import datamap, store
 from executorch_go._files.drafts import Draft
 from executorch_go._files.source import expanded
-from executorch_go._hf.models import experts
+from executorch_go._hf.models import configs, experts
 from executorch_go._hf.models.adapted import explaining_failures
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.models.encodings import Packed
@@ -45,14 +45,15 @@ def require_room(folder: str, *, force: bool) -> None:
 def merge(args: argparse.Namespace) -> None:
     require_room(args.folder, force=args.force)
     model = adapter.load_model(args.adapter, args.base, args.dtype)
-    bases = (
-        Checkpoint.find(model.config.name_or_path).folder,
-        saved_config(expanded(args.adapter)).base_model_name_or_path,
-    )
+    checkpoint = Checkpoint.find(model.config.name_or_path)
+    bases = (checkpoint.folder, saved_config(expanded(args.adapter)).base_model_name_or_path)
     if os.path.realpath(expanded(args.folder)) in map(os.path.realpath, filter(None, bases)):
         raise Error(f"{args.folder!r} is the adapter's base; merge to another folder")
     if model.active_peft_config.is_prompt_learning:
         raise Error(f"{args.adapter!r} holds a learned prompt, which cannot be merged into weights", Code.NOT_SUPPORTED)
+
+    if configs.config_of(checkpoint.describe()).model_type != model.config.model_type:
+        print(f"The folder gets only the text model, as a {type(model.get_base_model()).__name__}.")
 
     with Draft(args.folder) as draft, explaining_failures(args.adapter, "merge"):
         try:
