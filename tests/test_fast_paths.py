@@ -28,8 +28,10 @@ def exported(config, folder, **options):
 
 
 def test_each_documented_architecture_is_here():
-    rows = re.findall(r"^\| ([^|]+) \| The tests ", (ROOT / "docs/export.md").read_text(), re.MULTILINE)
-    assert set(", ".join(rows).split(", ")) == set(ARCHITECTURES)
+    (listed,) = re.findall(
+        r"^The tests check .* for these: (.*)\.$", (ROOT / "docs/models.md").read_text(), re.MULTILINE
+    )
+    assert set(listed.split(", ")) == set(ARCHITECTURES)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -40,6 +40,13 @@ BATCHES = [((2,), "right"), ((160, 65, 3), "right"), ((70, 9), "left")]
 _MOST_SECONDS = 30
 _MOST_REFUSAL_LENGTH = 400
 _QUOTES_AN_EXCEPTION = re.compile(r"\w+(Error|Exception)\b")
+_GENERALIZATIONS = {
+    r"its module '[^']*'": "a module",
+    r"of type '[^']*'": "of another kind",
+    r"changes '[^']*'": "changes a weight",
+    r" such as '[^']*'|, for a batch of \d+ x \d+ tokens,": "",
+    r"for a batch of .* than for one of \d+ x \d+": "for some shapes",
+}
 
 Batch = dict[str, Tensor]
 Targets = str | list[str]
@@ -226,8 +233,9 @@ def _names(rows: Sequence[Row]) -> str:
 
 def _without_names(reason: str) -> str:
     """So that types with one cause share a line."""
-    general = re.sub(r"its module '[^']*'", "a module", reason)
-    return re.sub(r"( of type| such as) '[^']*'|,? (for|than for) (a batch|one) of \d+ x \d+( tokens)?,?", "", general)
+    for particular, general in _GENERALIZATIONS.items():
+        reason = re.sub(particular, general, reason)
+    return reason
 
 
 def page_for(rows: Sequence[Row]) -> str:
@@ -247,7 +255,9 @@ def page_for(rows: Sequence[Row]) -> str:
         f"`export` refuses these {sum(map(len, refused.values()))}:",
     ]
     table = "\n".join(["| Types | Why | `from_pretrained` |", "| --- | --- | --- |", *lines])
-    last = f"These {len(untried)} were not tried, since PEFT cannot train their tiny models on text: {_names(untried)}."
+    last = (
+        f"These {len(untried)} were not tried, for lack of a tiny model that PEFT can train on text: {_names(untried)}."
+    )
     wrapped = [textwrap.fill(each, 120, break_on_hyphens=False) for each in (*paragraphs, last)]
     return "\n\n".join([*wrapped[:-1], table, wrapped[-1]]) + "\n"
 

@@ -112,4 +112,5 @@ def export_at(item: object) -> ExportFolder | None:
 def peft_fields(lora: messages.ExportLoRA) -> dict[str, Any]:
     """Those of PEFT's `LoraConfig`, without the empty ones that only experts need."""
     fields = msgspec.json.decode(msgspec.json.encode(lora))
-    return {name: value for name, value in fields.items() if value or not name.endswith(("_pattern", "_parameters"))}
+    optional = ("target_parameters", "rank_pattern", "alpha_pattern")
+    return {name: value for name, value in fields.items() if value or name not in optional}

@@ -32,6 +32,7 @@ from executorch_go._recording.step import Input, Step, joint_program
 
 # What a model gets by default if it has no one graph for all that it takes, and a device in any case.
 _MODEST = BatchShape(rows=8, length=2048)
+_SPARE_POSITIONS = 4
 
 
 # This also turns gradients on, which the backward pass needs.
@@ -79,6 +80,9 @@ def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Opti
     """Says why, if it has lowered the defaults."""
     rows, shorter = options.max_batch or MOST_ROWS, options.max_length or min(length, _MODEST.length)
     candidates = [(rows, length), (rows, shorter), (options.max_batch or _MODEST.rows, shorter)]
+    if not options.max_length and _SPARE_POSITIONS + 2 <= length <= _MODEST.length:
+        # Some models, such as ProphetNet, keep a few of their positions for themselves.
+        candidates.append((options.max_batch or _MODEST.rows, length - _SPARE_POSITIONS))
     *generous, least = (BatchShape(*each) for each in dict.fromkeys(candidates))
     cause = None
     for bounds in generous:
