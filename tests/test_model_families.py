@@ -106,6 +106,7 @@ def test_packed_documents_do_not_see_each_other(model_type, tmp_path):
         assert_follows(ours, twin, functools.partial(packed, output_hidden_states=True), apart, loss=1e-6)
 
 
+@pytest.mark.slow
 def test_packed_documents_are_refused_where_a_state_cannot_be_reset(tmp_path):
     warnings.filterwarnings("ignore", "executorch_go runs")
     model = eg.from_pretrained(write("jamba", tmp_path), lora(target_modules=["q_proj"]))
@@ -142,6 +143,7 @@ def test_a_field_of_the_text_model_can_be_set(tmp_path):
     assert model.config.output_router_logits
 
 
+@pytest.mark.slow
 def test_a_trained_convolution_and_decay_get_their_gradients(tmp_path):
     ours, twin = pair("qwen3_5_text", write("qwen3_5_text", tmp_path))
     for model in (ours, twin):
@@ -210,6 +212,7 @@ def test_experts_are_read_in_place_and_by_their_own_tokens(tmp_path):
         torch.testing.assert_close(on(*PADDED)(ours), on(*PADDED)(twin))
 
 
+@pytest.mark.slow
 def test_an_exports_adapter_for_experts_opens_in_peft_and_again_here(tmp_path):
     run = eg.export(write("mixtral", tmp_path), "run", target_modules=["w1", "w3", "gate"], progress=False)
     model = eg.load(run)
@@ -278,6 +281,7 @@ def test_in_16_bits_it_is_as_near_to_float32_as_peft(model_type, dtype, tmp_path
 
 @pytest.mark.parametrize("model_type", ["qwen3_next", "granitemoehybrid", "gemma3n_text", "mistral3"])
 @pytest.mark.sampled(4)
+@pytest.mark.slow
 def test_under_the_least_memory_limit_the_gradients_are_the_same(model_type, tmp_path):
     run = eg.export(write(model_type, tmp_path), "run", progress=False)
     free, batch = eg.load(run), batch_of([160] * 24)
@@ -303,6 +307,7 @@ def test_a_checkpoint_that_lacks_part_of_an_expert_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("model_type", "why"), [("olmoe", "mixture of experts"), ("qwen3_5", "'linear_attention'")])
 @pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_train_says_at_its_start_what_cannot_be_shipped(model_type, why, tmp_path, capsys):
     tokenizer_with().save_pretrained(write(model_type, tmp_path))
     (tmp_path / "facts.csv").write_text("prompt,completion\ncat?,007\ndog?,None\n")
