@@ -80,20 +80,21 @@ def _within_best_bounds(write_graph: Callable[[BatchShape], None], options: Opti
     """Says why, if it has lowered the defaults."""
     rows, shorter = options.max_batch or MOST_ROWS, options.max_length or min(length, _MODEST.length)
     candidates = [(rows, length), (rows, shorter), (options.max_batch or _MODEST.rows, shorter)]
-    if not options.max_length and _SPARE_POSITIONS + 2 <= length <= _MODEST.length:
-        # Some models, such as ProphetNet, keep a few of their positions for themselves.
-        candidates.append((options.max_batch or _MODEST.rows, length - _SPARE_POSITIONS))
-    *generous, least = (BatchShape(*each) for each in dict.fromkeys(candidates))
+    pending = [BatchShape(*each) for each in dict.fromkeys(candidates)]
+    may_shorten = not options.max_length and shorter == length > 2 * _SPARE_POSITIONS
     cause = None
-    for bounds in generous:
+    while True:
+        bounds = pending.pop(0)
         try:
             write_graph(bounds)
             break
         except Error as failure:
+            # Some models, such as ProphetNet, keep a few of their positions for themselves, and fail beyond the rest.
+            if not pending and may_shorten and isinstance(failure.__cause__, RuntimeError):
+                pending, may_shorten = [BatchShape(bounds.rows, length - _SPARE_POSITIONS)], False
+            if not pending:
+                raise
             cause = failure
-    else:
-        bounds = least
-        write_graph(bounds)
     if cause is None:
         return None
     return f"the export takes only {bounds.rows} rows of {bounds.length} tokens: beyond that, {cause}"
