@@ -55,8 +55,7 @@ def run(checkpoint: Checkpoint, options: Options, destination: Destination, begi
             method = Program(FileSource(draft.path / go.tables().export_files.program, mmap_mode=None)).main_method()
             unreached = [key for key, tensor in own.items() if tensor.requires_grad and key not in method.parameters]
             lora = _without(unreached, adapted, options)
-            _write_data(draft.path, method, own | step.keys.literals, adapted)
-        needed = {value.name for value in method.external}
+            needed = _write_data(draft.path, method, own | step.keys.literals, adapted)
         cache_length = 0 if options.max_length else min(adapted.max_length, _MODEST.length)
         settings = messages.ExportSettings(adapted.base, adapted.dtype, lora, list(INPUTS), cache_length)
         destination.publish(draft, settings, sorted(needed & {*adapted.frozen.values()}))
@@ -111,8 +110,8 @@ def _without(unreached: list[str], adapted: Adapted, options: Options) -> messag
     return msgspec.structs.replace(adapted.lora, target_modules=reached)
 
 
-def _write_data(draft: Path, method: messages.Method, own: dict[str, Tensor], adapted: Adapted) -> None:
-    """Writes the two data files, and checks that all loads."""
+def _write_data(draft: Path, method: messages.Method, own: dict[str, Tensor], adapted: Adapted) -> set[str]:
+    """Writes the two data files, and checks that all loads. Returns the keys that the program reads."""
     names = go.tables().export_files
 
     def written(name: str) -> FileSource:
@@ -128,3 +127,4 @@ def _write_data(draft: Path, method: messages.Method, own: dict[str, Tensor], ad
     )
     if problems:
         raise Error("\n".join(problems), Code.NOT_SUPPORTED)
+    return needed
