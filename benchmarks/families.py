@@ -15,6 +15,7 @@ import turns
 from tabulate import tabulate
 
 import executorch_go
+from executorch_go._hf.models.configs import language_model_kind
 
 ROUNDS = 3
 MODELS: dict[str, Callable[[], hf.PreTrainedConfig]] = {
@@ -70,17 +71,13 @@ MODELS: dict[str, Callable[[], hf.PreTrainedConfig]] = {
 }
 
 
-def auto_class(config: hf.PreTrainedConfig) -> type:
-    is_causal = type(config) in hf.MODEL_FOR_CAUSAL_LM_MAPPING
-    kind: type = hf.AutoModelForCausalLM if is_causal else hf.AutoModelForImageTextToText
-    return kind
-
-
 def start(route: str, folder: str, tokens: str) -> turns.Tasks:
     torch.manual_seed(0)
     lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")
     if route == "PEFT":
-        model = peft.get_peft_model(auto_class(hf.AutoConfig.from_pretrained(folder)).from_pretrained(folder), lora)  # type: ignore[attr-defined]
+        model = peft.get_peft_model(
+            language_model_kind(hf.AutoConfig.from_pretrained(folder)).from_pretrained(folder), lora
+        )
     else:
         model = executorch_go.from_pretrained(folder, lora)
     ids = torch.randint(3, 30000, (1, int(tokens)))
@@ -91,7 +88,7 @@ def start(route: str, folder: str, tokens: str) -> turns.Tasks:
 def compare(name: str, dtype: str, tokens: int) -> list[object]:
     with tempfile.TemporaryDirectory() as folder:
         config = MODELS[name]()
-        auto_class(config).from_config(config, dtype=dtype).save_pretrained(folder)  # type: ignore[attr-defined]
+        language_model_kind(config).from_config(config, dtype=dtype).save_pretrained(folder)
         both = [turns.Contestant("families.py", "--serve", route, folder, tokens) for route in ("ours", "PEFT")]
         for _ in range(ROUNDS):
             for contestant in both:
