@@ -103,6 +103,7 @@ fuzz-json:
 bench: dev
 	$(BIN)/python -m pip install --quiet bitsandbytes==0.51.0
 	PATH=$(BIN):$$PATH python benchmarks/lengths.py $(LENGTHS)
+	PATH=$(BIN):$$PATH python benchmarks/resident.py $(RESIDENT)
 	PYTHONPATH=tools $(BIN)/python benchmarks/training.py $(BENCH)
 	PATH=$(BIN):$$PATH PYTHONPATH=tools python benchmarks/dequantizing.py
 	PATH=$(BIN):$$PATH python benchmarks/learning.py

@@ -73,7 +73,7 @@ def checkpoint_of(model: str, exports: Path) -> str:
         sizes = {"hidden_size": 128, "intermediate_size": 512, "num_attention_heads": 8, "num_hidden_layers": 2}
         LlamaForCausalLM(LlamaConfig(vocab_size=16384, **sizes)).save_pretrained(folder)
     else:
-        layers = "2" if model == "phi3x2" else "32"
+        layers = model.partition("x")[2] or "32"
         subprocess.run([sys.executable, TOOLS / "make_checkpoint.py", folder, "--layers", layers], check=True)
     return str(folder)
 

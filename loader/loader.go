@@ -2,6 +2,7 @@
 package loader
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"executorch_go/fault"
@@ -27,6 +28,9 @@ type Buffer struct {
 	data    []byte
 	release func()
 	freed   atomic.Bool
+	// pages is nil if the buffer takes no advice. advising keeps it from being unmapped meanwhile.
+	pages    *pages
+	advising sync.RWMutex
 }
 
 // Bytes returns the range, which is valid until Free. It is nil afterwards.
@@ -39,6 +43,8 @@ func (b *Buffer) Bytes() []byte {
 
 // Free releases the range. Freeing twice does nothing.
 func (b *Buffer) Free() {
+	b.advising.Lock()
+	defer b.advising.Unlock()
 	if !b.freed.Swap(true) && b.release != nil {
 		b.release()
 	}

@@ -116,7 +116,7 @@ func (m *Mmap) viewOfWhole(descriptor uintptr, offset, size int64) (*Buffer, err
 	if m.mode == Advise {
 		sys.advise(view)
 	}
-	return &Buffer{data: view, release: m.whole.leave}, nil
+	return &Buffer{data: view, release: m.whole.leave, pages: m.whole.pages}, nil
 }
 
 // mapLocked gives the range its own mapping: locks do not nest, so neighbours must not share a page's.
@@ -140,7 +140,11 @@ func (m *Mmap) mapRange(descriptor uintptr, offset, size int64, private bool) (*
 		return nil, fault.AccessFailed.Errorf("cannot map %d bytes of %q: %w", size, m.path, err)
 	}
 	forget := guard.Register(m.path, data)
-	return &Buffer{data: data[lead:], release: func() { forget(); unmap() }}, nil
+	buffer := &Buffer{data: data[lead:], release: func() { forget(); unmap() }}
+	if !m.locks() {
+		buffer.pages = &pages{mapping: data, isPrivate: private}
+	}
+	return buffer, nil
 }
 
 // Close implements Loader.

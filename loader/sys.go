@@ -10,6 +10,6 @@ var sys = struct {
 	allocate func(size int64) (data []byte, release func(), err error)
 	// lock keeps the pages under data in memory until they are unmapped.
 	lock func(data []byte) error
-	// advise is a hint, so it cannot fail.
-	advise func(data []byte)
-}{readAt, mapFile, allocatePages, lockPages, adviseReadAhead}
+	// These are hints, so they cannot fail. advise is readAhead for a range that will be read in order.
+	advise, readAhead, evict func(data []byte)
+}{readAt, mapFile, allocatePages, lockPages, adviseInOrder, readAhead, evictPages}

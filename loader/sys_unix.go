@@ -5,6 +5,7 @@ package loader
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -43,11 +44,17 @@ func lockLimit() string {
 	return fmt.Sprintf("RLIMIT_MEMLOCK (ulimit -l, now %d KiB)", limit.Cur>>10)
 }
 
-func adviseReadAhead(data []byte) {
-	pages := fromPageStart(data)
-	_ = unix.Madvise(pages, unix.MADV_WILLNEED)
-	_ = unix.Madvise(pages, unix.MADV_SEQUENTIAL)
+func adviseInOrder(data []byte) {
+	readAhead(data)
+	_ = unix.Madvise(fromPageStart(data), unix.MADV_SEQUENTIAL)
 }
+
+func readAhead(data []byte) { _ = unix.Madvise(fromPageStart(data), unix.MADV_WILLNEED) }
+
+// For MADV_DONTNEED, macOS makes pages the first to be taken. Linux unmaps them, and drops a private mapping's copies.
+const evictionKeepsWrites = runtime.GOOS == "darwin"
+
+func evictPages(data []byte) { _ = unix.Madvise(fromPageStart(data), unix.MADV_DONTNEED) }
 
 // fromPageStart extends mapped data back to a page boundary, which madvise and POSIX's mlock require.
 func fromPageStart(data []byte) []byte {

@@ -71,7 +71,14 @@ func lockPages(data []byte) error {
 
 func lockLimit() string { return "the process's minimum working set (SetProcessWorkingSetSize)" }
 
-func adviseReadAhead(data []byte) {
+func adviseInOrder(data []byte) { readAhead(data) }
+
+const evictionKeepsWrites = true
+
+// evictPages unlocks pages that are not locked, which takes them out of the working set, and then reports an error.
+func evictPages(data []byte) { _ = windows.VirtualUnlock(system.AddressOf(data), uintptr(len(data))) }
+
+func readAhead(data []byte) {
 	entry := struct{ address, size uintptr }{system.AddressOf(data), uintptr(len(data))}
 	_, _, _ = prefetchVirtualMemory.Call(uintptr(windows.CurrentProcess()), 1, uintptr(unsafe.Pointer(&entry)), 0)
 }

@@ -13,6 +13,7 @@ import (
 	"executorch_go/internal/model/trace"
 	"executorch_go/internal/model/weights"
 	"executorch_go/internal/system/atomicfile"
+	"executorch_go/loader"
 	"executorch_go/program"
 	"executorch_go/pyext/internal/handles"
 	"executorch_go/tensor"
@@ -438,6 +439,26 @@ func Load(arg0 int64, arg1 int64, arg2 int64, arg3 int64, arg4 int64, arg5 bool)
 	})
 }
 
+func ReadAhead(arg0 int64, arg1 int64, arg2 int64) (string, error) {
+	return answer(func() (any, error) {
+		api{}.ReadAhead(handles.Get[*loader.Buffer](arg0), arg1, arg2)
+		return nil, nil
+	})
+}
+
+func Evict(arg0 int64, arg1 int64, arg2 int64) (string, error) {
+	return answer(func() (any, error) {
+		api{}.Evict(handles.Get[*loader.Buffer](arg0), arg1, arg2)
+		return nil, nil
+	})
+}
+
+func IsUnwritten(arg0 int64, arg1 int64, arg2 int64) (string, error) {
+	return answer(func() (any, error) {
+		return api{}.IsUnwritten(handles.Get[*loader.Buffer](arg0), arg1, arg2), nil
+	})
+}
+
 func LoadInto(arg0 int64, arg1 int64, arg2 uintptr, arg3 int64) (string, error) {
 	return answer(func() (any, error) {
 		return nil, api{}.LoadInto(handles.Get[*source](arg0), arg1, arg2, arg3)
@@ -476,6 +497,12 @@ func FitMemory(arg0 int64, arg1 string) (string, error) {
 func MemoryRoom(arg0 int64) (string, error) {
 	return answer(func() (any, error) {
 		return api{}.MemoryRoom(arg0), nil
+	})
+}
+
+func ResidentSize() (string, error) {
+	return answer(func() (any, error) {
+		return api{}.ResidentSize(), nil
 	})
 }
 

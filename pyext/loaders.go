@@ -105,6 +105,17 @@ func (api) Load(into handle, origin *source, offset, size, alignment int64, priv
 	return system.AddressOf(buffer.Bytes()), nil
 }
 
+// ReadAhead starts to read a part of a buffer into the system's cache.
+func (api) ReadAhead(buffer *loader.Buffer, offset, size int64) { buffer.ReadAhead(offset, size) }
+
+// Evict takes a part of a buffer out of resident memory, if that loses nothing.
+func (api) Evict(buffer *loader.Buffer, offset, size int64) { buffer.Evict(offset, size) }
+
+// IsUnwritten reports whether a part of a buffer is known to be as its file has it.
+func (api) IsUnwritten(buffer *loader.Buffer, offset, size int64) bool {
+	return buffer.IsUnwritten(offset, size)
+}
+
 // LoadInto fills Python's memory.
 func (api) LoadInto(origin *source, offset int64, address uintptr, size int64) error {
 	return origin.LoadInto(offset, system.SliceAt[byte](address, size))

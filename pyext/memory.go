@@ -39,11 +39,11 @@ type memoryMessage struct {
 	// Planner is its number in the list.
 	Planner int `json:"planner"`
 	// Largest is the plan's own schedule for the largest inputs.
-	Largest     memory.Schedule `json:"largest"`
-	HeldBytes   int64           `json:"held_bytes"`
-	WeightBytes int64           `json:"weight_bytes"`
-	IsExact     bool            `json:"is_exact"`
-	ShapesVary  bool            `json:"shapes_vary"`
+	Largest    memory.Schedule `json:"largest"`
+	HeldBytes  int64           `json:"held_bytes"`
+	Weights    memory.Weights  `json:"weights"`
+	IsExact    bool            `json:"is_exact"`
+	ShapesVary bool            `json:"shapes_vary"`
 }
 
 type fitRequest struct {
@@ -73,6 +73,9 @@ func (api) FitMemory(planners *plannerList, request fitRequest) memory.Schedule 
 
 // MemoryRoom says how much more memory the process can have.
 func (api) MemoryRoom(weightBytes int64) system.Room { return system.RoomNow(weightBytes) }
+
+// ResidentSize is the process's.
+func (api) ResidentSize() system.Resident { return system.ResidentSize() }
 
 // FindOneDNN looks into torch's library, whose mapping has that start.
 func (api) FindOneDNN(path []byte, start uintptr) (onednn.Controls, error) {

@@ -55,6 +55,9 @@ type runnerOptions struct {
 // A tile on the CPU should stay in its last cache. On a GPU it must be large enough to hide the cost of launching.
 const tileElementsOnCPU, tileElementsElsewhere = 8, 256
 
+// A table goes by tiles of this many times the bytes of a large tensor, which is about the size of a layer's weights.
+const tableBytesOnCPU = 256
+
 // runner takes nil for the data to leave quantized matrices as the graph has them.
 func (r planRequest) runner(data *datamap.Map) passes.Runner {
 	options := r.Runner
@@ -73,6 +76,9 @@ func (r planRequest) runner(data *datamap.Map) passes.Runner {
 		Tiles:              tiles,
 		LargeBytes:         options.LargeBytes,
 		PanelElements:      tiles.Elements,
+	}
+	if options.OnCPU {
+		runner.TableBytes = options.LargeBytes * tableBytesOnCPU
 	}
 	if data != nil {
 		runner.Packed = func(constant *ir.Value) *packed.Matrix { return weights.PackedIn(data, constant.Tensor) }
@@ -111,12 +117,12 @@ func (o runnerOptions) addPlanner(plan *schedule.Plan) *memoryMessage {
 	}
 	planner := o.planner(plan)
 	return &memoryMessage{
-		Planner:     handles.Get[*plannerList](o.Planners).add(planner),
-		Largest:     planner.Fit(nil, o.Threads, math.MaxInt64),
-		HeldBytes:   planner.HeldBytes,
-		WeightBytes: planner.WeightBytes,
-		IsExact:     planner.IsExact,
-		ShapesVary:  planner.ShapesVary,
+		Planner:    handles.Get[*plannerList](o.Planners).add(planner),
+		Largest:    planner.Fit(nil, o.Threads, math.MaxInt64),
+		HeldBytes:  planner.HeldBytes,
+		Weights:    planner.Weights,
+		IsExact:    planner.IsExact,
+		ShapesVary: planner.ShapesVary,
 	}
 }
 
@@ -143,8 +149,9 @@ type planSummary struct {
 	// Fused counts the steps of each kernel that stands for several.
 	Fused map[string]int `json:"fused"`
 	// Peak is for the largest inputs. LeastPeak is the same with all computed again that helps.
-	Peak      int64 `json:"peak"`
-	LeastPeak int64 `json:"least_peak"`
+	Peak      int64          `json:"peak"`
+	LeastPeak int64          `json:"least_peak"`
+	Weights   memory.Weights `json:"weights"`
 }
 
 // SummarizePlan may be given empty data.
@@ -159,6 +166,7 @@ func (api) SummarizePlan(p *program.Program, data *datamap.Map, request planRequ
 		Fused:     map[string]int{},
 		Peak:      planner.Fit(nil, request.Runner.Threads, math.MaxInt64).Peak,
 		LeastPeak: planner.Fit(nil, request.Runner.Threads, 0).Peak,
+		Weights:   planner.Weights,
 	}
 	for _, step := range plan.Steps {
 		if step.Inner != nil {

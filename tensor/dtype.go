@@ -13,6 +13,7 @@ type DType int8
 const (
 	Uint8    DType = 0
 	Int8     DType = 1
+	Int32    DType = 3
 	Int64    DType = 4
 	Float16  DType = 5
 	Float32  DType = 6

@@ -141,6 +141,22 @@ def declined_in(work):
     return steps_in(work, "executorch_go::declined::")
 
 
+def rows_in_tiles(monkeypatch):
+    """A list that gains the rows of each tile that runs, other than those of a mask."""
+    from executorch_go._engine.steps.inner import InnerPlan
+
+    rows, run = [], InnerPlan.run
+
+    def counting(plan, given):
+        outputs = run(plan, given)
+        if isinstance(given[0], int) and outputs[0].dtype is not torch.bool:
+            rows.append(given[0])
+        return outputs
+
+    monkeypatch.setattr(InnerPlan, "run", counting)
+    return rows
+
+
 def data_of(program):
     return [bytes(data) for data in program._tensor_data.values()]
 

@@ -9,12 +9,11 @@ import transformers as hf
 from checkpoints import batch, peft_twin, randomize, step
 from decoders import error_of, needs_kernels
 from published import ARCHITECTURES, BFLOAT16, GROUPED, WORDS
-from support import ROOT, declined_in, steps_in
+from support import ROOT, declined_in, rows_in_tiles, steps_in
 
 import executorch_go as eg
 from executorch_go import _inspect
 from executorch_go._engine.memory import allocator, onednn
-from executorch_go._engine.steps.inner import InnerPlan
 
 # Of the loss and each gradient, against PEFT in float32. In 16 bits, the input of a ReLU may change its sign.
 RELATIVE_ERROR = {torch.float32: 1e-4, torch.float16: 0.03, torch.bfloat16: 0.06}
@@ -46,11 +45,13 @@ def test_an_architecture_gets_fused_attention_and_the_fused_loss(name, tmp_path,
     assert not declined_in(lambda: step(model, inputs))
 
     # The head, the loss and their gradient are the only loop, over the rows that have a label. No logits leave it.
-    tiles, run_tile = [], InnerPlan.run
-    monkeypatch.setattr(InnerPlan, "run", lambda plan, given: tiles.append(given[0]) or run_tile(plan, given))
+    tiles = rows_in_tiles(monkeypatch)
     results = step(model, inputs)
     assert tiles == [(inputs["labels"][:, 1:] != -100).sum()]
-    assert not re.findall(rf"\[s[s\d, ]+, {WORDS}\]", _inspect.plan_text(run, None))
+    plan = _inspect.plan_text(run, None)
+    assert not re.findall(rf"\[s[s\d, ]+, {WORDS}\]", plan)
+    # Nor is the mask made whole.
+    assert not re.findall(r"\bs1, s1\] = (?!view)", plan)
 
     assert error_of(results, step(peft_twin(model, tmp_path / "adapter"), inputs)) < RELATIVE_ERROR[dtype]
 

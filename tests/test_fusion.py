@@ -11,12 +11,11 @@ import torch
 from decoders import batch, error_of, load, needs_kernels, random_batch, step, summary
 from make_decoders import STYLES
 from make_programs import Fn, R, infer, train, write
-from support import check_export, files, run_isolated
+from support import check_export, files, rows_in_tiles, run_isolated
 
 import executorch_go as eg
 from executorch_go import _planning
 from executorch_go._engine.kernels import native
-from executorch_go._engine.steps import inner
 from executorch_go._native import go
 
 SEEDS = int(os.environ.get("EXECUTORCH_GO_SEEDS", 4))
@@ -150,10 +149,9 @@ def test_the_head_skips_rows_whose_label_is_ignored(name, tmp_path, monkeypatch)
     eager, model = decoders.eager(name, tmp_path), load(name, tmp_path)
     ids, mask, labels = batch(random.Random(0))
     labels[:, :-2] = -100
-    rows, run = [], inner.InnerPlan.run
-    monkeypatch.setattr(inner.InnerPlan, "run", lambda plan, given: rows.append(given[0]) or run(plan, given))
+    rows = rows_in_tiles(monkeypatch)
     assert error_of(step(model, (ids, mask, labels)), step(eager, (ids, mask, labels))) < 1e-3
-    assert [count for count in rows if isinstance(count, int)] == [int((labels != -100).sum())]
+    assert rows == [int((labels != -100).sum())]
 
 
 def test_tiled_sums_keep_or_mix_the_batch_as_they_should(tmp_path, monkeypatch):

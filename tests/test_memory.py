@@ -131,7 +131,7 @@ def test_the_default_follows_what_is_available(through, tmp_path, monkeypatch, s
     least = summary("usual")["least_peak_bytes"] - held
 
     def steps_with(limit, most):
-        monkeypatch.setattr(go, "memory_room", lambda _: messages.Room(limit, most))
+        monkeypatch.setattr(go, "memory_room", lambda _: messages.Room(limit, most, free=most))
         model(*inputs) if through == "load" else model(inputs)
         return steps_run[-1]
 
@@ -221,7 +221,7 @@ def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_p
     )
     long, after_long, middle, after_middle = map(float, output.split())
     # What the C library keeps of a call varies, so the arena shows only after a tiny one.
-    assert max(long, middle) < 1 and after_long < 0.5 and after_middle < 0.85 * after_long
+    assert max(long, middle) < 1 and after_long < 0.85 * long and after_middle < 0.85 * after_long
 
 
 @linux_only

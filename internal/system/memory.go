@@ -15,6 +15,8 @@ type Room struct {
 	Limit int64 `json:"limit"`
 	// Most is all that there is, with swap.
 	Most int64 `json:"most"`
+	// Free is all that there is without swap. Mapped weights that the system holds count as free.
+	Free int64 `json:"free"`
 }
 
 // unlimited stands for what the system does not tell.
@@ -23,12 +25,25 @@ const unlimited = math.MaxInt64 / 4
 // RoomNow leaves space for mapped weights, which the system counts as free but would have to read again at each step.
 func RoomNow(weightBytes int64) Room {
 	free, swap := available()
-	return Room{Limit: (free - min(weightBytes, free/2)) / 4 * 3, Most: free + swap}
+	return Room{Limit: (free - min(weightBytes, free/2)) / 4 * 3, Most: free + swap, Free: free}
+}
+
+// Resident is the process's size in memory, as a system monitor shows it: with its libraries and mapped files.
+type Resident struct {
+	Now  int64 `json:"now"`
+	Peak int64 `json:"peak"`
+}
+
+const kibibyte = 1024
+
+// residentOnLinux takes the root of the file system.
+func residentOnLinux(root fs.FS) Resident {
+	status := numbersIn(root, "proc/self/status")
+	return Resident{Now: status["VmRSS:"] * kibibyte, Peak: status["VmHWM:"] * kibibyte}
 }
 
 // availableOnLinux takes the root of the file system.
 func availableOnLinux(root fs.FS) (free, swap int64) {
-	const kibibyte = 1024
 	meminfo := numbersIn(root, "proc/meminfo")
 	free, swap = unlimited, meminfo["SwapFree:"]*kibibyte
 	if known, isKnown := meminfo["MemAvailable:"]; isKnown {

@@ -11,3 +11,10 @@ func available() (free, swap int64) {
 	}
 	return int64(total / 100 * uint64(percent)), unlimited
 }
+
+// ResidentSize gives the peak for both, since only Mach's interface has the present size.
+func ResidentSize() Resident {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // fails only for an unknown subject
+	return Resident{Now: usage.Maxrss, Peak: usage.Maxrss}
+}

@@ -95,3 +95,13 @@ func TestThisSystemSaysWhatItHas(t *testing.T) {
 		t.Errorf("got %+v, and %+v beside weights", room, besideWeights)
 	}
 }
+
+func TestTheResidentSize(t *testing.T) {
+	status := fstest.MapFS{"proc/self/status": {Data: []byte("Name:\tpython\nVmHWM:\t    2048 kB\nVmRSS:\t    1024 kB\n")}}
+	if got := residentOnLinux(status); got != (Resident{Now: 1 << 20, Peak: 2 << 20}) {
+		t.Errorf("got %+v", got)
+	}
+	if own := ResidentSize(); own.Now < 1<<20 || own.Peak < own.Now {
+		t.Errorf("this process has %+v", own)
+	}
+}

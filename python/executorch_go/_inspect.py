@@ -68,6 +68,8 @@ def _plan(program: Program, method: Method) -> dict[str, Any] | None:
         "fused": summary.fused,
         "peak_bytes": summary.peak,
         "least_peak_bytes": summary.least_peak,
+        "mapped_bytes": summary.weights.bytes,
+        "least_mapped_bytes": summary.weights.bytes_at_once,
     }
 
 
@@ -107,12 +109,16 @@ def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     return [(item["name"], _shape(item), byte_count(item["bytes"])) for item in items]
 
 
+def _memory(private: int, mapped: int) -> str:
+    return f"{mebibytes(private)} private; with the weights, {mebibytes(private + mapped)} resident beside torch"
+
+
 def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, ...]]:
     return [
         ("steps", str(plan["steps"])),
         *((f"fused: {kernel}", str(count)) for kernel, count in plan["fused"].items()),
-        ("predicted peak, at the largest inputs", mebibytes(plan["peak_bytes"])),
-        ("least memory_limit for those", mebibytes(plan["least_peak_bytes"])),
+        ("predicted peak, at the largest inputs", _memory(plan["peak_bytes"], plan["mapped_bytes"])),
+        ("least memory_limit for those", _memory(plan["least_peak_bytes"], plan["least_mapped_bytes"])),
     ]
 
 

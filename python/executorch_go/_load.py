@@ -46,8 +46,9 @@ def load(
         cuda_graphs: Whether a method with fixed shapes and no branches is captured as a CUDA graph at its second call
             on a GPU, and replayed from then on.
         memory_limit: The most memory that the model and one call may use, in bytes or as a string such as `"2GiB"`.
-            Mapped files, torch itself and an optimizer's state do not count. A call that would need more computes parts
-            of its forward pass again. The default is a share of the memory that is available at each call.
+            torch itself and an optimizer's state do not count. Nor do the mapped weights, each of which is then
+            resident only while it is in use. A call that would need more computes parts of its forward pass again. The
+            default is a share of the memory that is available at each call.
         precision: With `"int8"`, products with the frozen weights are computed in int8. That is faster, and changes
             the results slightly.
 

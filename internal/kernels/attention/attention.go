@@ -57,11 +57,18 @@ type Mask struct {
 	Fill      kernels.Number `json:"fill"`
 	// RoundsTo is the dtype in which the graph holds the sum of a score and an added mask.
 	RoundsTo tensor.DType `json:"rounds_to,omitempty"`
+	// Edges has the two values of a mask that is given by its edges, with 0 and 1 for bools. Its tensor then holds, for
+	// each query, the keys at which the value changes, as rising int32s. Before those it has the first value.
+	Edges *[2]kernels.Number `json:"edges,omitempty"`
 }
 
-func (m Mask) takes(given kernels.Tensor) bool {
+// takes reports whether a tensor is this mask, for scores of an extent in that many heads.
+func (m Mask) takes(given kernels.Tensor, heads int, scores vector.Extent) bool {
 	hasItsType := m.Selects && given.DType == tensor.Bool || !m.Selects && vector.Converts(given.DType)
-	return hasItsType && given.Stride(-1) == 1
+	if m.Edges != nil {
+		hasItsType, scores.Columns = given.DType == tensor.Int32, given.Size(-1)
+	}
+	return hasItsType && given.Stride(-1) == 1 && given.HasMatrices(heads, scores)
 }
 
 // IsBackward reports whether the kernel gives gradients.
@@ -74,6 +81,9 @@ func (k *Kernel) String() string {
 	}
 	for _, mask := range k.Masks {
 		parts = append(parts, map[bool]string{false: "added mask", true: "selecting mask"}[mask.Selects])
+		if mask.Edges != nil {
+			parts[len(parts)-1] += " by its edges"
+		}
 	}
 	if k.IsBackward() {
 		parts = append(parts, "backward")
@@ -119,8 +129,10 @@ type job struct {
 	gradients                             struct{ queries, keys, values kernels.Tensor }
 
 	heads, queryCount, keyCount, keyWidth, valueWidth int
-	live                                              kernels.Live
-	arithmetic                                        vector.Arithmetic
+	// firstKey is the position of key 0 among a mask's edges.
+	firstKey   int
+	live       kernels.Live
+	arithmetic vector.Arithmetic
 }
 
 // Run implements kernels.Kernel.
@@ -185,9 +197,8 @@ func (k *Kernel) jobFor(tensors []kernels.Tensor) (j *job, fits bool) {
 	j.values = take(true, j.keyCount, j.valueWidth)
 	j.outputGradient = take(k.IsBackward(), j.queryCount, j.valueWidth)
 	for _, mask := range k.Masks {
-		given := take(true, j.queryCount, j.keyCount)
-		fits = fits && mask.takes(given)
-		j.masks = append(j.masks, given)
+		fits = fits && mask.takes(tensors[0], j.heads, vector.Extent{Rows: j.queryCount, Columns: j.keyCount})
+		j.masks, tensors = append(j.masks, tensors[0]), tensors[1:]
 	}
 	j.output = take(!k.IsBackward(), j.queryCount, j.valueWidth)
 	j.gradients.queries = take(k.Queries, j.queryCount, j.keyWidth)

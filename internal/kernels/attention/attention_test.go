@@ -2,6 +2,7 @@ package attention
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"math"
 	"slices"
@@ -152,6 +153,38 @@ func (p problem) check(t *testing.T, tolerance float64) {
 			t.Errorf("the threads changed result %d", position)
 		}
 	}
+	for position, encoded := range p.byEdges().run(parallel.Alone) {
+		if !bytes.Equal(encoded.Data, results[position].Data) {
+			t.Errorf("the edges changed result %d", position)
+		}
+	}
+}
+
+// byEdges is the same problem, with each mask of two values given so.
+func (p problem) byEdges() problem {
+	p.Masks, p.masks = slices.Clone(p.Masks), slices.Clone(p.masks)
+	for number, whole := range p.masks {
+		levels, data := []float64{whole.At(0, 0, 0)}, []byte{}
+		for row := range heads * queryCount {
+			before, end := levels[0], len(data)+4*keyCount
+			for key := range keyCount {
+				if value := whole.At(row/queryCount, row%queryCount, key); value != before {
+					before, data = value, binary.NativeEndian.AppendUint32(data, uint32(key))
+				}
+				if len(levels) <= 2 && !slices.Contains(levels, before) {
+					levels = append(levels, before)
+				}
+			}
+			for len(data) < end {
+				data = binary.NativeEndian.AppendUint32(data, keyCount)
+			}
+		}
+		if len(levels) == 2 {
+			p.Masks[number].Edges = &[2]kernels.Number{kernels.Number(levels[0]), kernels.Number(levels[1])}
+			p.masks[number].Data, p.masks[number].DType = data, tensor.Int32
+		}
+	}
+	return p
 }
 
 func TestMasksThatAreAddedOrSelect(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
 )
 
@@ -113,6 +114,12 @@ func (w *worker) trim(s *span, mask, query int, fromEnd bool) (highest float32) 
 
 // run counts the equal elements at one end of a span.
 func (w *worker) run(s span, mask, query int, fromEnd bool) int {
+	switch hasEdges := w.Masks[mask].Edges != nil; {
+	case hasEdges && fromEnd:
+		return s.end - max(s.first, w.stretchAt(mask, query, s.end-1).First)
+	case hasEdges:
+		return min(s.end, w.stretchAt(mask, query, s.first).End) - s.first
+	}
 	size := int(w.matrices[mask].DType.Size())
 	row := w.matrices[mask].From(query, s.first).Data[:(s.end-s.first)*size]
 	length := size
@@ -133,8 +140,11 @@ func (w *worker) run(s span, mask, query int, fromEnd bool) int {
 
 // hides reports whether a selecting mask replaces a score.
 func (w *worker) hides(mask, query, key int) bool {
-	matrix := &w.matrices[mask]
-	return w.Masks[mask].Selects && (matrix.Data[query*matrix.Stride+key] != 0) == w.Masks[mask].HidesIf
+	own, matrix := &w.Masks[mask], &w.matrices[mask]
+	if own.Selects && own.Edges != nil {
+		return (w.stretchAt(mask, query, key).value != 0) == own.HidesIf
+	}
+	return own.Selects && (matrix.Data[query*matrix.Stride+key] != 0) == own.HidesIf
 }
 
 // maskValue is what a mask adds to a score, or puts in its place.
@@ -144,8 +154,11 @@ func (w *worker) maskValue(mask, query, key int) float32 {
 		return float32(w.Masks[mask].Fill)
 	case w.Masks[mask].Selects:
 		return 0
+	case w.Masks[mask].Edges != nil:
+		w.staged.Data[0] = w.stretchAt(mask, query, key).value
+	default:
+		w.space.Load(w.staged, w.matrices[mask].From(query, key), vector.Extent{Rows: 1, Columns: 1})
 	}
-	w.space.Load(w.staged, w.matrices[mask].From(query, key), vector.Extent{Rows: 1, Columns: 1})
 	if w.Masks[mask].Subtracts {
 		return -w.staged.Data[0]
 	}
@@ -199,11 +212,11 @@ func (w *worker) largestScore(queries int) float64 {
 	return math.Abs(float64(w.Scale)) * longest(w.queryRows, queries) * longest(w.keyRows, w.keyCount)
 }
 
-// edges gives the chunks of a block that a mask may change.
-func (b block) edges() iter.Seq2[int, vector.Extent] {
+// margins gives the chunks of a block that a mask may change.
+func (b block) margins() iter.Seq2[int, vector.Extent] {
 	return func(visit func(int, vector.Extent) bool) {
-		for _, edge := range [][2]int{{b.firstKey, b.plainFirst}, {b.plainEnd, b.endKey}} {
-			for key, e := range b.chunksOf(edge[0], edge[1]) {
+		for _, margin := range [][2]int{{b.firstKey, b.plainFirst}, {b.plainEnd, b.endKey}} {
+			for key, e := range b.chunksOf(margin[0], margin[1]) {
 				if !visit(key, e) {
 					return
 				}
@@ -213,7 +226,7 @@ func (b block) edges() iter.Seq2[int, vector.Extent] {
 }
 
 func (w *worker) applyMasks(b block, blind []int) {
-	for key, e := range b.edges() {
+	for key, e := range b.margins() {
 		for number, mask := range w.Masks {
 			if mask.Selects {
 				w.replaceHidden(w.scores, number, b, key, e, float32(mask.Fill))
@@ -223,7 +236,7 @@ func (w *worker) applyMasks(b block, blind []int) {
 			if mask.Subtracts {
 				apply = vector.Subtract
 			}
-			w.space.Load(w.chunk, w.matrices[number].From(b.firstQuery, key).Transposed(), e)
+			w.loadMask(number, b, key, e)
 			apply.ByElement(w.scores.From(key, 0), w.scores.From(key, 0), w.chunk, e)
 			if len(blind) > 0 && mask.rounds() {
 				w.roundColumns(w.scores.From(key, 0), blind, mask.RoundsTo, e)
@@ -237,7 +250,7 @@ func (w *worker) cutGradients(b block) {
 	if !slices.ContainsFunc(w.Masks, func(mask Mask) bool { return mask.Selects }) {
 		return
 	}
-	for key, e := range b.edges() {
+	for key, e := range b.margins() {
 		for number := range w.Masks {
 			w.replaceHidden(w.scoreGradients, number, b, key, e, 0)
 		}
@@ -246,6 +259,14 @@ func (w *worker) cutGradients(b block) {
 
 func (w *worker) replaceHidden(in vector.Rows, mask int, b block, firstKey int, e vector.Extent, with float32) {
 	for query := range e.Columns {
+		if own := &w.Masks[mask]; own.Selects && own.Edges != nil {
+			for each := range w.stretches(mask, b.firstQuery+query, kernels.Range{First: firstKey, End: firstKey + e.Rows}) {
+				if (each.value != 0) == own.HidesIf {
+					fillColumn(in, query, each.Range, with)
+				}
+			}
+			continue
+		}
 		for key := firstKey; key < firstKey+e.Rows; key++ {
 			if w.hides(mask, b.firstQuery+query, key) {
 				*in.At(key, query) = with

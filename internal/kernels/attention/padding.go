@@ -65,8 +65,8 @@ func (r *Reach) readers(tensors []kernels.Tensor, live kernels.Live, space *vect
 		j.masks, tensors = tensors[:len(masks)], tensors[len(masks):]
 		for number, given := range j.masks {
 			j.heads = j.masks[0].CountBefore(-2)
-			isSquare := given.HasMatrices(j.heads, vector.Extent{Rows: live.Length, Columns: live.Length})
-			if !isSquare || !masks[number].takes(given) || j.heads%len(live.Ranges) != 0 {
+			square := vector.Extent{Rows: live.Length, Columns: live.Length}
+			if !masks[number].takes(given, j.heads, square) || j.heads%len(live.Ranges) != 0 {
 				return nil, false
 			}
 		}
@@ -137,9 +137,13 @@ func (j *job) withoutPadding(p part) *job {
 		*each = each.Narrowed(-2, live)
 	}
 	narrow.masks = nil
-	for _, mask := range j.masks {
-		narrow.masks = append(narrow.masks, mask.Narrowed(-2, live).Narrowed(-1, live))
+	for number, mask := range j.masks {
+		if j.Masks[number].Edges == nil {
+			mask = mask.Narrowed(-1, live)
+		}
+		narrow.masks = append(narrow.masks, mask.Narrowed(-2, live))
 	}
+	narrow.firstKey = live.First
 	narrow.queryCount, narrow.keyCount = live.Count(), live.Count()
 	return &narrow
 }

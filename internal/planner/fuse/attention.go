@@ -8,6 +8,7 @@ import (
 	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/ir/match"
 	"executorch_go/internal/planner/ops"
+	"executorch_go/internal/planner/tiling"
 	"executorch_go/internal/system/generic"
 )
 
@@ -15,11 +16,11 @@ import (
 const fewestQueries = 4
 
 // Attention makes one kernel of each attention's forward pass, and one of its backward pass. They share no scores.
-func Attention(graph *ir.Graph) {
+func Attention(graph *ir.Graph, tiles tiling.Options) {
 	if graph.HasWrites() {
 		return
 	}
-	f := attentionFuser{graph: graph, byWeights: map[*ir.Value]*layer{}}
+	f := attentionFuser{graph: graph, tiles: tiles, byWeights: map[*ir.Value]*layer{}}
 	for node := range graph.Body.Nodes() {
 		if len(node.Results) == 1 && callOf(node.Results[0], ops.BMM) == node && f.isPlannable(node.Results[0]) {
 			f.classify(node)
@@ -56,6 +57,8 @@ type attentionFuser struct {
 	byWeights    map[*ir.Value]*layer
 	layers       []*layer
 	replacements [][2]*ir.Value
+	tiles        tiling.Options
+	encodedMasks []*encodedMask
 }
 
 func (f *attentionFuser) isPlannable(value *ir.Value) bool {
@@ -174,7 +177,12 @@ func (f *attentionFuser) fuse(l *layer, kernel *attention.Kernel, next *ir.Node,
 		}
 		operands, sources = append(operands, operand), append(sources, m.source)
 	}
-	for _, m := range l.masks {
+	for number, m := range l.masks {
+		if encoded := f.encoded(m); encoded != nil {
+			kernel.Masks[number].Edges = encoded.Edges
+			operands, sources = append(operands, encoded.edges), append(sources, encoded.sources...)
+			continue
+		}
 		operands, sources = append(operands, cursor.Expand(m.value, m.shape)), append(sources, m.value)
 	}
 	if !needNothingBut(products, sources) {

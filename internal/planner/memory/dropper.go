@@ -20,6 +20,10 @@ type dropper struct {
 	isKept     []bool
 	candidates []int
 	isRepeated []bool
+	// stages has isKept as it was whenever the peak had been lowered, and repeated steps were then allowed more.
+	stages [][]bool
+	// isRestored is true of the slots inside segments.
+	isRestored []bool
 	// visits has, for each step, the number of the last walk to reach it. Counting walks spares clearing it.
 	visits []int
 	walks  int
@@ -30,6 +34,7 @@ func newDropper(s *sized, price func(d *dropper, slot int) float64) *dropper {
 		sized:      s,
 		price:      price,
 		isKept:     make([]bool, len(s.slots)),
+		isRestored: make([]bool, len(s.slots)),
 		isRepeated: make([]bool, len(s.steps)),
 		visits:     make([]int, len(s.steps)),
 	}
@@ -66,7 +71,10 @@ func newDropper(s *sized, price func(d *dropper, slot int) float64) *dropper {
 // before it. Dropping those early would join the layers into one stretch, whose peak no later drop could lower.
 func (d *dropper) fit(best Schedule, limit int64) Schedule {
 	for mostRemade := 1 + best.Peak/firstRemadeShare; best.Peak > limit && mostRemade < 2*best.Peak; mostRemade *= 2 {
-		best = d.dropSome(best, limit, mostRemade)
+		if lower := d.dropSome(best, limit, mostRemade); lower.Peak < best.Peak {
+			best = lower
+			d.stages = append(d.stages, slices.Clone(d.isKept))
+		}
 	}
 	return best
 }
@@ -139,30 +147,6 @@ func (d *dropper) addedCost(number int) float64 {
 		}
 	}
 	return cost
-}
-
-// order lists the steps to run. Each of the backward pass is preceded by those that make what it misses.
-func (d *dropper) order() []int {
-	numbers := make([]int, 0, 2*len(d.steps))
-	d.walks++
-	var add func(number int)
-	add = func(number int) {
-		d.visits[number] = d.walks
-		for _, arg := range d.steps[number].args {
-			if maker := d.slots[arg].maker; d.isMissing(arg) && d.visits[maker] != d.walks {
-				add(maker)
-			}
-		}
-		numbers = append(numbers, number)
-	}
-	for number := range d.steps {
-		if number < d.forward {
-			numbers = append(numbers, number)
-		} else {
-			add(number)
-		}
-	}
-	return numbers
 }
 
 func (d *dropper) noteRepeated(numbers []int) {

@@ -13,6 +13,8 @@ type Schedule struct {
 	Pooled int64 `json:"pooled"`
 	// Steps is empty for the plan's own order with no trims.
 	Steps []Step `json:"steps,omitempty"`
+	// Advice is empty if the weights are too small for any.
+	Advice []Advice `json:"advice,omitempty"`
 
 	// remade is the most that repeated steps hold at once.
 	remade int64
@@ -29,10 +31,19 @@ func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 	if inputs == nil {
 		inputs = p.bounds
 	}
-	s := p.sizedBy(ir.MeasureFor(inputs), threads)
+	fitted := p.sizedBy(ir.MeasureFor(inputs), threads).fit(limit)
+	order := fitted.Steps
+	if order == nil {
+		order = p.ownOrder()
+	}
+	fitted.Advice = p.adviceFor(order)
+	return fitted
+}
+
+func (s *sized) fit(limit int64) Schedule {
 	best := s.scheduleOf(s.ownOrder())
 	best.Steps = nil
-	if p.forward == 0 || best.Peak+best.untrimmedBytes() <= limit {
+	if s.forward == 0 || best.Peak+best.untrimmedBytes() <= limit {
 		return best
 	}
 	trimmed := s.trimmed(best)
@@ -62,15 +73,23 @@ func (p *Planner) FrugalLimit(inputs [][]int64, threads int) int64 {
 }
 
 func (s *sized) repeating(own Schedule, limit int64) Schedule {
-	cheapestFirst := newDropper(s, (*dropper).workPerByte).fit(own, limit)
-	if cheapestFirst.Peak <= limit {
-		return cheapestFirst
+	// The first is caught out by a small, cheap tensor that is made of a large one, and then ties it down.
+	droppers := []*dropper{newDropper(s, (*dropper).workPerByte), newDropper(s, (*dropper).smallness)}
+	best := own
+	for _, d := range droppers {
+		if tried := d.fit(own, limit); tried.Peak < best.Peak {
+			best = tried
+		}
+		if best.Peak <= limit {
+			return best
+		}
 	}
-	// That is caught out by a small, cheap tensor that is made of a large one, and then ties it down.
-	if largestFirst := newDropper(s, (*dropper).smallness).fit(own, limit); largestFirst.Peak < cheapestFirst.Peak {
-		return largestFirst
+	for _, d := range droppers {
+		if best = d.inSegments(best, limit); best.Peak <= limit {
+			break
+		}
 	}
-	return cheapestFirst
+	return best
 }
 
 func (s *sized) scheduleOf(order []Step) Schedule {

@@ -180,10 +180,20 @@ func TestResidualsAreNotDroppedAtTheCostOfWholeLayers(t *testing.T) {
 	}
 	b.Outputs = []int{loss, gradient}
 
-	// Keeping just the residuals is one way.
-	const residualBytes = 4 * rows * narrow
-	if least := plannerOf(&b).Fit(nil, 1, 0).Peak / residualBytes; least > depth+wide/narrow+4 {
-		t.Errorf("the least peak is %d residuals", least)
+	// Keeping just the residuals runs no step more than twice, and segments of them need a third run.
+	const residualBytes, ofOneLayer = 4 * rows * narrow, wide/narrow + 4
+	p := plannerOf(&b)
+	for residuals, wantRuns := range map[int64]int{depth + 4: 2, depth / 2: 3, depth / 3: 3} {
+		limit := (residuals + ofOneLayer) * residualBytes
+		fitted := p.Fit(nil, 1, limit)
+		runs := make([]int, len(p.steps))
+		for _, next := range fitted.Steps {
+			runs[next.Number]++
+		}
+		if fitted.Peak > limit || slices.Max(runs) != wantRuns {
+			t.Errorf("for %d residuals, the peak is %d, with %d runs", residuals, fitted.Peak/residualBytes-ofOneLayer, slices.Max(runs))
+		}
+		checkOrder(t, p, fitted.Steps)
 	}
 }
 

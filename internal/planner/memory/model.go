@@ -31,8 +31,9 @@ type Planner struct {
 	forward int
 	// bounds are the largest shapes of the inputs.
 	bounds [][]int64
-	// HeldBytes is what the model holds before a call, and WeightBytes the constants that it maps.
-	HeldBytes, WeightBytes int64
+	// HeldBytes is what the model holds before a call.
+	HeldBytes int64
+	Weights   Weights
 	// gradientBytes is for the gradients of earlier calls, which those of this one are added to.
 	gradientBytes int64
 	oneDNNBytes   int64
@@ -51,6 +52,8 @@ type slot struct {
 	maker int
 	// mayBePooled is true of a kernel's result that stays inside the call.
 	mayBePooled bool
+	// mappedBytes is set for a constant.
+	mappedBytes int64
 }
 
 const none = -1
@@ -72,6 +75,9 @@ type step struct {
 	// tiles and tileCount are set for the kernel that runs an inner plan in tiles.
 	tiles     *Planner
 	tileCount func(ir.Measure) int64
+	// summed has the results that those tiles add up, in float32.
+	summed  []int
+	weights weightUse
 }
 
 const (
@@ -104,21 +110,24 @@ func New(plan *schedule.Plan, options Options) *Planner {
 	for _, held := range plan.Slots {
 		value := held.Value
 		isMadeAtLoad := value.Node != nil && value.Node.Region() == plan.Graph.Setup && value.Tensor != nil && !value.Node.IsView()
-		switch {
-		case value.Origin == ir.State, isMadeAtLoad:
+		if value.Origin == ir.State || isMadeAtLoad {
 			p.HeldBytes += value.Tensor.Bytes()
-		case value.Origin == ir.Constant:
-			p.WeightBytes += value.Tensor.Bytes()
 		}
 	}
+	p.noteWeights(plan)
 	isStraight := !slices.ContainsFunc(plan.Steps, func(s schedule.Step) bool { return s.Kind == schedule.Jump })
 	if last := plan.Graph.LastForward(); isStraight && !plan.Graph.HasWrites() {
 		p.forward = 1 + slices.IndexFunc(plan.Steps, func(s schedule.Step) bool { return s.Node == last })
 	}
 	p.IsExact = p.IsExact && isStraight
 	// Tiles leave out the rows whose labels are ignored.
-	p.ShapesVary = !plan.Static || slices.ContainsFunc(p.steps, func(s step) bool { return s.tiles != nil })
+	p.ShapesVary = !plan.Static || slices.ContainsFunc(plan.Steps, mayLeaveOutRows)
 	return p
+}
+
+func mayLeaveOutRows(planned schedule.Step) bool {
+	settings, isTiled := planned.Node.Settings.(*tiling.Settings)
+	return isTiled && settings.Releases == nil
 }
 
 func newPlanner(plan *schedule.Plan, options Options) *Planner {
@@ -141,7 +150,8 @@ func newPlanner(plan *schedule.Plan, options Options) *Planner {
 				made.shows = planned.Args[:1]
 			default:
 				made.elementBytes = value.Tensor.DType.Size()
-				p.IsExact = p.IsExact && plan.Graph.CanCompute(made.shape...)
+				// A mask's edges are too small to matter.
+				p.IsExact = p.IsExact && (plan.Graph.CanCompute(made.shape...) || planned.Node.Kernel == tiling.EdgesName)
 			}
 		}
 	}
@@ -168,6 +178,11 @@ func (p *Planner) stepOf(planned schedule.Step) step {
 	case *tiling.Settings:
 		s.tiles = newPlanner(planned.Inner, p.options)
 		s.tileCount = tiling.Counter(node)
+		for position, dim := range settings.Results {
+			if dim == tiling.Summed {
+				s.summed = append(s.summed, planned.Results[position])
+			}
+		}
 	}
 	return s
 }
@@ -249,5 +264,8 @@ func (s *sized) addTiles(position int, tile *sized, count int64) {
 		s.costs[position] += cost * float64(count)
 	}
 	s.scratch[position] = tile.simulate(tile.ownOrder())
+	for _, result := range s.steps[position].summed {
+		s.scratch[position].other += s.bytes[result] / max(1, s.slots[result].elementBytes) * floatBytes
+	}
 	s.working = max(s.working, tile.working)
 }

@@ -1,6 +1,7 @@
 package padding
 
 import (
+	"reflect"
 	"slices"
 
 	"executorch_go/internal/kernels"
@@ -9,6 +10,7 @@ import (
 	"executorch_go/internal/kernels/rows"
 	"executorch_go/internal/planner/fuse"
 	"executorch_go/internal/planner/ir"
+	"executorch_go/internal/planner/tiling"
 	"executorch_go/tensor"
 )
 
@@ -45,7 +47,7 @@ func (a *analysis) kindsOfLayer() (reach *attention.Reach, masks []*ir.Value) {
 		own := node.Args()[call.Operands-len(kernel.Masks) : call.Operands]
 		isKnown := false
 		for kind, theirs := range known {
-			isKnown = isKnown || slices.Equal(own, theirs) && slices.Equal(kernel.Masks, reach.Layers[kind])
+			isKnown = isKnown || slices.Equal(own, theirs) && reflect.DeepEqual(kernel.Masks, reach.Layers[kind])
 		}
 		if !isKnown {
 			known = append(known, own)
@@ -66,7 +68,7 @@ func (a *analysis) moveBefore(next *ir.Node, values []*ir.Value) bool {
 		if !isNeeded[node] {
 			continue
 		}
-		if node.Kind == ir.Kernel || !node.IsPure() {
+		if node.Kind == ir.Kernel && node.Kernel != tiling.EdgesName || !node.IsPure() {
 			return false
 		}
 		moved = append(moved, node)

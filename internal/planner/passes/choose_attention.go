@@ -5,17 +5,16 @@ import (
 	"executorch_go/internal/kernels/attention"
 	"executorch_go/internal/planner/fuse"
 	"executorch_go/internal/planner/ir"
-	"executorch_go/internal/system"
 	"executorch_go/tensor"
 )
 
 // fuseAttention also chooses the kernels' arithmetic.
-func fuseAttention(graph *ir.Graph, processor system.Processor) {
-	fuse.Attention(graph)
+func fuseAttention(graph *ir.Graph, runner Runner) {
+	fuse.Attention(graph, runner.Tiles)
 	for node := range graph.Walk() {
 		call, _ := node.Settings.(kernels.Call)
 		if kernel, isAttention := call.Kernel.(*attention.Kernel); isAttention {
-			kernel.InPairs = processor.DotsBFloat16() && node.Arg(0).Tensor.DType == tensor.BFloat16
+			kernel.InPairs = runner.Processor.DotsBFloat16() && node.Arg(0).Tensor.DType == tensor.BFloat16
 		}
 	}
 }

@@ -36,6 +36,8 @@ type Runner struct {
 	PanelElements int64
 	// Tiles matters if it runs inner graphs.
 	Tiles tiling.Options
+	// TableBytes is how much of a vocabulary's table it reads at a time. With 0 it reads one whole.
+	TableBytes int64
 	// LargeBytes is the size from which a tensor is worth planning for.
 	LargeBytes int64
 }
@@ -80,7 +82,7 @@ func For(runner Runner) (passes []Pass) {
 	add(runner.HasKernels, "choose_products", func(graph *ir.Graph) { chooseProducts(graph, runner) })
 	add(true, "drop_dead_nodes", dropDeadNodes)
 
-	add(fuses, "fuse_attention", func(graph *ir.Graph) { fuseAttention(graph, runner.Processor) })
+	add(fuses, "fuse_attention", func(graph *ir.Graph) { fuseAttention(graph, runner) })
 	tidy(fuses)
 	// After attention, so that it takes only what has no kernel.
 	add(runner.RunsInner, "tile", func(graph *ir.Graph) { tile(graph, runner) })
@@ -95,6 +97,8 @@ func For(runner Runner) (passes []Pass) {
 	add(fuses, "reuse_results", reuseResults)
 	add(fuses, "chain_kernels", func(graph *ir.Graph) { fuse.Chains(graph, runner.LargeBytes) })
 	add(fuses, "skip_padding", padding.Skip)
+	// After the others, which know products and lookups only as they are.
+	add(runner.RunsInner && runner.TableBytes > 0, "tile_tables", func(graph *ir.Graph) { tiling.Tables(graph, runner.TableBytes) })
 
 	// Last, since it must not hand over what has moved to the setup.
 	add(true, "hand_over_outputs", handOverOutputs)
@@ -116,7 +120,7 @@ func tidy(graph *ir.Graph) {
 // tile also tiles what stands in for a kernel of attention, and fuses the rows inside any other tile.
 func tile(graph *ir.Graph, runner Runner) {
 	for node := range graph.Body.Nodes() {
-		if node.Inner != nil {
+		if node.Inner != nil && node.Kernel != tiling.EdgesName {
 			tiling.Run(node.Inner, runner.Tiles)
 			dropDeadNodes(node.Inner)
 		}

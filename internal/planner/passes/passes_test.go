@@ -246,6 +246,18 @@ var examples = map[string]func(b *methods.Builder){
 			b.Call("aten::ones.out", b.Tensor(2), b.Ints(2)),
 		}
 	},
+	"tile_tables": func(b *methods.Builder) {
+		const words, width = 1 << 14, 64
+		table, square := b.Weight("table", words, width), b.Weight("square", 1024, 1024)
+		tokens := b.Input(b.Tensor(2, 40))
+		b.Declared(tokens).DType = tensor.Int64
+		x := b.Call("aten::view_copy.out", b.Tensor(80, width), b.Call(ops.Embedding, b.Tensor(2, 40, width), table, tokens), b.Ints(80, width))
+		logits := b.Call(ops.AddMM, b.Tensor(80, words), b.Weight("bias", words), x, b.Call(ops.Permute, b.Tensor(width, words), table, b.Ints(1, 0)), b.Int(1), b.Int(1))
+		b.Outputs = []int{
+			b.Call(ops.MM, b.Tensor(80, width), logits, table),
+			b.Call(ops.MM, b.Tensor(4, 1024), b.Input(b.Tensor(4, 1024)), square),
+		}
+	},
 	"read_experts": func(b *methods.Builder) {
 		x, choices := b.Input(b.Tensor(3, 64)), b.Input(b.Tensor(3, 1))
 		b.Declared(choices).DType = tensor.Int64
@@ -281,6 +293,7 @@ var runner = Runner{
 	Tiles:              tiling.Options{Elements: 1 << 18, ReadsOnHost: true},
 	LargeBytes:         1 << 20,
 	PanelElements:      1 << 18,
+	TableBytes:         1 << 20,
 	Packed: func(constant *ir.Value) *packed.Matrix {
 		if constant.Kept.Name != "packed" {
 			return nil

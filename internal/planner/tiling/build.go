@@ -18,14 +18,10 @@ const (
 // builder makes the kernel of one region.
 type builder struct {
 	*axis
-	settings *Settings
-	kernel   *ir.Node
-	inner    *ir.Graph
+	*draft
 	// outside is in front of the kernel.
 	outside ir.Cursor
-	// rows is the number in a tile.
-	rows  ir.Size
-	parts map[place]*ir.Value
+	options Options
 }
 
 // build adds a region's kernel, and returns each output with what replaces it.
@@ -36,22 +32,14 @@ func (s *swollen) build(r *region, a *axis, options Options) (replacements [][2]
 	if !isExact || !a.cutsAnArgument() {
 		return nil
 	}
-	b := builder{axis: a, settings: a.settings(options, length), parts: map[place]*ir.Value{}}
-	wanted := s.graph.Literal(nil)
-	if found := a.wantedRows(); found != nil && options.ReadsOnHost {
-		wanted, b.settings.SkipsRows = found, true
-	}
-	b.kernel = ir.NewNode(ir.Kernel, r.next.Instruction, s.graph.Literal(nil), s.graph.Number(rowSize), wanted)
-	b.kernel.Kernel = Name
-	b.kernel.Settings = b.settings
-	b.kernel.Spread = true
-	b.kernel.InsertBefore(r.next)
+	wanted := a.wantedRows()
+	b := builder{axis: a, options: options}
+	b.draft = newDraft(s.graph, r.next, a.settingsFor(options, length), extent{length: length, rowSize: rowSize})
 	b.outside = s.graph.Before(b.kernel)
-	b.inner = s.graph.AddInner(b.kernel)
-	b.rows = s.graph.Sizes.Atom(min(b.settings.MostRows, length.Bound()))
-	tiles := b.settings.counter(length, rowSize)
-	b.rows.Symbol.Guess = func(measure ir.Measure) int64 { return (measure(length) + tiles(measure) - 1) / tiles(measure) }
-	b.inner.Define(b.rows, b.inner.Inputs[rowsArgument])
+	if wanted != nil && options.ReadsOnHost {
+		b.kernel.SetArg(WantedArgument, wanted)
+		b.settings.SkipsRows = true
+	}
 
 	made := map[*ir.Value]*ir.Value{}
 	for _, node := range r.sorted() {
@@ -73,7 +61,7 @@ func (a *axis) cutsAnArgument() bool {
 	})
 }
 
-func (a *axis) settings(options Options, length ir.Size) *Settings {
+func (a *axis) settingsFor(options Options, length ir.Size) *Settings {
 	settings := &Settings{Elements: options.Elements, FewestRows: fewestRows, MostRows: max(1, length.Bound())}
 	if _, readsWeight := a.region.swelling(a.largest.Node); readsWeight && isProduct(a.largest.Node) {
 		settings.Elements *= elementsOnWeight
@@ -102,12 +90,13 @@ func (b *builder) argument(p place) *ir.Value {
 	if p.dim == Whole {
 		return b.inner.Import(p.value)
 	}
+	if _, short := b.lengths(); b.parts[p] == nil && !b.flattens && p.size() == short {
+		if mask := DerivationOf(b.region.graph, p.value, p.dim, b.options.Elements); mask != nil {
+			return b.derive(mask, p)
+		}
+	}
 	if b.parts[p] == nil {
-		part := b.inner.AddInput(b.shortened(p))
-		part.SetType(part.Tensor.DType, b.resized(p, b.rows))
-		b.parts[p] = part
-		padding := slices.Repeat([]int{Whole}, len(b.inner.Inputs)-1-len(b.settings.Arguments))
-		b.settings.Arguments = append(append(b.settings.Arguments, padding...), p.dim)
+		b.parts[p] = b.addPart(place{value: b.shortened(p), dim: p.dim})
 	}
 	return b.parts[p]
 }
@@ -153,16 +142,7 @@ func (b *builder) copy(node *ir.Node, made map[*ir.Value]*ir.Value) {
 			made[result].SetType(result.Tensor.DType, b.resized(place{value: result, dim: dim}, b.rows))
 		}
 	}
-	switch {
-	case node.Kind == ir.Reshape, node.Operator == ops.Expand:
-		twin.SetArg(1, b.inner.Numbers(twin.Results[0].Shape()))
-	case match.Regroups(node):
-		// Squeezing would also take a tile of one row for a dimension to drop.
-		twin.Kind, twin.Operator = ir.Reshape, ""
-		twin.SetArgs([]*ir.Value{args[0], b.inner.Numbers(twin.Results[0].Shape())})
-	case node.Operator == ops.Full:
-		twin.SetArg(0, b.inner.Numbers(twin.Results[0].Shape()))
-	}
+	b.restateShape(twin)
 	b.inner.Body.Append(twin)
 }
 

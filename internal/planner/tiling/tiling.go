@@ -40,12 +40,20 @@ type Settings struct {
 	FewestRows int64 `json:"fewest_rows"`
 	MostRows   int64 `json:"most_rows"`
 	SkipsRows  bool  `json:"-"`
+	// Releases has the positions of the arguments that are a table's. The runner may release those after each tile,
+	// which then maps up to MappedBytes.
+	Releases    []int `json:"releases,omitempty"`
+	MappedBytes int64 `json:"-"`
+	LooksUp     bool  `json:"-"`
 }
 
 func (s *Settings) String() string {
 	text := fmt.Sprintf("%d to %d rows", s.FewestRows, s.MostRows)
 	if s.SkipsRows {
 		text += ", skipping ignored ones"
+	}
+	if s.Releases != nil {
+		text += ", through a table"
 	}
 	return text
 }

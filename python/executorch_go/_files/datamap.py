@@ -217,4 +217,8 @@ def load_entries(entries: dict[str, Entry], *, weights_in_place: bool = False) -
         if source not in whole:
             whole[source] = source.load(0, source.size, private=True)
         values[key], claimed[source] = entry.over(whole[source][offset : offset + size]), offset + size
+        if weights_in_place and memory.is_tensor(weight := values[key]):
+            from executorch_go._files import pages
+
+            pages.note(weight, whole[source], offset, private_copy_of=entry.range)
     return {key: values[key] for key in entries}

@@ -27,6 +27,12 @@ def at_address(address: int, size: int, owner: object) -> ByteArray:
     return np.asarray(_Foreign(address, size, owner)) if size else np.empty(0, np.uint8)
 
 
+def owner_of(data: ByteArray) -> Any:
+    """For just what `at_address` has returned."""
+    assert isinstance(data.base, _Foreign)
+    return data.base.owner
+
+
 def address_of(array: npt.NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 

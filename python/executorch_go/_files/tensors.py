@@ -1,4 +1,4 @@
-"""Makes tensors over bytes. This is the only module of its package that imports torch."""
+"""Makes tensors over bytes. Only this module of its package and `pages` import torch."""
 
 from collections.abc import Sequence
 

@@ -258,6 +258,22 @@ def load(into: Handle, origin: Handle, offset: int, size: int, alignment: int, p
     return reply
 
 
+def read_ahead(buffer: Handle, offset: int, size: int) -> None:
+    """ReadAhead starts to read a part of a buffer into the system's cache."""
+    call("pyext_ReadAhead", buffer.number, offset, size)
+
+
+def evict(buffer: Handle, offset: int, size: int) -> None:
+    """Evict takes a part of a buffer out of resident memory, if that loses nothing."""
+    call("pyext_Evict", buffer.number, offset, size)
+
+
+def is_unwritten(buffer: Handle, offset: int, size: int) -> bool:
+    """IsUnwritten reports whether a part of a buffer is known to be as its file has it."""
+    reply: bool = decode(call("pyext_IsUnwritten", buffer.number, offset, size), type=bool)
+    return reply
+
+
 def load_into(origin: Handle, offset: int, address: int, size: int) -> None:
     """LoadInto fills Python's memory."""
     call("pyext_LoadInto", origin.number, offset, address, size)
@@ -289,6 +305,12 @@ def fit_memory(planners: Handle, request: messages.FitRequest) -> messages.Sched
 def memory_room(weight_bytes: int) -> messages.Room:
     """MemoryRoom says how much more memory the process can have."""
     reply: messages.Room = decode(call("pyext_MemoryRoom", weight_bytes), type=messages.Room)
+    return reply
+
+
+def resident_size() -> messages.Resident:
+    """ResidentSize is the process's."""
+    reply: messages.Resident = decode(call("pyext_ResidentSize"), type=messages.Resident)
     return reply
 
 

@@ -372,6 +372,9 @@ class TileSettings(Message, frozen=True):
     elements: int
     fewest_rows: int
     most_rows: int
+    # Releases has the positions of the arguments that are a table's. The runner may release those after each tile,
+    # which then maps up to MappedBytes.
+    releases: tuple[int, ...] = ()
 
 
 class Base(Message, frozen=True):
@@ -579,6 +582,14 @@ class FitRequest(Message, frozen=True):
     is_frugal: bool
 
 
+class Advice(Message, frozen=True):
+    """Advice is for a call that does not keep its mapped weights resident. It names them by their slots."""
+    # After is the number of the schedule's steps that run before it.
+    after: int
+    release: tuple[int, ...] = ()
+    read_ahead: tuple[int, ...] = ()
+
+
 class Schedule(Message, frozen=True):
     """Schedule is a way to run one call. All ways give the same results, bit for bit."""
     # Peak is the private memory that the model is expected to need, and Pooled the part of it that is the arena.
@@ -586,6 +597,8 @@ class Schedule(Message, frozen=True):
     pooled: int
     # Steps is empty for the plan's own order with no trims.
     steps: tuple[ScheduledStep, ...] = ()
+    # Advice is empty if the weights are too small for any.
+    advice: tuple[Advice, ...] = ()
 
 
 class Room(Message, frozen=True):
@@ -594,6 +607,14 @@ class Room(Message, frozen=True):
     limit: int
     # Most is all that there is, with swap.
     most: int
+    # Free is all that there is without swap. Mapped weights that the system holds count as free.
+    free: int
+
+
+class Resident(Message, frozen=True):
+    """Resident is the process's size in memory, as a system monitor shows it: with its libraries and mapped files."""
+    now: int
+    peak: int
 
 
 class RunnerOptions(Message, frozen=True):
@@ -716,13 +737,20 @@ class PresumedShape(Message, frozen=True):
     sizes: list[int]
 
 
+class Weights(Message, frozen=True):
+    """Weights describes the constants that a plan maps."""
+    bytes: int
+    # BytesAtOnce is the most of them that is resident in a call that releases them.
+    bytes_at_once: int
+
+
 class Memory(Message, frozen=True):
     # Planner is its number in the list.
     planner: int
     # Largest is the plan's own schedule for the largest inputs.
     largest: Schedule
     held_bytes: int
-    weight_bytes: int
+    weights: Weights
     is_exact: bool
     shapes_vary: bool
 
@@ -783,6 +811,7 @@ class PlanSummary(Message, frozen=True):
     # Peak is for the largest inputs. LeastPeak is the same with all computed again that helps.
     peak: int
     least_peak: int
+    weights: Weights
 
 
 class Value(MayBeLiteral, frozen=True, kw_only=True):

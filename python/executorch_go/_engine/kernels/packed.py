@@ -89,13 +89,15 @@ class Panels:
         self._expand = kernels["expansion", msgspec.json.encode(settings)]
         self._may_use_go = may_use_go
         self.is_transposed = settings.transposed
-        self.depth, self.width = settings.rows, settings.columns
-        if settings.transposed:
-            self.depth, self.width = self.width, self.depth
+
+    def depth_and_width(self, matrix: Matrix) -> tuple[int, int]:
+        """The matrix may be a tile of the one that the settings describe."""
+        rows = len(matrix.levels)
+        return (matrix.columns, rows) if self.is_transposed else (rows, matrix.columns)
 
     def multiply(self, y: Tensor, x: Tensor, matrix: Matrix) -> None:
         """Each panel gives some whole columns of y, so that is rounded only once."""
-        transposed, depth, width = self._settings.transposed, self.depth, self.width
+        transposed, (depth, width) = self.is_transposed, self.depth_and_width(matrix)
         elements = self._settings.panel_elements
         in_go = self._may_use_go and native.is_usable()
         keeps_groups = _BLOCK if transposed else matrix.column_step

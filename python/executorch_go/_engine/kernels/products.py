@@ -99,7 +99,7 @@ class Product:
         return y.view(*x.shape[:-1], y.shape[1])
 
     def times_packed(self, x: Tensor, matrix: packed.Matrix) -> Tensor:
-        depth, width = self._panels.depth, self._panels.width
+        depth, width = self._panels.depth_and_width(matrix)
         if x.shape[-1] != depth:
             raise ValueError(f"rows of {x.shape[-1]} elements cannot be multiplied by a matrix of {depth} x {width}")
         rows = x.reshape(-1, depth)

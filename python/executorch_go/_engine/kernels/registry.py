@@ -6,7 +6,7 @@ new tensors, which the step loop converts to the declared dtypes, and must work 
 
 import torch
 
-from executorch_go._engine.kernels import experts, fused, native, noise, packed, products, tiles
+from executorch_go._engine.kernels import edges, experts, fused, native, noise, packed, products, tiles
 from executorch_go._engine.steps.binding import Binder, Function
 from executorch_go._engine.steps.inner import InnerPlan
 from executorch_go._native.messages import Step, Steps
@@ -36,5 +36,7 @@ class Kernels:
                 return noise.mask
             case "tiles":
                 return tiles.Tiles(step, InnerPlan(step.inner, self.binder))
+            case "mask_edges":
+                return edges.MaskEdges(step, InnerPlan(step.inner, self.binder))
             case _:
                 return fused.Fused(step, InnerPlan(step.inner, self.binder), self._native)

@@ -7,7 +7,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from executorch_go._engine.memory import arena
+from executorch_go._engine.memory import arena, paging
 from executorch_go._engine.steps import modes
 from executorch_go._engine.steps.inner import InnerPlan, WithInnerPlan
 from executorch_go._files import tensors
@@ -28,25 +28,27 @@ class Tiles(WithInnerPlan):
         length = arguments[position].shape[dim]
         chosen = _chosen_rows(wanted)
         rows = length if chosen is None else len(chosen)
-        tiles = self._count(rows, row_size)
-        if tiles == 1 and chosen is None:
+        ranges = self._ranges(rows, row_size)
+        if len(ranges) == 1 and chosen is None:
             return self.inner.run((length, *arguments[1:]))
 
         results: list[Tensor] = []
-        for tile in range(tiles):
-            start, end = tile * rows // tiles, (tile + 1) * rows // tiles
-            taken = slice(start, end) if chosen is None else chosen[start:end]
-            parts = self.inner.run(self._arguments_of(taken, end - start, arguments))
+        for tile in ranges:
+            taken = tile if chosen is None else chosen[tile]
+            own = self._arguments_of(taken, tile.stop - tile.start, arguments)
+            parts = self.inner.run(own)
+            paging.release(own[position] for position in self._settings.releases)
             results = results or self._new_results(parts, length, skips=chosen is not None)
             self._gather(results, parts, taken)
             # The next tile can then have their memory.
-            del parts
+            del own, parts
         return [result.to(dtype) for result, dtype in zip(results, self._dtypes, strict=True)]
 
-    def _count(self, rows: int, row_size: int) -> int:
+    def _ranges(self, rows: int, row_size: int) -> list[slice]:
         settings = self._settings
         most = min(max(settings.elements // max(1, row_size), settings.fewest_rows), settings.most_rows)
-        return max(1, -(-rows // most))
+        tiles = max(1, -(-rows // most))
+        return [slice(tile * rows // tiles, (tile + 1) * rows // tiles) for tile in range(tiles)]
 
     def _arguments_of(self, taken: slice | Tensor, rows: int, arguments: Sequence[Any]) -> list[Any]:
         own = [rows, *arguments[1:]]

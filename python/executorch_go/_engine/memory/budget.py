@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+import math
+import time
 import weakref
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from executorch_go._engine.memory import allocator, arena, onednn
-from executorch_go._engine.steps import fallbacks, modes
+from executorch_go._engine.memory import allocator, arena, onednn, paging
+from executorch_go._engine.steps import fallbacks, loop, modes, observers
 from executorch_go._engine.steps.binding import Block, Call
 from executorch_go._errors import BadTypeError, Error, out_of_memory, type_name
 from executorch_go._native import go, messages, runtime
@@ -22,8 +24,10 @@ _NEGLIGIBLE_BYTES = 64 * 2**20
 _REMEMBERED_SHAPES = 64
 # A slowed schedule is chosen anew once the default limit has grown by this factor.
 _MORE_ROOM = 1.25
+# Asking the system takes as long as a small model's call.
+_SECONDS_BETWEEN_LOOKS = 1
 _GPU_SHARE = 0.9
-_UNLIMITED = 2**62
+UNLIMITED = 2**62
 
 
 def checked_limit(given: object) -> int | None:
@@ -38,7 +42,7 @@ def checked_limit(given: object) -> int | None:
         raise BadTypeError(f'memory_limit must be a number of bytes or a string such as "2GiB", not {type_name(given)}')
     if not given >= 1:
         raise Error(f"memory_limit must be positive, not {given}")
-    return _UNLIMITED if given > _UNLIMITED else int(given)
+    return UNLIMITED if given > UNLIMITED else int(given)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,15 +51,40 @@ class Schedule:
     # In bytes: the predicted peak, its part in the arena, and the limit that this was chosen for.
     peak: int
     pooled: int
+    advice: Sequence[messages.Advice]
     limit: int = 0
     # Whether it repeats steps or trims the allocator, which both take time.
     is_slowed: bool = False
+    releases_weights: bool = False
+
+    @functools.cached_property
+    def releasing(self) -> "Schedule":
+        return dataclasses.replace(self, blocks=paging.advised(self.blocks, self.advice), releases_weights=True)
+
+    def run(self, blocks: list[Block], slots: list[Any], where: str) -> None:
+        """Runs all or some of its steps."""
+        work = functools.partial(loop.run, blocks, slots, where)
+        if self.releases_weights:
+            paging.run(work)
+        else:
+            work()
+        if observers.profiling() and runtime.reachable():
+            sizes = f"{mebibytes(self.peak)} private as predicted, {mebibytes(go.resident_size().peak)} peak resident"
+            with torch.profiler.record_function(f"executorch_go: memory: {sizes}"):
+                pass
 
     def is_outdated(self, limit: int) -> bool:
         if self.peak > limit:
             # One that missed its own limit already repeats all that helps.
             return self.peak <= self.limit
         return self.is_slowed and limit > self.limit * _MORE_ROOM
+
+
+class _Room(NamedTuple):
+    """The peak that a call aims for, and the highest that it may have."""
+
+    limit: int
+    most: int
 
 
 def _is_tight(limit: int, peak: int) -> bool:
@@ -76,7 +105,7 @@ class Budget:
         self._memory = memory
         self._planners = planners
         self._where = where
-        self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled)
+        self._own = Schedule(blocks, memory.largest.peak, memory.largest.pooled, memory.largest.advice)
         self._known: dict[object, Schedule] = {}
         # Of the calls so far. The largest inputs that the plan takes may be far beyond any that it gets.
         self._highest_peak = 0
@@ -84,6 +113,8 @@ class Budget:
         self._bound_steps: dict[messages.ScheduledStep, list[Call]] = {}
         # For each limit, a schedule for the largest inputs. A forked child uses that for shapes that are new to it.
         self._largest: dict[int | None, Schedule] = {}
+        self._looked_at = -math.inf
+        self._free = 0
 
     def prepare(self, limit: int | None) -> None:
         if limit is not None and limit < self._own.peak and limit not in self._largest and runtime.reachable():
@@ -96,8 +127,8 @@ class Budget:
         even if there is room.
         """
         limit = given_limit and max(given_limit - reserved, 1)
-        if self._own.peak <= _NEGLIGIBLE_BYTES and not _is_tight(limit or _UNLIMITED, self._own.peak):
-            self._bound_onednn(limit or _UNLIMITED, self._own.peak)
+        if self._own.peak <= _NEGLIGIBLE_BYTES and not _is_tight(limit or UNLIMITED, self._own.peak):
+            self._bound_onednn(limit or UNLIMITED, self._own.peak)
             return self._own
         # Under torch.vmap, shapes do not show the size of a call.
         if not modes.tensors_show_memory():
@@ -109,7 +140,7 @@ class Budget:
             fallbacks.count("memory_limit")
             return known or self._largest.get(limit, self._own)
 
-        room = messages.Room(limit, limit) if limit else self._room()
+        room = _Room(limit, limit) if limit else self._room()
         if known is None or (limit is None and known.is_outdated(room.limit)):
             if len(self._known) >= _REMEMBERED_SHAPES:
                 self._known = {}
@@ -127,6 +158,17 @@ class Budget:
             self._drop_leftovers(known, room.limit)
         return known
 
+    def should_release(self, schedule: Schedule, *, is_asked: bool) -> bool:
+        """Whether a call is to release its mapped weights. Unless that is asked for, it is if they do not fit."""
+        if not (schedule.advice and self._device.type == "cpu" and runtime.reachable() and modes.tensors_show_memory()):
+            return False
+        return is_asked or schedule.peak - self._memory.held_bytes + self._memory.weights.bytes > self._free_lately()
+
+    def _free_lately(self) -> int:
+        if (now := time.monotonic()) > self._looked_at + _SECONDS_BETWEEN_LOOKS:
+            self._looked_at, self._free = now, go.memory_room(0).free
+        return self._free
+
     def _drop_leftovers(self, schedule: Schedule, limit: int) -> None:
         """Shapes divide their memory differently between the arena, the C library and MKL, and each keeps its most."""
         if self._device.type != "cpu" or (Budget._latest and Budget._latest() is schedule):
@@ -140,31 +182,41 @@ class Budget:
         if self._memory.shapes_vary and self._device.type == "cpu":
             onednn.keep_within(limit - peak)
 
-    def _room(self) -> messages.Room:
+    def _room(self) -> _Room:
         """A peak includes what the model holds already, which is no longer free."""
         held, device = self._memory.held_bytes, self._device
         if device.type == "cpu":
-            free = go.memory_room(self._memory.weight_bytes)
-            return messages.Room(held + free.limit, held + free.most)
+            free = go.memory_room(self._memory.weights.bytes)
+            return _Room(held + free.limit, held + free.most)
         if device.type != "cuda":
-            return messages.Room(_UNLIMITED, _UNLIMITED)
+            return _Room(UNLIMITED, UNLIMITED)
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         # The GPU raises an error of its own, and ends no process.
-        return messages.Room(held + int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), _UNLIMITED)
+        return _Room(held + int((torch.cuda.mem_get_info(device)[0] + cached) * _GPU_SHARE), UNLIMITED)
 
     def _refusal(self, least: int, shapes: Sequence[Sequence[int]], limit: int | None, most: int) -> Error:
         cause = f"memory_limit is {limit:,} bytes" if limit else f"only {most // 2**20:,} MiB are available"
         return out_of_memory(
             self._where,
             f"It needs a memory_limit of at least {least} bytes ({mebibytes(least)}) for inputs of shapes "
-            f"{[list(shape) for shape in shapes]}, but {cause}. Fewer or shorter rows need less",
+            f"{[list(shape) for shape in shapes]}, but {cause}. {self._resident_under(least)}"
+            "Fewer or shorter rows need less",
         )
+
+    def _resident_under(self, limit: int) -> str:
+        if self._device.type != "cpu":
+            return ""
+        # What earlier calls have left would be counted twice.
+        arena.Pool.shared().shrink(0)
+        allocator.give_back_all()
+        resident = go.resident_size().now + limit - self._memory.held_bytes + self._memory.weights.bytes_at_once
+        return f"That is private memory, and the process's peak resident size would be about {mebibytes(resident)}. "
 
     def _fit(self, shapes: Sequence[Sequence[int]] | None, limit: int, *, is_frugal: bool = False) -> Schedule:
         request = messages.FitRequest(self._memory.planner, shapes, torch.get_num_threads(), limit, is_frugal)
         fitted = go.fit_memory(self._planners, request)
         blocks = [self._reordered(fitted)] if fitted.steps else self._own.blocks
-        return Schedule(blocks, fitted.peak, fitted.pooled, limit, is_slowed=bool(fitted.steps))
+        return Schedule(blocks, fitted.peak, fitted.pooled, fitted.advice, limit, is_slowed=bool(fitted.steps))
 
     @functools.cached_property
     def _calls_of_steps(self) -> list[list[Call]]:

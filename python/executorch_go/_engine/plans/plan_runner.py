@@ -17,7 +17,7 @@ from executorch_go._engine.steps import loop, modes, observers
 from executorch_go._engine.steps.modes import NoAutocast, NoAutograd
 from executorch_go._engine.steps.runner import State
 from executorch_go._errors import Error
-from executorch_go._files import tensors
+from executorch_go._files import pages, tensors
 
 
 class PlanRunner:
@@ -85,14 +85,15 @@ class PlanRunner:
     def suspended(self, inputs: Sequence[Any]) -> SuspendedCall:
         """For a method that waits for a gradient, and writes to nothing."""
         schedule = self._schedule(inputs)
-        slots = self._filled(inputs, self._variables)
+        slots = self._filled(inputs, self._variables, schedule)
         return SuspendedCall(self._plan, schedule, slots, self._pool.lend(schedule.pooled), self._ledger)
 
     def _schedule(self, inputs: Sequence[Any]) -> Schedule:
         ledger = self._ledger
         schedule = self._plan.budget.schedule(inputs, ledger.limit, ledger.reserved, is_frugal=ledger.is_frugal)
         ledger.make_room(schedule.peak)
-        return schedule
+        ledger.has_released = self._plan.budget.should_release(schedule, is_asked=ledger.asks_to_release())
+        return schedule.releasing if ledger.has_released else schedule
 
     def _ready_inputs(self, inputs: Sequence[Any], targets: "_Targets") -> list[Any]:
         ready = [x.to(self._device) if isinstance(x, Tensor) else x for x in inputs]
@@ -121,17 +122,18 @@ class PlanRunner:
         loan.end()
         return outputs
 
-    def _filled(self, inputs: Sequence[Any], variables: Sequence[Tensor]) -> list[Any]:
+    def _filled(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
         slots = self._table.slots.copy()
         for variable, tensor in zip(self._plan.variables, variables, strict=True):
-            slots[variable.slot] = tensor
+            is_released = schedule.releases_weights and variable.role == "stand_in"
+            slots[variable.slot] = pages.releasable(tensor) if is_released else tensor
         for given in self._plan.inputs:
             slots[given.slot] = inputs[given.position]
         return slots
 
     def _run_steps(self, inputs: Sequence[Any], variables: Sequence[Tensor], schedule: Schedule) -> list[Any]:
-        plan, slots = self._plan, self._filled(inputs, variables)
-        loop.run(schedule.blocks, slots, plan.where)
+        plan, slots = self._plan, self._filled(inputs, variables, schedule)
+        schedule.run(schedule.blocks, slots, plan.where)
         outputs = [slots[output.slot] for output in plan.outputs]
         # A list is a literal of the plan's, which the caller must not be able to change.
         return [list(output) if type(output) is list else output for output in outputs]

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from executorch_go._engine.memory.arena import Loan
-from executorch_go._engine.memory.budget import Schedule
+from executorch_go._engine.memory.budget import UNLIMITED, Schedule
 from executorch_go._engine.operators.lookup import INCOMING_GRADIENT
 from executorch_go._engine.plans.bound_plan import BoundPlan
-from executorch_go._engine.steps import loop, observers
+from executorch_go._engine.steps import observers
 from executorch_go._engine.steps.binding import Block, Call
 from executorch_go._engine.steps.modes import NoAutocast, NoAutograd
 
@@ -68,7 +68,7 @@ class SuspendedCall:
         blocks = [Block(calls, None, 0)]
         if observers.profiling() or observers.seeking_nan():
             blocks = observers.watched(blocks, self._plan.weight_names, None)
-        loop.run(blocks, self._slots, self._plan.where)
+        self._schedule.run(blocks, self._slots, self._plan.where)
 
     def trim(self) -> int:
         """Gives up the memory that it does not need while it waits, and returns the bytes that are left."""
@@ -88,8 +88,12 @@ class SuspendedCall:
 class Ledger:
     """A memory limit, and what counts against it beside the call that is running. All programs of a model share one."""
 
-    def __init__(self, limit: int | None) -> None:
+    def __init__(self, limit: int | None, *, below: "Ledger | None" = None) -> None:
+        """`below` is that of a backbone, for the programs of its head."""
         self.limit = limit
+        self._below = below
+        # Whether the latest call released its mapped weights.
+        self.has_released = False
         # For work that the caller does while a call waits.
         self.reserved = 0
         # Whether to save memory even where there is room.
@@ -98,6 +102,11 @@ class Ledger:
 
     def __reduce__(self) -> tuple[type, Sequence[object]]:
         return Ledger, (self.limit,)
+
+    def asks_to_release(self) -> bool:
+        if self._below is not None:
+            return self._below.has_released or self._below.asks_to_release()
+        return self.limit is not None and self.limit < UNLIMITED
 
     def make_room(self, peak: int) -> None:
         """Abandons waiting calls, the largest first, until a call fits beside the rest. Those must then begin again."""

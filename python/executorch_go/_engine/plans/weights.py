@@ -16,7 +16,7 @@ from executorch_go._engine.plans.suspended import Ledger
 from executorch_go._engine.steps import loop
 from executorch_go._engine.steps.modes import NoAutocast, NoAutograd, outside_inference_mode
 from executorch_go._errors import Code, Error
-from executorch_go._files import tensors
+from executorch_go._files import pages, tensors
 from executorch_go._files.datamap import Entry
 from executorch_go._files.source import Range, Sources
 from executorch_go._layout import TensorLayout
@@ -158,7 +158,9 @@ class Weights:
         if (stored, layout) not in self._constants:
             alignment = Entry(layout, stored).weight_alignment()
             data = stored.source.load(stored.offset, stored.size, private=False, alignment=alignment)
-            self._constants[stored, layout] = tensors.over(data, layout).to(self._device)
+            mapped = tensors.over(data, layout)
+            pages.note(mapped, data)
+            self._constants[stored, layout] = mapped.to(self._device)
         return self._constants[stored, layout]
 
 

@@ -79,7 +79,8 @@ class Backbone(Forward):
     @functools.cached_property
     def head_graphs(self) -> Graphs:
         """Those of all that is outside the backbone. The limit has room reserved for them."""
-        return Graphs(self.model, self.model.config, Ledger(None), int8=self._int8, without=self.module)
+        ledger = Ledger(None, below=self._ledger)
+        return Graphs(self.model, self.model.config, ledger, int8=self._int8, without=self.module)
 
     @functools.cached_property
     def _trl_head(self) -> trl_head.Head:
