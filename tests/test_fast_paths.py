@@ -127,3 +127,11 @@ def test_generous_bounds_do_not_make_small_calls_save_memory(limit, tmp_path, mo
     for length in (20, 5, 30):
         step(model, batch([length]))
     assert min(spare) > 2**29
+
+
+@pytest.mark.slow
+def test_a_bias_that_is_cut_from_the_end_of_a_table_is_fused(tmp_path):
+    run = exported(hf.MptConfig(d_model=32, n_heads=4, n_layers=1, vocab_size=WORDS), tmp_path)
+    model, inputs = randomize(eg.load(run), std=0.05), batch([70, 33])
+    assert not re.findall(r"\bs1, s\d+\] = (?!view|kernel mask_edges)", _inspect.plan_text(run, None))
+    assert error_of(step(model, inputs), step(peft_twin(model, tmp_path / "adapter"), inputs)) < 1e-4

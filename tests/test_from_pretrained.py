@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers as hf
 from checkpoints import WORDS, batch
+from decoders import error_of
 from published import ARCHITECTURES
 from support import ROOT, contents, linux_only, steps_in
 from twins import assert_alike, assert_close, lora, outcome, pair, plain, trained, write_llama
@@ -272,3 +273,17 @@ def test_two_processes_under_accelerate_match_one(base):
     ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([*launcher, ROOT / "tests/distributed_peft_job.py", base], check=True, timeout=300, env=environment)
+
+
+@pytest.mark.slow
+def test_float16_gives_float16_to_a_head_of_any_size(tmp_path):
+    models, inputs = pair(write_llama(tmp_path, torch.float16, vocab_size=2**15)), batch([9, 4])
+    ours, theirs = (list(outcome(model, lambda model: model(**inputs).loss * 1024).values()) for model in models)
+    assert error_of(ours, theirs) < 0.02
+    assert models[0](inputs["input_ids"]).logits.dtype is torch.float16
+
+
+@pytest.mark.slow
+def test_dora_on_a_layer_of_real_width(tmp_path):
+    config, inputs = lora(use_dora=True, target_modules=["down_proj"]), batch([9, 4])
+    assert_alike(pair(write_llama(tmp_path, intermediate_size=300), config), lambda model: model(**inputs).loss)

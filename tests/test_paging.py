@@ -1,5 +1,6 @@
 """What stays resident in a call: the weights that it releases, its tables and its masks."""
 
+import os
 import random
 import re
 import shutil
@@ -13,11 +14,12 @@ import pytest
 import torch
 import transformers as hf
 from make_programs import Fn, R, infer, train
-from support import check_export, linux_only, memory_bytes, run_isolated, steps_in
+from support import check_export, in_a_forked_child, linux_only, memory_bytes, rows_in_tiles, run_isolated, steps_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import executorch_go as eg
 from executorch_go import _inspect, _planning
+from executorch_go._engine.kernels import edges
 from executorch_go._native import go, messages
 
 MIB = 2**20
@@ -73,11 +75,14 @@ def resident_of(path):
 
 def check_released(load, base, monkeypatch, most=10 * MIB):
     """`load` takes a limit, and maps the file `base`."""
-    model, evict, mapped = load(LIMIT), go.evict, []
+    model, evict, mapped, asked = load(LIMIT), go.evict, [], []
     # This one also maps torch's code.
     checkpoints.step(model, batch())
     monkeypatch.setattr(go, "evict", lambda *part: mapped.append(memory_bytes("RssFile")) or evict(*part))
+    monkeypatch.setattr(go, "read_ahead", lambda _buffer, _offset, size: asked.append(size))
     results = checkpoints.step(model, batch())
+    # Both passes read nearly all but the embedding.
+    assert sum(asked) > 0.8 * base.stat().st_size
     assert resident_of(base) < 2 * MIB
     assert max(mapped) - memory_bytes("RssFile") < most
 
@@ -119,9 +124,12 @@ def test_a_limit_releases_a_ptd(bits, folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_table_goes_by_tiles_in_int8(folder):
+def test_a_table_goes_by_tiles_in_int8(folder, monkeypatch):
+    rows = rows_in_tiles(monkeypatch)
     exact, rounded = (trained(eg.load(folder / "run", precision=each)) for each in (None, "int8"))
-    assert decoders.error_of(checkpoints.step(rounded, batch()), checkpoints.step(exact, batch())) < 0.1
+    assert 0 < decoders.error_of(checkpoints.step(rounded, batch()), checkpoints.step(exact, batch())) < 0.1
+    # The head has 64 tiles.
+    assert (32768 // 64) in rows
 
 
 @linux_only
@@ -141,6 +149,13 @@ def test_a_limit_releases_the_weights_of_a_peft_model_but_no_write(folder, monke
     eager = trained(peft.get_peft_model(hf.AutoModelForCausalLM.from_pretrained(base), model.peft_config["default"]))
     eager.load_state_dict(model.state_dict())
     assert decoders.error_of(after, checkpoints.step(eager, batch())) < 1e-4
+
+
+@linux_only
+def test_releasing_needs_neither_an_untouched_file_nor_go(folder):
+    model = planned(folder / "base", memory_limit=LIMIT)
+    os.utime(folder / "base/model.safetensors")
+    in_a_forked_child(model(**batch()).loss.backward)
 
 
 @linux_only
@@ -259,12 +274,15 @@ def test_no_tensor_has_an_element_for_each_pair_of_positions(plan, tmp_path):
     decoders.eager("usual", tmp_path)
     model = decoders.load("usual", tmp_path, plan)
     with Shapes() as shapes:
-        model(*decoders.batch(random.Random(0), 2, length))
+        steps = steps_in(lambda: model(*decoders.batch(random.Random(0), 2, length)))
+    assert "declined::attention" not in steps
     assert any(shape.count(length) == 2 for shape in shapes.seen) == (plan == "plain")
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_a_mask_by_its_edges_gives_the_bits_of_a_whole_one(side, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("side", "usual_edges"), [("left", 16), ("right", 16), ("left", 1)])
+def test_a_mask_by_its_edges_gives_the_bits_of_a_whole_one(side, usual_edges, tmp_path, monkeypatch):
+    # With too few, it comes as a bit for each key.
+    monkeypatch.setattr(edges, "_USUAL_EDGES", usual_edges)
     decoders.needs_kernels()
     run, inputs, results = checkpoints.export("phi3", tmp_path), checkpoints.batch([16, 5, 11], side), []
     inputs["attention_mask"][0, 7] = 0

@@ -59,13 +59,17 @@ type Mask struct {
 	RoundsTo tensor.DType `json:"rounds_to,omitempty"`
 	// Edges has the two values of a mask that is given by its edges, with 0 and 1 for bools. Its tensor then holds, for
 	// each query, the keys at which the value changes, as rising int32s. Before those it has the first value.
+	// Or else it holds int8s, with a bit for each key that chooses its value.
 	Edges *[2]kernels.Number `json:"edges,omitempty"`
 }
 
 // takes reports whether a tensor is this mask, for scores of an extent in that many heads.
 func (m Mask) takes(given kernels.Tensor, heads int, scores vector.Extent) bool {
 	hasItsType := m.Selects && given.DType == tensor.Bool || !m.Selects && vector.Converts(given.DType)
-	if m.Edges != nil {
+	switch {
+	case m.Edges != nil && given.DType == tensor.Int8:
+		hasItsType, scores.Columns = true, generic.DivideUp(scores.Columns, 8)
+	case m.Edges != nil:
 		hasItsType, scores.Columns = given.DType == tensor.Int32, given.Size(-1)
 	}
 	return hasItsType && given.Stride(-1) == 1 && given.HasMatrices(heads, scores)

@@ -153,11 +153,39 @@ func (p problem) check(t *testing.T, tolerance float64) {
 			t.Errorf("the threads changed result %d", position)
 		}
 	}
-	for position, encoded := range p.byEdges().run(parallel.Alone) {
-		if !bytes.Equal(encoded.Data, results[position].Data) {
-			t.Errorf("the edges changed result %d", position)
+	for form, encoded := range map[string]problem{"edges": p.byEdges(), "bits": p.byBits()} {
+		for position, result := range encoded.run(parallel.Alone) {
+			if !bytes.Equal(result.Data, results[position].Data) {
+				t.Errorf("the %s changed result %d", form, position)
+			}
 		}
 	}
+}
+
+// byBits is byEdges with a bit for each key.
+func (p problem) byBits() problem {
+	const rowBytes = (keyCount + 7) / 8
+	encoded := p.byEdges()
+	for number, mask := range encoded.Masks {
+		if mask.Edges == nil {
+			continue
+		}
+		data := make([]byte, heads*queryCount*rowBytes)
+		for row := range heads * queryCount {
+			for key := range keyCount {
+				if kernels.Number(p.masks[number].At(row/queryCount, row%queryCount, key)) == mask.Edges[1] {
+					data[row*rowBytes+key/8] |= 1 << (key % 8)
+				}
+			}
+		}
+		encoded.masks[number].Tensor = kernels.Tensor{
+			Data:    data,
+			DType:   tensor.Int8,
+			Sizes:   []int{heads, queryCount, rowBytes},
+			Strides: []int{queryCount * rowBytes, rowBytes, 1},
+		}
+	}
+	return encoded
 }
 
 // byEdges is the same problem, with each mask of two values given so.

@@ -7,16 +7,37 @@ import (
 
 	"executorch_go/internal/kernels"
 	"executorch_go/internal/kernels/vector"
+	"executorch_go/tensor"
 )
 
-// stretch is some keys of one query over which a mask that is given by its edges has one value.
+// A mask of two values comes as int32 edges, unless it has so many that a bit for each key takes less.
+
+// stretch is some keys of one query over which such a mask has one value.
 type stretch struct {
 	kernels.Range
 	value float32
 }
 
+func (w *worker) hasBits(mask int) bool { return w.masks[mask].DType == tensor.Int8 }
+
+// bits is a query's row, with the first key in the lowest bit.
+type bits []byte
+
+func (b bits) at(key int) byte { return b[key/8] >> (key % 8) & 1 }
+
+// levelAt is a mask's value at one key.
+func (w *worker) levelAt(mask, query, key int) float32 {
+	if w.hasBits(mask) {
+		return float32(w.Masks[mask].Edges[bits(w.matrices[mask].From(query, 0).Data).at(w.firstKey+key)])
+	}
+	return w.stretchAt(mask, query, key).value
+}
+
 // stretchAt finds the longest one that has a key.
 func (w *worker) stretchAt(mask, query, key int) stretch {
+	if w.hasBits(mask) {
+		return w.stretchOfBits(mask, query, key)
+	}
 	const edgeBytes = 4
 	row, count := w.matrices[mask].From(query, 0).Data, w.masks[mask].Size(-1)
 	edge := func(number int) int { return int(binary.NativeEndian.Uint32(row[edgeBytes*number:])) - w.firstKey }
@@ -29,6 +50,23 @@ func (w *worker) stretchAt(mask, query, key int) stretch {
 		found.End = min(found.End, edge(passed))
 	}
 	return found
+}
+
+func (w *worker) stretchOfBits(mask, query, key int) stretch {
+	row := bits(w.matrices[mask].From(query, 0).Data)
+	level := row.at(w.firstKey + key)
+	// beyond is the nearest key in a direction that has the other value, or lies outside.
+	beyond := func(step int) int {
+		at := key
+		for 0 <= at && at < w.keyCount && row.at(w.firstKey+at) == level {
+			if position := w.firstKey + at; position%8 == 0 && row[position/8] == -level && step > 0 {
+				at += 7
+			}
+			at += step
+		}
+		return at
+	}
+	return stretch{Range: kernels.Range{First: beyond(-1) + 1, End: min(beyond(1), w.keyCount)}, value: float32(w.Masks[mask].Edges[level])}
 }
 
 // stretches gives those that cover a range of keys, cut down to it.
@@ -47,11 +85,19 @@ func (w *worker) stretches(mask, query int, keys kernels.Range) iter.Seq[stretch
 
 // loadMask sets chunk to an added mask's values for a block's queries, from a key on.
 func (w *worker) loadMask(mask int, b block, firstKey int, e vector.Extent) {
-	if w.Masks[mask].Edges == nil {
+	levels := w.Masks[mask].Edges
+	if levels == nil {
 		w.space.Load(w.chunk, w.matrices[mask].From(b.firstQuery, firstKey).Transposed(), e)
 		return
 	}
 	for query := range e.Columns {
+		if w.hasBits(mask) {
+			row := bits(w.matrices[mask].From(b.firstQuery+query, 0).Data)
+			for key := range e.Rows {
+				*w.chunk.At(key, query) = float32(levels[row.at(w.firstKey+firstKey+key)])
+			}
+			continue
+		}
 		for each := range w.stretches(mask, b.firstQuery+query, kernels.Range{First: firstKey, End: firstKey + e.Rows}) {
 			fillColumn(w.chunk, query, kernels.Range{First: each.First - firstKey, End: each.End - firstKey}, each.value)
 		}

@@ -142,7 +142,7 @@ func (w *worker) run(s span, mask, query int, fromEnd bool) int {
 func (w *worker) hides(mask, query, key int) bool {
 	own, matrix := &w.Masks[mask], &w.matrices[mask]
 	if own.Selects && own.Edges != nil {
-		return (w.stretchAt(mask, query, key).value != 0) == own.HidesIf
+		return (w.levelAt(mask, query, key) != 0) == own.HidesIf
 	}
 	return own.Selects && (matrix.Data[query*matrix.Stride+key] != 0) == own.HidesIf
 }
@@ -155,7 +155,7 @@ func (w *worker) maskValue(mask, query, key int) float32 {
 	case w.Masks[mask].Selects:
 		return 0
 	case w.Masks[mask].Edges != nil:
-		w.staged.Data[0] = w.stretchAt(mask, query, key).value
+		w.staged.Data[0] = w.levelAt(mask, query, key)
 	default:
 		w.space.Load(w.staged, w.matrices[mask].From(query, key), vector.Extent{Rows: 1, Columns: 1})
 	}
@@ -259,7 +259,7 @@ func (w *worker) cutGradients(b block) {
 
 func (w *worker) replaceHidden(in vector.Rows, mask int, b block, firstKey int, e vector.Extent, with float32) {
 	for query := range e.Columns {
-		if own := &w.Masks[mask]; own.Selects && own.Edges != nil {
+		if own := &w.Masks[mask]; own.Selects && own.Edges != nil && !w.hasBits(mask) {
 			for each := range w.stretches(mask, b.firstQuery+query, kernels.Range{First: firstKey, End: firstKey + e.Rows}) {
 				if (each.value != 0) == own.HidesIf {
 					fillColumn(in, query, each.Range, with)

@@ -248,5 +248,12 @@ func saturated(roughly float64, exactly int64) int64 {
 
 // IsNatural reports whether a size is sure not to be negative.
 func (s Size) IsNatural() bool {
-	return !slices.ContainsFunc(termsOf(s), func(t term) bool { return t.factor < 0 })
+	// It is least where the terms that add are 0, and those that take away are at their bounds. Only inputs keep to those.
+	lowering := slices.DeleteFunc(slices.Clone(termsOf(s)), func(t term) bool { return t.factor > 0 && len(t.atoms) > 0 })
+	return evaluate(lowering, func(atom *Symbol) int64 {
+		if atom.Place == nil {
+			return NoBound
+		}
+		return atom.Bound
+	}) >= 0
 }

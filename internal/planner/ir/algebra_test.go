@@ -59,3 +59,15 @@ func TestAHugeProductDoesNotWrapAround(t *testing.T) {
 		t.Errorf("the bound is %d", bound)
 	}
 }
+
+func TestADifferenceIsNaturalWithinTheBoundsOfInputs(t *testing.T) {
+	a := newAlgebra()
+	_, length := inputSizes(a)
+	unchecked := a.Atom(length.Bound())
+	if all := (Size{Fixed: length.Bound()}); !a.Subtract(all, length).IsNatural() || a.Subtract(all, unchecked).IsNatural() {
+		t.Error("the bound of an input counts, and no other")
+	}
+	if a.Subtract(Size{Fixed: length.Bound() - 1}, length).IsNatural() {
+		t.Error("a difference that can be -1 is natural")
+	}
+}

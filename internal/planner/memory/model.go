@@ -127,7 +127,7 @@ func New(plan *schedule.Plan, options Options) *Planner {
 
 func mayLeaveOutRows(planned schedule.Step) bool {
 	settings, isTiled := planned.Node.Settings.(*tiling.Settings)
-	return isTiled && settings.Releases == nil
+	return isTiled && settings.SkipsRows
 }
 
 func newPlanner(plan *schedule.Plan, options Options) *Planner {
@@ -150,7 +150,7 @@ func newPlanner(plan *schedule.Plan, options Options) *Planner {
 				made.shows = planned.Args[:1]
 			default:
 				made.elementBytes = value.Tensor.DType.Size()
-				// A mask's edges are too small to matter.
+				// A mask's edges are small, unless it is full of holes.
 				p.IsExact = p.IsExact && (plan.Graph.CanCompute(made.shape...) || planned.Node.Kernel == tiling.EdgesName)
 			}
 		}

@@ -44,7 +44,8 @@ func backwardNodes(graph *ir.Graph) []*ir.Node {
 	}
 	nodes := slices.Collect(graph.Body.Nodes())
 	for _, node := range slices.Backward(nodes) {
-		if node.Kind == ir.Commit || isForward[node] && node != end {
+		// A call that waits for a gradient hands out that node's argument.
+		if node.Kind == ir.Commit || node.Operator == ops.IncomingGradient || isForward[node] && node != end {
 			markWithSources(node, isForward)
 		}
 	}

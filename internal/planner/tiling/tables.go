@@ -12,8 +12,10 @@ import (
 
 // A table is a constant with a row for each word, such as an embedding or a head. It may be larger than several layers.
 const (
-	// A table has at least that many rows for each column, and fills that many tiles.
-	tallness, fewestTableTiles = 6, 2
+	// A table has at least that many rows for each column, or in all. A layer's own weights seldom do.
+	tallness, fewestWords = 6, 30_000
+	// It fills at least that many tiles.
+	fewestTableTiles = 2
 	// Looking up one row may map up to 2 MiB around it.
 	rowsLookedUpAtOnce = 32
 )
@@ -36,6 +38,8 @@ func Tables(graph *ir.Graph, tileBytes int64) {
 	}
 }
 
+func isTall(rows, columns int64) bool { return rows >= min(tallness*columns, fewestWords) }
+
 // rowsOfTable gives the dimension in which a value has the stored rows of a table.
 func rowsOfTable(value *ir.Value, tileBytes int64) (dim int, isTable bool) {
 	if value.Rank() != 2 || value.IsDynamic() {
@@ -49,7 +53,7 @@ func rowsOfTable(value *ir.Value, tileBytes int64) (dim int, isTable bool) {
 		return 1 - dim, isTable
 	}
 	stored := value.Tensor
-	isLarge := stored.Sizes[0] >= tallness*stored.Sizes[1] && stored.Bytes() >= fewestTableTiles*tileBytes
+	isLarge := isTall(stored.Sizes[0], stored.Sizes[1]) && stored.Bytes() >= fewestTableTiles*tileBytes
 	return 0, isLarge && value.Origin == ir.Constant && stored.IsContiguous()
 }
 
@@ -78,7 +82,7 @@ func tableProductOf(node *ir.Node, tileBytes int64) (p tableProduct, isFound boo
 		}
 	}
 	p.isSummed = !packed.Transposed
-	return p, isTable && dim == 0 && packed.Rows >= tallness*packed.Columns
+	return p, isTable && dim == 0 && isTall(packed.Rows, packed.Columns)
 }
 
 // biasOf gives the position of a product's bias.

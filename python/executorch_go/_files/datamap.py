@@ -1,6 +1,7 @@
 """Reads named data."""
 
 import collections
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -206,6 +207,7 @@ def load_ptd(path: DataPaths) -> dict[str, Loaded]:
 def load_entries(entries: dict[str, Entry], *, weights_in_place: bool = False) -> dict[str, Loaded]:
     # One mapping serves a whole file, since a process may hold only so many. Only one key may own each byte.
     whole: dict[Source, memory.ByteArray] = {}
+    shared: dict[Source, memory.ByteArray] = {}
     claimed: dict[Source, int] = collections.defaultdict(int)
     values: dict[str, Loaded] = {}
     for key, entry in sorted(entries.items(), key=lambda item: item[1].range.offset):
@@ -216,9 +218,11 @@ def load_entries(entries: dict[str, Entry], *, weights_in_place: bool = False) -
             continue
         if source not in whole:
             whole[source] = source.load(0, source.size, private=True)
+            if weights_in_place and sys.platform == "linux" and isinstance(source, FileSource) and source.is_mapped:
+                shared[source] = source.load(0, source.size, private=False)
         values[key], claimed[source] = entry.over(whole[source][offset : offset + size]), offset + size
         if weights_in_place and memory.is_tensor(weight := values[key]):
             from executorch_go._files import pages
 
-            pages.note(weight, whole[source], offset, private_copy_of=entry.range)
+            pages.note(weight, whole[source], offset, shared=shared.get(source))
     return {key: values[key] for key in entries}

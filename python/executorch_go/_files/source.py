@@ -57,6 +57,7 @@ class FileSource(Source):
         self.handle = Handle()
         self._opened = go.open_file(self.handle, request)
         self._mode = mmap_mode
+        self.is_mapped = mmap_mode is not None
         self.name = os.fsdecode(path)
         self.size = self._opened.size
         self.path = os.path.realpath(expanded(path))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from executorch_go import _fork
 from executorch_go._engine.plans.suspended import SuspendedCall
 from executorch_go._engine.plans.weights import Weights
 from executorch_go._engine.session import Session
@@ -71,7 +72,8 @@ class RecordedFunction:
             return call, call.run_forward()
 
 
-def _refuse_second_derivatives() -> None:
+def _begin_backward() -> None:
+    _fork.use_one_thread_after_fork()
     if torch.is_grad_enabled():
         raise Error("a plan has no second derivatives, so create_graph=True cannot work", Code.NOT_SUPPORTED)
 
@@ -91,7 +93,7 @@ class _Waiting(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         # This also fails if one has been changed in place, or if the graph was freed.
         sources = ctx.saved_tensors
-        _refuse_second_derivatives()
+        _begin_backward()
         call = ctx.call
         # It is not if the graph was retained for this second pass, or the memory limit needed its room.
         if not call.is_waiting:
@@ -113,7 +115,7 @@ class _Joint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor | None, *of_others: Tensor | None) -> Any:
-        _refuse_second_derivatives()
+        _begin_backward()
         if any(each is not None for each in of_others):
             return None, None, None, *ctx.otherwise([scale, *of_others])
         # A token's result depends on that token's input alone.

@@ -58,6 +58,12 @@ def _cat_without_empty_parts(parts: list[Tensor], dim: int = 0) -> Any:
     return torch.cat(kept, dim) if len(kept) < len(parts) else NotImplemented
 
 
+def _eye(rows: int, columns: int | None = None, *, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
+    """torch's own counts in the narrowest integers that will do, and no kernel counts in uint16."""
+    down, across = (torch.arange(size, **options) for size in (rows, rows if columns is None else columns))
+    return (down.unsqueeze(1) == across).to(dtype or torch.get_default_dtype())
+
+
 def _conjugate(x: Tensor) -> Any:
     return NotImplemented if x.is_complex() else x
 
@@ -67,6 +73,8 @@ def _decompositions() -> Mapping[Any, Callable[..., Any]]:
     ours: dict[Any, Callable[..., Any]] = {
         aten.cat.default: _cat_without_empty_parts,
         aten.conj_physical.default: _conjugate,
+        aten.eye.default: _eye,
+        aten.eye.m: _eye,
         aten.silu_backward.default: _silu_backward,
     }
     promoting = {operator: functools.partial(_in_one_dtype, operator) for operator in _WITH_A_NUMBER}
