@@ -3,7 +3,7 @@ linters:
   default: standard
   enable: [depguard, errorlint, gocritic, misspell, nilerr, revive, unconvert, unparam]
   settings:
-    # The floors of docs/architecture.md, from the lowest. Each lists its files, and then all that stands above it.
+    # The floors of docs/internals/architecture.md, from the lowest. Each lists its files, and then all that stands above it.
     depguard:
       rules:
         system:

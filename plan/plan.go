@@ -1,6 +1,6 @@
 // Package plan lowers a method to steps over numbered slots. It makes every decision about aliasing,
 // copies, state and lifetimes, so a runner only binds operators and loops. It reads no file, and runs nothing.
-// docs/lowering.md gives the rules and the hazards that they prevent.
+// docs/internals/planner.md follows one program through it.
 package plan
 
 import (

@@ -230,6 +230,26 @@ func FindingsText(arg0 string) (string, error) {
 	})
 }
 
+func FindingsSummary(arg0 string) (string, error) {
+	return answer(func() (any, error) {
+		arg0Value, err := decode[diff.Findings](arg0)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.FindingsSummary(arg0Value), nil
+	})
+}
+
+func FoldLayers(arg0 string) (string, error) {
+	return answer(func() (any, error) {
+		arg0Value, err := decode[[]foldItem](arg0)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.FoldLayers(arg0Value), nil
+	})
+}
+
 func CausesSinceGolden(arg0 int64) (string, error) {
 	return answer(func() (any, error) {
 		return api{}.CausesSinceGolden(handles.Get[*comparison](arg0)), nil
@@ -620,13 +640,17 @@ func PrintPlan(arg0 int64, arg1 int64, arg2 string) (string, error) {
 	})
 }
 
-func SummarizePlan(arg0 int64, arg1 int64, arg2 string) (string, error) {
+func SummarizePlan(arg0 int64, arg1 int64, arg2 string, arg3 string) (string, error) {
 	return answer(func() (any, error) {
 		arg2Value, err := decode[planRequest](arg2)
 		if err != nil {
 			return nil, err
 		}
-		return api{}.SummarizePlan(handles.Get[*program.Program](arg0), handles.Get[*datamap.Map](arg1), arg2Value)
+		arg3Value, err := decode[[]inputShapes](arg3)
+		if err != nil {
+			return nil, err
+		}
+		return api{}.SummarizePlan(handles.Get[*program.Program](arg0), handles.Get[*datamap.Map](arg1), arg2Value, arg3Value)
 	})
 }
 

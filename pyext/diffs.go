@@ -7,6 +7,7 @@ import (
 	"executorch_go/datamap"
 	"executorch_go/fault"
 	"executorch_go/internal/diff"
+	"executorch_go/internal/diff/layers"
 	"executorch_go/internal/diff/outline"
 	"executorch_go/internal/system/generic"
 	"executorch_go/program"
@@ -113,6 +114,19 @@ func (api) FindParting(compared *comparison, method string, distances diff.Dista
 
 // FindingsText has a line for each difference.
 func (api) FindingsText(findings diff.Findings) string { return findings.String() }
+
+// FindingsSummary fits a screen.
+func (api) FindingsSummary(findings diff.Findings) string { return findings.Summary() }
+
+type foldItem layers.Item
+
+type foldedGroup layers.Group
+
+// FoldLayers groups the names that differ only in their numbers.
+func (api) FoldLayers(items []foldItem) []foldedGroup {
+	groups := layers.Fold(generic.Map(items, func(item foldItem) layers.Item { return layers.Item(item) }))
+	return generic.Map(groups, func(group layers.Group) foldedGroup { return foldedGroup(group) })
+}
 
 // CausesSinceGolden gives the lines that open the failure of a test against a golden file.
 func (api) CausesSinceGolden(compared *comparison) []string {

@@ -144,29 +144,40 @@ func (api) PrintPlan(p *program.Program, data *datamap.Map, request planRequest)
 	return plan.Print(), nil
 }
 
+// peaks is a call's own, and that with all computed again that helps.
+type peaks struct {
+	Own   int64 `json:"own"`
+	Least int64 `json:"least"`
+}
+
+type inputShapes struct {
+	Shapes [][]int64 `json:"shapes" py:"Sequence[Sequence[int]]"`
+}
+
 type planSummary struct {
 	Steps int `json:"steps"`
 	// Fused counts the steps of each kernel that stands for several.
 	Fused map[string]int `json:"fused"`
-	// Peak is for the largest inputs. LeastPeak is the same with all computed again that helps.
-	Peak      int64          `json:"peak"`
-	LeastPeak int64          `json:"least_peak"`
-	Weights   memory.Weights `json:"weights"`
+	// Peaks has those for the largest inputs, and then for each set of shapes that was asked for.
+	Peaks   []peaks        `json:"peaks"`
+	Weights memory.Weights `json:"weights"`
 }
 
 // SummarizePlan may be given empty data.
-func (api) SummarizePlan(p *program.Program, data *datamap.Map, request planRequest) (*planSummary, error) {
+func (api) SummarizePlan(p *program.Program, data *datamap.Map, request planRequest, calls []inputShapes) (*planSummary, error) {
 	plan, err := request.plan(p, data)
 	if err != nil {
 		return nil, err
 	}
 	planner := request.Runner.planner(plan)
 	summary := &planSummary{
-		Steps:     len(plan.Steps),
-		Fused:     map[string]int{},
-		Peak:      planner.Fit(nil, request.Runner.Threads, math.MaxInt64).Peak,
-		LeastPeak: planner.Fit(nil, request.Runner.Threads, 0).Peak,
-		Weights:   planner.Weights,
+		Steps:   len(plan.Steps),
+		Fused:   map[string]int{},
+		Weights: planner.Weights,
+	}
+	for _, call := range append([]inputShapes{{}}, calls...) {
+		peakUnder := func(limit int64) int64 { return planner.Fit(call.Shapes, request.Runner.Threads, limit).Peak }
+		summary.Peaks = append(summary.Peaks, peaks{Own: peakUnder(math.MaxInt64), Least: peakUnder(0)})
 	}
 	for _, step := range plan.Steps {
 		if step.Inner != nil {

@@ -100,6 +100,13 @@ def exporter():
 
 
 @pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """For what the package keeps in Hugging Face's cache."""
+    importlib.import_module("transformers")
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
 def kept_export(request):
     """Runs a slow export once, and keeps its folder until the test file, a tool or the exporter changes."""
 

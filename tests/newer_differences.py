@@ -1,4 +1,4 @@
-"""The tests of ExecuTorch 1.6 that ask for what docs/compatibility.md lists as a difference."""
+"""The tests of ExecuTorch 1.6 that ask for what docs/guides/executorch.md lists as a difference."""
 
 import unittest
 

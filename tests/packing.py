@@ -37,7 +37,7 @@ def stored_blobs(path):
 
 
 def levels_and_scales(blob):
-    """Follows docs/quantization.md, and none of the product's code."""
+    """Follows docs/reference/formats.md, and none of the product's code."""
     magic, version, bits, code, rows, columns, group = struct.unpack_from("<4sIBB2xIII", blob)
     assert (magic, version) == (b"EGPK", 1)
     dtype, groups = {5: torch.float16, 6: torch.float32, 15: torch.bfloat16}[code], -(-columns // group)

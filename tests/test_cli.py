@@ -1,6 +1,8 @@
 import importlib.metadata
 import json
 import os
+import re
+import shlex
 import struct
 import subprocess
 
@@ -10,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from support import FORMATS, cli, files, linux_only, run_isolated
 
 import executorch_go as eg
+from executorch_go import _cli
 
 PROGRAM, (ADAPTER, BASE) = files("phi3_lora_split")
 
@@ -29,6 +32,46 @@ def test_inspect(capsys):
     ]:
         assert cli("inspect", path) == 0 and text in capsys.readouterr().out
     assert cli("inspect", __file__) == 1 and "unknown identifier" in capsys.readouterr().err
+
+
+def test_inspect_leads_with_a_summary_that_fits_a_screen(tmp_path, capsys):
+    names = [f"layers.{layer}.{part}.weight" for layer in range(40) for part in ("up", "down")]
+    others = {f"odd{number}": torch.zeros(1) for number in range(300)}
+    eg.save_ptd({name: torch.zeros(9 if "down" in name else 3) for name in names} | others, path := tmp_path / "a.ptd")
+    lines = repr(report := eg.inspect(path)).splitlines()
+    assert len(lines) < 24 and lines[2] == "380 keys, 3.12kB" and "and 287 more" in lines[-2]
+    assert [line.split() for line in lines[3:5]] == [
+        ["layers.{0-39}.down.weight", "40", "x", "float32[9]", "1.44kB"],
+        ["layers.{0-39}.up.weight", "40", "x", "float32[3]", "480B"],
+    ]
+    page = report._repr_html_()
+    assert len(page) < 15_000 and "<details><summary>keys" in page and "odd90" not in page.partition("<details>")[0]
+    assert cli("inspect", path, "--all") == 0
+    assert {*names, *others} < set(capsys.readouterr().out.split())
+
+
+def test_inspect_predicts_an_exports_memory_for_one_row(run):
+    (method,) = (report := eg.inspect(run))["methods"]
+    plan = method["plan"]
+    assert plan["one_row"]["tokens"] == 16 and plan["one_row"]["peak_bytes"] < plan["peak_bytes"]
+    assert "for one row of 16 tokens" in repr(report) and len(repr(report).splitlines()) < 24
+
+
+def test_help_groups_the_commands_and_has_a_valid_example_of_each(capsys):
+    def help_of(*arguments):
+        with pytest.raises(SystemExit, match="0"):
+            cli(*arguments, "--help")
+        return capsys.readouterr().out
+
+    overview = help_of()
+    assert len(re.findall(r"^[A-Z].*:$", overview, re.MULTILINE)) == 3
+    examples = [shlex.split(line) for line in re.findall(r"\$ executorch-go (.*)", overview)]
+    with pytest.raises(SystemExit, match="2"):
+        cli("other")
+    assert {example[0] for example in examples} == set(re.findall(r"\w+", capsys.readouterr().err.split("from")[1]))
+    for example in examples:
+        _cli._parser().parse_args(example)
+        assert f"example:\n  executorch-go {example[0]} " in help_of(example[0])
 
 
 @linux_only

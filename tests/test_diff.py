@@ -293,3 +293,34 @@ def test_it_streams_and_needs_no_torch(tmp_path):
         *(tmp_path / "old.ptd", tmp_path / "new.ptd", FOLDER, program.parent),
         fresh=True,
     )
+
+
+def test_a_long_list_is_folded_by_layer_and_ranked(tmp_path, capsys):
+    parts = {"up": lambda layer: 1.01 + (layer == 7), "down": lambda _: 1.5, "gate": lambda _: 1}
+    old = {f"model.layers.{layer}.{part}": R(4) for layer in range(30) for part in parts}
+    new = {key: value * parts[key.split(".")[3]](int(key.split(".")[2])) for key, value in old.items()}
+    for layer in range(30):
+        old[f"model.layers.{layer}.lora"], new[f"model.layers.{layer}.lora"] = torch.zeros(4), R(4)
+        old[f"model.layers.{layer}.was"] = new[f"model.layers.{layer}.is"] = R(4)
+    new["model.layers.17.lora"][2] = torch.nan
+    for name, tensors in (("old.ptd", old), ("new.ptd", new)):
+        eg.save_ptd(tensors, tmp_path / name)
+    found = eg.diff(tmp_path / "old.ptd", tmp_path / "new.ptd")
+    assert str(found).splitlines() == [
+        "keys under 'model.': 90 changed, 30 renamed",
+        "  'layers.17.lora' changed in 4 of 4 elements, to or from values that are not finite",
+        "  'layers.{0-16,18-29}.lora': each of 29 changed in 4 of 4 elements, from all zeros",
+        "  'layers.{0-29}.up': 30 changed by 1% to 100%, most in 'layers.7'",
+        "  'layers.{0-29}.down': each of 30 was scaled by 1.5",
+        "  'layers.{0-29}.was': 30 differ; for one, that in 'layers.0' was renamed to 'model.layers.0.is'",
+        "For every difference, give --all, or call details().",
+    ]
+    assert main(["diff", str(tmp_path / "old.ptd"), str(tmp_path / "new.ptd"), "--all"]) == 1
+    assert capsys.readouterr().out == found.details() + "\n" and len(found.details().splitlines()) == 121
+
+
+def test_a_summary_of_unrelated_programs_fits_a_screen():
+    with pytest.warns(UserWarning, match="not compared"):
+        found = eg.diff(PROGRAM, PROGRAMS / "counter_state")
+    assert len(str(found).splitlines()) < 24 < len(found.details().splitlines())
+    assert re.search(r"and \d+ more lines", str(found))

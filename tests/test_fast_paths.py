@@ -28,7 +28,7 @@ def exported(config, folder, **options):
 
 def test_each_documented_architecture_is_here():
     (listed,) = re.findall(
-        r"^The tests check .* for these: (.*)\.$", (ROOT / "docs/models.md").read_text(), re.MULTILINE
+        r"^The tests check .* for these: (.*)\.$", (ROOT / "docs/reference/models.md").read_text(), re.MULTILINE
     )
     assert set(listed.split(", ")) == set(ARCHITECTURES)
 

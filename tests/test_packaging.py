@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 import zipfile
 from types import GenericAlias
 
@@ -38,6 +40,38 @@ def test_the_wheel(checkout, tmp_path):
     job = f"import runpy, executorch_go as eg; runpy.run_path({demo!r}, run_name='__main__'); print(eg._pyext.__file__)"
     output = subprocess.check_output([sys.executable, "-c", job], cwd=tmp_path, env={"PYTHONPATH": site}, text=True)
     assert "loss: " in output and str(extension) in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_the_readme_leads_from_a_file_to_a_chat_outside_the_checkout(way, checkout, tmp_path):
+    """The environment is new, but borrows this one's dependencies, which are several GB."""
+    from test_docs import HUB_MODEL, README, blocks, write_chat_model
+
+    def run(*command, cwd=tmp_path, **options):
+        return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True, **options).stdout
+
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", checkout, "--outdir", tmp_path)
+        requirement = f"{next(tmp_path.glob('*.whl'))}[train]"
+    else:
+        shutil.copy(ROOT / ".gitignore", checkout)
+        run("sh", "-ec", "git init; git add -A; git -c user.name=t -c user.email=t@t commit -m t", cwd=checkout)
+        requirement = f"executorch_go[train] @ git+{checkout.as_uri()}"
+    venv.create(fresh := tmp_path / "fresh")
+    run(sys.executable, "-m", "pip", "--python", fresh / "bin/python", "install", "--no-deps", requirement)
+    shutil.rmtree(checkout)
+    (site,) = fresh.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    variables = os.environ | {"PATH": f"{fresh / 'bin'}{os.pathsep}{os.defpath}", "PYTHONPATH": ""}
+    assert str(fresh) in run("python", "-c", "import executorch_go; print(executorch_go.__file__)", env=variables)
+    (tmp_path / "chats.jsonl").write_text(*blocks(README, "json"))
+    (commands,) = [block for block in blocks(README, "sh") if "executorch-go train" in block]
+    train, chat = commands.replace(HUB_MODEL, write_chat_model(tmp_path / "base")).splitlines()
+    # A model with random weights needs more than the default steps.
+    run(*train.split(), "--max-steps", "150", "--learning-rate", "1e-2", env=variables)
+    assert "On Gannet Rock." in run(*chat.split(), input="Where is Skerrow?\n", env=variables)
 
 
 def refusal_to_build(checkout, variables):

@@ -1,4 +1,4 @@
-"""Checks that every public name is documented, and that docs/api.md says what the docstrings do."""
+"""Checks that every public name is documented, and that docs/reference/api.md says what the docstrings do."""
 
 import inspect
 import re
@@ -17,8 +17,8 @@ import make_reference
 NOT_CONSTRUCTED = set(
     """
     BackendRegistry BundledModule BundledTestCase CausalLM ExecuTorchMethod ExecuTorchModule ExecuTorchProgram
-    ExecuTorchResult ExecuTorchSGD Method MethodMeta Model OperatorRegistry Program PyDataLoader Quantized Runtime
-    Shipped TensorInfo TensorLayout pte_regression
+    ExecuTorchResult ExecuTorchSGD Method MethodMeta Model OperatorRegistry Program PyDataLoader Quantized Report
+    Runtime Shipped TensorInfo TensorLayout pte_regression
     """.split()
 )
 
@@ -94,7 +94,7 @@ def test_gaps_are_noticed():
 
 def test_the_page_is_up_to_date():
     is_current = committed_page() == make_reference.page()
-    assert is_current, "docs/api.md is out of date; run `make reference`"
+    assert is_current, "docs/reference/api.md is out of date; run `make reference`"
 
 
 def test_the_page_has_what_importing_gives():

@@ -208,3 +208,75 @@ def test_a_buffer_that_eager_rebinds_is_restored():
     eager = Fn(lambda s, x: setattr(s, "seen", s.seen + x) or s.seen, seen=torch.zeros(2))
     assert_matches_eager(program, eager, R(2))
     assert not eager.seen.any()
+
+
+FINE_TUNED = """
+import os, pytest, torch
+from transformers import BatchEncoding
+
+import executorch_go as eg
+
+IDS, MASK = [[5, 6, 7, 0], [8, 9, 10, 11]], [[1, 1, 1, 0], [1, 1, 1, 1]]
+BATCH = BatchEncoding({"input_ids": IDS, "attention_mask": MASK, "token_type_ids": [[0] * 4] * 2})
+
+def test_export(pte_regression):
+    pte_regression.check("run", BATCH, adapter="adapter", basename="same")
+
+def test_by_position(pte_regression):
+    ids, mask, model = torch.tensor(IDS), torch.tensor(MASK), eg.load("run")
+    model.load_adapter("adapter")
+    pte_regression.check(model, (ids, mask, ids.where(mask == 1, -100)), basename="same")
+
+def test_loaded(pte_regression):
+    model = eg.load("run")
+    pte_regression.check(model, BATCH, adapter="adapter", basename="same")
+    assert not any(each.any() for name, each in model.named_parameters() if "lora_B" in name)
+
+def test_alone(pte_regression):
+    pte_regression.check("adapter", BATCH, basename="same")
+
+@pytest.mark.parametrize(("arguments", "message"), [
+    (("run", {"input_ids": [[1, 2], [3]]}), "padding=True"),
+    (("run", {"input_ids": IDS, "token_type_ids": MASK}), "has no input 'token_type_ids'"),
+    (("adapter", BATCH, "run"), "names its base"),
+])
+def test_refused(arguments, message, pte_regression):
+    with pytest.raises(TypeError, match=message):
+        pte_regression.check(*arguments)
+"""
+
+
+def test_a_fine_tuned_model_is_guarded_by_a_batch_and_its_adapter(own_cache, pytester):
+    import checkpoints
+
+    model = checkpoints.randomize(eg.load(checkpoints.export("llama", pytester.path)))
+    model.save_peft("adapter")
+    pytester.makepyfile(test_it=FINE_TUNED)
+    pytester.runpytest("--pte-regen", "-k", "by_position").assert_outcomes(passed=1)
+    pytester.runpytest().assert_outcomes(passed=7)
+
+    name, parameter = next(each for each in model.named_parameters() if "lora_B" in each[0])
+    parameter.detach().mul_(2)
+    model.save_peft("adapter")
+    failed = pytester.runpytest("-k", "export")
+    failed.assert_outcomes(failed=1)
+    failed.stdout.fnmatch_lines([f"*The weights changed: '{name}' was scaled by about 2*"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bfloat16", "4 bits", "experts"])
+def test_an_adapter_alone_is_checked_in_float32_on_the_base_that_it_was_trained_on(kind, own_cache, pytester):
+    import transformers as hf
+    from twins import LLAMA, lora, write_llama
+
+    base = write_llama(pytester.path / "base", torch.bfloat16)
+    if kind == "experts":
+        config = hf.OlmoeConfig(num_experts=4, num_experts_per_tok=2, eos_token_id=2, **LLAMA)
+        hf.AutoModelForCausalLM.from_config(config).save_pretrained(base)
+    model = eg.from_pretrained(base, lora(task_type="CAUSAL_LM"), bits=4 if kind == "4 bits" else None)
+    model.save_pretrained("adapter")
+    pytester.makepyfile(test_it="def test(pte_regression): pte_regression.check('adapter', {'input_ids': [5, 6, 7]})")
+    pytester.runpytest("--pte-regen").assert_outcomes(passed=1)
+    ids = torch.tensor([[5, 6, 7]])
+    loss = model.float()(ids, labels=ids).loss.detach()
+    torch.testing.assert_close(load_file("test_it/test.safetensors")["output.0"], loss, rtol=1e-4, atol=0)

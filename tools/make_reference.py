@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the docstrings. Run it in the repository's root, where griffe2md finds its options."""
+"""Writes docs/reference/api.md from the docstrings. Run it in the root, where griffe2md finds its options."""
 
 import re
 import textwrap
@@ -12,7 +12,7 @@ import executorch_go
 
 Entry: TypeAlias = griffe.Object | griffe.Alias
 
-PAGE = Path("docs/api.md")
+PAGE = Path("docs/reference/api.md")
 # Its code blocks are signatures, which fmt:off keeps ruff from formatting as calls.
 HEADER = """\
 <!-- `make reference` writes this page from the docstrings. Edit those, not this. -->

@@ -1,6 +1,6 @@
 """Trains a tiny random model of each type that transformers has, and compares it with eager PEFT.
 
-    python tools/survey_models.py                  All types, which also rewrites the lists in docs/models.md
+    python tools/survey_models.py                  All types, which also rewrites the lists in docs/reference/models.md
     python tools/survey_models.py qwen3_5 olmoe    Only those
 
 It fails if a type gives other values than PEFT, or is refused slowly or in words that are not plain.
@@ -32,7 +32,7 @@ from torch import Tensor, nn
 
 import executorch_go
 
-PAGE = Path(__file__).parent.parent / "docs" / "models.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/models.md"
 _GENERATED = "<!-- tools/survey_models.py writes the rest of this page. -->\n"
 LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 1e-3
 # The lengths of the rows of each batch, and the side of their padding.

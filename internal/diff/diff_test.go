@@ -129,3 +129,14 @@ func FuzzOutline(f *testing.F) {
 		fixtures.Must(Compare(quietly, fixtures.Must(subjectOf(other)), subject))
 	})
 }
+
+func TestASummaryOfManyMethodsFitsAScreen(t *testing.T) {
+	var found Findings
+	for range 30 {
+		found.Methods = append(found.Methods, MethodChange{Name: "m", Change: Changed, Operators: make([]OperatorCount, 20)})
+	}
+	summary := found.Summary()
+	if strings.Count(summary, "\n") >= screenLines || !strings.Contains(summary, "more lines\nand 27 more methods\n") {
+		t.Errorf("got %s", summary)
+	}
+}

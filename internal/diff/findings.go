@@ -35,26 +35,47 @@ type OutputChange struct {
 	Description string   `json:"description"`
 }
 
+// section is some lines under a heading.
+type section struct {
+	heading string
+	lines   []string
+}
+
+func text(sections []section) string {
+	return strings.Join(generic.Map(sections, func(s section) string {
+		return strings.Join(generic.Map(append([]string{s.heading}, s.lines...), printable), "\n  ")
+	}), "\n")
+}
+
 // String has a line for each difference, under headings.
-func (f Findings) String() string {
-	var sections []string
+func (f Findings) String() string { return text(f.sections(len(f.outputs()))) }
+
+func (f Findings) outputs() []OutputChange {
+	if f.Run == nil {
+		return nil
+	}
+	return f.Run.Outputs
+}
+
+// sections lists up to that many of a run's results. Any keys come last.
+func (f Findings) sections(results int) (sections []section) {
 	add := func(heading string, lines []string) {
 		if len(lines) > 0 {
-			sections = append(sections, heading+"\n  "+strings.Join(generic.Map(lines, printable), "\n  "))
+			sections = append(sections, section{heading: heading, lines: lines})
 		}
 	}
 	if f.Run != nil {
-		add("running "+system.Quote(f.Run.Method), f.Run.sentences())
+		add("running "+system.Quote(f.Run.Method), f.Run.sentences(results))
 	}
 	add("settings", generic.Map(f.Settings, FactChange.String))
 	for _, method := range f.Methods {
 		add("method "+system.Quote(method.Name), slices.Concat(method.sentences(), generic.Map(method.Operators, OperatorCount.String)))
 	}
 	add("keys", tensorSentences(f.Keys))
-	return strings.Join(sections, "\n")
+	return sections
 }
 
-func (r *Run) sentences() (lines []string) {
+func (r *Run) sentences(shown int) (lines []string) {
 	if step := r.FirstStep; step != nil {
 		lines = []string{fmt.Sprint("they part at ", step.Place)}
 		if step.Relative != nil {
@@ -70,7 +91,6 @@ func (r *Run) sentences() (lines []string) {
 		return append(lines, "all results agree within the usual tolerances")
 	}
 	lines = append(lines, fmt.Sprintf("they differ in %s, the most changed first:", counted(len(r.Outputs), "result")))
-	const shown = 5
 	for position, output := range r.Outputs {
 		if position == shown {
 			return append(lines, fmt.Sprintf("  and %d more", len(r.Outputs)-shown))

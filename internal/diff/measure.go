@@ -25,6 +25,11 @@ type Movement struct {
 	Sampled   bool  `json:"sampled"`
 }
 
+// isNotFinite reports whether a value that differs is NaN or infinite, on either side.
+func (m *Movement) isNotFinite() bool {
+	return m != nil && m.Relative == nil && !m.WasZero && m.Differing > 0
+}
+
 // sums is over the pairs of values so far.
 type sums struct {
 	oldSquares, differenceSquares float64
@@ -60,7 +65,7 @@ func (s *sums) add(before, after []float64, parts int) {
 
 // movement takes the relative gap between neighbouring numbers.
 func (s *sums) movement(epsilon float64) *Movement {
-	moved := &Movement{Differing: s.differing, Elements: s.elements, WasZero: s.oldSquares == 0 && s.differenceSquares > 0}
+	moved := &Movement{Differing: s.differing, Elements: s.elements, WasZero: s.oldSquares == 0 && s.differenceSquares > 0 && !s.hasNonFinite}
 	relative := 0.0
 	if s.differenceSquares > 0 {
 		relative = math.Sqrt(s.differenceSquares / s.oldSquares)

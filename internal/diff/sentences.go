@@ -84,8 +84,29 @@ func (c MethodChange) sentences() []string {
 	return slices.Concat(knownNumbers, generic.Map(c.Signature, FactChange.String), steps, otherNumbers, shapes)
 }
 
-// tensorSentences gives two keys that were swapped one line, and so the old and the new name of one.
-func tensorSentences(changes []*TensorChange) (lines []string) {
+// telling is one sentence about a key.
+type telling struct {
+	key, subject, predicate string
+	change                  Change
+	// kind is the same for the sentences that may be folded into one.
+	kind     string
+	relative float64
+}
+
+// renamed stands for a key that was dropped, and one that was added with its values.
+const renamed Change = "renamed"
+
+// measured is the kind of a key of which only the values moved, by a known share.
+const measured = "measured"
+
+func (t telling) String() string { return t.subject + " " + t.predicate }
+
+func tensorSentences(changes []*TensorChange) []string {
+	return generic.Map(tellings(changes), telling.String)
+}
+
+// tellings gives two keys that were swapped one sentence, and so the old and the new name of one.
+func tellings(changes []*TensorChange) (all []telling) {
 	byKey, isTold := map[string]TensorChange{}, map[string]bool{}
 	for _, c := range changes {
 		if c.Key != "" {
@@ -97,18 +118,25 @@ func tensorSentences(changes []*TensorChange) (lines []string) {
 		isTold[c.TakenFrom] = isTold[c.TakenFrom] || isRenamed(c)
 	}
 	for _, c := range changes {
+		t := telling{change: c.Change, key: c.Key, subject: c.name(), predicate: c.whatHappened(), kind: fmt.Sprint(c.Change, c.Old, c.New, c.TakenFrom != "")}
 		switch {
 		case isTold[c.Key]:
+			continue
 		case c.Key != "" && byKey[c.TakenFrom].TakenFrom == c.Key:
 			isTold[c.TakenFrom] = true
-			lines = append(lines, fmt.Sprintf("%s and %s were swapped", system.Quote(c.Key), system.Quote(c.TakenFrom)))
+			t.kind, t.predicate = "swapped", fmt.Sprintf("and %s were swapped", system.Quote(c.TakenFrom))
 		case isRenamed(c):
-			lines = append(lines, fmt.Sprintf("%s was renamed to %s", system.Quote(c.TakenFrom), system.Quote(c.Key)))
-		default:
-			lines = append(lines, c.name()+" "+c.whatHappened())
+			t.key, t.subject = c.TakenFrom, system.Quote(c.TakenFrom)
+			t.change = renamed
+			t.kind, t.predicate = "renamed", "was renamed to "+system.Quote(c.Key)
+		case c.Values.isNotFinite():
+			t.kind = "not finite"
+		case c.Old == c.New && c.TakenFrom == "" && c.Values != nil && c.Values.Relative != nil:
+			t.kind, t.relative = measured, *c.Values.Relative
 		}
+		all = append(all, t)
 	}
-	return lines
+	return all
 }
 
 func (c *TensorChange) name() string {
@@ -156,10 +184,10 @@ func (m *Movement) words(isBlob bool) string {
 		return "changed by about " + percent(*m.Relative)
 	case m.Relative != nil:
 		return fmt.Sprintf("changed by %s, %s", percent(*m.Relative), extent)
-	case m.WasZero:
-		return fmt.Sprintf("changed %s, from all zeros", extent)
-	default:
+	case m.isNotFinite():
 		return fmt.Sprintf("changed %s, to or from values that are not finite", extent)
+	default:
+		return fmt.Sprintf("changed %s, from all zeros", extent)
 	}
 }
 

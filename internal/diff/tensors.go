@@ -113,7 +113,7 @@ func typeOf(t *Tensor) string {
 	}
 }
 
-// rank puts a change that cannot be measured above any that can, and keys that came or went below them.
+// rank puts values that are not finite first, and then the changes that cannot be measured. Keys that came or went are last.
 func (c *TensorChange) rank() float64 {
 	switch {
 	case c.Change != Changed:
@@ -122,8 +122,10 @@ func (c *TensorChange) rank() float64 {
 		return *c.Values.Relative
 	case c.Values == nil && hasSameShape(c.pair.old, c.pair.new):
 		return 0
-	default:
+	case c.Values.isNotFinite():
 		return math.Inf(1)
+	default:
+		return math.MaxFloat64
 	}
 }
 

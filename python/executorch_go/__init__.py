@@ -16,7 +16,7 @@ The docstrings use these terms:
 
 Among the types, `StrPath` is a `str` or an `os.PathLike`, and `BytesLike` is any object with the buffer protocol.
 `DataPaths` is a path, a `PyDataLoader`, a list of them, or None. `Loaded` is a tensor or a `memoryview`.
-Where a result's type has no entry of its own, as with `Report`, the function that returns it describes it.
+Where a result's type has no entry of its own, the function that returns it describes it.
 
 A `TypeError`, `ValueError`, `KeyError` or `IndexError` that a docstring lists is also an `executorch_go.Error`.
 """
@@ -90,6 +90,7 @@ if TYPE_CHECKING:
     from executorch_go._model.model import Model as Model
     from executorch_go._quantize import Quantized as Quantized
     from executorch_go._quantize import quantize as quantize
+    from executorch_go._report import Report as Report
 
 __version__ = "0.1.0"
 
@@ -143,6 +144,7 @@ _EXPORTS = {
     "_load": ("load",),
     "_model.model": ("Model",),
     "_quantize": ("Quantized", "quantize"),
+    "_report": ("Report",),
     "_hf.ship.command": ("ship",),
     "_hf.ship.request": ("Shipped",),
 }

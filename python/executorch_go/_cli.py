@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import executorch_go
-from executorch_go import _inspect, _quantize, _verify
+from executorch_go import _help, _inspect, _quantize, _verify
 from executorch_go._diff.command import diff
+from executorch_go._diff.differences import Differences
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import entries_of, open_map
 from executorch_go._files.exports import export_at
@@ -28,22 +29,29 @@ from executorch_go._hf.ship.command import ship
 from executorch_go._hf.ship.request import USUAL_PROMPT
 from executorch_go._hf.tuning import commands as tuning
 from executorch_go._native import go
+from executorch_go._report import Report
 from executorch_go._text import quoted
 
 _FORMATS = {".ptd": "ptd", ".safetensors": "safetensors"}
+_OF_THE_CLI = ("command", "json", "all")
 
 
 def _options(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments of a command's function. Those that were not given keep its defaults."""
-    return {name: value for name, value in vars(args).items() if name not in ("command", "json") and value is not None}
+    return {name: value for name, value in vars(args).items() if name not in _OF_THE_CLI and value is not None}
+
+
+def _in_its_form(found: Differences | Report, args: argparse.Namespace) -> str:
+    if args.json:
+        return json.dumps(found, indent=2)
+    return found.details() if args.all else repr(found)
 
 
 def _run_inspect(args: argparse.Namespace) -> int:
     if args.plan:
         print(_inspect.plan_text(args.file, args.method), end="")
         return 0
-    report = _inspect.inspect(args.file)
-    print(json.dumps(report, indent=2) if args.json else report)
+    print(_in_its_form(_inspect.inspect(args.file), args))
     return 0
 
 
@@ -68,7 +76,7 @@ def _run_diff(args: argparse.Namespace) -> int:
     for warning in caught:
         print(f"executorch-go: {warning.message}", file=sys.stderr)
     if args.json or found:
-        print(json.dumps(found, indent=2) if args.json else found, flush=True)
+        print(_in_its_form(found, args), flush=True)
     return int(bool(found))
 
 
@@ -197,7 +205,9 @@ def _add_diff_options(parser: argparse.ArgumentParser) -> None:
         help="run both programs on the tensors in this data file, whose keys are input.0, input.1... or their names",
     )
     parser.add_argument("--method", default="forward", help="the method to run (default: forward)")
-    parser.add_argument("--json", action="store_true", help="print data instead of sentences")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("-a", "--all", action="store_true", help="list every difference, and not just a summary")
+    form.add_argument("--json", action="store_true", help="print data instead of sentences")
 
 
 def _output_path(text: str) -> Path:
@@ -208,37 +218,45 @@ def _output_path(text: str) -> Path:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="executorch-go", description="Fine-tune language models, and make, inspect and convert ExecuTorch files."
+        prog=_help.PROGRAM,
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=_help.overview(),
+        epilog="`%(prog)s COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {executorch_go.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", prog=_help.PROGRAM, help=argparse.SUPPRESS)
 
-    def command(name: str, run: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary)
+    def command(name: str, run: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name,
+            description=_help.COMMANDS[name].summary,
+            epilog=f"example:\n  {_help.example_of(name)}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         added.set_defaults(command=run)
         return added
 
-    tuning.add_train_options(command("train", tuning.run_train, "fine-tune a model on a dataset, with LoRA"))
-    tuning.add_chat_options(command("chat", tuning.run_chat, "talk to a fine-tuned model"))
-    tuning.add_merge_options(command("merge", tuning.run_merge, "merge an adapter into a plain Hugging Face folder"))
-    _add_export_options(command("export", _run_export, "make a model to train from a Hugging Face checkpoint"))
-    _add_quantize_options(command("quantize", _run_quantize, "pack a program's frozen weights into 4 or 8 bits"))
-    _add_ship_options(
-        command("ship", _run_ship, "write a trained model as the files that ExecuTorch's LLM runner takes")
-    )
+    tuning.add_train_options(command("train", tuning.run_train))
+    tuning.add_chat_options(command("chat", tuning.run_chat))
+    tuning.add_merge_options(command("merge", tuning.run_merge))
+    _add_export_options(command("export", _run_export))
+    _add_quantize_options(command("quantize", _run_quantize))
+    _add_ship_options(command("ship", _run_ship))
 
-    inspect = command("inspect", _run_inspect, "describe a program, a data file, a checkpoint or an export")
-    inspect.add_argument("file")
+    inspect = command("inspect", _run_inspect)
+    inspect.add_argument("file", help="a .pte, .bpte, .ptd or safetensors file, or a folder")
     form = inspect.add_mutually_exclusive_group()
+    form.add_argument("-a", "--all", action="store_true", help="list every tensor and operator")
     form.add_argument("--json", action="store_true", help="print data instead of tables")
     form.add_argument("--plan", action="store_true", help="print the steps that a program's methods run")
     inspect.add_argument("--method", metavar="NAME", help="with --plan, print only this method")
 
-    _add_diff_options(command("diff", _run_diff, "list what differs, and exit with 0, 1 or 2 as diff(1) does"))
+    _add_diff_options(command("diff", _run_diff))
 
-    verify = command("verify", _run_verify, "exit with 0 if a program and its data load together, and else with 1")
-    verify.add_argument("program")
-    verify.add_argument("data", nargs="*")
+    verify = command("verify", _run_verify)
+    verify.add_argument("program", help="a .pte or .bpte, or an export's folder")
+    verify.add_argument("data", nargs="*", help="its .ptd files, safetensors or checkpoint")
     verify.add_argument(
         "--runtime",
         choices=["executorch_go", "executorch"],
@@ -246,8 +264,8 @@ def _parser() -> argparse.ArgumentParser:
         help="whose operators and formats to check against (default: executorch_go)",
     )
 
-    convert = command("convert", _run_convert, "convert, merge or expand data files, checkpoints and an export's data")
-    convert.add_argument("inputs", nargs="+", metavar="input")
+    convert = command("convert", _run_convert)
+    convert.add_argument("inputs", nargs="+", metavar="input", help="a data file, a checkpoint or an export")
     convert.add_argument("output", type=_output_path, help="its ending chooses the format")
     convert.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")
     return parser

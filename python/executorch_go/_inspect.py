@@ -1,14 +1,10 @@
 """Describes a file without reading its weights."""
 
 import dataclasses
-import html
 import os
-import textwrap
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from tabulate import tabulate
 
 from executorch_go import _planning
 from executorch_go._errors import Code, Error
@@ -19,8 +15,11 @@ from executorch_go._files.program import Program
 from executorch_go._files.source import FileSource, PackedSource, StrPath
 from executorch_go._layout import TensorLayout
 from executorch_go._native import go
-from executorch_go._native.messages import Method, PlanRequest, Value, Variant
-from executorch_go._text import byte_count, mebibytes, printable, quoted, shaped
+from executorch_go._native.messages import InputShapes, Method, Peaks, PlanRequest, Value, Variant
+from executorch_go._report import Report
+from executorch_go._text import printable, quoted
+
+_USUAL_TOKENS = 2048
 
 
 def _tensor(layout: TensorLayout | None, size: int) -> dict[str, Any]:
@@ -57,23 +56,25 @@ def _request_for(method: Method) -> PlanRequest:
     return PlanRequest(_planning.options_with(writes={}), method.number, Variant())
 
 
-def _plan(program: Program, method: Method) -> dict[str, Any] | None:
+def _peaks(peaks: Peaks) -> dict[str, int]:
+    return {"peak_bytes": peaks.own, "least_peak_bytes": peaks.least}
+
+
+def _plan(program: Program, method: Method, *, is_export: bool) -> dict[str, Any] | None:
     """None for a method that has delegates, or that cannot run. `verify` says why."""
+    batch = method.inputs[0].layout if is_export and method.inputs else None
+    tokens = min([_USUAL_TOKENS, *batch.sizes[1:]]) if batch else 0
+    calls = [InputShapes([[1, tokens]] * len(method.inputs))] if tokens else []
     try:
-        summary = go.summarize_plan(program.handle, program.data_map(), _request_for(method))
+        summary = go.summarize_plan(program.handle, program.data_map(), _request_for(method), calls)
     except Error:
         return None
-    return {
-        "steps": summary.steps,
-        "fused": summary.fused,
-        "peak_bytes": summary.peak,
-        "least_peak_bytes": summary.least_peak,
-        "mapped_bytes": summary.weights.bytes,
-        "least_mapped_bytes": summary.weights.bytes_at_once,
-    }
+    plan = {"steps": summary.steps, "fused": summary.fused, **_peaks(summary.peaks[0])}
+    plan |= {"mapped_bytes": summary.weights.bytes, "least_mapped_bytes": summary.weights.bytes_at_once}
+    return plan | ({"one_row": {"tokens": tokens, **_peaks(summary.peaks[1])}} if calls else {})
 
 
-def _method(program: Program, method: Method) -> dict[str, Any]:
+def _method(program: Program, method: Method, *, is_export: bool) -> dict[str, Any]:
     parameters = zip(method.parameters, method.outputs[method.first_parameter :], strict=True)
     return {
         "name": method.name,
@@ -89,78 +90,9 @@ def _method(program: Program, method: Method) -> dict[str, Any]:
         "backends": list(method.backends),
         "instructions": method.instructions,
         "arena_bytes": method.arena_bytes,
-        "plan": _plan(program, method),
+        "plan": _plan(program, method, is_export=is_export),
         "test_cases": sum(case.method == method.name for case in program.cases),
     }
-
-
-def _shape(item: dict[str, Any]) -> str:
-    if "dtype" not in item:
-        return str(item.get("kind", "blob"))
-    packing = f", packed as {item['encoding']}" if "encoding" in item else ""
-    return shaped(item["dtype"], item["sizes"]) + (" at most" if item.get("dynamic") else packing)
-
-
-def _setting(value: object) -> str:
-    return textwrap.shorten(quoted(value), width=100) if isinstance(value, list) else str(value)
-
-
-def _tensor_rows(items: list[dict[str, Any]]) -> list[tuple[str, ...]]:
-    return [(item["name"], _shape(item), byte_count(item["bytes"])) for item in items]
-
-
-def _memory(private: int, mapped: int) -> str:
-    return f"{mebibytes(private)} private; with the weights, {mebibytes(private + mapped)} resident beside torch"
-
-
-def _plan_rows(plan: dict[str, Any]) -> list[tuple[str, ...]]:
-    return [
-        ("steps", str(plan["steps"])),
-        *((f"fused: {kernel}", str(count)) for kernel, count in plan["fused"].items()),
-        ("predicted peak, at the largest inputs", _memory(plan["peak_bytes"], plan["mapped_bytes"])),
-        ("least memory_limit for those", _memory(plan["least_peak_bytes"], plan["least_mapped_bytes"])),
-    ]
-
-
-class Report(dict[str, Any]):
-    """Plain data, as `executorch-go inspect --json` prints it, that shows itself as tables."""
-
-    def _sections(self) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
-        yield self["path"], [("format", self["format"]), ("size", byte_count(self["bytes"]))]
-        yield "export", [(name, _setting(value)) for name, value in self.get("export", {}).items()]
-        yield "keys", _tensor_rows(self.get("keys", []))
-        for method in self.get("methods", []):
-            title = f"method {method['name']}"
-            facts: list[tuple[str, ...]] = [
-                *(
-                    (f"{role} {i}", _shape(item))
-                    for role in ("input", "output")
-                    for i, item in enumerate(method[f"{role}s"])
-                ),
-                *([("input names", quoted(method["input_names"]))] if method["input_names"] else []),
-                *(("backend", name) for name in method["backends"]),
-                ("instructions", str(method["instructions"])),
-                ("arenas in ExecuTorch", byte_count(method["arena_bytes"])),
-            ]
-            yield title, facts + [("test cases", str(method["test_cases"]))] * (self["format"] == "bpte")
-            yield f"{title}: plan", _plan_rows(method["plan"]) if method["plan"] else []
-            yield f"{title}: trainable parameters", _tensor_rows(method["trainable"])
-            yield f"{title}: keys needed", _tensor_rows(method["keys_needed"])
-            yield f"{title}: operators", [(name, str(count)) for name, count in method["operators"].items()]
-
-    def _tables(self, style: str) -> Iterator[tuple[str, str]]:
-        for title, rows in self._sections():
-            if rows:
-                cells = [[printable(cell) for cell in row] for row in rows]
-                yield printable(title), tabulate(cells, tablefmt=style, disable_numparse=True)
-
-    def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{table}" for title, table in self._tables("simple"))
-
-    def _repr_html_(self) -> str:
-        # Jupyter would typeset text between dollar signs.
-        tables = "\n".join(f"<h4>{html.escape(title)}</h4>\n{table}" for title, table in self._tables("html"))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'
 
 
 def inspect(path: StrPath) -> Report:
@@ -170,10 +102,9 @@ def inspect(path: StrPath) -> Report:
         path: A `.pte`, `.bpte`, `.ptd` or `.safetensors` file, a checkpoint's folder, or an export's folder.
 
     Returns:
-        A dict of plain data, the same that `executorch-go inspect --json` prints, which shows as tables when it is
-        printed. It has `path`, `format` and `bytes`. A program adds `methods`, with the inputs, outputs, trainable
+        A dict with `path`, `format` and `bytes`. A program adds `methods`, with the inputs, outputs, trainable
         parameters, operators and predicted memory of each. Data files add `keys`, and an export adds its settings as
-        `export`.
+        `export`. The memory is for the largest inputs, and under `one_row` for one sequence of an export.
 
     Raises:
         Error: If a file cannot be opened, is damaged, or has another format.
@@ -192,7 +123,7 @@ def inspect(path: StrPath) -> Report:
         report["export"] |= {"packed_base": export.packed_base, "encodings": encodings}
     if extension in ("pte", "bpte"):
         program = Program(sources[0], _packed_base_of(export), bundled=extension == "bpte")
-        report["methods"] = [_method(program, method) for method in program.user_methods()]
+        report["methods"] = [_method(program, method, is_export=bool(export)) for method in program.user_methods()]
     elif extension:
         entries = read_entries(sources)
         report["keys"] = [_key(name, entry) for name, entry in entries.items()]

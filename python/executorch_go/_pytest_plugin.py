@@ -16,6 +16,7 @@ from executorch_go._regression import golden_names
 from executorch_go._regression.golden_names import TestId
 
 if TYPE_CHECKING:
+    from executorch_go._files.source import StrPath
     from executorch_go._trial import Runnable
 
 _COLLECTED = "executorch_go-collected"
@@ -87,6 +88,7 @@ class PteRegression:
         inputs: Any = (),
         data: Any = None,
         *,
+        adapter: StrPath | None = None,
         method: str = "forward",
         basename: str | None = None,
         rtol: float | None = None,
@@ -100,10 +102,14 @@ class PteRegression:
 
         Args:
             program: The path or the contents of a `.pte` file, an export's folder, or a loaded `Model`,
-                `ExecuTorchModule` or `TrainingModule`. A relative path is looked for in the working folder, and then
+                `ExecuTorchModule` or `TrainingModule`. A LoRA adapter's folder, as from `train`, stands for a float32
+                export of its base with that adapter. A relative path is looked for in the working folder, and then
                 beside the test.
-            inputs: A sequence of the method's inputs, or one tensor.
+            inputs: A sequence of the method's inputs, one tensor, or a mapping by the inputs' names. For a language
+                model, a tokenizer's batch is enough: its tokens are then the labels too, except for padding.
             data: The program's data files, unless it is loaded already. They are looked for in the same places.
+            adapter: Trained weights to run with, in any form that `Model.load_adapter` takes. It is looked for in the
+                same places. A loaded `Model` keeps its own weights.
             method: The method to run.
             basename: The golden file's name without its extension. The default is the test's name, with a number from
                 the second check of a test on.
@@ -115,19 +121,21 @@ class PteRegression:
         Raises:
             Error: If the program cannot be loaded or run, the golden file cannot be read or written, or ExecuTorch's
                 runtime crashes.
+            TypeError: If an input's name is unknown or missing, or the program takes no such data or adapter.
             ValueError: If the runtime is unknown.
         """
         __tracebackhide__ = True
-        from executorch_go._regression import golden
+        from executorch_go._regression import adapted, golden
 
         path = self._next_golden(basename)
-        outcome = golden.outcome_of(self._located(program), self._located(data), method, inputs, runtime)
-        if self._regenerate:
-            golden.write(outcome, path)
-            return
-        if not path.exists():
-            pytest.fail(f"there is no golden file {str(path)!r}; run pytest with --pte-regen to write it")
-        problems = golden.problems(outcome, path, rtol, atol)
+        with adapted.program_of(*self._located([program, data, adapter]), runtime=runtime) as (ready, its_data):
+            outcome = golden.outcome_of(ready, its_data, method, inputs, runtime)
+            if self._regenerate:
+                golden.write(outcome, path)
+                return
+            if not path.exists():
+                pytest.fail(f"there is no golden file {str(path)!r}; run pytest with --pte-regen to write it")
+            problems = golden.problems(outcome, path, rtol, atol)
         if problems:
             pytest.fail("\n".join([*problems, "If the change is intended, run pytest with --pte-regen."]))
 

@@ -20,6 +20,10 @@ def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def shaped(dtype: object, sizes: Sequence[int]) -> str:
     return f"{str(dtype).removeprefix('torch.')}{list(sizes)}"
 

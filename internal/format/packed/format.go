@@ -1,4 +1,4 @@
-// Package packed is the encoding of a quantized matrix in a .ptd. docs/quantization.md specifies it.
+// Package packed is the encoding of a quantized matrix in a .ptd. docs/reference/formats.md specifies it.
 //
 // The matrix is one blob, under a key of its own. So a reader that does not know the encoding finds the weight missing.
 package packed

@@ -1,4 +1,4 @@
-// Package export reads and publishes the folders that `executorch-go export` makes. docs/export.md has their format.
+// Package export reads and publishes the folders that `executorch-go export` makes. docs/reference/formats.md has their format.
 package export
 
 import (

@@ -1,7 +1,3 @@
-// Package trace makes a joint graph for all shapes out of recordings of a training step at a few.
-//
-// Each number in the recordings is fitted to the rows and the length of the batch. The fit is then checked at other
-// shapes, and written as a program. docs/exporter.md has the reasons.
 package trace
 
 import (

@@ -23,7 +23,7 @@ const (
 	BaseMethod = "get_lora_base"
 )
 
-// Base tells which frozen weights an adapter was trained on. docs/adapters.md has the format.
+// Base tells which frozen weights an adapter was trained on. docs/reference/formats.md has the format.
 type Base struct {
 	// Name and Checksum are known of an export's checkpoint. Packing does not change the checksum.
 	Name     string `json:"name,omitempty"`

@@ -1,8 +1,3 @@
-// Package lower turns a method of a file into a graph. It makes every decision about aliasing, copies and state,
-// and reads no file. docs/lowering.md gives its rules, with the hazard that each prevents.
-//
-// It works in two stages. The first reads what the instructions do with each of the file's values (calls.go, flow.go,
-// values.go, unwritten.go). The second goes through the instructions and builds nodes (builder.go and the rest).
 package lower
 
 import (

@@ -12,7 +12,7 @@ import (
 )
 
 func TestTheDocsShowWhatPlanningGives(t *testing.T) {
-	page := string(fixtures.Must(os.ReadFile("../../../docs/lowering.md")))
+	page := string(fixtures.Must(os.ReadFile("../../../docs/internals/planner.md")))
 	file := loader.FromBytes("model.pte", fixtures.Read(t, "programs/cache_read_before_in_place_write/model.pte"))
 	method := fixtures.Must(program.Open(file)).Methods[0]
 	for _, block := range []string{
@@ -20,7 +20,7 @@ func TestTheDocsShowWhatPlanningGives(t *testing.T) {
 		"```steps\n" + fixtures.Must(Method(method, Options{})).Print() + "```",
 	} {
 		if !strings.Contains(page, block) {
-			t.Errorf("docs/lowering.md should have:\n%s", block)
+			t.Errorf("docs/internals/planner.md should have:\n%s", block)
 		}
 	}
 }

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
 from executorch_go._compare import mismatches
 from executorch_go._diff import sketches
 from executorch_go._diff.sketches import Sketcher
@@ -15,7 +13,7 @@ from executorch_go._engine.session import Session
 from executorch_go._errors import Error
 from executorch_go._files.datamap import read_entries
 from executorch_go._files.program import Program
-from executorch_go._model import keywords
+from executorch_go._keyword_inputs import by_position
 from executorch_go._native import go
 from executorch_go._native.messages import Method, OutputChange, Run, StepPair
 from executorch_go._native.runtime import Handle
@@ -41,7 +39,7 @@ def _results(program: Program, name: str, inputs: Any, sketcher: Sketcher) -> di
     if isinstance(inputs, str | os.PathLike):
         inputs = _read_inputs(inputs, method)
     if isinstance(inputs, Mapping):
-        inputs = keywords.flat_inputs(method, (), _with_defaults(inputs, method), program.where(method))
+        inputs = by_position(program, name, inputs)
     session = Session(program, recorder=sketcher)
     return results_of(session, name, session.listed_inputs(name, inputs))
 
@@ -56,16 +54,6 @@ def _read_inputs(path: str | os.PathLike[str], method: Method) -> list[Any] | di
     if absent:
         raise Error(f"{os.fspath(path)!r} lacks the inputs {quoted(absent)}")
     return [entries[key].tensor() if value.layout else literal_of(value) for key, value in declared.items()]
-
-
-def _with_defaults(inputs: Mapping[str, Any], method: Method) -> Mapping[str, Any]:
-    """For a language model, the tokens are enough."""
-    names = method.signature.keywords.keys if method.signature.keywords else ()
-    if "input_ids" not in inputs:
-        return inputs
-    ids = torch.as_tensor(inputs["input_ids"])
-    defaults = {"attention_mask": torch.ones_like(ids), "labels": ids}
-    return {name: value for name, value in defaults.items() if name in names} | dict(inputs, input_ids=ids)
 
 
 def _distances(before: Sketcher, after: Sketcher, pairs: Sequence[StepPair]) -> dict[int, float]:

@@ -132,6 +132,18 @@ def findings_text(findings: messages.Findings) -> str:
     return reply
 
 
+def findings_summary(findings: messages.Findings) -> str:
+    """FindingsSummary fits a screen."""
+    reply: str = decode(call("pyext_FindingsSummary", encode(findings)), type=str)
+    return reply
+
+
+def fold_layers(items: list[messages.FoldItem]) -> list[messages.FoldedGroup]:
+    """FoldLayers groups the names that differ only in their numbers."""
+    reply: list[messages.FoldedGroup] = decode(call("pyext_FoldLayers", encode(items)), type=list[messages.FoldedGroup])
+    return reply
+
+
 def causes_since_golden(compared: Handle) -> list[str]:
     """CausesSinceGolden gives the lines that open the failure of a test against a golden file."""
     reply: list[str] = decode(call("pyext_CausesSinceGolden", compared.number), type=list[str])
@@ -369,9 +381,9 @@ def print_plan(p: Handle, data: Handle, request: messages.PlanRequest) -> str:
     return reply
 
 
-def summarize_plan(p: Handle, data: Handle, request: messages.PlanRequest) -> messages.PlanSummary:
+def summarize_plan(p: Handle, data: Handle, request: messages.PlanRequest, calls: list[messages.InputShapes]) -> messages.PlanSummary:
     """SummarizePlan may be given empty data."""
-    reply: messages.PlanSummary = decode(call("pyext_SummarizePlan", p.number, data.number, encode(request)), type=messages.PlanSummary)
+    reply: messages.PlanSummary = decode(call("pyext_SummarizePlan", p.number, data.number, encode(request), encode(calls)), type=messages.PlanSummary)
     return reply
 
 

@@ -378,7 +378,7 @@ class TileSettings(Message, frozen=True):
 
 
 class Base(Message, frozen=True):
-    """Base tells which frozen weights an adapter was trained on. docs/adapters.md has the format."""
+    """Base tells which frozen weights an adapter was trained on. docs/reference/formats.md has the format."""
     # Name and Checksum are known of an export's checkpoint. Packing does not change the checksum.
     name: str = ""
     checksum: str = ""
@@ -528,6 +528,17 @@ class Findings(Message, frozen=True):
     keys: list[TensorChange]
     # Run is nil unless both programs were run.
     run: Run | None
+
+
+class FoldItem(Message, frozen=True):
+    name: str
+    kind: str
+
+
+class FoldedGroup(Message, frozen=True):
+    name: str
+    # Members are the positions of the items.
+    members: list[int]
 
 
 class Export(Message, frozen=True):
@@ -804,13 +815,22 @@ class PlanRequest(Message, frozen=True):
     is_lent: bool = False
 
 
+class InputShapes(Message, frozen=True):
+    shapes: Sequence[Sequence[int]]
+
+
+class Peaks(Message, frozen=True):
+    """peaks is a call's own, and that with all computed again that helps."""
+    own: int
+    least: int
+
+
 class PlanSummary(Message, frozen=True):
     steps: int
     # Fused counts the steps of each kernel that stands for several.
     fused: dict[str, int]
-    # Peak is for the largest inputs. LeastPeak is the same with all computed again that helps.
-    peak: int
-    least_peak: int
+    # Peaks has those for the largest inputs, and then for each set of shapes that was asked for.
+    peaks: list[Peaks]
     weights: Weights
 
 

@@ -1,1 +1,1 @@
-"""Records a training step without computing it. It needs only torch; docs/exporter.md explains it."""
+"""Records a training step without computing it. It needs only torch; docs/internals/architecture.md explains it."""

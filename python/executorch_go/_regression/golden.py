@@ -17,6 +17,7 @@ from executorch_go._files import store
 from executorch_go._files.datamap import open_map, read_entries
 from executorch_go._files.loaders import DataPaths
 from executorch_go._files.source import FileSource
+from executorch_go._keyword_inputs import by_position
 from executorch_go._native import go, jobs
 from executorch_go._native.messages import Fact
 from executorch_go._native.runtime import Handle
@@ -58,7 +59,9 @@ class Outcome:
 def outcome_of(program: _trial.Runnable, data: DataPaths, method: str, inputs: Any, runtime: str) -> Outcome:
     if runtime not in _RUNTIMES:
         raise BadValueError(f"runtime must be one of {quoted(_RUNTIMES)}, not {runtime!r}")
-    session, given = _trial.session_of(program, data), tree_leaves(_trial.as_list(inputs))
+    session = _trial.session_of(program, data)
+    listed = by_position(session.program, method, inputs) if isinstance(inputs, Mapping) else inputs
+    given = tree_leaves(_trial.as_list(listed))
     return Outcome(_RUNTIMES[runtime](session, method, given), session, method, given, runtime)
 
 

@@ -1,4 +1,9 @@
-"""Finds the PyTorch kernel for an operator that a file names. Names are looked up, never evaluated."""
+"""Finds the PyTorch kernel for an operator that a file names. Names are looked up, never evaluated.
+
+A file names an out variant, such as aten::add.out, and a step wants the form that allocates its own result. That is the
+overload with a kernel for the device and the same arguments, but for dtype, layout, device and pinning. If PyTorch
+lacks the out variant, it is the overload of that name without `out`. If it has nothing else, the out variant is called.
+"""
 
 import dataclasses
 import functools

@@ -1,1 +1,1 @@
-"""A real PEFT model whose backbone runs on a plan. docs/architecture.md explains it."""
+"""A real PEFT model whose backbone runs on a plan. docs/internals/architecture.md explains it."""

@@ -33,7 +33,8 @@ class Limit:
 
 
 _FLOAT_LIMIT = Limit(overall=1e-3, at_a_position=3e-3)
-# XNNPACK rounds activations to 8 bits, with weights of 4 bits as with those of 8. docs/shipping.md has measurements.
+# XNNPACK rounds activations to 8 bits, with weights of 4 bits as with those of 8.
+# docs/reference/performance.md has measurements.
 _QUANTIZED_LIMIT = Limit(overall=0.25, at_a_position=0.6)
 
 

@@ -78,9 +78,10 @@ def ship(
         if folder is None:
             adapter, folder = run, adapter
             with extra.importing("ship"):
-                from executorch_go._hf.ship import lone_adapter
+                from executorch_go._hf.export.of_adapter import export_for
+                from executorch_go._hf.ship.limits import require_shippable
 
-            run = stack.enter_context(lone_adapter.export_for(adapter, progress=progress))
+            run = stack.enter_context(export_for(adapter, progress=progress, require=require_shippable))
         export = export_at(run)
         if export is None:
             raise Error(f"{str(run)!r} is not the folder of an export, which `export` makes", Code.ACCESS_FAILED)
