@@ -13,9 +13,9 @@ from pathlib import Path
 import make_programs
 import pytest
 import torch
+from _pytest.pytester import SysModulesSnapshot
 
-# pytester forgets the modules that an inner run was first to import, which would leave two of each class.
-import executorch_go.testing
+import executorch_go
 
 # ExecuTorch's exporter runs the flatc that its wheel installs beside Python.
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -91,6 +91,18 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def pytester(request, tmp_path_factory, monkeypatch):
+    """Forgets only the modules that a test wrote. A library imported again would register its operators twice."""
+    written = str(tmp_path_factory.getbasetemp())
+
+    def is_library(name):
+        return written not in str(getattr(getattr(sys.modules[name], "__spec__", None), "origin", ""))
+
+    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot", lambda preserve: SysModulesSnapshot(is_library))
+    return request.getfixturevalue("pytester")
 
 
 @pytest.fixture

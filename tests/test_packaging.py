@@ -57,7 +57,7 @@ def test_the_readme_leads_from_a_file_to_a_chat_outside_the_checkout(way, checko
     else:
         shutil.copy(ROOT / ".gitignore", checkout)
         run("sh", "-ec", "git init; git add -A; git -c user.name=t -c user.email=t@t commit -m t", cwd=checkout)
-        requirement = f"executorch_go[train] @ git+{checkout.as_uri()}"
+        requirement = f"executorch_go[train] @ git+file://localhost{checkout}"
     venv.create(fresh := tmp_path / "fresh")
     run(sys.executable, "-m", "pip", "--python", fresh / "bin/python", "install", "--no-deps", requirement)
     shutil.rmtree(checkout)

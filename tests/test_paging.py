@@ -204,6 +204,7 @@ def test_the_profile_gives_both_sizes(folder):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_refusal_foresees_the_peak_resident_size_and_a_step_imports_nothing(folder):
     output = run_isolated(
         """
@@ -228,6 +229,7 @@ def test_a_refusal_foresees_the_peak_resident_size_and_a_step_imports_nothing(fo
     assert set(packages) - sys.stdlib_module_names <= {"executorch_go", "msgspec", "numpy"}
 
 
+@pytest.mark.slow
 def test_weights_are_released_inside_branches_and_loops():
     def choose(s, x):
         y = torch.cond(x.sum() > 0, lambda x: x @ s.first, lambda x: x @ s.second, (x,))

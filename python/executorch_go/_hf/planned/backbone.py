@@ -19,7 +19,7 @@ from executorch_go._hf.models import architecture, recurrences
 from executorch_go._hf.planned import arguments, deferred, routers, trl_head, wanted
 from executorch_go._hf.planned.eager import Fallback
 from executorch_go._hf.planned.forward import Forward, require_only
-from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError, without_checkpointing
+from executorch_go._hf.planned.graphs import Call, Graphs, UnservedError, checkpointed_layers, without_checkpointing
 from executorch_go._model.recorded import RecordedFunction
 from executorch_go._native.messages import BatchShape
 
@@ -180,7 +180,7 @@ class Backbone(Forward):
         parts: list[routers.Part] = []
         call = Call(compute, sorted_out.inputs | {"wanted_tokens": tokens}, sorted_out.options, self.bounds, waits=True)
         function, inputs, tensors, needs_gradients = self._graphs.prepare(call)
-        is_checkpointing = self.module.training and self.model.is_gradient_checkpointing
+        is_checkpointing = self.module.training and bool(checkpointed_layers(self.model))
         self._ledger.is_frugal = is_checkpointing
         self._reserve_for_head(shape.numel())
         cache = {} if is_checkpointing else self._default_cache(given)

@@ -246,9 +246,13 @@ class _Never:
         return False
 
 
+def checkpointed_layers(module: nn.Module) -> list[Any]:
+    return [each for each in module.modules() if getattr(each, "gradient_checkpointing", False)]
+
+
 @contextlib.contextmanager
 def without_checkpointing(module: nn.Module) -> Iterator[None]:
-    layers: list[Any] = [each for each in module.modules() if getattr(each, "gradient_checkpointing", False)]
+    layers = checkpointed_layers(module)
     try:
         for layer in layers:
             layer.gradient_checkpointing = False

@@ -16,7 +16,7 @@ from executorch_go._errors import Error
 from executorch_go._hf.batches import IGNORED_LABEL
 from executorch_go._hf.tuning.examples import Example
 from executorch_go._hf.tuning.tokens import Encoder, Tokens
-from executorch_go._text import printable_lines
+from executorch_go._text import counted, printable_lines
 
 # With fewer different examples, each is likely a fact that the user wants learned.
 _FEWEST_TO_SPLIT = 20
@@ -53,10 +53,11 @@ def prepare(train: list[Example], held_out: list[Example] | None, encoder: Encod
     else:
         judged = [(example, encoder.encode(example)) for example in held_out]
     source = "from the training data" if held_out is None else "from the validation data"
+    to_train_on = f"{counted(len(encoded), 'example')} to train on"
     notes.append(
-        f"{len(encoded)} examples to train on, and {len(judged)} held out {source}."
+        f"{to_train_on}, and {len(judged)} held out {source}."
         if judged
-        else f"{len(encoded)} examples to train on. That is too few to spare any, so there is no held-out loss."
+        else f"{to_train_on}. That is too few to spare any, so there is no held-out loss."
     )
     dataset = Dataset(_fitted(encoded, max_length, "training", notes), [], notes)
     if not dataset.train:
@@ -64,9 +65,8 @@ def prepare(train: list[Example], held_out: list[Example] | None, encoder: Encod
     if judged:
         dataset.held_out = _fitted(judged, max_length, "held-out", notes)
     if encoder.changed:
-        notes.append(
-            f"The chat template changes an answer in {len(encoder.changed)} examples, as in {encoder.changed[0]}."
-        )
+        changed = counted(len(encoder.changed), "example")
+        notes.append(f"The chat template changes an answer in {changed}, as in {encoder.changed[0]}.")
     with_tools = next((example for example in train if example.tools), None)
     if with_tools and encoder.ignores_tools(with_tools):
         notes.append(f"The model's chat template leaves out 'tools', as in {with_tools.position}.")
