@@ -151,11 +151,18 @@ def test_a_limit_releases_the_weights_of_a_peft_model_but_no_write(folder, monke
     assert decoders.error_of(after, checkpoints.step(eager, batch())) < 1e-4
 
 
-@linux_only
-def test_releasing_needs_neither_an_untouched_file_nor_go(folder):
-    model = planned(folder / "base", memory_limit=LIMIT)
-    os.utime(folder / "base/model.safetensors")
+def touch_the_file_and_finish_in_a_child(base):
+    _planning.LARGE_BYTES = LARGE_BYTES
+    model = planned(base, memory_limit=LIMIT)
+    os.utime(Path(base, "model.safetensors"))
     in_a_forked_child(model(**batch()).loss.backward)
+
+
+@linux_only
+@pytest.mark.slow
+def test_releasing_needs_neither_an_untouched_file_nor_go(folder):
+    # Once another test has made autograd start its threads, torch refuses a backward pass in any child.
+    run_isolated("import test_paging; test_paging.touch_the_file_and_finish_in_a_child(sys.argv[1])", folder / "base")
 
 
 @linux_only
