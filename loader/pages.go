@@ -20,10 +20,11 @@ func (b *Buffer) ReadAhead(offset, size int64) {
 	if b.pages == nil {
 		return
 	}
+	hint := sys.readAhead
 	go func() {
 		end := min(offset+size, int64(len(b.data)))
 		for start := max(0, offset); start < end; start += readAtOnce {
-			b.withPart(start, min(readAtOnce, end-start), sys.readAhead)
+			b.withPart(start, min(readAtOnce, end-start), hint)
 		}
 	}()
 }

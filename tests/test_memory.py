@@ -206,22 +206,30 @@ def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_p
         """
         import pathlib, torch, decoders, executorch_go as eg
         from executorch_go import load
+        from executorch_go._engine.memory.budget import Budget
         from support import memory_bytes
 
         folder, program = pathlib.Path(sys.argv[1]), decoders.FOLDER / "many_rows.pte"
         decoders.eager("many_rows", folder)
         limit, before = eg.inspect(program)["methods"][0]["plan"]["least_peak_bytes"], memory_bytes("RssAnon")
         model = load(program, folder / "weights.ptd", memory_limit=limit)
-        for shape in [(256, 160), (3, 5), (90, 160), (3, 5)]:
+
+        def left_by(*shape):
             ids = torch.randint(100, shape)
             model(ids, ids, ids).backward()
-            print((memory_bytes("RssAnon") - before) / limit)
+            return memory_bytes("RssAnon") - before
+
+        for rows in (256, 90):
+            left, in_arena = left_by(rows, 160), Budget._latest().pooled
+            print(left / limit, left_by(3, 5) / in_arena)
         """,
         tmp_path,
     )
     long, after_long, middle, after_middle = map(float, output.split())
-    # What the C library keeps of a call varies, so the arena shows only after a tiny one.
-    assert max(long, middle) < 1 and after_long < 0.85 * long and after_middle < 0.85 * after_long
+    # The C library may keep a tenth of a limit, and gives that back before a call of another shape.
+    assert max(long, middle) < 1.1
+    # After a tiny call, only the arena of the call before it is left, and not that of the longest.
+    assert max(after_long, after_middle) < 1.25
 
 
 @linux_only
