@@ -7,6 +7,7 @@ from typing import Any
 from executorch_go._errors import Code, Error
 from executorch_go._files.datamap import read_entries
 from executorch_go._files.exports import export_at
+from executorch_go._files.peft_folders import ADAPTER_CONFIG
 from executorch_go._files.source import expanded
 from executorch_go._text import quoted
 
@@ -14,7 +15,7 @@ from executorch_go._text import quoted
 def files_of(path: str, given: list[object]) -> tuple[object, list[object]]:
     """What is compared, and the data for it if that is a program. Any other path stands for itself."""
     for item in given:
-        if isinstance(item, str | os.PathLike) and os.path.exists(os.path.join(expanded(item), "adapter_config.json")):
+        if isinstance(item, str | os.PathLike) and os.path.exists(os.path.join(expanded(item), ADAPTER_CONFIG)):
             raise Error(
                 f"{os.fspath(item)!r} is a PEFT folder, whose keys are not a program's. Compare it with another, "
                 "or make a .ptd of it with load_adapter and save"

@@ -10,19 +10,16 @@ from executorch_go._compat.module import ExecuTorchModule
 from executorch_go._compat.training import TrainingModule
 from executorch_go._errors import BadTypeError, type_name
 from executorch_go._files.exports import export_at
-from executorch_go._files.source import StrPath, expanded
+from executorch_go._files.peft_folders import has_adapter_config
+from executorch_go._files.source import StrPath
 from executorch_go._hf import extra
 from executorch_go._load import load
 from executorch_go._model.model import Model
 from executorch_go._trial import Runnable
 
-_ADAPTER_CONFIG = "adapter_config.json"
-
 
 def _is_peft_folder(program: object) -> bool:
-    if not isinstance(program, str | os.PathLike) or export_at(program):
-        return False
-    return os.path.isfile(os.path.join(expanded(program), _ADAPTER_CONFIG))
+    return isinstance(program, str | os.PathLike) and not export_at(program) and has_adapter_config(program)
 
 
 @contextlib.contextmanager

@@ -7,16 +7,16 @@ import transformers
 
 from executorch_go._errors import Code, Error
 from executorch_go._files.drafts import finish_interrupted
+from executorch_go._files.peft_folders import ADAPTER_CONFIG, has_adapter_config
 from executorch_go._files.source import expanded
 from executorch_go._hf.planned import saving
 from executorch_go._hf.planned.command import from_pretrained
-from executorch_go._hf.tuning.output import ADAPTER_CONFIG
 from executorch_go._hf.tuning.tokens import Encoder, load_tokenizer
 
 
 def require_adapter(folder: str) -> None:
     finish_interrupted(folder)
-    if not os.path.isfile(os.path.join(expanded(folder), ADAPTER_CONFIG)):
+    if not has_adapter_config(folder):
         raise Error(f"{folder!r} has no {ADAPTER_CONFIG}, so it is no finished adapter's folder", Code.ACCESS_FAILED)
 
 

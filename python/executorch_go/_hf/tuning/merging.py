@@ -20,6 +20,7 @@ from executorch_go import _progress
 from executorch_go._errors import Code, Error
 from executorch_go._files import datamap, store
 from executorch_go._files.drafts import Draft
+from executorch_go._files.peft_folders import ADAPTER_CONFIG
 from executorch_go._files.source import expanded
 from executorch_go._hf.models import configs, experts
 from executorch_go._hf.models.adapted import explaining_failures
@@ -28,7 +29,7 @@ from executorch_go._hf.models.encodings import Packed
 from executorch_go._hf.models.stored import StoredWeight, as_stored, parts_of
 from executorch_go._hf.planned.loading import saved_config
 from executorch_go._hf.tuning import adapter
-from executorch_go._hf.tuning.output import ADAPTER_CONFIG, outdated_in
+from executorch_go._hf.tuning.output import outdated_in
 
 _ELEMENTS_AT_ONCE = 2**21
 _ADAPTER = "default"

@@ -14,9 +14,9 @@ import msgspec
 from executorch_go._errors import Code, Error
 from executorch_go._files import store
 from executorch_go._files.drafts import finish_interrupted
+from executorch_go._files.peft_folders import ADAPTER_CONFIG
 from executorch_go._files.source import expanded
 
-ADAPTER_CONFIG = "adapter_config.json"
 _UNFINISHED, _PROGRESS, _LOCK = "unfinished-run", "run.json", ".train.lock"
 _VERSION = 1
 _READ_TOGETHER = (

@@ -16,6 +16,7 @@ import transformers
 
 from executorch_go._errors import Error
 from executorch_go._files.drafts import Draft
+from executorch_go._files.peft_folders import ADAPTER_CONFIG
 from executorch_go._hf.models import architecture
 from executorch_go._hf.models.checkpoint import Checkpoint
 from executorch_go._hf.planned import saving
@@ -23,7 +24,7 @@ from executorch_go._hf.planned.command import from_pretrained
 from executorch_go._hf.ship import limits
 from executorch_go._hf.tuning import dataset, progress
 from executorch_go._hf.tuning.examples import Example
-from executorch_go._hf.tuning.output import ADAPTER_CONFIG, Output, outdated_in
+from executorch_go._hf.tuning.output import Output, outdated_in
 from executorch_go._hf.tuning.tokens import Encoder, load_tokenizer
 
 _USUAL_LENGTH, _USUAL_EPOCHS, _FEWEST_STEPS = 2048, 3, 30
