@@ -13,6 +13,8 @@ import torch
 from decoders import batch, load, step, summary
 from make_programs import Fn, R, infer
 from support import check_export, files, linux_only, memory_bytes, run_isolated
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import executorch_go as eg
 from executorch_go._engine.kernels import noise
@@ -48,7 +50,8 @@ def test_the_limit_changes_no_bit(name, plan, tmp_path, steps_run):
     inputs = batch(random.Random(0))
     expected, generator = step(load(name, tmp_path, plan), inputs), torch.get_rng_state()
     least, peak, counts = least_limit(name, tmp_path, inputs, plan), summary(name, plan)["peak_bytes"], []
-    for limit in (2 * peak, (peak + least) // 2, least):
+    # The room for the C library can put a small model's least limit above its peak.
+    for limit in (2 * peak, max(least, (peak + least) // 2), least):
         torch.testing.assert_close(
             step(load(name, tmp_path, plan, memory_limit=limit), inputs), expected, rtol=0, atol=0
         )
@@ -112,6 +115,34 @@ def test_a_failed_allocation_reads_as_a_refusal_does(allocate, tmp_path, monkeyp
     assert failure.value.code == 0x21
 
 
+def test_backward_frees_each_gradient_once_it_is_scaled(tmp_path):
+    decoders.eager("usual", tmp_path)
+    loss = load("usual", tmp_path)(*batch(random.Random(0)))
+    unscaled, alive = [StorageWeakRef(each.untyped_storage()) for each in loss.grad_fn.saved_tensors], []
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator is torch.ops.aten.mul.Tensor:
+                alive.append(sum(not each.expired() for each in unscaled))
+            return operator(*args, **kwargs or {})
+
+    with Counting():
+        loss.backward()
+    assert alive == list(range(len(unscaled), 0, -1))
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_a_retained_graph_keeps_its_gradients(tmp_path):
+    decoders.eager("usual", tmp_path)
+    model = load("usual", tmp_path)
+    loss = model(*batch(random.Random(0)))
+    loss.backward(torch.tensor(0.5), retain_graph=True)
+    halves = [each.grad.clone() for each in model.parameters()]
+    loss.backward(torch.tensor(0.5))
+    assert all(torch.equal(each.grad, 2 * half) for each, half in zip(model.parameters(), halves, strict=True))
+
+
 def test_a_copy_keeps_the_limit(tmp_path):
     decoders.eager("usual", tmp_path)
     model = load("usual", tmp_path, memory_limit="1.5 KiB")
@@ -158,8 +189,8 @@ def test_a_bad_limit_is_refused(limit, message):
         eg.load(*files("phi3_lora"), memory_limit=limit)
 
 
-def measured_under(limit):
-    """A limit that is one of the plan's own figures, the peak of three calls under it, and what they leave."""
+def measured_beside(figure, *, is_limit=True):
+    """One of the plan's own figures, the peak of three calls, and what they leave."""
     output = run_isolated(
         """
         import pathlib, tempfile, torch, decoders, make_decoders, executorch_go as eg
@@ -168,34 +199,43 @@ def measured_under(limit):
 
         folder, program = pathlib.Path(tempfile.mkdtemp()), decoders.FOLDER / "many_rows.pte"
         decoders.eager("many_rows", folder)
-        limit = eg.inspect(program)["methods"][0]["plan"][sys.argv[1]]
+        figure = eg.inspect(program)["methods"][0]["plan"][sys.argv[1]]
         style = make_decoders.STYLES["many_rows"]
         ids = torch.randint(make_decoders.WORDS, (style.max_batch, make_decoders.MAX_LENGTH))
         pathlib.Path("/proc/self/clear_refs").write_text("5")
         before = memory_bytes("RssAnon")
-        model = load(program, folder / "weights.ptd", memory_limit=limit)
+        model = load(program, folder / "weights.ptd", memory_limit=figure if sys.argv[2] == "True" else None)
         for _ in range(3):
             model(ids, ids, ids).backward()
-        print(limit, memory_bytes("VmHWM") - memory_bytes("RssFile") - before, memory_bytes("RssAnon") - before)
+        print(figure, memory_bytes("VmHWM") - memory_bytes("RssFile") - before, memory_bytes("RssAnon") - before)
         """,
-        limit,
+        figure,
+        is_limit,
     )
     return map(float, output.split())
 
 
 @linux_only
-@pytest.mark.parametrize(("figure", "most"), [("peak_bytes", 1.2), ("least_peak_bytes", 1)])
-def test_the_predicted_peak_is_near_the_measured_one(figure, most):
+def test_the_predicted_peak_is_near_the_measured_one():
     decoders.needs_kernels()
-    predicted, peak, _ = measured_under(figure)
-    assert 0.75 < peak / predicted < most
+    predicted, peak, _ = measured_beside("peak_bytes", is_limit=False)
+    assert 0.75 < peak / predicted < 1.2
+
+
+@linux_only
+@pytest.mark.parametrize("figure", ["peak_bytes", "least_peak_bytes"])
+def test_a_tight_limit_is_kept(figure):
+    decoders.needs_kernels()
+    limit, peak, _ = measured_beside(figure)
+    # A quarter of a limit this small is room for the C library, which uses more or less of it by chance.
+    assert 0.6 < peak / limit < 1
 
 
 @linux_only
 def test_a_call_that_is_short_of_memory_gives_freed_pages_back(monkeypatch):
     # No tensor then lies in the arena.
     monkeypatch.setenv("EXECUTORCH_GO_KERNELS", "0")
-    limit, _, left = measured_under("least_peak_bytes")
+    limit, _, left = measured_beside("least_peak_bytes")
     assert left < limit * 0.6
 
 
@@ -226,8 +266,7 @@ def test_a_short_batch_gives_back_what_a_long_one_left_under_a_tight_limit(tmp_p
         tmp_path,
     )
     long, after_long, middle, after_middle = map(float, output.split())
-    # The C library may keep a tenth of a limit, and gives that back before a call of another shape.
-    assert max(long, middle) < 1.1
+    assert max(long, middle) < 1
     # After a tiny call, only the arena of the call before it is left, and not that of the longest.
     assert max(after_long, after_middle) < 1.25
 

@@ -3,6 +3,7 @@
 `ship` uses others. It runs only beside ExecuTorch, whose wheels each suit one torch.
 """
 
+import collections
 import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -68,6 +69,14 @@ next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 def running_node_number() -> int | None:
     node = torch._C._current_autograd_node()
     return None if node is None else int(node._sequence_nr())
+
+
+def drain_saved_tensors(ctx: Any) -> Iterator[Tensor]:
+    """For a Function's `backward`. Unless the graph is retained, each is freed once the caller has done with it."""
+    waiting = collections.deque(ctx.saved_tensors)
+    ctx.maybe_clear_saved_tensors()
+    while waiting:
+        yield waiting.popleft()
 
 
 # The dispatcher's operators.

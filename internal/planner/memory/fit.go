@@ -41,22 +41,18 @@ func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 }
 
 func (s *sized) fit(limit int64) Schedule {
-	best := s.scheduleOf(s.ownOrder())
-	best.Steps = nil
-	if s.forward == 0 || best.Peak+best.untrimmedBytes() <= limit {
-		return best
-	}
-	trimmed := s.trimmed(best)
-	if trimmed.Steps != nil {
-		limit -= limit / betweenTrimsShare
-	}
-	if best.Peak <= limit {
-		return trimmed
+	own := s.scheduleOf(s.ownOrder())
+	if s.forward == 0 || own.Peak+own.untrimmedBytes() <= limit {
+		own.Steps = nil
+		return own
 	}
 
-	fitted := s.repeating(best, limit)
-	s.markTrims(fitted)
-	return fitted
+	s.leaveRoomForAllocator(own)
+	best := s.scheduleOf(own.Steps)
+	if best.Peak > limit {
+		best = s.repeating(best, limit)
+	}
+	return s.trimmed(best)
 }
 
 // With less than this in activations, the search would cost more than their memory is worth.
@@ -96,5 +92,6 @@ func (s *sized) scheduleOf(order []Step) Schedule {
 	peak := s.simulate(order)
 	pooled := peak.pooled + peak.pooled/gapShare
 	lasting := s.HeldBytes + s.gradientBytes + s.working + s.oneDNNBytes
-	return Schedule{Peak: pooled + peak.other + lasting, Pooled: pooled, Steps: order, remade: peak.remade, other: peak.other}
+	inUse := pooled + peak.other + lasting
+	return Schedule{Peak: inUse + s.slackAt(inUse), Pooled: pooled, Steps: order, remade: peak.remade, other: peak.other}
 }

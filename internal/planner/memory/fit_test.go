@@ -7,6 +7,7 @@ import (
 
 	"executorch_go/internal/fixtures"
 	"executorch_go/internal/fixtures/methods"
+	"executorch_go/internal/planner/ir"
 	"executorch_go/internal/planner/lower"
 	"executorch_go/internal/planner/ops"
 	"executorch_go/internal/planner/passes"
@@ -101,8 +102,9 @@ func TestALowerLimitRepeatsMore(t *testing.T) {
 	if least.Peak/tensorBytes > 10 || p.Fit(nil, 1, least.Peak).Peak != least.Peak {
 		t.Errorf("the least peak is %d tensors", least.Peak/tensorBytes)
 	}
-	for limit := int64(layers+2) * tensorBytes; limit >= least.Peak; limit -= tensorBytes {
-		fitted := p.Fit(nil, 1, limit+limit/(betweenTrimsShare-1))
+	const withSlack = tensorBytes + tensorBytes/betweenTrimsShare
+	for limit := int64(layers+2) * withSlack; limit >= least.Peak; limit -= withSlack {
+		fitted := p.Fit(nil, 1, limit)
 		if fitted.Peak > limit || len(fitted.Steps) <= steps {
 			t.Errorf("for %d bytes, %d steps take %d", limit, len(fitted.Steps), fitted.Peak)
 		}
@@ -136,12 +138,29 @@ func TestACallNearItsLimitIsTrimmedButRepeatsNothing(t *testing.T) {
 	own := p.Fit(nil, 1, math.MaxInt64)
 	near, far := p.Fit(nil, 1, own.Peak+own.Peak/8), p.Fit(nil, 1, 2*own.Peak)
 	trims := slices.ContainsFunc(near.Steps, func(next Step) bool { return next.Trims })
-	if !trims || len(near.Steps) != len(p.steps) || near.Peak != own.Peak || far.Steps != nil {
+	if !trims || len(near.Steps) != len(p.steps) || near.Peak <= own.Peak || far.Steps != nil {
 		t.Errorf("got %+v and %+v", near, far)
 	}
 	checkOrder(t, p, near.Steps)
-	if nearer := p.Fit(nil, 1, own.Peak); nearer.Peak > own.Peak-own.Peak/betweenTrimsShare {
-		t.Errorf("a peak of %d leaves the allocator too little of %d", nearer.Peak, own.Peak)
+}
+
+func TestEveryLimitHasRoomForWhatTheAllocatorKeeps(t *testing.T) {
+	p := chain("aten::sin.out")
+	// The gradients of an earlier call would hide the smaller sizes.
+	p.gradientBytes = 0
+	for elements, wantSlack := range map[int64]func(inUse int64) int64{
+		length:  func(inUse int64) int64 { return inUse / betweenTrimsShare },
+		1 << 20: func(int64) int64 { return leastBetweenTrimsBytes },
+		1 << 10: func(int64) int64 { return 0 },
+	} {
+		inputs := [][]int64{{elements}}
+		for _, limit := range []int64{0, p.Fit(inputs, 1, math.MaxInt64).Peak - 1} {
+			fitted := p.Fit(inputs, 1, limit)
+			inUse := p.sizedBy(ir.MeasureFor(inputs), 1).scheduleOf(fitted.Steps).Peak
+			if slack := fitted.Peak - inUse; slack != wantSlack(inUse) {
+				t.Errorf("%d elements under %d bytes: %d are left beside %d", elements, limit, slack, inUse)
+			}
+		}
 	}
 }
 
@@ -199,7 +218,7 @@ func TestResidualsAreNotDroppedAtTheCostOfWholeLayers(t *testing.T) {
 
 func TestAnOperatorThatMayBeRandomIsNotRepeated(t *testing.T) {
 	for _, operator := range []string{"aten::poisson.out", "custom::sin.out", ops.Dropout} {
-		if fitted := chain(operator).Fit(nil, 1, 0); fitted.Steps != nil {
+		if p := chain(operator); len(p.Fit(nil, 1, 0).Steps) > len(p.steps) {
 			t.Errorf("%s is repeated", operator)
 		}
 	}

@@ -196,6 +196,8 @@ type sized struct {
 	scratch []usage
 	// working is the most that native kernels need. They keep it between calls.
 	working int64
+	// mostSlack bounds what a peak includes for the freed memory that the allocator keeps. It is 0 far from a limit.
+	mostSlack int64
 }
 
 // usage is bytes in the arena, and bytes from PyTorch's allocator. Neither reuses what the other has freed.

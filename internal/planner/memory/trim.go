@@ -5,8 +5,11 @@ import "slices"
 // A trim is due when steps have asked the allocator for this fraction of the peak.
 const trimShare = 8
 
-// This fraction of a limit is left for what the allocator gains between two trims.
-const betweenTrimsShare = 16
+// Between two trims, the allocator gains about this fraction of the peak. Beside a small peak, up to 28 MiB were measured.
+const (
+	betweenTrimsShare      = 15
+	leastBetweenTrimsBytes = 32 << 20
+)
 
 // A trim takes milliseconds, so it is not worth less than this.
 const leastTrimmedBytes = 16 << 20
@@ -14,14 +17,27 @@ const leastTrimmedBytes = 16 << 20
 // untrimmedBytes is about the most that the allocator holds beyond the peak, if it is never trimmed.
 func (s Schedule) untrimmedBytes() int64 { return min(2*s.other, s.Peak/2) }
 
-// trimmed adds trims to the plan's own schedule, if any is due.
-func (s *sized) trimmed(own Schedule) Schedule {
-	own.Steps = s.ownOrder()
-	s.markTrims(own)
-	if !slices.ContainsFunc(own.Steps, func(next Step) bool { return next.Trims }) {
-		own.Steps = nil
+// leaveRoomForAllocator has each peak from now on include what trims do not prevent. Less than a trim is worth is part of
+// runtimeBytes.
+func (s *sized) leaveRoomForAllocator(own Schedule) {
+	if own.untrimmedBytes() >= leastTrimmedBytes {
+		s.mostSlack = own.untrimmedBytes()
 	}
-	return own
+}
+
+// slackAt is about what the allocator holds beyond a peak, just before a trim.
+func (s *sized) slackAt(peak int64) int64 {
+	return min(max(peak/betweenTrimsShare, leastBetweenTrimsBytes), s.mostSlack)
+}
+
+// trimmed adds the trims that are due. It leaves no steps if they are then just the plan's own.
+func (s *sized) trimmed(schedule Schedule) Schedule {
+	s.markTrims(schedule)
+	repeats := len(schedule.Steps) > len(s.steps)
+	if !repeats && !slices.ContainsFunc(schedule.Steps, func(next Step) bool { return next.Trims }) {
+		schedule.Steps = nil
+	}
+	return schedule
 }
 
 // markTrims lessens what the allocator holds beyond the predicted peak. glibc keeps the pages of freed blocks, and may

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from executorch_go import _torch_private
 from executorch_go._engine import no_gradient
 from executorch_go._errors import Code, Error
 from executorch_go._native.messages import Method
@@ -45,15 +46,17 @@ class _JointStep(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor | None) -> Any:
         call: JointCall = ctx.call
-        gradients, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        needed = ctx.needs_input_grad[2:]
         # An output has a history of its own only if an input requires a gradient.
-        if any(needed[len(gradients) :]):
+        if any(needed[len(call.method.parameters) :]):
             raise no_gradient.refusal(call.where)
         _require_only_the_loss(output_gradients, call.loss_index)
         if torch.is_grad_enabled():
             raise Error("the program has no second derivatives, so create_graph=True cannot work", Code.NOT_SUPPORTED)
 
         scale = output_gradients[call.loss_index]
+        # A memory limit has no room for all the gradients both scaled and unscaled.
+        gradients = _torch_private.drain_saved_tensors(ctx)
         scaled = [
             gradient * scale.reshape(()) if wanted and scale is not None else None
             for gradient, wanted in zip(gradients, needed, strict=False)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_go import _fork
+from executorch_go import _fork, _torch_private
 from executorch_go._engine.plans.suspended import SuspendedCall
 from executorch_go._engine.plans.weights import Weights
 from executorch_go._engine.session import Session
@@ -121,6 +121,6 @@ class _Joint(torch.autograd.Function):
         # A token's result depends on that token's input alone.
         scaled = [
             None if scale is None else each * scale.reshape(scale.shape + (1,) * (each.dim() - scale.dim()))
-            for each in ctx.saved_tensors
+            for each in _torch_private.drain_saved_tensors(ctx)
         ]
         return None, None, None, *scaled
