@@ -20,6 +20,7 @@ import executorch_go as eg
 from executorch_go._engine.kernels import noise
 from executorch_go._engine.memory import arena, budget
 from executorch_go._engine.steps import loop
+from executorch_go._model import recorded
 from executorch_go._native import go, messages
 
 
@@ -50,8 +51,9 @@ def test_the_limit_changes_no_bit(name, plan, tmp_path, steps_run):
     inputs = batch(random.Random(0))
     expected, generator = step(load(name, tmp_path, plan), inputs), torch.get_rng_state()
     least, peak, counts = least_limit(name, tmp_path, inputs, plan), summary(name, plan)["peak_bytes"], []
-    # The room for the C library can put a small model's least limit above its peak.
-    for limit in (2 * peak, max(least, (peak + least) // 2), least):
+    # The room for the C library, of up to half the peak, can put a small model's least limit above that peak.
+    roomy = peak if least < peak else 3 * peak // 2
+    for limit in (2 * peak, (roomy + least) // 2, least):
         torch.testing.assert_close(
             step(load(name, tmp_path, plan, memory_limit=limit), inputs), expected, rtol=0, atol=0
         )
@@ -115,9 +117,19 @@ def test_a_failed_allocation_reads_as_a_refusal_does(allocate, tmp_path, monkeyp
     assert failure.value.code == 0x21
 
 
-def test_backward_frees_each_gradient_once_it_is_scaled(tmp_path):
-    decoders.eager("usual", tmp_path)
-    loss = load("usual", tmp_path)(*batch(random.Random(0)))
+def loss_of_an_export(folder):
+    decoders.eager("usual", folder)
+    return load("usual", folder)(*batch(random.Random(0)))
+
+
+def loss_of_a_recorded_head(_):
+    sources = [torch.zeros(4, requires_grad=True) for _ in range(3)]
+    return recorded._Joint.apply([torch.tensor(1.0)], [torch.ones(4) for _ in sources], None, *sources)[0]
+
+
+@pytest.mark.parametrize("make_loss", [loss_of_an_export, loss_of_a_recorded_head])
+def test_backward_frees_each_gradient_once_it_is_scaled(make_loss, tmp_path):
+    loss = make_loss(tmp_path)
     unscaled, alive = [StorageWeakRef(each.untyped_storage()) for each in loss.grad_fn.saved_tensors], []
 
     class Counting(TorchDispatchMode):

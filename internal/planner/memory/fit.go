@@ -26,7 +26,8 @@ type Schedule struct {
 const gapShare = 16
 
 // Fit returns the first schedule that stays within a limit as more is repeated, or else the lowest that it finds.
-// It takes the shapes of the inputs, or nil for their bounds. A schedule for one limit fits any limit above its peak.
+// It takes the shapes of the inputs, or nil for their bounds. Near the limit, a peak includes the allocator's slack,
+// and the schedule then fits any limit above that peak.
 func (p *Planner) Fit(inputs [][]int64, threads int, limit int64) Schedule {
 	if inputs == nil {
 		inputs = p.bounds

@@ -144,13 +144,15 @@ func TestACallNearItsLimitIsTrimmedButRepeatsNothing(t *testing.T) {
 	checkOrder(t, p, near.Steps)
 }
 
-func TestEveryLimitHasRoomForWhatTheAllocatorKeeps(t *testing.T) {
+func TestATightLimitHasRoomForWhatTheAllocatorKeeps(t *testing.T) {
 	p := chain("aten::sin.out")
 	// The gradients of an earlier call would hide the smaller sizes.
 	p.gradientBytes = 0
 	for elements, wantSlack := range map[int64]func(inUse int64) int64{
 		length:  func(inUse int64) int64 { return inUse / betweenTrimsShare },
 		1 << 20: func(int64) int64 { return leastBetweenTrimsBytes },
+		// Half of the plan's own peak is all that the allocator could keep.
+		1 << 19: func(int64) int64 { return p.Fit([][]int64{{1 << 19}}, 1, math.MaxInt64).Peak / 2 },
 		1 << 10: func(int64) int64 { return 0 },
 	} {
 		inputs := [][]int64{{elements}}

@@ -5,7 +5,7 @@ import "slices"
 // A trim is due when steps have asked the allocator for this fraction of the peak.
 const trimShare = 8
 
-// Between two trims, the allocator gains about this fraction of the peak. Beside a small peak, up to 28 MiB were measured.
+// Between two trims, the allocator gains about this fraction of the peak. A peak of only 85 MiB was seen to gain 28.
 const (
 	betweenTrimsShare      = 15
 	leastBetweenTrimsBytes = 32 << 20
@@ -17,8 +17,8 @@ const leastTrimmedBytes = 16 << 20
 // untrimmedBytes is about the most that the allocator holds beyond the peak, if it is never trimmed.
 func (s Schedule) untrimmedBytes() int64 { return min(2*s.other, s.Peak/2) }
 
-// leaveRoomForAllocator has each peak from now on include what trims do not prevent. Less than a trim is worth is part of
-// runtimeBytes.
+// leaveRoomForAllocator has each peak from now on include the allocator's slack.
+// If that is too little for a trim, runtimeBytes covers it.
 func (s *sized) leaveRoomForAllocator(own Schedule) {
 	if own.untrimmedBytes() >= leastTrimmedBytes {
 		s.mostSlack = own.untrimmedBytes()

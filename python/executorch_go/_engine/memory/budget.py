@@ -117,7 +117,7 @@ class Budget:
         self._free = 0
 
     def prepare(self, limit: int | None) -> None:
-        if limit is not None and limit < self._own.peak and limit not in self._largest and runtime.reachable():
+        if limit and _is_tight(limit, self._own.peak) and limit not in self._largest and runtime.reachable():
             self._largest[limit] = self._fit(None, limit)
 
     def schedule(self, inputs: Sequence[Any], given_limit: int | None, reserved: int, *, is_frugal: bool) -> Schedule:
